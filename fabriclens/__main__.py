@@ -1,0 +1,3 @@
+from fabriclens.cli.main import main
+
+main()

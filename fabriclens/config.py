@@ -1,0 +1,100 @@
+"""One TOML file configures `serve`, `agent` and `collect`."""
+
+import difflib
+import os
+import re
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.records import DEFAULT_CLUSTER
+
+SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
+DEFAULT_PORT = 8471
+
+Interval = Annotated[float, Field(ge=0.1, le=3600)]
+
+
+def _state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fabriclens"
+
+
+def _progress_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groupindex
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if not {"seconds", "milliseconds"} & set(groups):
+        raise ValueError("needs a group (?P<seconds>...) or (?P<milliseconds>...)")
+    return pattern
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ServeConfig(_Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
+    data: Path = Field(default_factory=lambda: _state_home() / "data")
+    detect_interval_s: Interval = 30
+
+
+class AgentConfig(_Section):
+    name: str = Field(default_factory=lambda: socket.gethostname().split(".")[0], min_length=1)
+    role: Literal["host", "switch"] = "host"
+    interval_s: Interval = 5
+    topology_interval_s: Interval = 30
+    ignore_ports: list[str] = ["lo", "docker*", "veth*", "cni*", "cali*", "lxc*", "flannel*", "virbr*"]
+    management_ports: list[str] = []
+    storage_ports: list[str] = []
+    progress_patterns: list[Annotated[str, AfterValidator(_progress_pattern)]] = []
+    proc: Path = Path("/proc")
+    sys: Path = Path("/sys")
+
+
+class CollectConfig(_Section):
+    interval_s: Interval = 15
+    timeout_s: Interval = 30
+    accounting: bool = True
+
+
+class Config(_Section):
+    cluster: str = Field(default=DEFAULT_CLUSTER, min_length=1)
+    server: str = f"http://127.0.0.1:{DEFAULT_PORT}"
+    state: Path = Field(default_factory=_state_home)
+    serve: ServeConfig = Field(default_factory=ServeConfig)
+    agent: AgentConfig = Field(default_factory=AgentConfig)
+    collect: CollectConfig = Field(default_factory=CollectConfig)
+
+
+def load_config(path: Path | None = None) -> Config:
+    """Read the given file, else the system's if there is one, else use the defaults."""
+    if path is None and not SYSTEM_CONFIG.exists():
+        return Config()
+    path = path or SYSTEM_CONFIG
+    try:
+        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise BadInputError(f"{path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BadInputError(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(map(str, problem["loc"]))
+            unknown = problem["type"] == "extra_forbidden"
+            problems.append(_unknown_key(key) if unknown else f"{key}: {problem['msg']}")
+        raise BadInputError(f"{path}: {'; '.join(problems)}") from None
+
+
+def _unknown_key(key: str) -> str:
+    known = []
+    for name, value in Config():
+        known += [name, *(f"{name}.{inner}" for inner, _ in value)] if isinstance(value, _Section) else [name]
+    close = difflib.get_close_matches(key, known, n=1)
+    return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")

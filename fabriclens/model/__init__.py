@@ -1,0 +1,1 @@
+"""Records, verdicts, names and units: the vocabulary of every other layer."""

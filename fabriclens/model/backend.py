@@ -1,0 +1,25 @@
+"""What the CLI can ask for, whether a data folder or a server answers."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders
+from fabriclens.model.verdict import Verdict
+
+
+class Backend(Protocol):
+    def why(self, job: str, query: WhyQuery) -> Verdict: ...
+
+    def path(self, job: str, query: RunQuery) -> JobPath: ...
+
+    def jobs(self, query: JobsQuery) -> JobList: ...
+
+    def impact(self, query: ImpactQuery) -> Impact: ...
+
+    def offenders(self, query: OffendersQuery) -> Offenders: ...
+
+    def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
+        """The records of one kind as CSV, in pieces."""
+
+    def close(self) -> None: ...

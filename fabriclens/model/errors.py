@@ -1,0 +1,30 @@
+"""Failures that a user can act on. Each is shown as one line, never as a traceback."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class FabriclensError(Exception):
+    """The message names the cause."""
+
+
+class BadInputError(FabriclensError):
+    """A file, record, setting or argument is wrong."""
+
+
+class NotFoundError(FabriclensError):
+    """No stored record matches what was asked for."""
+
+
+class UnavailableError(FabriclensError):
+    """A server, database or program cannot be used now; trying later may work."""
+
+
+def describe_problems(problems: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's list of problems, as one line."""
+    lines = []
+    for problem in problems:
+        message = str(problem["msg"]).removeprefix("Value error, ")
+        names = [str(part) for part in problem["loc"] if part != "query"]
+        lines.append(f"{names[-1]} {problem['input']!r}: {message}" if names else message)
+    return "; ".join(lines)

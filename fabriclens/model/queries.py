@@ -1,0 +1,55 @@
+"""What can be asked. The CLI, the client and the API routes share these."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fabriclens.model.times import MICROS, parse_micros
+
+Seconds = Annotated[float, BeforeValidator(lambda value: parse_micros(value) / MICROS)]
+_TIME = "Unix seconds, or ISO 8601 with a zone."
+
+
+class WindowQuery(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+    cluster: str | None = None
+    start: Seconds | None = Field(default=None, alias="from", description=_TIME)
+    end: Seconds | None = Field(default=None, alias="to", description=_TIME)
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> "WindowQuery":
+        if self.start is not None and self.end is not None and self.start >= self.end:
+            raise ValueError("from must be earlier than to")
+        return self
+
+
+class RunQuery(WindowQuery):
+    step: str | None = None
+    at: Seconds | None = Field(default=None, description="Picks the run that covers this time. " + _TIME)
+    user: str | None = Field(default=None, description="Among jobs of one name, prefer this user's.")
+
+
+class WhyQuery(RunQuery):
+    baseline: str | None = Field(default=None, description="A job to compare with.")
+
+
+class JobsQuery(WindowQuery):
+    user: str | None = None
+    running: bool = False
+    limit: int = Field(default=100, ge=1, le=100_000)
+
+
+class ImpactQuery(WindowQuery):
+    job: str | None = None
+    device: str | None = None
+    port: str | None = None
+
+
+class OffendersQuery(WindowQuery):
+    limit: int = Field(default=20, ge=1, le=100_000)
+
+
+class ExportQuery(WindowQuery):
+    job: str | None = None
+    at: Seconds | None = Field(default=None, description="Picks the run that covers this time. " + _TIME)

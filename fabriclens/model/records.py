@@ -1,0 +1,214 @@
+"""Every kind of record and its identity. The wire format, recordings and tables follow from this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+Value = str | int | float | None
+Record = dict[str, Value]
+Records = dict[str, list[Record]]
+
+DEFAULT_CLUSTER = "default"
+# Steps that Slurm makes around the real work.
+HELPER_STEPS = frozenset({"batch", "extern", "interactive"})
+
+
+class Type(Enum):
+    NAME = "name"  # an identifier; surrounding spaces are dropped
+    TEXT = "text"  # free text, kept as it is
+    TIME = "time"
+    INDEX = "index"  # a whole number, such as a rank
+    COUNT = "count"  # an amount; a fraction is rounded
+    NUMBER = "number"
+    SHARE = "share"  # 0 to 1
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    required: bool = False
+    choices: tuple[str, ...] = ()
+    positive: bool = False
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    own_columns: tuple[Column, ...]
+    identity: tuple[str, ...]
+    """What tells two rows from one cluster and source apart."""
+
+    @cached_property
+    def columns(self) -> Mapping[str, Column]:
+        shared = [] if self.is_sample else [Column("observed", Type.TIME)]
+        shared += [Column("cluster", Type.NAME), Column("source", Type.NAME)]
+        return {column.name: column for column in (*self.own_columns, *shared)}
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return ("cluster", *self.identity, "source")
+
+    @property
+    def is_sample(self) -> bool:
+        """A measurement at one time, as opposed to a fact that holds for a while."""
+        return "ts" in self.identity
+
+    @property
+    def is_span(self) -> bool:
+        return "start" in self.identity
+
+
+def _required(type_: Type, names: str) -> list[Column]:
+    return [Column(name, type_, required=True) for name in names.split()]
+
+
+def _optional(type_: Type, names: str) -> list[Column]:
+    return [Column(name, type_) for name in names.split()]
+
+
+def _kind(name: str, identity: str, *columns: list[Column]) -> Kind:
+    return Kind(name, tuple(column for group in columns for column in group), tuple(identity.split()))
+
+
+_TS = _required(Type.TIME, "ts")
+_SPAN = _required(Type.TIME, "start") + _optional(Type.TIME, "end")
+_LOOSE_SPAN = _optional(Type.TIME, "start end")
+_STEP = _required(Type.NAME, "job step")
+
+_ALL = (
+    _kind(
+        "devices",
+        "device",
+        _required(Type.NAME, "device"),
+        [
+            Column("role", Type.NAME, required=True, choices=("host", "switch")),
+            Column("load_balancing", Type.NAME, choices=("ecmp", "static", "adaptive")),
+        ],
+    ),
+    _kind(
+        "links",
+        "device port peer_device peer_port start",
+        _required(Type.NAME, "device port peer_device peer_port"),
+        _optional(Type.NUMBER, "gbps"),
+        _LOOSE_SPAN,
+    ),
+    _kind(
+        "ports",
+        "device port start",
+        _required(Type.NAME, "device port"),
+        [Column("network", Type.NAME, choices=("compute", "storage", "management"))],
+        _optional(Type.NAME, "plane parent guid mac"),
+        _LOOSE_SPAN,
+    ),
+    _kind(
+        "routes",
+        "device destination out_port start",
+        _required(Type.NAME, "device destination out_port"),
+        _LOOSE_SPAN,
+    ),
+    _kind("addresses", "device port ip start", _required(Type.NAME, "device port ip"), _LOOSE_SPAN),
+    _kind(
+        "jobs",
+        "job start",
+        _required(Type.NAME, "job"),
+        _SPAN,
+        _optional(Type.TEXT, "name"),
+        _optional(Type.NAME, "user"),
+        _optional(Type.INDEX, "uid"),
+        _optional(Type.NAME, "state partition alias"),
+    ),
+    _kind("steps", "job step start", _STEP, _SPAN, _optional(Type.TEXT, "name")),
+    _kind(
+        "placements",
+        "job step host start rank gpu nic",
+        _STEP,
+        _required(Type.NAME, "host"),
+        _SPAN,
+        _optional(Type.INDEX, "rank"),
+        _optional(Type.NAME, "gpu nic"),
+    ),
+    _kind(
+        "connections",
+        "job step src_rank dst_rank start",
+        _STEP,
+        _required(Type.INDEX, "src_rank dst_rank"),
+        _LOOSE_SPAN,
+    ),
+    _kind(
+        "settings",
+        "job step name start",
+        _STEP,
+        _required(Type.NAME, "name"),
+        _optional(Type.TEXT, "value"),
+        _SPAN,
+    ),
+    _kind(
+        "port_samples",
+        "device port ts",
+        _TS,
+        [Column("interval_s", Type.NUMBER, required=True, positive=True)],
+        _required(Type.NAME, "device port"),
+        _optional(Type.COUNT, "tx_bytes rx_bytes tx_packets rx_packets ecn_marked queue_max_bytes"),
+        _optional(Type.NUMBER, "pause_sent_s pause_received_s"),
+        _optional(Type.COUNT, "pause_sent_frames pause_received_frames xmit_wait tx_discards rx_discards"),
+        _optional(Type.COUNT, "rx_errors fec_corrected link_downs cnp_sent cnp_received retransmits"),
+        _optional(Type.NUMBER, "gbps pcie_gbps"),
+    ),
+    _kind(
+        "flow_samples",
+        "device ts src_ip dst_ip in_port out_port src_port dst_qp bytes",
+        _TS,
+        _required(Type.NAME, "device src_ip dst_ip"),
+        _required(Type.COUNT, "bytes"),
+        _optional(Type.NAME, "in_port out_port"),
+        _optional(Type.INDEX, "src_port dst_qp"),
+    ),
+    _kind(
+        "gpu_samples",
+        "host gpu ts",
+        _TS,
+        _required(Type.NAME, "host gpu"),
+        _optional(Type.SHARE, "utilization"),
+        _optional(Type.NUMBER, "sm_clock_mhz temperature_c power_w pcie_gbps"),
+        _optional(Type.INDEX, "clock_reasons"),
+    ),
+    _kind(
+        "host_samples",
+        "host job ts",
+        _TS,
+        _required(Type.NAME, "host"),
+        _optional(Type.SHARE, "cpu_pressure io_pressure"),
+        _optional(Type.NAME, "job"),
+    ),
+    _kind(
+        "iterations",
+        "job step rank ts iteration",
+        _TS,
+        _STEP,
+        _required(Type.NUMBER, "duration_s"),
+        _optional(Type.INDEX, "iteration rank"),
+        _optional(Type.NUMBER, "compute_s"),
+    ),
+    _kind(
+        "collectives",
+        "job step communicator op sequence rank ts",
+        _TS,
+        _STEP,
+        _required(Type.NAME, "communicator op"),
+        _required(Type.INDEX, "rank sequence"),
+        _required(Type.NUMBER, "duration_s"),
+        _optional(Type.COUNT, "bytes"),
+    ),
+    _kind(
+        "events",
+        "device ts kind component code text",
+        _TS,
+        _required(Type.NAME, "device kind"),
+        _optional(Type.NAME, "component code"),
+        _optional(Type.TEXT, "text"),
+    ),
+)
+
+KINDS: Mapping[str, Kind] = {kind.name: kind for kind in _ALL}

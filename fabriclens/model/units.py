@@ -1,0 +1,61 @@
+"""Numbers and names as people read them."""
+
+from collections.abc import Iterable, Sequence
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    whole = round(seconds)
+    for size, unit, part, part_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if whole >= size:
+            rest = whole % size // part
+            return f"{whole // size} {unit}" + (f" {rest} {part_unit}" if rest else "")
+    return f"{whole} s"
+
+
+def percent(share: float) -> str:
+    value = share * 100
+    return f"{number(value)}%" if 0 < abs(value) < 1 else f"{value:.0f}%"
+
+
+def number(value: float) -> str:
+    if abs(value) >= 10 or value == 0:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.2g}'):.8f}".rstrip("0").rstrip(".")
+
+
+def size(amount_bytes: float) -> str:
+    return f"{number(amount_bytes / 1e6)} MB" if amount_bytes >= 1e6 else f"{number(amount_bytes / 1e3)} kB"
+
+
+def bit_rate(bytes_per_s: float) -> str:
+    gbps = bytes_per_s / 125e6
+    return f"{number(gbps)} Gb/s" if gbps >= 1 else f"{number(gbps * 1000)} Mb/s"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
+
+
+def listing(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """[0, 1, 2, 5] as "0-2, 5"."""
+    runs: list[list[int]] = []
+    for value in sorted(set(numbers)):
+        if runs and value == runs[-1][1] + 1:
+            runs[-1][1] = value
+        else:
+            runs.append([value, value])
+    return listing([f"{low}-{high}" if high > low else str(low) for low, high in runs], most=8)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot drive a terminal or forge a line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,1 @@
+"""Records in bulk: checking them, and reading and writing recording folders."""

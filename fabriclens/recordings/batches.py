@@ -1,0 +1,100 @@
+"""Checked records of one kind, as an Arrow table with times in microseconds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Kind, Record, Type
+from fabriclens.model.reports import Receipt, Rejection
+from fabriclens.model.times import MICROS
+from fabriclens.recordings.values import ARROW_TYPES, convert, rows_where
+
+Columns = Mapping[str, Sequence[object] | pa.Array]
+
+
+@dataclass(frozen=True)
+class Batch:
+    kind: Kind
+    table: pa.Table
+
+    def records(self) -> list[Record]:
+        """The rows in the wire format."""
+        times = {name for name, column in self.kind.columns.items() if column.type is Type.TIME}
+        return [
+            {
+                name: value / MICROS if name in times else value
+                for name, value in row.items()
+                if value is not None
+            }
+            for row in self.table.to_pylist()
+        ]
+
+
+@dataclass(frozen=True)
+class Checked:
+    batch: Batch
+    errors: dict[int, str]
+    """By row, counted from 0. These rows are not in the batch."""
+    unknown_columns: list[str]
+
+
+def check_columns(kind: Kind, columns: Columns, rows: int) -> Checked:
+    typed = {}
+    errors: dict[int, str] = {}
+    for name, column in kind.columns.items():
+        if name in columns or column.required:
+            typed[name], problems = convert(column, columns[name] if name in columns else pa.nulls(rows))
+            errors = problems | errors
+        else:
+            typed[name] = pa.nulls(rows, ARROW_TYPES[column.type])
+    typed["cluster"] = pc.fill_null(typed["cluster"], DEFAULT_CLUSTER)
+    if kind.is_span:
+        backwards = rows_where(pc.less(typed["end"], typed["start"]))
+        errors = dict.fromkeys(backwards, "end is before start") | errors
+    if kind.name == "links":
+        _order_ends(typed)
+    table = pa.table(typed)
+    if errors:
+        table = table.filter(pa.array([row not in errors for row in range(rows)]))
+    return Checked(Batch(kind, table), dict(sorted(errors.items())), sorted(set(columns) - set(kind.columns)))
+
+
+def check_rows(kind: Kind, rows: Sequence[object]) -> Checked:
+    records = [row if isinstance(row, dict) else {} for row in rows]
+    names = set().union(*records)
+    columns = {name: [row.get(name) for row in records] if name in kind.columns else [] for name in names}
+    checked = check_columns(kind, columns, len(records))
+    checked.errors.update({i: "is not an object" for i in checked.errors if not isinstance(rows[i], dict)})
+    return checked
+
+
+def check_body(body: Mapping[str, object]) -> tuple[list[Batch], Receipt]:
+    """Split `{KIND: [records]}` into what can be stored and what cannot."""
+    batches, receipt = [], Receipt()
+    for name, rows in body.items():
+        if name not in KINDS:
+            receipt.skipped.append(name)
+        elif not isinstance(rows, list):
+            receipt.rejected.append(Rejection(kind=name, row=0, error="expected a list of records"))
+        else:
+            checked = check_rows(KINDS[name], rows)
+            batches.append(checked.batch)
+            receipt.accepted[name] = checked.batch.table.num_rows
+            receipt.rejected += [Rejection(kind=name, row=i, error=why) for i, why in checked.errors.items()]
+            receipt.skipped += [f"{name}.{column}" for column in checked.unknown_columns]
+    return batches, receipt
+
+
+def _order_ends(link: dict[str, pa.Array]) -> None:
+    """A cable has one key, whichever end reports it."""
+    swap = pc.or_(
+        pc.greater(link["device"], link["peer_device"]),
+        pc.and_(pc.equal(link["device"], link["peer_device"]), pc.greater(link["port"], link["peer_port"])),
+    )
+    for near, far in (("device", "peer_device"), ("port", "peer_port")):
+        link[near], link[far] = (
+            pc.if_else(swap, link[far], link[near]),
+            pc.if_else(swap, link[near], link[far]),
+        )

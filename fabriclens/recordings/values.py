@@ -1,0 +1,168 @@
+"""One column of untrusted values to one typed Arrow array, with the reason for each bad value."""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclens.model.records import Column, Type
+from fabriclens.model.times import LATEST_S, MICROS, parse_micros
+
+ARROW_TYPES = {
+    Type.NAME: pa.string(),
+    Type.TEXT: pa.string(),
+    Type.TIME: pa.int64(),
+    Type.INDEX: pa.int64(),
+    Type.COUNT: pa.int64(),
+    Type.NUMBER: pa.float64(),
+    Type.SHARE: pa.float64(),
+}
+_LARGEST = 2**63 - 1
+_ARROW_REFUSALS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
+
+
+def rows_where(mask: pa.Array) -> list[int]:
+    rows: list[int] = pc.indices_nonzero(pc.fill_null(mask, False)).to_pylist()
+    return rows
+
+
+def convert(column: Column, values: Sequence[object] | pa.Array) -> tuple[pa.Array, dict[int, str]]:
+    """Return the typed values, and what is wrong with each bad row."""
+    problems: dict[int, str] = {}
+    try:
+        typed = _convert_in_bulk(column.type, values)
+    except _ARROW_REFUSALS:
+        typed = _convert_one_by_one(column.type, values, problems)
+    if column.type is Type.NAME:
+        typed = pc.utf8_trim_whitespace(pc.utf8_lower(typed) if column.choices else typed)
+    if column.type in (Type.NAME, Type.TEXT):
+        typed = _empty_as_null(typed)
+    for mask, problem in _rules(column, typed):
+        for row in rows_where(mask):
+            problems.setdefault(row, problem)
+    errors = {row: f"{column.name} {_shown(values[row])} {problem}" for row, problem in problems.items()}
+    if column.required and typed.null_count:
+        for row in rows_where(pc.is_null(typed)):
+            errors.setdefault(row, f"{column.name} is required")
+    return typed, errors
+
+
+def _shown(value: object) -> str:
+    text = repr(value.as_py() if isinstance(value, pa.Scalar) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _empty_as_null(strings: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(strings, ""), pa.scalar(None, strings.type), strings)
+
+
+def _rules(column: Column, typed: pa.Array) -> list[tuple[pa.Array, str]]:
+    if column.choices:
+        unknown = pc.and_(pc.is_valid(typed), pc.invert(pc.is_in(typed, pa.array(column.choices))))
+        return [(unknown, f"is not one of {', '.join(column.choices)}")]
+    if column.type in (Type.NAME, Type.TEXT):
+        return []
+    rules = [(pc.less(typed, 0), "is negative")]
+    if column.type is Type.SHARE:
+        rules.append((pc.greater(typed, 1), "is above 1; it is a share, not a percentage"))
+    if column.positive:
+        rules.append((pc.equal(typed, 0), "must be above 0"))
+    return rules
+
+
+def _convert_in_bulk(type_: Type, values: Sequence[object] | pa.Array) -> pa.Array:
+    """The fast path for clean columns. It raises on anything that needs a closer look."""
+    if isinstance(values, pa.Array):
+        array = values
+    elif bool in set(map(type, values)):
+        raise TypeError
+    else:
+        array = pa.array(values)
+    target = ARROW_TYPES[type_]
+    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    if pa.types.is_null(array.type) or (is_text and target == pa.string()):
+        return array.cast(target)
+    if is_text:
+        array = _empty_as_null(array)
+    elif not (
+        pa.types.is_integer(array.type) or (pa.types.is_floating(array.type) and target != pa.string())
+    ):
+        raise TypeError
+    if type_ is Type.TIME:
+        seconds = array.cast(pa.float64())
+        if pc.any(pc.or_(pc.less(seconds, 0), pc.greater(seconds, float(LATEST_S)))).as_py():
+            raise TypeError
+        return pc.round(pc.multiply(seconds, float(MICROS))).cast(target)
+    typed = array.cast(target)
+    if target == pa.float64() and pc.any(pc.invert(pc.is_finite(typed))).as_py():
+        raise TypeError
+    return typed
+
+
+def _convert_one_by_one(
+    type_: Type, values: Sequence[object] | pa.Array, problems: dict[int, str]
+) -> pa.Array:
+    parse = _PARSERS[type_]
+    parsed: list[object] = []
+    for row, value in enumerate(values.to_pylist() if isinstance(values, pa.Array) else values):
+        try:
+            parsed.append(None if _is_absent(value, type_) else parse(value))
+        except (ValueError, OverflowError) as problem:
+            problems[row] = str(problem) if isinstance(problem, ValueError) else "is too large"
+            parsed.append(None)
+    return pa.array(parsed, ARROW_TYPES[type_])
+
+
+def _is_absent(value: object, type_: Type) -> bool:
+    # Data frames write a missing value as NaN.
+    if isinstance(value, str):
+        return type_ not in (Type.NAME, Type.TEXT) and value.strip().lower() in ("", "nan")
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(int(value)) if value == int(value) else str(value)
+    raise ValueError("is not text")
+
+
+def _number(value: object) -> int | float:
+    if isinstance(value, str):
+        for parse in (int, float, lambda text: int(text, 0)):
+            try:
+                return _number(parse(value))
+            except ValueError:
+                continue
+    if isinstance(value, Decimal):
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError("is not a number")
+    return value
+
+
+def _count(value: object) -> int:
+    amount = round(_number(value))
+    if abs(amount) > _LARGEST:
+        raise ValueError("is too large")
+    return amount
+
+
+def _index(value: object) -> int:
+    if _number(value) % 1:
+        raise ValueError("is not a whole number")
+    return _count(value)
+
+
+_PARSERS: dict[Type, Callable[[object], object]] = {
+    Type.NAME: _text,
+    Type.TEXT: _text,
+    Type.TIME: parse_micros,
+    Type.INDEX: _index,
+    Type.COUNT: _count,
+    Type.NUMBER: lambda value: float(_number(value)),
+    Type.SHARE: lambda value: float(_number(value)),
+}
