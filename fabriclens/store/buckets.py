@@ -1,0 +1,76 @@
+"""Which stretches of time hold data, which have changed, and what was found in each."""
+
+from collections.abc import Collection, Mapping
+
+import pyarrow as pa
+
+from fabriclens.model.records import KINDS
+from fabriclens.model.times import LATEST_S, MICROS
+from fabriclens.store.engine import Engine
+from fabriclens.store.schema import BUCKET, BUCKET_S
+
+
+def bucket_of(seconds: float) -> int:
+    return int(seconds // BUCKET_S)
+
+
+def read_clusters(engine: Engine) -> list[str]:
+    names: list[str] = engine.query("SELECT DISTINCT cluster FROM changes ORDER BY cluster", {})[
+        "cluster"
+    ].to_pylist()
+    return names
+
+
+def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
+    """The times of the first and last sample in these buckets, which must hold some."""
+    times = " UNION ALL ".join(
+        f"SELECT ts FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} IN ({min(buckets)}, {max(buckets)})"
+        for kind in KINDS.values()
+        if kind.is_sample
+    )
+    [row] = engine.query(
+        f"SELECT min(ts) AS first, max(ts) AS last FROM ({times})", {"cluster": cluster}
+    ).to_pylist()
+    return row["first"] / MICROS, row["last"] / MICROS
+
+
+def read_buckets(engine: Engine, cluster: str, start: float, end: float) -> list[int]:
+    """The buckets that hold samples, among those that a window touches."""
+    return sorted(_read_versions(engine, "changes", cluster, bucket_of(start), bucket_of(min(end, LATEST_S))))
+
+
+def _read_versions(engine: Engine, table: str, cluster: str, first: int, last: int) -> dict[int, int]:
+    rows = engine.query(
+        f"SELECT bucket, max(version) AS latest FROM {table} "
+        "WHERE cluster = {cluster} AND bucket BETWEEN {first} AND {last} GROUP BY bucket",
+        {"cluster": cluster, "first": first, "last": last},
+    )
+    return dict(zip(rows["bucket"].to_pylist(), rows["latest"].to_pylist(), strict=True))
+
+
+def read_stale(engine: Engine, cluster: str, first: int, last: int) -> dict[int, int]:
+    """The buckets whose episodes are out of date, each with the version to bring it to.
+
+    A change next door counts too: an episode's edges are judged against the time around it.
+    """
+    changed = _read_versions(engine, "changes", cluster, first - 1, last + 1)
+    done = _read_versions(engine, "episodes", cluster, first, last)
+    due = {b: max(changed.get(b + step, 0) for step in (-1, 0, 1)) for b in changed if first <= b <= last}
+    return {bucket: version for bucket, version in due.items() if version > done.get(bucket, 0)}
+
+
+def read_found(engine: Engine, cluster: str, first: int, last: int) -> dict[int, str]:
+    rows = engine.query(
+        "SELECT bucket, found FROM episodes FINAL "
+        "WHERE cluster = {cluster} AND bucket BETWEEN {first} AND {last} ORDER BY bucket",
+        {"cluster": cluster, "first": first, "last": last},
+    )
+    return dict(zip(rows["bucket"].to_pylist(), rows["found"].to_pylist(), strict=True))
+
+
+def write_found(engine: Engine, cluster: str, found: Mapping[int, str], versions: Mapping[int, int]) -> None:
+    """One row holds a bucket's episodes, so that a correction replaces them all at once."""
+    rows = [
+        {"cluster": cluster, "bucket": b, "version": versions[b], "found": text} for b, text in found.items()
+    ]
+    engine.insert("episodes", pa.Table.from_pylist(rows))

@@ -1,0 +1,115 @@
+"""ClickHouse in this process (chDB), on a folder that one process owns."""
+
+import fcntl
+import os
+import queue
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import chdb
+import pyarrow as pa
+
+from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.store.engine import Parameters, literal
+
+DATABASE = "fabriclens"
+_CONNECTIONS = 8
+_SETTINGS = (
+    "max_memory_usage = 4000000000",
+    "max_bytes_before_external_group_by = 1500000000",
+    "max_bytes_before_external_sort = 1500000000",
+    "max_execution_time = 300",
+    "max_partitions_per_insert_block = 0",
+    "do_not_merge_across_partitions_select_final = 1",
+    "async_insert = 0",
+)
+
+
+class EmbeddedEngine:
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self._files = folder.resolve() / "clickhouse"
+        if "?" in str(self._files):
+            raise BadInputError(f"{folder}: chDB cannot open a path that contains '?'")
+        if not create and not self._files.is_dir():
+            raise BadInputError(f"{folder} holds no fabriclens data; fill it with `fabriclens import`")
+        self._lock = _lock(folder)
+        # A shared connection would run one query at a time. Empty slots are filled on first use.
+        self._pool: queue.LifoQueue[Any] = queue.LifoQueue()
+        for _ in range(_CONNECTIONS):
+            self._pool.put(None)
+
+    def execute(self, sql: str) -> None:
+        with self._connection() as connection:
+            connection.query(sql)
+
+    def query(self, sql: str, parameters: Parameters) -> pa.Table:
+        tables = {f"given_{name}": value for name, value in parameters.items() if isinstance(value, pa.Table)}
+        bound = {
+            name: f"Python(given_{name})" if isinstance(value, pa.Table) else literal(value)
+            for name, value in parameters.items()
+        }
+        with self._connection() as connection:
+            result = _run_with_tables(connection, sql.format_map(bound), tables)
+            return pa.ipc.open_stream(result.bytes()).read_all()
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        columns = ", ".join(f"`{name}`" for name in rows.column_names)
+        with self._connection() as connection:
+            sql = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM Python(given_rows)"
+            _run_with_tables(connection, sql, {"given_rows": rows})
+
+    def close(self) -> None:
+        """Waits for running queries: closing under one crashes the process."""
+        for connection in [self._pool.get() for _ in range(_CONNECTIONS)]:
+            if connection is not None:
+                connection.close()
+        self._lock.close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        connection = self._pool.get()
+        try:
+            connection = connection or self._connect()
+            yield connection
+        except RuntimeError as error:
+            reason = re.sub(r"\s+", " ", str(error))[:400]
+            raise UnavailableError(f"the database in {self._files.parent} failed: {reason}") from error
+        finally:
+            self._pool.put(connection)
+
+    def _connect(self) -> Any:
+        connection = chdb.connect(str(self._files))
+        connection.query(f"CREATE DATABASE IF NOT EXISTS {DATABASE}")
+        connection.query(f"USE {DATABASE}")
+        connection.query(f"SET {', '.join(_SETTINGS)}")
+        return connection
+
+
+def _run_with_tables(connection: Any, sql: str, tables: dict[str, pa.Table]) -> Any:
+    # Python(name) looks for a variable of that name in the calling frames, so make a frame that has it.
+    scope = {**tables, "connection": connection, "sql": sql}
+    return eval("connection.query(sql, 'ArrowStream')", scope)
+
+
+def _lock(folder: Path) -> TextIO:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a+")
+    except OSError as error:
+        raise BadInputError(f"{folder} cannot be used as a data folder: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with lock:
+            lock.seek(0)
+            owner = lock.read().strip()
+        raise UnavailableError(
+            f"{folder} is in use by process {owner}; if that is `fabriclens serve`, ask it with --server URL"
+        ) from None
+    lock.truncate(0)
+    lock.write(str(os.getpid()))
+    lock.flush()
+    return lock

@@ -1,0 +1,53 @@
+"""Read stored records back exactly as they were sent."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from fabriclens.model.records import Kind
+from fabriclens.model.times import LATEST_S, to_micros
+from fabriclens.recordings.batches import Batch
+from fabriclens.store.engine import Engine
+from fabriclens.store.schema import BUCKET, from_stored
+from fabriclens.store.series import name_table
+
+# Whole histories are kept for these: a row that has ended may be what ends another.
+_TIMELESS = frozenset({"devices", "links"})
+_ROWS_PER_READ = 500_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    cluster: str | None = None
+    start: float = 0
+    end: float = LATEST_S
+    names: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For `job`, `host` or `device`: the only values wanted in kinds that have that column."""
+
+
+def read_records(engine: Engine, kind: Kind, selection: Selection) -> Iterator[Batch]:
+    first, last = to_micros(selection.start), to_micros(selection.end)
+    where = ["1" if selection.cluster is None else "cluster = {cluster}"]
+    parameters = {"cluster": selection.cluster or ""}
+    if kind.is_sample:
+        where.append(f"ts BETWEEN {first} AND {last}")
+    elif kind.name not in _TIMELESS:
+        where.append(f"start <= {last} AND (isNull(`end`) OR `end` >= {first})")
+    for column, names in selection.names.items():
+        if column in kind.columns and kind.name not in _TIMELESS:
+            where.append(f"{column} GLOBAL IN (SELECT name FROM {{{column}}})")
+            parameters[column] = name_table(("name",), [(name,) for name in ("", *names)])
+    source = f"FROM {kind.name} FINAL WHERE {' AND '.join(where)}"
+    for part in _parts(engine, source, parameters) if kind.is_sample else ["1"]:
+        order = ", ".join(f"`{name}`" for name in kind.key)
+        yield from_stored(kind, engine.query(f"SELECT * {source} AND {part} ORDER BY {order}", parameters))
+
+
+def _parts(engine: Engine, source: str, parameters: dict[str, str]) -> Iterator[str]:
+    """Conditions that cut a table into pieces that fit in memory."""
+    sizes = engine.query(
+        f"SELECT {BUCKET} AS bucket, count() AS size {source} GROUP BY bucket ORDER BY bucket", parameters
+    )
+    for row in sizes.to_pylist():
+        pieces = -(-row["size"] // _ROWS_PER_READ)
+        for piece in range(pieces):
+            yield f"{BUCKET} = {row['bucket']} AND intHash64(ts) % {pieces} = {piece}"

@@ -1,0 +1,85 @@
+"""Read the records that hold for a while: jobs, layouts, cables, routes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fabriclens.model.records import KINDS, Type
+from fabriclens.model.times import MICROS, to_micros
+from fabriclens.store.engine import Engine
+from fabriclens.store.schema import ABSENT_NUMBER
+from fabriclens.store.series import name_table
+
+Fact = dict[str, Any]
+"""A row with times in seconds. An absent start is -inf, an absent end +inf, other absences None."""
+
+
+def read_facts(
+    engine: Engine,
+    kind_name: str,
+    *,
+    start: float = -math.inf,
+    end: float = math.inf,
+    equal: Mapping[str, str | None],
+) -> list[Fact]:
+    """The facts that overlap a window, with the reports of all sources merged.
+
+    Closed beats open, then the latest observed wins; what the winner leaves empty, the others fill.
+    """
+    kind = KINDS[kind_name]
+    identity = ("cluster", *kind.identity)
+    merged = {
+        name: f"argMax({f'nullIf(`{name}`, {{empty}})' if column.type in (Type.NAME, Type.TEXT) else f'`{name}`'}"
+        ", (version, source))"
+        for name, column in kind.columns.items()
+        if name not in kind.key
+    }
+    parameters: dict[str, Any] = {"empty": ""}
+    where, having = ["1"], ["1"]
+    for name, wanted in equal.items():
+        if wanted is not None:
+            parameters[name] = wanted
+            if name in identity:
+                where.append(f"`{name}` = {{{name}}}")
+            else:
+                having.append(f"merged_{name} = {{{name}}}")
+    if kind.is_span and math.isfinite(end):
+        where.append(f"start <= {to_micros(end)}")
+    if kind.is_span and math.isfinite(start):
+        having.append(f"(isNull(merged_end) OR merged_end >= {to_micros(start)})")
+    keys = ", ".join(f"`{name}`" for name in identity)
+    table = engine.query(
+        f"SELECT {keys}, {', '.join(f'{sql} AS merged_{name}' for name, sql in merged.items())} "
+        f"FROM {kind.name} FINAL WHERE {' AND '.join(where)} GROUP BY {keys} "
+        f"HAVING {' AND '.join(having)} ORDER BY {keys}",
+        parameters,
+    )
+    names = [*identity, *merged]
+    columns = [
+        _python_values(kind.columns[n].type, n, c.to_pylist())
+        for n, c in zip(names, table.columns, strict=True)
+    ]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _python_values(type_: Type, name: str, values: list[Any]) -> list[Any]:
+    if type_ is Type.TIME:
+        absent = {"start": -math.inf, "end": math.inf}.get(name)
+        return [absent if value in (None, ABSENT_NUMBER) else value / MICROS for value in values]
+    return [None if value in ("", ABSENT_NUMBER) else value for value in values]
+
+
+def read_job_hosts(engine: Engine, jobs: Sequence[str]) -> list[tuple[str, str, str, float]]:
+    """(cluster, job, host, start) for each host that these jobs were placed on."""
+    table = engine.query(
+        "SELECT DISTINCT cluster, job, host, start FROM placements WHERE job GLOBAL IN (SELECT job FROM {jobs})",
+        {"jobs": name_table(("job",), [(job,) for job in jobs])},
+    )
+    return [(row["cluster"], row["job"], row["host"], row["start"] / MICROS) for row in table.to_pylist()]
+
+
+def read_placed_hosts(engine: Engine, cluster: str) -> set[str]:
+    table = engine.query(
+        "SELECT DISTINCT host FROM placements WHERE cluster = {cluster}", {"cluster": cluster}
+    )
+    return set(table["host"].to_pylist())

@@ -1,0 +1,102 @@
+"""Read events, sampled flows, and the troubled samples of the whole fabric."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabriclens.model.times import MICROS, to_micros
+from fabriclens.store.engine import Engine
+from fabriclens.store.series import name_table, within
+
+
+@dataclass(frozen=True)
+class Event:
+    ts: float
+    device: str
+    kind: str
+    component: str
+    code: str
+    text: str
+
+
+@dataclass(frozen=True)
+class FlowTotal:
+    device: str
+    in_port: str
+    out_port: str
+    src_ip: str
+    dst_ip: str
+    bytes: float
+    samples: int
+
+
+@dataclass(frozen=True)
+class TroubledSample:
+    device: str
+    port: str
+    start: float
+    end: float
+    signs: frozenset[str]
+
+
+@dataclass(frozen=True)
+class TroubleLimits:
+    error_share: float
+    pause_share: float
+    busy_share: float
+
+
+def read_events(engine: Engine, cluster: str, start: float, end: float) -> list[Event]:
+    rows = engine.query(
+        f"SELECT DISTINCT ts, device, kind, component, code, text FROM events WHERE {within(start, end)} "
+        "ORDER BY ts, device, kind, component, code, text",
+        {"cluster": cluster},
+    )
+    return [Event(**row | {"ts": row["ts"] / MICROS}) for row in rows.to_pylist()]
+
+
+def read_flows(
+    engine: Engine, cluster: str, devices: Sequence[str], spans: Sequence[tuple[float, float]]
+) -> list[FlowTotal]:
+    """What these switches sampled in these spans. Of two sources for a flow, the fuller counts."""
+    if not spans or not devices:
+        return []
+    inside = " OR ".join(f"ts BETWEEN {to_micros(start)} AND {to_micros(end)}" for start, end in spans)
+    flow = "device, in_port, out_port, src_ip, dst_ip"
+    rows = engine.query(
+        f"""SELECT {flow}, argMax(sent, (seen, source)) AS total, max(seen) AS samples FROM (
+            SELECT {flow}, source, sum(toFloat64(bytes)) AS sent, count() AS seen FROM flow_samples FINAL
+            WHERE {within(min(spans)[0], max(end for _, end in spans))} AND ({inside})
+                AND device GLOBAL IN (SELECT device FROM {{names}})
+            GROUP BY {flow}, source
+        ) GROUP BY {flow} ORDER BY {flow}""",
+        {"cluster": cluster, "names": name_table(("device",), [(device,) for device in devices])},
+    )
+    return [FlowTotal(*row.values()) for row in rows.to_pylist()]
+
+
+def read_troubled_samples(
+    engine: Engine, cluster: str, start: float, end: float, limits: TroubleLimits
+) -> list[TroubledSample]:
+    """Samples that are bad in themselves, whoever uses the port."""
+    signs = {
+        "fell": "link_downs > 0",
+        "errors": f"rx_errors >= 10 AND rx_errors >= {limits.error_share} * rx_packets",
+        "pausing": f"pause_sent_s >= {limits.pause_share} * interval_s",
+        "full": f"gbps > 0 AND tx_bytes >= {limits.busy_share} * gbps * 125e6 * interval_s "
+        "AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
+    }
+    rows = engine.query(
+        f"SELECT device, port, ts, interval_s, {', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
+        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, device, port",
+        {"cluster": cluster},
+    )
+    return [
+        TroubledSample(
+            row["device"],
+            row["port"],
+            row["ts"] / MICROS - row["interval_s"],
+            row["ts"] / MICROS,
+            frozenset(name for name in signs if row[name]),
+        )
+        for row in rows.to_pylist()
+    ]

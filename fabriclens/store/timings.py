@@ -1,0 +1,123 @@
+"""Read what a job says of its own progress: iterations and collectives."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fabriclens.model.times import MICROS
+from fabriclens.store.engine import Engine, Parameters
+from fabriclens.store.series import Bins, Floats, Readings, floats, within
+
+
+@dataclass(frozen=True)
+class StepScope:
+    cluster: str
+    job: str
+    step: str
+    start: float
+    end: float
+
+    @property
+    def where(self) -> str:
+        return f"{within(self.start, self.end)} AND job = {{job}} AND step = {{step}}"
+
+    @property
+    def parameters(self) -> Parameters:
+        return {"cluster": self.cluster, "job": self.job, "step": self.step}
+
+
+@dataclass(frozen=True)
+class Beats:
+    """Numbered units of work in order of their end; the number is -1 where none was given."""
+
+    end: Floats
+    duration: Floats
+    number: Floats
+
+
+def read_timed_steps(engine: Engine, cluster: str, job: str, start: float, end: float) -> set[str]:
+    sql = f"SELECT DISTINCT step FROM iterations WHERE {within(start, end)} AND job = {{job}}"
+    return set(engine.query(sql, {"cluster": cluster, "job": job})["step"].to_pylist())
+
+
+def read_iterations(engine: Engine, scope: StepScope) -> Beats:
+    """The fullest single account of the step's iterations."""
+    return _fullest_beats(engine, scope, "iterations", ("rank", "source"), "iteration")
+
+
+def read_collectives(engine: Engine, scope: StepScope) -> Beats:
+    """One rank's view of the step's most frequent collective."""
+    return _fullest_beats(engine, scope, "collectives", ("communicator", "op", "rank", "source"), "sequence")
+
+
+def _fullest_beats(
+    engine: Engine, scope: StepScope, table: str, account: tuple[str, ...], number: str
+) -> Beats:
+    key = ", ".join(account)
+    fullest = engine.query(
+        f"SELECT {key} FROM {table} FINAL WHERE {scope.where} GROUP BY {key} ORDER BY count() DESC, {key} LIMIT 1",
+        scope.parameters,
+    ).to_pylist()
+    if not fullest:
+        return Beats(np.empty(0), np.empty(0), np.empty(0))
+    rows = engine.query(
+        f"SELECT ts, duration_s, {number} FROM {table} FINAL WHERE {scope.where} AND duration_s > 0 "
+        f"AND {' AND '.join(f'{name} = {{{name}}}' for name in account)} ORDER BY ts, {number}",
+        {**scope.parameters, **fullest[0]},
+    )
+    return Beats(floats(rows["ts"]) / MICROS, floats(rows["duration_s"]), floats(rows[number]))
+
+
+def read_lateness(
+    engine: Engine, scope: StepScope, bins: Bins, signal: Literal["compute", "waits"]
+) -> Readings:
+    """Per rank (the series): `late`, its seconds behind the early ranks of the same iteration or
+    collective, and `worst`, those of whichever rank was latest. The late rank waits least."""
+    if signal == "compute":
+        table, value = "iterations", "assumeNotNull(compute_s)"
+        where, together = (
+            "rank >= 0 AND isNotNull(compute_s)",
+            f"if(iteration < 0, -2 - {bins.slot_of('ts')}, iteration)",
+        )
+    else:
+        table, value, where, together = "collectives", "-duration_s", "1", "communicator, op, sequence"
+    rows = engine.query(
+        f"""SELECT who, min(at) AS first, max(at) AS last, count() AS samples,
+            avg(own - early) AS late, avg(latest - early) AS worst, avg(abs(own)) AS seconds
+        FROM (
+            SELECT who, own, early, latest, at, {bins.slot_of("at")} AS slot FROM (
+                SELECT max(ts) AS at, groupArray(rank) AS ranks, groupArray({value}) AS owns,
+                    quantileExact(0.25)({value}) AS early, max({value}) AS latest
+                FROM {table} FINAL WHERE {scope.where} AND {where}
+                GROUP BY {together} HAVING uniqExact(rank) > 1
+            ) ARRAY JOIN ranks AS who, owns AS own
+        ) AS ranked GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot
+        GROUP BY who, bin ORDER BY who, last""",
+        {**scope.parameters, "slots": bins.slots()},
+    )
+    return Readings(
+        series=rows["who"].to_numpy(),
+        source=np.zeros(rows.num_rows, np.int64),
+        start=floats(rows["first"]) / MICROS,
+        end=floats(rows["last"]) / MICROS,
+        samples=floats(rows["samples"]),
+        values={name: floats(rows[name]) for name in ("late", "worst", "seconds")},
+    )
+
+
+def read_last_numbers(engine: Engine, scope: StepScope) -> dict[str, dict[int, int]]:
+    """How far each rank got: the last iteration, and the last of each collective, by rank."""
+    reached: dict[str, dict[int, int]] = {}
+    for table, what, number in (
+        ("iterations", "'iteration'", "iteration"),
+        ("collectives", "concat(op, ' on ', communicator)", "sequence"),
+    ):
+        rows = engine.query(
+            f"SELECT {what} AS what, rank, max({number}) AS last FROM {table} "
+            f"WHERE {scope.where} AND rank >= 0 AND {number} >= 0 GROUP BY what, rank ORDER BY what, rank",
+            scope.parameters,
+        )
+        for row in rows.to_pylist():
+            reached.setdefault(row["what"], {})[row["rank"]] = row["last"]
+    return reached

@@ -1,0 +1,114 @@
+"""Durable writes. ClickHouse takes few inserts a second, so concurrent writers share one commit."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fabriclens.model.records import KINDS, Kind
+from fabriclens.recordings.batches import Batch
+from fabriclens.store.engine import Engine
+from fabriclens.store.schema import BUCKET_US, to_stored
+
+Buckets = set[tuple[str, int]]
+_FOREVER = 2**62
+
+
+class Writer:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._waiting: list[tuple[Sequence[Batch], Future[None]]] = []
+        self._queue_lock = threading.Lock()
+        self._commit_lock = threading.Lock()
+        self._version: int | None = None
+
+    def write(self, batches: Sequence[Batch]) -> None:
+        """Return once every batch is on disk."""
+        done: Future[None] = Future()
+        with self._queue_lock:
+            self._waiting.append((batches, done))
+        with self._commit_lock:
+            if not done.done():
+                self._commit_waiting()
+        done.result()
+
+    def _commit_waiting(self) -> None:
+        with self._queue_lock:
+            group, self._waiting = self._waiting, []
+        try:
+            self._commit([batch for batches, _ in group for batch in batches])
+        except BaseException as error:
+            for _, done in group:
+                done.set_exception(error)
+        else:
+            for _, done in group:
+                done.set_result(None)
+
+    def _commit(self, batches: Sequence[Batch]) -> None:
+        by_kind = defaultdict(list)
+        for batch in batches:
+            if batch.table.num_rows:
+                by_kind[batch.kind.name].append(to_stored(batch))
+        tables = {name: pa.concat_tables(parts) for name, parts in by_kind.items()}
+        # A resent fact is no news, so its mark must not be lost to a crash after the fact is stored.
+        by_facts: Buckets = set()
+        by_samples: Buckets = set()
+        for name, rows in tables.items():
+            if KINDS[name].is_sample:
+                by_samples |= _buckets_of(rows)
+            elif KINDS[name].is_span:
+                by_facts |= self._buckets_changed_by(KINDS[name], rows)
+        self._mark(by_facts)
+        for name, rows in tables.items():
+            self._engine.insert(name, rows)
+        self._mark(by_facts | by_samples)
+
+    def _buckets_changed_by(self, kind: Kind, rows: pa.Table) -> Buckets:
+        """Collectors repeat open facts. Only a new fact, or a new end, changes what was true."""
+        key = list(kind.key)
+        columns = ", ".join(f"`{name}`" for name in key)
+        known = self._engine.query(
+            f"SELECT {columns}, ifNull(`end`, {_FOREVER}) AS known_end FROM {kind.name} FINAL "
+            f"WHERE ({columns}) GLOBAL IN (SELECT {columns} FROM {{keys}})",
+            {"keys": rows.select(key)},
+        )
+        stretches = set()
+        for row in rows.select([*key, "end"]).join(known, key).to_pylist():
+            if row["known_end"] is None:
+                stretches.add((row["cluster"], row["start"], row["end"] or _FOREVER))
+            elif row["end"] not in (None, row["known_end"]):
+                stretches.add((row["cluster"], *sorted((row["end"], row["known_end"]))))
+        if not stretches:
+            return set()
+        in_buckets = {(cluster, start // BUCKET_US, end // BUCKET_US) for cluster, start, end in stretches}
+        held = self._engine.query(
+            "SELECT DISTINCT cluster, bucket FROM changes WHERE bucket >= {first}",
+            {"first": min(first for _, first, _ in in_buckets)},
+        )
+        return {
+            (row["cluster"], row["bucket"])
+            for row in held.to_pylist()
+            if any(cluster == row["cluster"] and a <= row["bucket"] <= b for cluster, a, b in in_buckets)
+        }
+
+    def _mark(self, buckets: Buckets) -> None:
+        if not buckets:
+            return
+        if self._version is None:
+            self._version = self._engine.query("SELECT max(version) AS v FROM changes", {})["v"][0].as_py()
+        # Versions must rise even if the clock is set back.
+        self._version = max(time.time_ns(), self._version + 1)
+        marks = [{"cluster": name, "bucket": bucket, "version": self._version} for name, bucket in buckets]
+        self._engine.insert("changes", pa.Table.from_pylist(marks))
+
+
+def _buckets_of(rows: pa.Table) -> Buckets:
+    pairs = pa.table({"cluster": rows["cluster"], "bucket": pc.divide(rows["ts"], BUCKET_US)})
+    return {
+        (row["cluster"], row["bucket"])
+        for row in pairs.group_by(pairs.column_names).aggregate([]).to_pylist()
+    }
