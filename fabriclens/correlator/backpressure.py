@@ -1,0 +1,95 @@
+"""Follow pauses and credit waits downstream, from a step's own links to where they begin."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fabriclens.correlator.grid import Mask, quantile
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.store.series import Floats
+
+# As a share of time. Healthy RoCE links are paused for a few thousandths.
+LEAST_PAUSE = 0.01
+# Ticks and frames have no known length, so their rise over the usual level has to decide.
+LEAST_UNTIMED = 1e-4
+LEAST_RISE = 2.0
+# With no healthy time to compare with, only this much counts.
+STEADY_HOLD = 0.12
+# Pauses thin out as they spread, but a port with far less is not where they came from.
+FOLLOW_SHARE = 0.15
+
+
+@dataclass
+class PauseTree:
+    held: dict[Port, float] = field(default_factory=dict)
+    """The held links that lead away from the step, with the rise in their hold."""
+    pressure: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """For each device that they lead into, the largest of those rises."""
+
+    @property
+    def strongest(self) -> float:
+        return max(self.held.values(), default=0)
+
+
+def hold_rise(window: StepWindow, ports: Sequence[Port], during: Mask, steady: bool) -> Floats:
+    """How much more each link was held than usual; 0 where not notably, NaN where not measured."""
+    held = window.counters.held(ports)
+    if steady:
+        level = quantile(held[:, during].T, 0.25)
+        return np.where(level < STEADY_HOLD, 0, level)
+    now, usual = window.contrast(held, during)
+    usual = np.nan_to_num(usual)
+    timed = np.isfinite(window.counters.paused(ports)).any(axis=1)
+    return np.where(
+        (now - usual < np.where(timed, LEAST_PAUSE, LEAST_UNTIMED)) | (now < LEAST_RISE * usual),
+        0,
+        now - usual,
+    )
+
+
+def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTree:
+    topology, tree = window.topology, PauseTree()
+    ports = [port for port in window.traffic.exposure(during).shares if port in topology.peers]
+    rises = hold_rise(window, ports, during, steady)
+    least = 0.02 * float(np.nan_to_num(rises).max(initial=0))
+    reached = {port: float(rise) for port, rise in zip(ports, rises, strict=True) if rise > least}
+    while reached:
+        tree.held |= reached
+        for port, rise in reached.items():
+            device = topology.peers[port].device
+            tree.pressure[device] = max(tree.pressure[device], rise)
+        switches = {topology.peers[port].device for port in reached} - topology.hosts
+        onward = [
+            port for switch in sorted(switches) for port in topology.ports_of(switch) if port not in tree.held
+        ]
+        rises = hold_rise(window, onward, during, steady)
+        reached = {
+            port: float(rise)
+            for port, rise in zip(onward, rises, strict=True)
+            if rise > FOLLOW_SHARE * tree.pressure[port.device] and _has_traffic(window, port)
+        }
+    return tree
+
+
+def _has_traffic(window: StepWindow, port: Port) -> bool:
+    """A paused port with nothing to send holds nobody up."""
+    return bool(np.nan_to_num(window.counters.load([port]), nan=1).mean() > 0.002)
+
+
+def describe_hold(window: StepWindow, port: Port, during: Mask) -> str:
+    """In the unit that the device counts."""
+    counters = window.counters
+    for series, wording, show in (
+        (counters.paused([port]), "was paused {} of the time", units.percent),
+        (counters.own("xmit_wait", [port]), "waited for credits {} ticks/s", units.number),
+        (counters.pause_frames([port]), "received {} pause frames/s", units.number),
+    ):
+        now, usual = window.contrast(series[0], during)
+        if np.isfinite(now):
+            normal = f" (usually {show(float(usual))})" if np.isfinite(usual) else ""
+            return f"{window.topology.describe(port)} {wording.format(show(float(now)))}{normal}"
+    return f"{port} reports no pauses"

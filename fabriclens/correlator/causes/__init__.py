@@ -1,0 +1,41 @@
+"""One file per cause: a function from a step's window to the suspects that it finds there."""
+
+from collections.abc import Callable, Iterable
+
+from fabriclens.correlator.causes import (
+    bad_placement,
+    congestion,
+    gpu_fault,
+    gpu_throttle,
+    host_pressure,
+    late_ranks,
+    link_degraded,
+    link_down,
+    link_errors,
+    misconfiguration,
+    pcie_degraded,
+    pfc_storm,
+    silent_loss,
+)
+from fabriclens.correlator.suspects import Suspect, merged
+from fabriclens.correlator.window import StepWindow
+
+FINDERS: tuple[Callable[[StepWindow], Iterable[Suspect]], ...] = (
+    link_down.find,
+    link_degraded.find,
+    link_errors.find,
+    silent_loss.find,
+    pfc_storm.find,
+    congestion.find,
+    gpu_throttle.find,
+    gpu_fault.find,
+    pcie_degraded.find,
+    host_pressure.find,
+    late_ranks.find,
+    misconfiguration.find,
+    bad_placement.find,
+)
+
+
+def find_suspects(window: StepWindow) -> list[Suspect]:
+    return merged(suspect for find in FINDERS for suspect in find(window))

@@ -1,0 +1,68 @@
+"""Ranks are ordered so that traffic climbs to the spines needlessly, and fills the links there."""
+
+from collections.abc import Iterator
+
+import networkx as nx
+import numpy as np
+
+from fabriclens.correlator.grid import quantile
+from fabriclens.correlator.layout import seat_ports
+from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause
+
+NEEDLESS = 2.0
+# An untidy order costs nothing until the uplinks are much fuller than the NICs. Hashing alone can
+# make one uplink so, hence their median.
+FULL, FULLER_THAN_NICS = 0.6, 1.8
+# Where ranks have more peers than this, no order keeps the traffic local.
+MOST_PEERS = 2
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    layout, topology = window.layout, window.topology
+    leaves = {
+        rank: topology.peers[nic].device
+        for rank, seat in layout.by_rank.items()
+        for nic in seat_ports(seat, topology)[:1]
+        if nic in topology.peers
+    }
+    rings = nx.DiGraph([pair for pair in layout.connections if pair[0] in leaves and pair[1] in leaves])
+    if not rings or max(degree for _, degree in rings.out_degree()) > MOST_PEERS:
+        return
+    crossing = sum(leaves[source] != leaves[target] for source, target in rings.edges)
+    needed = 0.0
+    for ring in nx.weakly_connected_components(rings):
+        spanned = len({leaves[rank] for rank in ring})
+        needed += spanned * rings.subgraph(ring).number_of_edges() / len(ring) if spanned > 1 else 0
+    uplinks = [p for p in window.ports if p.device in set(leaves.values()) and not topology.faces_host(p)]
+    if crossing < NEEDLESS * max(needed, 1) or not uplinks:
+        return
+    counters, grid = window.counters, window.grid
+    above, below = (
+        float(quantile(grid.mean(counters.load(ports), window.quiet), share))
+        for ports, share in ((uplinks, 0.5), (window.nics, 1))
+    )
+    own = np.nansum(grid.mean(counters.sent(window.nics), window.quiet))
+    # Uplinks that carry more than the job sends are filled by others.
+    if (
+        above >= max(FULL, FULLER_THAN_NICS * below)
+        and np.nansum(grid.mean(counters.sent(uplinks), window.quiet)) <= 1.1 * own
+    ):
+        explanation = Explanation(
+            [
+                f"{crossing} of its connections cross between leaf switches (an order by switch needs {needed:.0f})",
+                f"its uplinks were {units.percent(above)} full, its NICs {units.percent(below)}",
+            ],
+            "Number the ranks switch by switch (Slurm's topology/tree with --distribution=block), and check the cabling.",
+        )
+        share = above - max(below, above * needed / crossing)
+        yield Suspect(
+            Cause.BAD_PLACEMENT,
+            None,
+            np.ones(grid.size, bool),
+            lambda _: explanation,
+            convincing=True,
+            steady_share=share,
+        )

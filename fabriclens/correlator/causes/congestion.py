@@ -1,0 +1,239 @@
+"""More traffic than an egress port can carry.
+
+The root is not the port with the most marks or the deepest queue: held ports mark and queue too.
+It is the one that got fuller, shows a queue, and is not itself held.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.aggressors import find_aggressors
+from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, trace
+from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
+from fabriclens.correlator.grid import Mask, quantile, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_raised
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause
+from fabriclens.store.series import Floats
+
+# Each sign of a queue: the least level that counts, and the least rise over the usual one.
+SIGNS = {"marks": (5e-4, 1.8), "queue": (50e3, 1.8), "drops": (2e-4, 3.0)}
+FULL = 0.88
+# A port that is held this much, against the pauses that its switch sends, only passes them on.
+PASSED_ON = 0.3
+# With less than this share of the root's load on the other paths, the hash is to blame.
+COLLISION_SHARE = 0.7
+MOST_PER_STRETCH = 3
+
+
+@dataclass(frozen=True)
+class Overfed:
+    port: Port
+    signals: list[Floats]
+    """The series that show when it was overfed, the most telling first."""
+    strength: float
+    direct: bool
+    """Its own queue was measured."""
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    for during in window.stretches:
+        tree = trace(window, during)
+        if not _may_have_felt(window, tree, during):
+            continue
+        candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
+        exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
+        for root, _ in zip(exposed, range(MOST_PER_STRETCH), strict=False):
+            active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
+            yield Suspect(
+                Cause.CONGESTION,
+                root.port.location,
+                _bridged(window, active, root.signals[0]),
+                partial(_explain, window, root.port, tree, root.direct),
+                strength=root.strength,
+            )
+    yield from _steadily_shared(window)
+
+
+def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
+    """Congestion slows a sender by notices, pauses or loss. Where NICs count those, one must have risen."""
+    counters, nics = window.counters, window.nics
+    counted = False
+    for measure in ("cnp_received", "retransmits", "xmit_wait"):
+        now, usual = window.contrast(counters.per_packet(measure, nics), during)
+        if ((now > 1.5 * usual) & (now > 1e-5)).any():
+            return True
+        counted |= measure != "retransmits" and bool(np.isfinite(now).all())
+    # A job that shares a NIC is slowed inside the host, where nothing is counted.
+    shares = any(
+        other.job != window.layout.job
+        for host in window.layout.hosts
+        for other in window.cluster.tenants.get(host, ())
+        if window.grid.mask([(other.start, other.end)])[during].any()
+    )
+    return bool(tree.held) or not counted or shares or any(window.topology.bond_mates(nic) for nic in nics)
+
+
+def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
+    topology = window.topology
+    beyond = (
+        port for device in tree.pressure if device not in topology.hosts for port in topology.ports_of(device)
+    )
+    return sorted({*window.traffic.exposure(during).shares, *beyond} & topology.peers.keys())
+
+
+def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
+    return _pressed(tree, port) or window.traffic.basis(port, during) is not None
+
+
+def _pressed(tree: PauseTree, port: Port) -> bool:
+    return tree.pressure.get(port.device, 0) > 0.25 * tree.strongest
+
+
+def _queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
+    counters = window.counters
+    return {
+        "marks": counters.per_packet("ecn_marked", ports),
+        "queue": counters.own("queue_max_bytes", ports),
+        "drops": counters.per_packet("tx_discards", ports),
+    }
+
+
+def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, during: Mask) -> list[Overfed]:
+    """Those that got fuller and queued in this time, the likeliest root first."""
+    loads = window.counters.load(ports)
+    load, usual_load = window.contrast(loads, during)
+    deficit = float(window.grid.mean(window.deficit, during))
+    pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
+    held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
+    # A bottleneck is busy for longer than before, and for at least the time that the job lost.
+    fuller = (load >= 0.98 * usual_load) & (load >= 0.5 * deficit) & (load > 0.02)
+    free = held <= PASSED_ON * np.maximum(pressure, 0.1 * tree.strongest)
+    signs = _queue_signs(window, ports)
+    contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
+    found = []
+    for row in np.flatnonzero(fuller & free).tolist():
+        port = ports[row]
+        rises = [
+            name
+            for name, (now, usual) in contrasts.items()
+            if now[row] >= SIGNS[name][0] and not now[row] < SIGNS[name][1] * usual[row]
+        ]
+        grew = load[row] - usual_load[row]
+        strength = float(load[row] + grew)
+        queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
+        if rises:
+            found.append(
+                Overfed(port, [*(signs[name][row] for name in rises), loads[row]], strength, direct=True)
+            )
+        elif port.device in window.topology.hosts:
+            if (skew := _bond_skew(window, port, during)) is not None:
+                found.append(Overfed(port, [skew], strength, direct=True))
+            elif load[row] >= FULL and grew >= 0.05:
+                found.append(Overfed(port, [loads[row]], strength, direct=False))
+        elif _pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
+            found.append(
+                Overfed(
+                    port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
+                )
+            )
+        elif load[row] >= FULL and grew >= 0.04:
+            found.append(Overfed(port, [loads[row]], strength, direct=False))
+    return sorted(found, key=lambda root: -root.strength)
+
+
+def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floats, during: Mask) -> Floats:
+    """InfiniBand counts no queue: the senders wait while the port is fuller than usual."""
+    inbound = [held for held in tree.held if window.topology.peers[held].device == port.device]
+    waits = window.counters.held([max(inbound, key=lambda held: tree.held[held])])[0]
+    now, usual = window.contrast(load, during)
+    return np.where(window.grid.smooth(load, 3 * window.interval_s) < 0.7 * usual + 0.3 * now, 0, waits)
+
+
+def _bond_skew(window: StepWindow, port: Port, during: Mask) -> Floats | None:
+    """A member's share of its bond's traffic, if that rose: a host counts no queue of its own."""
+    if not (mates := window.topology.bond_mates(port)):
+        return None
+    sent = window.counters.sent([port, *mates])
+    share = ratio(sent[0], sent.sum(axis=0))
+    now, usual = window.contrast(share, during)
+    return share if now >= 1.3 * usual else None
+
+
+def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
+    """Congestion lets up while either job writes a checkpoint; that does not end the episode."""
+    grid = window.grid
+    pauses = grid.widen(~window.judged, window.interval_s) | np.isnan(signal)
+    gaps = [(a, b) for a, b in grid.spans(~active) if a > window.start and b < window.end]
+    return active | grid.mask(gap for gap in gaps if pauses[grid.mask([gap])].all())
+
+
+def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
+    """With no healthy time: a link that is never idle, and that another job is known to feed."""
+    during = window.judged
+    tree = trace(window, during, steady=True)
+    ports = _within_reach(window, tree, during)
+    load = quantile(window.counters.load(ports)[:, during].T, 0.25)
+    for row in np.flatnonzero(load >= FULL):
+        port = ports[row]
+        exposed = _pressed(tree, port) or window.traffic.basis(port, during) in ("seen", "routed")
+        if exposed and find_aggressors(window, port, during).certain:
+            yield Suspect(
+                Cause.CONGESTION,
+                port.location,
+                np.ones_like(during),
+                partial(_explain, window, port, tree, True),
+                strength=float(load[row]),
+                convincing=True,
+                subject="steady",
+            )
+
+
+def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
+    topology, signs = window.topology, _queue_signs(window, [port])
+    load = window.counters.load([port])[0]
+    basis, feeding = window.traffic.basis(port, during), find_aggressors(window, port, during)
+    evidence = [
+        *against_usual(window, f"{topology.describe(port)} was {VALUE} full", load, during, units.percent),
+        *against_usual(window, f"it marked {VALUE} of its packets", signs["marks"][0], during, units.percent),
+        *against_usual(window, f"its queue reached {VALUE}", signs["queue"][0], during, units.size),
+        *against_usual(
+            window, f"it dropped {VALUE} of its packets", signs["drops"][0], during, units.percent
+        ),
+    ]
+    if inbound := [held for held in tree.held if topology.peers[held].device == port.device]:
+        evidence.append(
+            "behind it, " + describe_hold(window, max(inbound, key=lambda held: tree.held[held]), during)
+        )
+    evidence += [exposure_evidence(basis), *feeding.evidence]
+    others = np.sort(window.grid.mean(window.counters.load(topology.alternatives(port)), during))
+    others = others[np.isfinite(others)]
+    culprits = f"job {units.listing(feeding.jobs)}" if feeding.jobs else "the other traffic"
+    if len(others):
+        evidence.append(
+            f"the {units.count(len(others), 'other path')} ran at {units.percent(float(others.mean()))}"
+        )
+    if len(others) and others.mean() < COLLISION_SHARE * window.grid.mean(load, during):
+        mechanism = "collision"
+        action = "Spread the flows (NCCL_IB_QPS_PER_CONNECTION=4, adaptive routing, or another hash seed)"
+        action += f", or move {culprits} off {port.device}." if feeding.jobs else "."
+    elif topology.faces_host(port):
+        mechanism = "incast"
+        action = f"Many senders feed {topology.peers[port]}: stagger or rate-limit {culprits}, or give it its own NIC."
+    else:
+        mechanism = "oversubscription"
+        action = (
+            f"Every path at {port.device} is full: keep jobs under one switch, move {culprits}, or add links."
+        )
+    doubts = feeding.doubts + ([] if _pressed(tree, port) else exposure_doubts(basis))
+    if not direct and not feeding.certain:
+        doubts.append(
+            f"{port.device} reports no queue depth, marks or drops that would confirm the congestion."
+        )
+    ranks = window.layout.ranks_near(port, topology) if basis else []
+    return Explanation(evidence, action, ranks, feeding.jobs, mechanism, doubts)

@@ -1,0 +1,83 @@
+"""The driver logged a hardware Xid on one of the step's GPUs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from fabriclens.correlator.grid import Mask, Span, merge_spans
+from fabriclens.correlator.layout import CLOCK_SKEW_S
+from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.observations import Event
+
+_NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")
+_MEMORY = ("an uncorrectable memory error", "Drain {} and reset the GPU; replace it if this recurs.")
+_FIRMWARE = ("a halt of the GPU's firmware", "Drain {} and reset the GPU.")
+# Left out on purpose: the program's own faults (13, 31, 43, 45) and repairs that worked (63, 92).
+HARDWARE_XIDS = {
+    "79": ("the GPU fell off the bus", "Drain and reboot {}; reseat or replace the GPU if this recurs."),
+    **dict.fromkeys(("74", *map(str, range(144, 151))), _NVLINK),
+    **dict.fromkeys(("48", "64", "94", "95", "140"), _MEMORY),
+    **dict.fromkeys(("62", "109", "119", "120", "143"), _FIRMWARE),
+}
+STEADY_COUNT = 3
+
+
+def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
+    """By GPU. On a host whose GPUs are known, those of other jobs are left out."""
+    by_gpu = defaultdict(list)
+    for event in window.on_hosts(["xid"]):
+        own = [gpu for host, gpu in window.layout.gpus if host == event.device]
+        if event.code in HARDWARE_XIDS and (not own or not event.component or event.component in own):
+            by_gpu[Location(device=event.device, gpu=event.component or None)].append(event)
+    return by_gpu
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    for location, events in hardware_xids(window).items():
+        first, last = events[0].ts, events[-1].ts
+        throughout = len(events) >= STEADY_COUNT and last - first > 0.8 * (window.end - window.start)
+        spans = _slowdowns_from(window, events) or [
+            (window.start, window.end) if throughout else (first, last + 1)
+        ]
+        yield Suspect(
+            Cause.GPU_FAULT,
+            location,
+            window.grid.cover(spans) > 0.3,
+            partial(explain_xids, window, location, events),
+            strength=len(events),
+            convincing=len(events) >= STEADY_COUNT,
+        )
+
+
+def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
+    """An Xid is a moment. It accounts for a slowdown that begins with it, or that it recurs through."""
+    if not window.pace:
+        return []
+    slack = 1.5 * window.pace.resolution_s + CLOCK_SKEW_S
+    spans = []
+    for start, end in merge_spans(window.pace.slowdowns + window.pace.stops, gap=window.pace.resolution_s):
+        times = [event.ts for event in events if start - slack <= event.ts <= end]
+        if len(times) >= 2:
+            spacing = (times[-1] - times[0]) / (len(times) - 1)
+            first = start if times[0] - start <= spacing + slack else times[0]
+            spans.append((first, end))
+        elif times and times[0] <= start + slack:
+            spans.append((start, end))
+    return spans
+
+
+def explain_xids(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
+    by_code = {event.code: [e for e in events if e.code == event.code] for event in events}
+    evidence = [
+        f"Xid {code} ({HARDWARE_XIDS[code][0]}) {units.count(len(found), 'time')}, first at {clock(found[0].ts)} "
+        "(usually never)"
+        for code, found in by_code.items()
+    ]
+    host = events[0].device
+    return Explanation(
+        evidence, HARDWARE_XIDS[events[-1].code][1].format(host), window.layout.ranks_on(host, location.gpu)
+    )

@@ -1,0 +1,145 @@
+"""A host is short of CPU, or waits on storage; or all of the step's hosts do."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.grid import Mask, average, merge_spans, quantile
+from fabriclens.correlator.layout import CLOCK_SKEW_S
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+# Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
+LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
+# Every host waits on storage in a checkpoint, so that must last longer to count.
+SHORTEST_S, SHORTEST_SAMPLES = 45, 3.5
+MOST_HOSTS = 8
+
+_WORDS = {
+    Cause.CPU_CONTENTION: (
+        "cpu_pressure",
+        "waited for a CPU",
+        "Look for other processes on {} and at the job's CPU limit; give the data loader more cores (--cpus-per-task).",
+    ),
+    Cause.IO_STALL: (
+        "io_pressure",
+        "waited on storage",
+        "Check the file system and its mount on {}; stage the data on local disk, or prefetch more.",
+    ),
+}
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    for cause, (measure, _, _) in _WORDS.items():
+        pressure = window.hosts[measure]
+        if cause is Cause.IO_STALL:
+            # The samples on either side of a checkpoint hold some of its writing.
+            writing = window.grid.widen(
+                window.grid.mask(window.checkpoints), window.hosts.spacing_s + CLOCK_SKEW_S / 2
+            )
+            pressure = np.where(writing, np.nan, pressure)
+        yield from _single_hosts(window, cause, pressure)
+        if len(pressure) > 1:
+            yield from _all_hosts(window, cause, pressure)
+
+
+def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
+    grid, judged = window.grid, window.judged
+    alone = len(pressure) == 1
+    # Against the other hosts, so that what all of them feel is not laid at one door.
+    peers = (
+        np.zeros(grid.size) if alone else np.nan_to_num(quantile(pressure, 0 if len(pressure) == 2 else 0.3))
+    )
+    # Hosts are polled at different moments, so a spike common to all shows on one of them first.
+    reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
+    excess = pressure - np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1).max(
+        axis=1
+    )
+    peaks = np.nan_to_num(quantile(excess[:, judged].T, 0.99))
+    for row in np.argsort(-peaks)[:MOST_HOSTS]:
+        for active, level in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
+            during = active & judged
+            own, others = (float(grid.mean(series, during)) for series in (pressure[row], peers))
+            if others <= 0.5 * own or level >= STEADY:
+                yield Suspect(
+                    cause,
+                    Location(device=window.layout.hosts[row]),
+                    active,
+                    partial(_explain, window, cause, [int(row)], None if alone else peers),
+                    strength=level,
+                    convincing=level >= STEADY and _lasts(window, active),
+                    notable=level >= NOTABLE and _lasts(window, active),
+                    blur_s=window.hosts.spacing_s,
+                    subject=str(active.all()),
+                )
+
+
+def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
+    common = quantile(pressure, 0 if len(pressure) == 2 else 0.3)
+    for active, level in _active(window, common, lasting=cause is Cause.IO_STALL):
+        yield Suspect(
+            cause,
+            None,
+            active,
+            partial(_explain, window, cause, list(range(len(pressure))), None),
+            strength=level,
+            convincing=level >= STEADY and _lasts(window, active),
+            # Ranks that spin while they wait for the network also compete for CPUs.
+            indirect=cause is Cause.CPU_CONTENTION,
+            blur_s=window.hosts.spacing_s,
+            subject=str(active.all()),
+        )
+
+
+def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[tuple[Mask, float]]:
+    """When it stood above its own usual level; and all the time, if that level is itself high."""
+    grid, judged = window.grid, window.judged
+    calm = float(
+        np.nan_to_num(np.fmin(quantile(pressure[window.quiet], 0.5), quantile(pressure[judged], 0.5)))
+    )
+    if calm >= STEADY:
+        yield np.ones(grid.size, bool), calm
+    active = when_high(pressure - calm, LEAST_RISE, grid, judged)
+    if lasting:
+        # Several slow iterations in a row are no checkpoint, however short the stretch.
+        pace = window.pace
+        slowed = (
+            grid.mask(pace.slowdowns)
+            if pace and pace.progress.signal == "iterations"
+            else np.zeros_like(active)
+        )
+        masks = (grid.mask([span]) for span in merge_spans(grid.spans(active), gap=window.hosts.spacing_s))
+        kept = [
+            mask
+            for mask in masks
+            if _lasts(window, mask & judged) or (mask & slowed & judged).sum() > 0.4 * mask.sum()
+        ]
+        active = np.any([np.zeros_like(active), *kept], axis=0)
+    if (active & judged).any():
+        yield active, float(grid.mean(pressure, active & judged))
+
+
+def _lasts(window: StepWindow, active: Mask) -> bool:
+    longest = max((end - start for start, end in window.grid.spans(active)), default=0)
+    needed = max(SHORTEST_S, SHORTEST_SAMPLES * window.hosts.spacing_s)
+    return (window.grid.seconds(active) >= needed and longest >= needed / 2) or bool(active.all())
+
+
+def _explain(
+    window: StepWindow, cause: Cause, rows: list[int], peers: Floats | None, during: Mask
+) -> Explanation:
+    measure, verb, action = _WORDS[cause]
+    hosts = [window.layout.hosts[row] for row in rows]
+    who = hosts[0] if len(rows) == 1 else f"all {len(rows)} hosts"
+    now, usual = map(float, window.contrast(average(window.hosts[measure][rows]), during))
+    normal = [f"usually {units.percent(usual)}"] if np.isfinite(usual) else []
+    if peers is not None:
+        normal.append(f"the other hosts: {units.percent(float(window.grid.mean(peers, during)))}")
+    line = f"tasks on {who} {verb} {units.percent(now)} of the time" + (
+        f" ({'; '.join(normal)})" if normal else ""
+    )
+    return Explanation([line], action.format(who), window.layout.ranks_on(hosts[0]) if len(rows) == 1 else [])

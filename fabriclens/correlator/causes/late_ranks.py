@@ -1,0 +1,114 @@
+"""Some ranks finish their work late: one slow rank, a heavy stage, or a late rank that keeps changing."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.grid import Mask, average, quantile
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.window import Lateness, StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+# Shares of an iteration. The latest of many equal ranks is always a few percent late.
+LEAST_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    lateness = window.lateness
+    if not lateness:
+        return
+    late, worst = lateness.seconds["late"], average(lateness.seconds["worst"])
+    cycle_s = window.iteration_s or float(quantile(average(lateness.seconds["seconds"]), 0.5))
+    for during, steady in [*((stretch, False) for stretch in window.stretches), (window.judged, True)]:
+        (own, own_usual), (anyone, anyone_usual) = (
+            window.contrast(late, during),
+            window.contrast(worst, during),
+        )
+        if steady:
+            own, anyone = quantile(late[:, during].T, 0.3), quantile(worst[during], 0.3)
+        else:
+            own, anyone = own - np.nan_to_num(own_usual), anyone - np.nan_to_num(anyone_usual)
+        own = np.nan_to_num(own)
+        if not anyone >= (STEADY_LATE if steady else LEAST_LATE) * cycle_s:
+            continue
+        rows = np.flatnonzero(own >= 0.5 * own.max()) if own.max() >= 0.6 * anyone else np.empty(0, np.int64)
+        for group in _groups(window, lateness, rows.tolist()):
+            signal = (
+                average(late[group]) if group else window.grid.smooth(worst, 4 * lateness.seconds.spacing_s)
+            )
+            now, usual = window.contrast(signal, during)
+            floor = float(0.6 * np.nan_to_num(usual) + 0.4 * now)
+            one = len(group) == 1
+            seat = window.layout.by_rank.get(lateness.ranks[group[0]]) if one else None
+            # Spreading a heavy stage's work would make the other ranks a little slower.
+            saved = float(now if one else now - window.grid.mean(average(late), during))
+            yield Suspect(
+                Cause.SLOW_RANK if one else Cause.WORKLOAD_IMBALANCE,
+                Location(device=seat.host) if seat else None,
+                np.ones_like(during) if steady else when_high(signal, floor, window.grid, window.judged),
+                partial(_explain, window, lateness, group, signal),
+                strength=float(now),
+                convincing=steady and bool(group or anyone >= STEADY_ROVING * cycle_s),
+                steady_share=saved / cycle_s if window.iteration_s else None,
+                indirect=not lateness.from_compute,
+                blur_s=lateness.seconds.spacing_s,
+                subject=f"{group} {steady}",
+            )
+
+
+def _groups(window: StepWindow, lateness: Lateness, rows: list[int]) -> list[list[int]]:
+    """Two late ranks with nothing in common are two slow ranks; more, or neighbours, are a stage."""
+    ranks = [lateness.ranks[row] for row in rows]
+    seats = [window.layout.by_rank.get(rank) for rank in ranks]
+    unrelated = (
+        len(rows) == 2 and ranks[1] - ranks[0] > 1 and len({seat and seat.host for seat in seats}) == 2
+    )
+    return [[row] for row in rows] if unrelated and len(lateness.ranks) > 8 else [rows]
+
+
+def _explain(
+    window: StepWindow, lateness: Lateness, rows: list[int], signal: Floats, during: Mask
+) -> Explanation:
+    ranks, grid = [lateness.ranks[row] for row in rows], window.grid
+    now, usual = map(float, window.contrast(signal, during))
+    who = (
+        f"{'rank' if len(ranks) == 1 else 'ranks'} {units.ranges(ranks)}"
+        if ranks
+        else "a different rank each time"
+    )
+    normal = f" (usually {units.duration(max(usual, 0))})" if np.isfinite(usual) else ""
+    evidence = [f"{who} came {units.duration(now)} after the early ranks{normal}"]
+    if ranks:
+        seconds = grid.mean(lateness.seconds["seconds"], during)
+        own, others = (
+            units.duration(float(quantile(part, 0.5))) for part in (seconds[rows], np.delete(seconds, rows))
+        )
+        what = (
+            "computing per iteration"
+            if lateness.from_compute
+            else "in each collective, where the late rank waits least"
+        )
+        evidence.append(f"{own} spent {what} (the others: {others})")
+    if len(ranks) != 1:
+        action = "Rebalance the layers or data between these ranks and the others."
+        roving = (
+            "Even out the work per iteration: pack sequences by length, and run garbage collection in step."
+        )
+        return Explanation(evidence, action if ranks else roving, ranks)
+    measured = all(
+        np.isfinite(s[:, during]).any() for s in (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"])
+    )
+    doubts = (
+        []
+        if measured
+        else ["GPU clocks or CPU pressure were not measured, so a hardware cause is not excluded."]
+    )
+    if not lateness.from_compute and not np.isfinite(window.counters.own("retransmits", window.nics)).any():
+        doubts.append(
+            "A rank behind a lossy link also comes late, and the NICs' retransmits were not measured."
+        )
+    action = f"Profile rank {ranks[0]} (py-spy, nsys). If the slowness stays with its host after a restart, drain that host."
+    return Explanation(evidence, action, ranks, doubts=doubts)

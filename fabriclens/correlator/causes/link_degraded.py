@@ -1,0 +1,96 @@
+"""A link runs below its nominal speed, and the step fills what is left."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.backpressure import trace
+from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
+from fabriclens.correlator.grid import Mask, first_known, quantile
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Basis, Cause
+
+# Speeds come in steps of at least a quarter.
+LEAST_SHORTFALL = 0.2
+# A link that carries less than this share of its reduced speed has room to spare.
+LEAST_LOAD = 0.1
+# With no healthy time, the link must be the step's narrowest point by this share of time...
+STEADY_MARGIN = 0.08
+# ...and show a queue: marks, senders held back, or no idle time.
+STEADY_MARKS, STEADY_HOLD, FULL = 0.08, 0.03, 0.85
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    topology, counters, grid = window.topology, window.counters, window.grid
+    trees = [trace(window, stretch) for stretch in window.stretches[:4]]
+    reached = {port for tree in trees for device in tree.pressure for port in topology.ports_of(device)}
+    ends = sorted({topology.cable(port)[0] for port in (*window.ports, *reached)})
+    gbps = counters.gbps(ends)
+    nominal = first_known(
+        np.array([topology.nominal_gbps.get(end, np.nan) for end in ends]), quantile(gbps.T, 1)
+    )
+    # A speed of zero, or a bin that blends it with full speed, is an outage.
+    falling = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0
+    shortfall = np.where((gbps > 0) & ~falling, 1 - gbps / nominal[:, None], np.nan)
+    for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
+        active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
+        during = active & window.judged
+        if grid.seconds(during) < 1.5 * window.interval_s:
+            continue
+        cable = topology.cable(ends[row])
+        loads = np.nan_to_num(grid.mean(counters.load(cable), during))
+        port, load = cable[int(loads.argmax())], float(loads.max())
+        basis = window.traffic.basis(port, during)
+        if basis or port in reached:
+            share = _steady_share(window, port, load, during) if basis and load >= LEAST_LOAD else 0
+            yield Suspect(
+                Cause.LINK_DEGRADED,
+                cable[0].location,
+                active,
+                partial(_explain, window, port, float(nominal[row]), basis),
+                strength=load,
+                convincing=share >= STEADY_MARGIN,
+                steady_share=share,
+                indirect=load < LEAST_LOAD,
+            )
+
+
+def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> float:
+    """The step communicates for as long as its fullest link is busy: this one, or else its own NICs."""
+    counters, topology, grid = window.counters, window.topology, window.grid
+    cable = topology.cable(port)
+    others = [end for nic in window.nics if nic not in cable for end in topology.cable(nic)]
+    nic_load = float(np.nan_to_num(grid.mean(counters.load(others), during)).max(initial=0))
+    inbound = [topology.peers[p] for p in topology.ports_of(port.device) if topology.peers[p] in window.ports]
+    held = np.nan_to_num(grid.mean(counters.held(inbound), during)).max(initial=0)
+    marks = grid.mean(counters.per_packet("ecn_marked", [port])[0], during)
+    # The NIC's own link needs no queue: the host simply sends more slowly.
+    queued = marks >= STEADY_MARKS or held >= STEADY_HOLD or load >= FULL or cable[0] in window.nics
+    return load - nic_load if queued else 0
+
+
+def _explain(
+    window: StepWindow, port: Port, nominal: float, basis: Basis | None, during: Mask
+) -> Explanation:
+    gbps = float(quantile(window.counters.gbps([port])[0, during], 0.5))
+    name = " ↔ ".join(map(str, window.topology.cable(port)))
+    return Explanation(
+        [
+            f"{name} ran at {units.number(gbps)} Gb/s (nominal {units.number(nominal)} Gb/s)",
+            *against_usual(
+                window,
+                f"it was {VALUE} full at that speed",
+                window.counters.load([port])[0],
+                during,
+                units.percent,
+            ),
+            exposure_evidence(basis),
+        ],
+        f"Bounce {name} so that it renegotiates; if it stays slow, replace the cable or disable the port.",
+        window.layout.ranks_near(port, window.topology),
+        doubts=exposure_doubts(basis),
+    )

@@ -1,0 +1,118 @@
+"""A link that the step was using fell, or flaps."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.evidence import exposure_doubts, exposure_evidence
+from fabriclens.correlator.grid import Mask, Span, merge_spans, overlap
+from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import Basis, Cause
+
+# A link below this share of its speed carried nobody's job before it fell.
+IN_USE = 0.002
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    cables = sorted({window.topology.cable(port) for port in window.ports})
+    ends = [cable[0] for cable in cables]
+    counters, grid = window.counters, window.grid
+    fell = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0
+    dark = counters.gbps(ends) < 1e-6
+    logged = _logged_outages(window)
+    for row in np.flatnonzero((fell | dark).any(axis=1) | np.array([end in logged for end in ends], bool)):
+        cable = cables[row]
+        outages = logged.get(cable[0], [])
+        sampled = _sampled_outages(window, cable, fell[row], dark[row])
+        unlogged = [span for span in sampled if not any(overlap(span, other) for other in outages)]
+        used = [span for span in merge_spans(outages + unlogged) if _was_in_use(window, cable, span)]
+        if not used:
+            continue
+        before = grid.cover([(window.start, used[0][0])]) > 0
+        basis = window.traffic.cable_basis(cable[0], before if before.any() else window.judged)
+        if basis:
+            yield Suspect(
+                Cause.LINK_DOWN,
+                cable[0].location,
+                grid.cover(used) > min(0.499, 0.9 * grid.cover(used).max()),
+                partial(_explain, window, cable, used, basis),
+                strength=float(basis != "possible"),
+                convincing=basis != "possible",
+                exact=() if unlogged else tuple(used),
+            )
+
+
+def _logged_outages(window: StepWindow) -> dict[Port, list[Span]]:
+    outages, since = defaultdict(list), {}
+    for event in window.cluster.events:
+        port = Port(event.device, event.component)
+        if event.kind == "link_down":
+            # A second fall without a recovery in between means that the recovery went unlogged.
+            since[port] = event.ts
+        elif event.kind == "link_up" and port in since:
+            outages[window.topology.cable(port)[0]].append((since.pop(port), event.ts))
+    for port, time in since.items():
+        if window.start <= time < window.end and _stays_silent(window, port, time):
+            outages[window.topology.cable(port)[0]].append((time, window.end))
+    return {
+        port: [
+            (max(a, window.start), min(b, window.end))
+            for a, b in spans
+            if b > window.start and a < window.end
+        ]
+        for port, spans in outages.items()
+    }
+
+
+def _stays_silent(window: StepWindow, port: Port, since: float) -> bool:
+    if port not in window.ports:
+        return False
+    after = window.grid.mask([(since + 2 * window.interval_s, window.end)])
+    return (
+        not (window.counters.gbps([port])[0, after] > 0).any()
+        and not (window.counters.sent([port])[0, after] > 0).any()
+    )
+
+
+def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, dark: Mask) -> list[Span]:
+    """Without events: the samples that counted a fall, and those after it that carried little."""
+    sent = np.nansum(window.counters.sent(cable), axis=0)
+    weak = dark | (sent < 0.7 * window.grid.mean(sent, window.quiet))
+    return [
+        span for span in window.grid.spans(fell | weak) if (window.grid.mask([span]) & (fell | dark)).any()
+    ]
+
+
+def _was_in_use(window: StepWindow, cable: tuple[Port, ...], outage: Span) -> bool:
+    reach = 4 * window.interval_s + 60
+    around = window.grid.cover([(outage[0] - reach, outage[1] + reach)]) > 0
+    load = window.counters.load(cable)[:, around]
+    # A bond that was a member short from the start never used it, and is the slower for that.
+    return bool((load > IN_USE).any() or np.isnan(load).all() or window.topology.bond_mates(cable[0]))
+
+
+def _explain(
+    window: StepWindow, cable: tuple[Port, ...], outages: list[Span], basis: Basis, _: Mask
+) -> Explanation:
+    down = units.duration(sum(end - start for start, end in outages))
+    name = " ↔ ".join(map(str, cable))
+    evidence = [
+        f"{name} was down {units.count(len(outages), 'time')}, {down} in all, first at {clock(outages[0][0])} (usually never)",
+        exposure_evidence(basis),
+    ]
+    if mates := window.topology.bond_mates(cable[0]):
+        evidence.append(
+            f"it is a bond member; {units.listing([mate.name for mate in mates])} carried its traffic"
+        )
+    return Explanation(
+        evidence,
+        f"Reseat or replace the cable and optics of {name}; keep jobs off it until it stays up.",
+        window.layout.ranks_near(cable[0], window.topology),
+        doubts=exposure_doubts(basis),
+    )

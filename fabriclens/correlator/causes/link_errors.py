@@ -1,0 +1,87 @@
+"""A link damages frames."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
+from fabriclens.correlator.grid import Mask, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Basis, Cause
+from fabriclens.store.series import Floats
+
+# Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
+LEAST_ERROR_SHARE = 1e-5
+STEADY_ERROR_SHARE = 1e-4
+LEAST_ERRORS = 20
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    topology, counters, grid = window.topology, window.counters, window.grid
+    senders = [port for port in window.ports if port in topology.peers]
+    errors, packets = counters.facing("rx_errors", senders), counters.packets(senders)
+    # Errors on an idle link, or of a link as it falls, say nothing of loss.
+    falling = np.fmax(counters.own("link_downs", senders), counters.facing("link_downs", senders)) > 0
+    typical = grid.mean(packets, window.judged)[:, None]
+    share = np.where(
+        falling, np.nan, ratio(errors, np.where(typical > 10, np.maximum(packets, 0.3 * typical), np.nan))
+    )
+    for row in np.flatnonzero((share >= LEAST_ERROR_SHARE).any(axis=1)):
+        active = when_high(share[row], LEAST_ERROR_SHARE, grid, window.judged)
+        during = active & window.judged
+        if not grid.mean(errors[row], during) * grid.seconds(during) >= LEAST_ERRORS:
+            continue
+        if basis := window.traffic.basis(senders[row], during):
+            level = float(grid.mean(share[row], during))
+            resent = np.nansum(grid.mean(counters.own("retransmits", window.nics), during))
+            felt = bool(resent >= 0.05 * grid.mean(errors[row], during))
+            yield Suspect(
+                Cause.LINK_ERRORS,
+                topology.peers[senders[row]].location,
+                active,
+                partial(
+                    _explain,
+                    window,
+                    senders[row],
+                    share[row],
+                    None if felt and basis == "possible" else basis,
+                ),
+                strength=level,
+                convincing=level >= STEADY_ERROR_SHARE and (felt or basis != "possible"),
+            )
+
+
+def retransmit_evidence(window: StepWindow, during: Mask) -> list[str]:
+    resent = window.counters.own("retransmits", window.nics)
+    total = np.where(np.isfinite(resent).any(axis=0), np.nansum(resent, axis=0), np.nan)
+    return against_usual(window, f"the job's NICs resent {VALUE} packets/s", total, during, units.number)
+
+
+def replace_cable(window: StepWindow, port: Port) -> str:
+    name = " ↔ ".join(map(str, window.topology.cable(port)))
+    return f"Clean or replace the cable and optics of {name}; until then, disable the port or drain its host."
+
+
+def _explain(
+    window: StepWindow, sender: Port, share: Floats, basis: Basis | None, during: Mask
+) -> Explanation:
+    """`basis` is None where the job's own retransmits show that it was on the link."""
+    receiver = window.topology.peers[sender]
+    errors = window.counters.own("rx_errors", [receiver])[0]
+    return Explanation(
+        [
+            *against_usual(
+                window, f"{receiver} received {VALUE} damaged frames/s", errors, during, units.number
+            ),
+            *against_usual(window, f"that is {VALUE} of its frames", share, during, units.percent),
+            *retransmit_evidence(window, during),
+            *([exposure_evidence(basis)] if basis else []),
+        ],
+        replace_cable(window, sender),
+        window.layout.ranks_near(sender, window.topology),
+        doubts=exposure_doubts(basis),
+    )

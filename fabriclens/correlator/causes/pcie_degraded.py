@@ -1,0 +1,46 @@
+"""A GPU's or NIC's PCIe link is slower than its peers'."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.grid import Mask, quantile, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+# One generation less, or half the lanes.
+LEAST_SHORTFALL = 0.4
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    layout, grid = window.layout, window.grid
+    # An idle GPU drops to the first generation to save power.
+    gpus = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["pcie_gbps"])
+    for places, speeds in (
+        ([Location(device=host, gpu=gpu) for host, gpu in layout.gpus], gpus),
+        ([nic.location for nic in window.nics], window.counters.own("pcie_gbps", window.nics)),
+    ):
+        peers = quantile(speeds, 0.75 if len(places) > 4 else 1)
+        shortfall = 1 - ratio(speeds, peers)
+        for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
+            active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
+            yield Suspect(
+                Cause.PCIE_DEGRADED,
+                places[row],
+                active,
+                partial(_explain, window, places[row], speeds[row], peers),
+                convincing=len(layout.hosts) > 1 and grid.seconds(active) >= 60,
+            )
+
+
+def _explain(window: StepWindow, place: Location, speed: Floats, peers: Floats, during: Mask) -> Explanation:
+    own, others = (units.number(float(window.grid.mean(series, during))) for series in (speed, peers))
+    return Explanation(
+        [f"its PCIe link carries {own} Gb/s at most (its peers: {others} Gb/s)"],
+        f"Compare LnkSta with LnkCap for {place} (lspci -vv); reseat the card or riser, then reboot.",
+        window.layout.ranks_on(place.device or "", place.gpu),
+    )

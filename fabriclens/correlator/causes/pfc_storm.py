@@ -1,0 +1,92 @@
+"""A NIC or switch does not drain, and pauses the fabric behind it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, trace
+from fabriclens.correlator.causes.congestion import overfed_ports
+from fabriclens.correlator.grid import Mask
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause
+
+# The root holds its link at least this much, against the worst link that its pauses reach.
+ROOT_SHARE = 0.3
+# A switch whose own ports are held this much, against the pauses it sends, only passes them on.
+PASSED_ON = 0.3
+LEAST_TIMED_PAUSE = 0.03
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    for stretch in window.stretches:
+        yield from storms(window, stretch, steady=False)
+    yield from storms(window, window.judged, steady=True)
+
+
+def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
+    tree = trace(window, during, steady=steady)
+    for port, rise in tree.held.items():
+        timed = np.isfinite(window.counters.paused([port])).any()
+        if rise < max(ROOT_SHARE * tree.strongest, LEAST_TIMED_PAUSE if timed else 0):
+            continue
+        at_host = window.topology.faces_host(port)
+        if at_host or (not steady and _starts_at_switch(window, port, tree, during)):
+            held = window.counters.held([port])[0]
+            usual = 0 if steady else float(np.nan_to_num(window.contrast(held, during)[1]))
+            yield Suspect(
+                Cause.PFC_STORM,
+                window.topology.peers[port].location,
+                when_high(held, usual + 0.3 * rise, window.grid, window.judged | during),
+                partial(_explain, window, port, tree),
+                strength=rise,
+                convincing=steady,
+                indirect=not at_host,
+            )
+
+
+def _starts_at_switch(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
+    """The switch pauses its peer although none of its own ports is held or overfed."""
+    switch = window.topology.peers[port].device
+    onward = window.topology.ports_of(switch)
+    rises = hold_rise(window, onward, during, steady=False)
+    own_counters = np.isfinite(window.grid.mean(window.counters.own("tx_bytes", onward), during))
+    # An unseen port could be the one that explains it.
+    if (
+        np.isnan(rises).mean() > 0.1
+        or own_counters.mean() < 0.9
+        or np.nansum(rises) >= PASSED_ON * tree.held[port]
+    ):
+        return False
+    return not overfed_ports(window, onward, tree, during)
+
+
+def _explain(window: StepWindow, held: Port, tree: PauseTree, during: Mask) -> Explanation:
+    topology = window.topology
+    root = topology.peers[held]
+    evidence = [
+        describe_hold(window, held, during),
+        f"the back-pressure reached {units.count(len(tree.held), 'link')} on the job's paths or after them",
+    ]
+    if root.device in topology.hosts:
+        evidence.append(f"it starts at the NIC {root}, which does not drain what it receives")
+        action = f"Check {root}: its PCIe link, memory bandwidth, driver and firmware. Drain the host, and turn on the PFC watchdog."
+    else:
+        evidence.append(f"no port of {root.device} was held or overfed, so no queue explains its pauses")
+        action = f"Check the buffers and PFC settings of {root}, or shut the port; turn on the PFC watchdog."
+    watchdog = [
+        e for e in window.events if e.kind == "pfc_watchdog" and Port(e.device, e.component) in (held, root)
+    ]
+    if watchdog:
+        evidence.append(f"the PFC watchdog fired {units.count(len(watchdog), 'time')} on this link")
+    own = [port for port in tree.held if port in window.nics] + [root]
+    ranks = {rank for port in own if port in window.nics for rank in window.layout.ranks_near(port, topology)}
+    doubts = (
+        []
+        if root.device in topology.hosts
+        else ["A switch is named because nothing else explains its pauses."]
+    )
+    return Explanation(evidence, action, sorted(ranks), doubts=doubts)

@@ -1,0 +1,181 @@
+"""A link drops packets and no error counter moves.
+
+Either the two ends of a cable disagree about what crossed it, or only the senders' retransmits show it.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.causes.link_errors import replace_cable, retransmit_evidence
+from fabriclens.correlator.evidence import exposure_evidence
+from fabriclens.correlator.grid import Mask, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
+LEAST_MISSING_PACKETS = 50
+# The ends are polled at different moments, so their difference wobbles. A loss must outgrow that.
+WOBBLES = 2.5
+LEAST_RESENT_SHARE, STEADY_RESENT_SHARE, LEAST_RESENT_RISE = 1e-5, 1e-4, 5
+MOST_SENDERS = 16
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    missing = [
+        suspect for stretch in window.stretches for suspect in _missing_packets(window, stretch, steady=False)
+    ]
+    yield from missing or _missing_packets(window, window.judged, steady=True)
+    yield from _resent_packets(window)
+
+
+def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
+    counters, grid, ports = window.counters, window.grid, window.ports
+    sent = counters.own("tx_packets", ports)
+    missing = sent - counters.facing("rx_packets", ports) - np.nan_to_num(counters.facing("rx_errors", ports))
+    sent = np.where(np.isnan(missing), np.nan, sent)
+    (now, usual), (packets, usual_packets) = window.contrast(missing, during), window.contrast(sent, during)
+    # Two kinds of device may count differently all the time; only a change is loss then.
+    excess = now if steady else now - np.nan_to_num(ratio(usual, usual_packets)) * packets
+    shares, seconds = ratio(excess, packets), grid.seconds(during)
+    lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
+    resent = grid.mean(counters.own("retransmits", window.nics), during)
+    for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else LEAST_MISSING_SHARE)):
+        wobble = max(_wobble(window, missing[row], mask) for mask in (during, window.quiet & ~during))
+        # What is lost is sent again, unless the NICs do not say.
+        confirmed = np.nansum(resent) >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
+        if (
+            excess[row] * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble)
+            and confirmed
+            and not lost_bytes[row] <= 0
+        ):
+            yield Suspect(
+                Cause.LINK_ERRORS,
+                window.topology.peers[ports[row]].location,
+                np.ones_like(during)
+                if steady
+                else _while_missing(window, ratio(missing[row], sent[row]), during),
+                partial(_explain_missing, window, ports[row], float(shares[row])),
+                strength=float(shares[row]),
+                convincing=True,
+                subject="missing",
+            )
+
+
+def _wobble(window: StepWindow, missing: Floats, mask: Mask) -> float:
+    """How far the running difference strays from a straight line, in packets."""
+    steps = np.nan_to_num(missing[mask] - window.grid.mean(missing, mask)) * window.grid.widths[mask]
+    return 2 * float(np.std(np.cumsum(steps))) if mask.any() else 0
+
+
+def _while_missing(window: StepWindow, share: Floats, stretch: Mask) -> Mask:
+    """The stretch, with the checkpoints and lost samples inside it."""
+    first, last = np.flatnonzero(stretch)[[0, -1]]
+    return window.grid.mask([(window.grid.edges[first], window.grid.edges[last + 1])])
+
+
+def _explain_missing(window: StepWindow, port: Port, share: float, during: Mask) -> Explanation:
+    peer = window.topology.peers[port]
+    return Explanation(
+        [
+            f"{units.percent(share)} of the packets that {port} sent never reached {peer} (usually none)",
+            *retransmit_evidence(window, during),
+            *([exposure_evidence(basis)] if (basis := window.traffic.basis(port, during)) else []),
+        ],
+        replace_cable(window, port),
+        window.layout.ranks_near(port, window.topology),
+    )
+
+
+def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
+    counters, grid, nics = window.counters, window.grid, window.nics
+    if len(window.layout.hosts) < 2:
+        return
+    resent, packets = counters.own("retransmits", nics), counters.packets(nics)
+    share = ratio(resent, np.fmax(packets, 0.3 * grid.mean(packets, window.judged)[:, None]))
+    worst = np.nan_to_num(share).max(axis=0, initial=0)
+    active = when_high(worst, LEAST_RESENT_SHARE, grid, window.judged)
+    during = active & window.judged
+    if not during.any():
+        return
+    now, usual = window.contrast(share, during)
+    affected = (now >= 0.1 * np.nanmax(now)) & ~(now < LEAST_RESENT_RISE * usual)
+    # Full buffers and counted errors are other causes.
+    visible = sum(
+        np.nansum(grid.mean(counters.own(name, window.ports), during))
+        for name in ("tx_discards", "rx_discards")
+    )
+    visible += np.nansum(grid.mean(counters.facing("rx_errors", window.ports), during))
+    total = np.nansum(grid.mean(resent[affected], during))
+    if not affected.any() or visible >= 0.2 * total or total * grid.seconds(during) < LEAST_MISSING_PACKETS:
+        return
+    senders = [nic for nic, hit in zip(nics, affected, strict=True) if hit]
+    spared = [nic for nic, value in zip(nics, now, strict=True) if value < 0.02 * np.nanmax(now)]
+    links = _common_links(window, senders, spared, during)
+    yield Suspect(
+        Cause.LINK_ERRORS,
+        _place(window, links),
+        active,
+        partial(_explain_resent, window, senders, links),
+        # RDMA resends nothing when healthy; TCP always does, so its peers must stand in for "usual".
+        convincing=bool(
+            np.nanmax(now) >= STEADY_RESENT_SHARE and len(spared) >= len(senders) and _is_rdma(window)
+        ),
+        indirect=True,
+    )
+
+
+def _is_rdma(window: StepWindow) -> bool:
+    return bool(np.isfinite(window.counters.held(window.nics)).any())
+
+
+def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], during: Mask) -> list[Port]:
+    """Links that every affected sender may cross, and that no spared sender is known to."""
+    traffic = window.traffic
+    devices = tuple(sorted({port.device for port in window.ports} - window.topology.hosts))
+    seen = [s for s in traffic.sightings(devices, during) if traffic.owns(window.layout, s)]
+    sampled = {end for s in traffic.sightings(devices, during) for end in traffic.samplers(s.port)}
+    common = set(window.ports)
+    for sender in senders[:MOST_SENDERS]:
+        exposure = traffic.exposure_from([sender], during)
+        own = [s for s in seen if s.source == sender]
+        crossed = {s.port for s in own}
+        well_sampled = sum(s.samples for s in own) >= 60
+        common &= {
+            port
+            for port in exposure.shares
+            if not well_sampled or port in crossed or port in exposure.certain or port.device not in sampled
+        }
+    clean = traffic.exposure_from(spared, during).certain | {
+        s.port for s in seen if s.source in spared and s.samples > 2
+    }
+    return sorted(common - clean)
+
+
+def _place(window: StepWindow, links: list[Port]) -> Location | None:
+    cables = {window.topology.cable(link) for link in links}
+    return next(iter(cables))[0].location if len(cables) == 1 else None
+
+
+def _explain_resent(window: StepWindow, senders: list[Port], links: list[Port], during: Mask) -> Explanation:
+    names = [window.topology.describe(link) for link in links]
+    located = _place(window, links) is not None
+    return Explanation(
+        [
+            *retransmit_evidence(window, during),
+            f"the senders were {units.listing([str(nic) for nic in senders])}; no port counted errors or drops",
+            f"only their paths share {units.listing(names, 6)}"
+            if links
+            else "their paths share no single link",
+        ],
+        replace_cable(window, links[0])
+        if located
+        else "Test those paths one by one (ib_write_bw with several QPs).",
+        sorted({rank for nic in senders for rank in window.layout.ranks_near(nic, window.topology)}),
+        doubts=["The loss shows only in retransmits; the link is inferred from the senders' paths."],
+    )

@@ -1,0 +1,91 @@
+"""One cluster in one stretch of time: what every job's analysis shares."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+
+from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.layout import StepLayout, lay_out
+from fabriclens.correlator.paths import Exposure, Router
+from fabriclens.correlator.runs import Run, list_runs
+from fabriclens.store.engine import Engine
+from fabriclens.store.facts import Fact, read_facts
+from fabriclens.store.observations import Event, read_events
+from fabriclens.store.timings import read_timed_steps
+
+# An outage's first event may lie before the window, and a crash's after it.
+EVENT_MARGIN_S = 300
+
+
+class Cluster:
+    def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
+        self.engine, self.name, self.start, self.end = engine, name, start, end
+        self._exposures: dict[tuple[str, str, float, Router], Exposure] = {}
+
+    @cached_property
+    def fabric(self) -> Fabric:
+        return Fabric(self.engine, self.name, self.start, self.end)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return list_runs(self.engine, {"cluster": self.name}, self.start, self.end)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return read_events(
+            self.engine, self.name, max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
+        )
+
+    @cached_property
+    def layouts(self) -> list[StepLayout]:
+        """Every job's steps."""
+        steps, placements, connections = map(self._by_job, ("steps", "placements", "connections"))
+        return [
+            layout
+            for run in self.runs
+            for layout in lay_out(run, steps[run.job], placements[run.job], connections[run.job])
+        ]
+
+    @cached_property
+    def tenants(self) -> Mapping[str, list[StepLayout]]:
+        """The steps on each host."""
+        by_host = defaultdict(list)
+        for layout in self.layouts:
+            for host in layout.hosts:
+                by_host[host].append(layout)
+        return dict(by_host)
+
+    def narrowed(self, start: float, end: float) -> "Cluster":
+        """A shorter stretch that shares what has been read and worked out for this one."""
+        for shared in ("fabric", "events", "tenants"):
+            getattr(self, shared)
+        part = copy.copy(self)
+        part.start, part.end = max(start, self.start), min(end, self.end)
+        return part
+
+    def steps_of(self, run: Run) -> list[StepLayout]:
+        """All of a run's steps, also those outside this stretch of time."""
+        equal = {"cluster": self.name, "job": run.job}
+        steps, placements, connections = (
+            read_facts(self.engine, kind, start=run.start, end=run.end, equal=equal)
+            for kind in ("steps", "placements", "connections")
+        )
+        timed = read_timed_steps(
+            self.engine, self.name, run.job, max(run.start, self.start), min(run.end, self.end)
+        )
+        return lay_out(run, steps, placements, connections, timed)
+
+    def exposure(self, layout: StepLayout, router: Router) -> Exposure:
+        key = (layout.job, layout.step, layout.start, router)
+        if key not in self._exposures:
+            self._exposures[key] = router.expose(layout.demands(router.topology))
+        return self._exposures[key]
+
+    def _by_job(self, kind: str) -> Mapping[str, list[Fact]]:
+        by_job = defaultdict(list)
+        for fact in read_facts(
+            self.engine, kind, start=self.start, end=self.end, equal={"cluster": self.name}
+        ):
+            by_job[fact["job"]].append(fact)
+        return by_job

@@ -1,0 +1,225 @@
+"""What was looked at and found in order, and what could not be looked at."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from fabriclens.correlator.attribution import Attribution
+from fabriclens.correlator.grid import Mask, Span, average, overlap, quantile, ratio
+from fabriclens.correlator.suspects import Suspect
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import CABLE_CAUSES, Cause, cause_in_words
+from fabriclens.store.series import Floats
+
+# A hole shorter than this is a lost sample or two, which the samples around it speak for.
+LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5
+MOST_NOTES = 6
+
+
+def _asked(window: StepWindow) -> Mask:
+    return window.grid.cover([window.focus]) > 0
+
+
+def pace_holes(window: StepWindow, until: float) -> list[Span]:
+    """Long stretches after warm-up, within the window asked about, in which the pace is unknown."""
+    if not (pace := window.pace):
+        return []
+    first, last = max(pace.progress.began, window.focus[0]), min(until, window.focus[1])
+    unknown = np.isnan(pace.speed) & pace.grid.mask([(first, last)])
+    long_s = min(max(LONG_HOLE_S, LONG_HOLE_READINGS * pace.resolution_s), 0.9 * (last - first))
+    return [(start, end) for start, end in pace.grid.spans(unknown) if end - start >= long_s]
+
+
+def measured_share(window: StepWindow, series: Floats) -> float:
+    known = np.isfinite(series[:, _asked(window)])
+    return float(known.mean()) if known.size else 0
+
+
+def no_iterations(window: StepWindow) -> str:
+    source = {
+        "throughput": "; its pace comes from NIC throughput",
+        "collectives": "; its pace comes from its collectives",
+    }
+    return (
+        f"No iteration times{source.get(window.pace.progress.signal, '') if window.pace else ''}. "
+        "Have the job print its step time, or set agent.progress_patterns to match its log."
+    )
+
+
+def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
+    layout, spots = window.layout, []
+    if not layout.seats:
+        return [
+            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or `fabriclens agent` on the nodes."
+        ]
+    if window.iteration_s is None:
+        spots.append(no_iterations(window))
+    spots += [f"The job's pace is unknown from {clock(start)} to {clock(end)}." for start, end in holes[-3:]]
+    if len(layout.seats) > 1 and window.lateness is None:
+        spots.append(
+            "No per-rank timings, so a slow rank cannot be named. Send `iterations` with rank and compute_s, or `collectives`."
+        )
+    if not layout.gpus:
+        spots.append("No GPUs are recorded for the job, so none were checked.")
+    spots += _silent(
+        window,
+        "GPU samples",
+        [host for host, _ in layout.gpus],
+        window.gpus["sm_clock_mhz"],
+        "Send `gpu_samples`.",
+    )
+    spots += _silent(
+        window,
+        "CPU and I/O pressure",
+        layout.hosts,
+        window.hosts["cpu_pressure"],
+        "Run `fabriclens agent` there.",
+    )
+    return spots + (_network_spots(window) if len(layout.hosts) > 1 else [])
+
+
+def _network_spots(window: StepWindow) -> list[str]:
+    topology, counters, spots = window.topology, window.counters, []
+    cabled = {nic.device for nic in window.nics if nic in topology.peers}
+    if uncabled := [host for host in window.layout.hosts if host not in cabled]:
+        spots.append(
+            f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, or import `links`."
+        )
+    devices = [port.device for port in window.ports]
+    spots += _silent(
+        window, "port counters", devices, counters.own("tx_bytes", window.ports), "Check the collector there."
+    )
+    switch_ports = [port for port in window.ports if port.device not in topology.hosts]
+    signs = (
+        counters.held(switch_ports),
+        *(counters.own(n, switch_ports) for n in ("ecn_marked", "queue_max_bytes")),
+    )
+    if switch_ports and not any(np.isfinite(series).any() for series in signs):
+        spots.append(
+            "The switches report no marks, queues or pauses, so congestion on a link that is not full is hard to see."
+        )
+    return spots
+
+
+def _silent(window: StepWindow, what: str, devices: list[str], series: Floats, remedy: str) -> list[str]:
+    """Devices that never reported, and those with a long hole."""
+    heard: dict[str, Mask] = defaultdict(lambda: np.zeros(window.grid.size, bool))
+    for device, known in zip(devices, np.isfinite(series), strict=True):
+        heard[device] |= known
+    never = sorted(device for device, known in heard.items() if not known.any())
+    spots = [f"No {what} from {units.listing(never)}. {remedy}"] if never else []
+    long_s = max(LONG_HOLE_S, LONG_HOLE_READINGS * window.interval_s)
+    holes = {
+        device: hole
+        for device, known in sorted(heard.items())
+        if known.any()
+        for hole in window.grid.spans(~known & _asked(window))
+        if hole[1] - hole[0] >= long_s
+    }
+    if holes:
+        start, end = min(start for start, _ in holes.values()), max(end for _, end in holes.values())
+        until = "since" if end >= window.end - window.interval_s else f"until {clock(end)}, from"
+        spots.append(f"No {what} from {units.listing(list(holes))} {until} {clock(start)}. {remedy}")
+    return spots
+
+
+def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
+    """Trouble nearby that is not blamed."""
+    told = {_root(window, blame.suspect) for blame in attribution.blamed}
+    notes = []
+    for suspects, reason in (
+        (attribution.harmless, "the job did not slow with it"),
+        (attribution.coinciding, "it came with a cause that is nearer the root"),
+        (attribution.unproven, "present throughout, with no sign that it holds the job back"),
+    ):
+        for suspect in suspects:
+            spans = window.grid.spans(suspect.active & _asked(window))
+            if (
+                spans
+                and suspect.location
+                and suspect.notable
+                and not suspect.indirect
+                and _root(window, suspect) not in told
+            ):
+                told.add(_root(window, suspect))
+                words = cause_in_words(suspect.cause)
+                notes.append(f"Signs of {words} on {suspect.location} from {clock(spans[0][0])}: {reason}.")
+    return notes[:MOST_NOTES]
+
+
+def _root(window: StepWindow, suspect: Suspect) -> tuple[Cause, object]:
+    place = suspect.location
+    if place and place.device and place.port and suspect.cause in CABLE_CAUSES:
+        return suspect.cause, window.topology.cable(Port(place.device, place.port))
+    return suspect.cause, place
+
+
+def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> list[str]:
+    """What was measured and raised no suspicion."""
+    notes = []
+    grid, asked, suspected = window.grid, _asked(window) & window.judged, blamed | _causes(attribution)
+    pace = window.pace
+    if stops := [
+        s for s in {*window.checkpoints, *(pace.regular_stops if pace else ())} if overlap(s, window.focus)
+    ]:
+        notes.append(f"{units.count(len(stops), 'pause')} taken for checkpoints.")
+    clocks = grid.mean(window.gpus["sm_clock_mhz"], asked)
+    if np.isfinite(clocks).sum() > 1 and not suspected & {
+        Cause.GPU_THROTTLE,
+        Cause.GPU_FAULT,
+        Cause.STALLED_RANK,
+    }:
+        spread = 1 - float(ratio(np.nanmin(clocks), np.nanmax(clocks)))
+        notes.append(
+            f"GPUs: the clocks of {np.isfinite(clocks).sum()} are within {max(1, np.ceil(np.nan_to_num(spread) * 100)):.0f}%."
+        )
+    for cause, measure, what in (
+        (Cause.CPU_CONTENTION, "cpu_pressure", "CPU"),
+        (Cause.IO_STALL, "io_pressure", "Storage"),
+    ):
+        worst = float(quantile(grid.mean(window.hosts[measure], asked), 1))
+        if np.isfinite(worst) and cause not in suspected:
+            notes.append(f"{what}: the worst host waited {units.percent(worst)} of the time.")
+    checked = np.isfinite(window.counters.facing("rx_errors", window.ports)).any(axis=1).sum()
+    if checked and not suspected & CABLE_CAUSES:
+        notes.append(
+            f"Cables: no harmful errors, outage or low speed on {units.count(int(checked), 'link')} of its paths."
+        )
+    load = grid.mean(window.counters.load(window.ports), asked)
+    if np.isfinite(load).any() and not blamed and pace:
+        row = int(np.nanargmax(load))
+        busiest = window.topology.describe(window.ports[row])
+        notes.append(
+            f"Congestion: its pace did not suffer; its fullest link, {busiest}, ran at {units.percent(load[row])}."
+        )
+    return notes
+
+
+def _causes(attribution: Attribution) -> set[str]:
+    return {
+        s.cause for s in (*attribution.harmless, *attribution.coinciding, *attribution.unproven) if s.notable
+    }
+
+
+def plain_state(window: StepWindow) -> tuple[str, bool]:
+    """For a step with no pace: what it was doing, and whether that looks like full work."""
+    asked = _asked(window)
+    busy, cpu, io = (
+        float(window.grid.mean(average(series), asked))
+        for series in (window.gpus["utilization"], window.hosts["cpu_pressure"], window.hosts["io_pressure"])
+    )
+    parts = []
+    if np.isfinite(busy):
+        parts.append(
+            f"its GPUs are {'idle' if busy < 0.1 else 'partly idle' if busy < 0.7 else 'busy'} ({units.percent(busy)} used)"
+        )
+    if np.isfinite(cpu) and np.isfinite(io):
+        parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")
+    watched = min(
+        measured_share(window, window.gpus["utilization"]),
+        measured_share(window, window.hosts["cpu_pressure"]),
+    )
+    return "; ".join(parts), bool(busy >= 0.7 and watched >= 0.8 and len(window.layout.hosts) == 1)

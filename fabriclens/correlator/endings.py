@@ -1,0 +1,145 @@
+"""A step that stopped for good: a hang, or the cause of a failure."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabriclens.correlator.causes import link_down
+from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
+from fabriclens.correlator.causes.pfc_storm import storms
+from fabriclens.correlator.findings import Charge, charge
+from fabriclens.correlator.grid import Mask, Span
+from fabriclens.correlator.progress import IDLE_BYTES_PER_S
+from fabriclens.correlator.runs import Run
+from fabriclens.correlator.suspects import Explanation
+from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import Cause, Location
+
+LEAST_SILENCE_S = 60
+SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
+# How long before the last progress, or before a crash, its cause may lie.
+CAUSE_WITHIN_S = 120
+# A rank that waits in a collective keeps its GPU spinning.
+SPINNING = 0.7
+
+
+@dataclass(frozen=True)
+class Ending:
+    charge: Charge | None = None
+    hung: bool = False
+    idle_since: float | None = None
+    """The step does no work and waits for nobody."""
+
+
+def find_ending(window: StepWindow, run: Run) -> Ending:
+    ends_run = window.layout.end >= run.end - CAUSE_WITHIN_S
+    crashed = run.failed and ends_run and window.focus[1] >= window.layout.end
+    cut_short = math.isinf(window.layout.end) or (ends_run and (run.state or "").upper() != "COMPLETED")
+    silence = _silence(window) if cut_short else None
+    if not silence and not crashed:
+        return Ending()
+    stopped = window.pace.progress.last_seen if window.pace else window.end
+    span = silence or (min(stopped, window.end - 1), window.end)
+    after = window.grid.cover([(min(span[0] + window.interval_s, span[1] - 1), span[1])]) > 0
+    if root := _hardware_root(window, span, after):
+        return Ending(_charged(window, span, *root), hung=bool(silence))
+    if not silence:
+        return Ending()
+    utilization = window.grid.mean(window.gpus["utilization"], after)
+    if np.isfinite(utilization).any() and not (utilization >= BUSY_GPU).any() and not _laggards(window):
+        return Ending(idle_since=span[0])
+    location, explanation = _stalled(window, span, after)
+    return Ending(_charged(window, span, Cause.STALLED_RANK, location, explanation), hung=True)
+
+
+def _silence(window: StepWindow) -> Span | None:
+    """The time since the last progress, if the collectors were watching and saw none."""
+    if not (pace := window.pace):
+        return None
+    since = pace.progress.last_seen
+    longest_stop = max((end - start for start, end in pace.stops), default=0)
+    needed = max(LEAST_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
+    if window.end - since < needed or since >= window.focus[1]:
+        return None
+    grid = window.grid
+    after = grid.mask([(since + window.interval_s, window.end)])
+    sent, usually = window.contrast(window.counters.sent(window.nics), after)
+    if len(window.layout.hosts) > 1 and np.isfinite(sent).any():
+        # Most, not all: another job may be using some of the NICs.
+        watched = np.isfinite(window.counters.sent(window.nics)).any(axis=0)
+        used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
+        silent = used.any() and (sent[used] < 0.05 * usually[used]).mean() > 0.5
+        silent = silent and grid.seconds(after & watched) >= needed / 2
+    else:
+        # A log that ends proves nothing while every GPU works on.
+        utilization = grid.mean(window.gpus["utilization"], after)
+        silent = bool((utilization < BUSY_GPU).any() or _laggards(window))
+    if pace.progress.signal == "throughput":
+        since -= window.interval_s
+    return (since, window.end) if silent else None
+
+
+def _hardware_root(
+    window: StepWindow, span: Span, after: Mask
+) -> tuple[Cause, Location | None, Explanation] | None:
+    for location, events in sorted(hardware_xids(window).items(), key=lambda item: item[1][-1].ts):
+        if recent := [event for event in events if abs(event.ts - span[0]) <= CAUSE_WITHIN_S]:
+            return Cause.GPU_FAULT, location, explain_xids(window, location, recent, after)
+    moment = window.grid.cover([(span[0] - window.interval_s, span[0] + 2 * window.interval_s)]) > 0
+    down = [
+        suspect
+        for suspect in link_down.find(window)
+        if suspect.convincing and (suspect.active & moment).any()
+    ]
+    for suspect in (*down, *sorted(storms(window, after, steady=True), key=lambda storm: -storm.strength)):
+        return suspect.cause, suspect.location, suspect.explain(after)
+    return None
+
+
+def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
+    """A minority of ranks that never reached what the others did."""
+    for what, reached in window.last_numbers.items():
+        furthest = max(reached.values())
+        behind = sorted(rank for rank, number in reached.items() if number < furthest)
+        if behind and len(behind) <= max(1, len(reached) // 4):
+            return behind, f"they last finished {what} number {reached[behind[0]]} (the others: {furthest})"
+    return None
+
+
+def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | None, Explanation]:
+    layout = window.layout
+    now, before = window.contrast(window.gpus["utilization"], after)
+    spinning = now >= SPINNING
+    stopped = [layout.gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
+    evidence = [f"no progress since {clock(span[0])}, {units.duration(span[1] - span[0])} so far"]
+    ranks, hosts = [], []
+    if stopped and spinning.sum() >= len(stopped):
+        hosts = sorted({host for host, _ in stopped})
+        ranks = sorted(rank for host, gpu in stopped for rank in layout.ranks_on(host, gpu))
+        names = units.listing([f"{host} GPU {gpu}" for host, gpu in stopped])
+        evidence.append(
+            f"{names} went idle or silent; the other {spinning.sum()} spin at {units.percent(now[spinning].mean())}, waiting"
+        )
+    elif laggards := _laggards(window):
+        ranks = laggards[0]
+        hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
+        evidence.append(f"rank {units.ranges(ranks)} stopped first: {laggards[1]}")
+    if not ranks and not hosts:
+        action = "Dump every rank's stack (py-spy dump) or flight recorder; the one outside a collective is the cause."
+        return None, Explanation(
+            evidence, action, doubts=["Which rank stopped was not seen; per-rank timings would show it."]
+        )
+    who = f"rank {units.ranges(ranks)}" if ranks else "the idle rank"
+    action = f"Dump the stack of {who} on {units.listing(hosts) or 'its host'} (py-spy dump), then restart from the last checkpoint."
+    return Location(device=hosts[0]) if len(hosts) == 1 else None, Explanation(evidence, action, ranks)
+
+
+def _charged(
+    window: StepWindow, span: Span, cause: Cause, location: Location | None, explanation: Explanation
+) -> Charge | None:
+    return charge(
+        window, cause, location, explanation, [span], window.grid.cover([span]) * window.grid.widths
+    )

@@ -1,0 +1,91 @@
+"""Trouble that a step was exposed to. Whether it cost any time is for attribution to say."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabriclens.correlator.grid import Grid, Mask, Span, quantile, runs
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+
+@dataclass(frozen=True)
+class Explanation:
+    evidence: list[str]
+    action: str
+    ranks: list[int] = field(default_factory=list)
+    aggressors: list[str] = field(default_factory=list)
+    mechanism: str | None = None
+    doubts: list[str] = field(default_factory=list)
+    """Each lowers the confidence by one level, and is shown as a blind spot."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    cause: Cause
+    location: Location | None
+    active: Mask
+    explain: Callable[[Mask], Explanation]
+    """Called with the time that it is blamed for, and only if it is."""
+    strength: float = 0
+    """Decides between suspects of one cause that fit equally well."""
+    convincing: bool = False
+    """Bad enough to be blamed where the step has no healthy time to compare with."""
+    steady_share: float | None = None
+    """The share of time that it then costs, where that can be worked out."""
+    exact: tuple[Span, ...] = ()
+    """When it was active, where events give that more finely than samples."""
+    indirect: bool = False
+    """Its signs are also symptoms of other causes, so any of those comes first."""
+    notable: bool = True
+    """Worth a line under "ruled out" if it is not blamed."""
+    blur_s: float = 0
+    """The spacing of the samples that show it, if other than that of the ports."""
+    subject: str = ""
+    """Tells apart suspects that share a cause and a place."""
+
+
+def when_high(level: Floats, floor: float, grid: Grid, judged: Mask) -> Mask:
+    """When a signal stood above a floor and near its own high level. Holes inside a stretch are filled."""
+    above = (level >= floor) & judged
+    if not above.any():
+        return above
+    active = level >= max(floor, 0.4 * float(quantile(level[above], 0.75)))
+    for first, last in runs(np.isnan(level)):
+        if first > 0 and last < grid.size and active[first - 1] and active[last]:
+            active[first:last] = True
+    return active
+
+
+def when_raised(signals: Sequence[Floats], during: Mask, usual: Mask, grid: Grid, reading_s: float) -> Mask:
+    """When a signal was nearer its level in `during` than its usual one.
+
+    Takes the signal that parts the two times most cleanly, smoothed no more than its noise demands.
+    """
+    best, clearest = during, 0.0
+    for reach in (1, 2, 4, 8):
+        for signal in signals if reach == 1 or 2 * reach * reading_s <= grid.seconds(during) else ():
+            smooth = grid.smooth(signal, reach * reading_s)
+            high, low = (float(quantile(smooth[mask], 0.5)) for mask in (during, usual))
+            raised = smooth > low + 0.45 * (high - low)
+            if (
+                high > low
+                and (clarity := _clarity(raised, np.isfinite(smooth), during, usual)) > clearest + 0.03
+            ):
+                best, clearest = raised, clarity
+    return best if clearest else np.zeros_like(during)
+
+
+def _clarity(raised: Mask, known: Mask, during: Mask, usual: Mask) -> float:
+    return float(raised[during & known].mean() - raised[usual & known].mean())
+
+
+def merged(suspects: Iterable[Suspect]) -> list[Suspect]:
+    """One suspect per root: the strongest sighting's account, and the time of all."""
+    by_root: dict[tuple[object, ...], Suspect] = {}
+    for suspect in sorted(suspects, key=lambda suspect: -suspect.strength):
+        root = (suspect.cause, suspect.location, suspect.subject, suspect.indirect)
+        known = by_root.get(root)
+        by_root[root] = replace(known, active=known.active | suspect.active) if known else suspect
+    return list(by_root.values())

@@ -1,0 +1,147 @@
+"""The cabling at one moment, as a graph."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import networkx as nx
+
+from fabriclens.correlator.routes import RouteTable
+from fabriclens.model.verdict import Location
+
+# Without labels, a host port this much slower than the host's fastest is taken for management.
+MANAGEMENT_SPEED_RATIO = 5
+
+
+class Port(NamedTuple):
+    """Also stands for the directed link that leaves through this port."""
+
+    device: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.device} {self.name}"
+
+    @property
+    def location(self) -> Location:
+        return Location(device=self.device, port=self.name)
+
+
+class Label(NamedTuple):
+    network: str | None = None
+    plane: str | None = None
+
+    def allows(self, other: "Label") -> bool:
+        return all(
+            mine is None or theirs is None or mine == theirs for mine, theirs in zip(self, other, strict=True)
+        )
+
+
+@dataclass
+class Topology:
+    peers: Mapping[Port, Port]
+    hosts: frozenset[str]
+    nominal_gbps: Mapping[Port, float] = field(default_factory=dict)
+    labels: Mapping[Port, Label] = field(default_factory=dict)
+    parents: Mapping[Port, Port] = field(default_factory=dict)
+    addresses: Mapping[Port, tuple[str, ...]] = field(default_factory=dict)
+    """IP addresses and GUIDs: what a route may name."""
+    adaptive: frozenset[str] = frozenset()
+    routes: RouteTable = field(default_factory=RouteTable)
+
+    @cached_property
+    def graph(self) -> "nx.Graph[str]":
+        return nx.Graph((port.device, peer.device) for port, peer in self.peers.items())
+
+    @cached_property
+    def tiers(self) -> Mapping[str, int]:
+        """Hosts are tier 0, their switches tier 1, and so on."""
+        cabled_hosts = sorted(self.hosts & set(self.graph))
+        return {
+            device: tier
+            for tier, layer in enumerate(nx.bfs_layers(self.graph, cabled_hosts))
+            for device in layer
+        }
+
+    @cached_property
+    def _by_device(self) -> Mapping[str, list[Port]]:
+        ports = defaultdict(list)
+        for port in sorted(self.peers):
+            ports[port.device].append(port)
+        return dict(ports)
+
+    @cached_property
+    def _children(self) -> Mapping[Port, list[Port]]:
+        children = defaultdict(list)
+        for port, parent in sorted(self.parents.items()):
+            children[parent].append(port)
+        return dict(children)
+
+    @cached_property
+    def owners(self) -> Mapping[str, list[Port]]:
+        """The cabled ports behind each address."""
+        return {ip: self.members(port) for port, ips in self.addresses.items() for ip in ips}
+
+    def ports_of(self, device: str) -> list[Port]:
+        return self._by_device.get(device, [])
+
+    def faces_host(self, port: Port) -> bool:
+        return port in self.peers and self.peers[port].device in self.hosts
+
+    def label(self, port: Port) -> Label:
+        ends = [port, self.parents.get(port), self.peers.get(port)]
+        labels = [self.labels[end] for end in ends if end in self.labels and end]
+        return Label(*(next(filter(None, values), None) for values in zip(*labels, strict=True)))
+
+    def members(self, port: Port) -> list[Port]:
+        """The physical ports behind a name: a bond's members, or a virtual port's parent."""
+        parent = self.parents.get(port)
+        if port in self.peers:
+            return [port]
+        if port in self._children:
+            return [child for child in self._children[port] if child in self.peers] or [port]
+        if parent:
+            return [p for p in (parent, *self._children[parent]) if p in self.peers] or [port]
+        return [port]
+
+    def bond_mates(self, port: Port) -> list[Port]:
+        parent = self.parents.get(port)
+        return [mate for mate in self.members(parent) if mate != port] if parent else []
+
+    def compute_ports(self, host: str) -> list[Port]:
+        ports = self.ports_of(host)
+        if labelled := [port for port in ports if self.label(port).network == "compute"]:
+            return labelled
+        ports = [port for port in ports if self.label(port).network is None]
+        slowest = max((self.nominal_gbps.get(port, 0) for port in ports), default=0) / MANAGEMENT_SPEED_RATIO
+        return [port for port in ports if self.nominal_gbps.get(port, math.inf) > slowest]
+
+    def addresses_of(self, port: Port) -> tuple[str, ...]:
+        parent = self.parents.get(port)
+        return self.addresses.get(port, ()) + (self.addresses.get(parent, ()) if parent else ())
+
+    def alternatives(self, port: Port) -> list[Port]:
+        """The other links that could have carried this link's traffic."""
+        peer = self.peers[port]
+        if port.device in self.hosts:
+            return self.bond_mates(port)
+        if peer.device in self.hosts:
+            return [self.peers[mate] for mate in self.bond_mates(peer)]
+        here, there = self.tiers.get(port.device), self.tiers.get(peer.device)
+        if (there or 0) > (here or 0):
+            others = [p for p in self.ports_of(port.device) if self.tiers.get(self.peers[p].device) == there]
+        else:
+            inbound = (self.peers[p] for p in self.ports_of(peer.device))
+            others = [p for p in inbound if self.tiers.get(p.device) == here]
+        return [other for other in others if other != port]
+
+    def cable(self, port: Port) -> tuple[Port, ...]:
+        """Both ends, the one nearer the hosts first, so that a cable has one name."""
+        ends: Iterable[Port] = (port, self.peers[port]) if port in self.peers else (port,)
+        return tuple(sorted(ends, key=lambda end: (self.tiers.get(end.device, 0), end)))
+
+    def describe(self, port: Port) -> str:
+        return f"{port} → {self.peers[port]}" if port in self.peers else str(port)

@@ -1,0 +1,173 @@
+"""Why is this job slow? Judge each of its steps and put the answers together."""
+
+import math
+import time
+
+from fabriclens.correlator import baseline, coverage
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.findings import combine
+from fabriclens.correlator.grid import Span, overlap
+from fabriclens.correlator.layout import StepLayout
+from fabriclens.correlator.lifetime import recorded_life
+from fabriclens.correlator.runs import Run, find_run
+from fabriclens.correlator.steps import StepJudgement, judge_step
+from fabriclens.correlator.summary import summarise
+from fabriclens.correlator.trends import find_trend
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.errors import NotFoundError
+from fabriclens.model.queries import RunQuery, WhyQuery
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import Finding, Interval, Status, Verdict
+from fabriclens.store.engine import Engine
+
+MOST_STEPS = 24
+# Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.
+MOST_UNJUDGED = 0.25
+STALE_S = 300
+
+
+def why(engine: Engine, reference: str, query: WhyQuery) -> Verdict:
+    run, step = find_run(engine, reference, query)
+    chosen = (
+        find_run(engine, query.baseline, RunQuery(cluster=run.cluster, user=run.user))[0]
+        if query.baseline
+        else None
+    )
+    life = recorded_life(engine, run)
+    cluster, focus, layouts = scope(engine, run, step, query, life)
+    verdict = Verdict(
+        job=run.job,
+        cluster=run.cluster,
+        run_start=moment(run.start),
+        window=Interval.between(*focus),
+        name=run.name,
+        user=run.user,
+        steps=[layout.step for layout in layouts],
+        hosts=len({host for layout in layouts for host in layout.hosts}),
+        gpus=len({gpu for layout in layouts for gpu in layout.gpus}),
+        status="unknown",
+        summary="",
+    )
+    longest = longest_steps(layouts, focus) if life else []
+    judged = [judge_step(StepWindow(cluster, layout, focus), run) for layout in longest]
+    if not judged:
+        verdict.blind_spots = [
+            "No samples cover this time. Run `fabriclens agent` on the job's hosts and switches."
+        ]
+        verdict.status, remark = (
+            ("failed", "") if run.failed else ("unknown", "nothing was measured in this time")
+        )
+    else:
+        _fill(verdict, run, judged, chosen)
+        verdict.blind_spots += _gaps_in_life(run, cluster, query, len(layouts) - len(longest))
+        total_s = sum(overlap((layout.start, layout.end), focus) for layout in layouts)
+        verdict.status, remark = _status(run, judged, verdict.findings, total_s)
+    verdict.summary = summarise(verdict, remark)
+    return verdict
+
+
+def scope(
+    engine: Engine, run: Run, step: str | None, query: RunQuery, life: Span | None
+) -> tuple[Cluster, Span, list[StepLayout]]:
+    """The run's cluster over its life, the part of that life asked about, and the steps in that part."""
+    start, end = life or (
+        run.start,
+        run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1,
+    )
+    cluster = Cluster(engine, run.cluster, start, end)
+    layouts = cluster.steps_of(run)
+    if step is not None:
+        if step not in (names := [layout.step for layout in layouts]):
+            raise NotFoundError(
+                f"job {run.job} has no working step '{step}'; its steps are {units.listing(names, 12)}"
+            )
+        layouts = [layout for layout in layouts if layout.step == step]
+        start, end = max(start, layouts[0].start), min(end, layouts[0].end)
+    first, last = max(start, query.start or -math.inf), min(end, query.end or math.inf)
+    focus = (first, max(first, last))
+    return cluster, focus, [layout for layout in layouts if overlap((layout.start, layout.end), focus)]
+
+
+def longest_steps(layouts: list[StepLayout], focus: Span) -> list[StepLayout]:
+    """In order. The last step is always among them, as that is where a job hangs or fails."""
+    by_length = sorted(layouts[:-1], key=lambda layout: -overlap((layout.start, layout.end), focus))
+    return sorted([*by_length[: MOST_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
+
+
+def findings_of(judged: list[StepJudgement]) -> list[Finding]:
+    """The costliest first, after whatever stopped the job."""
+    findings = combine(charge.finding for step in judged for charge in step.charges)
+    fatal = {(c.finding.cause, c.finding.location) for step in judged if (c := step.ending.charge)}
+    return sorted(findings, key=lambda finding: (finding.cause, finding.location) not in fatal)
+
+
+def _fill(verdict: Verdict, run: Run, judged: list[StepJudgement], chosen: Run | None) -> None:
+    main = max(judged, key=lambda step: (step.window.pace is not None, step.seconds))
+    verdict.baseline = baseline.compare(main.window, run, chosen)
+    if verdict.baseline and baseline.slower_than_baseline(
+        main.window, verdict.baseline, chosen=chosen is not None
+    ):
+        main.charges[:] = baseline.account_for(
+            main.window, verdict.baseline, main.charges, main.steady_findings()
+        )
+    elif chosen and (not verdict.baseline or verdict.baseline.slower_by is None):
+        verdict.blind_spots.append(f"The pace of job {chosen.job} cannot be compared with this job's.")
+    verdict.findings = findings_of(judged)
+    verdict.trend = find_trend(judged[-1].window) if verdict.findings else None
+    verdict.pace = [pace for step in judged if (pace := step.pace())]
+    if losses := [finding.lost_s for finding in verdict.findings if finding.lost_s is not None]:
+        verdict.lost_s = round(min(sum(losses), verdict.window.seconds), 1)
+    elif verdict.pace and not verdict.findings:
+        verdict.lost_s = 0.0
+    blamed = {finding.cause for finding in verdict.findings}
+    telling = [step for step in judged if step is main or step.charges]
+    dismissed = dict.fromkeys(
+        note for step in judged for note in coverage.dismissed(step.window, step.attribution)
+    )
+    verdict.ruled_out = [*dismissed, *coverage.in_order(main.window, main.attribution, blamed)]
+    doubts = [doubt for step in judged for charge in step.charges for doubt in charge.doubts]
+    spots = [spot for step in telling for spot in coverage.blind_spots(step.window, step.holes)]
+    verdict.blind_spots = list(dict.fromkeys([*verdict.blind_spots, *doubts, *spots]))
+
+
+def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: int) -> list[str]:
+    gaps = []
+    if cluster.start > max(run.start, query.start or 0):
+        gaps.append(f"Nothing was recorded in the job's first {units.duration(cluster.start - run.start)}.")
+    if math.isinf(run.end) and query.end is None and time.time() - cluster.end > STALE_S:
+        gaps.append(
+            f"The job was still running when the records end, at {moment(cluster.end):%Y-%m-%d %H:%M:%S} UTC."
+        )
+    if steps_left_out:
+        gaps.append(
+            f"The job's {units.count(steps_left_out, 'shortest step')} went unjudged; ask for one with --step."
+        )
+    return gaps
+
+
+def _status(
+    run: Run, judged: list[StepJudgement], findings: list[Finding], total_s: float
+) -> tuple[Status, str]:
+    last = judged[-1]
+    if run.failed and last.window.focus[1] >= min(run.end, last.window.cluster.end):
+        if last.ending.charge:
+            return "failed", f" after {last.ending.charge.finding}"
+        return "failed", f" ({run.state}), and no hardware fault or hang was seen at its end"
+    if any(step.ending.hung and step.ending.charge for step in judged):
+        return "hung", ""
+    if findings:
+        return "slow", ""
+    reasons = [(step, step.why_not_healthy()) for step in judged]
+    seen_s = sum(step.seconds for step, reason in reasons if reason is None)
+    # A step that ran and then fell silent is never outweighed by those before it.
+    fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.layout.end) and last.holes
+    if last.ending.idle_since or fell_silent:
+        return "unknown", reasons[-1][1] or ""
+    if seen_s < (1 - MOST_UNJUDGED) * total_s:
+        worst = max(reasons, key=lambda item: item[0].seconds * (item[1] is not None))
+        return "unknown", worst[1] or "most of its steps went unjudged"
+    paced = any(step.window.pace for step in judged)
+    return "healthy", "" if paced else coverage.plain_state(
+        max(judged, key=lambda step: step.seconds).window
+    )[0]

@@ -1,0 +1,221 @@
+"""Everything that is known about one step in one stretch of time. Causes read this and nothing else."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.grid import Grid, Mask, Span, average, first_known, quantile, ratio
+from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout
+from fabriclens.correlator.pace import Pace, find_pace
+from fabriclens.correlator.paths import Exposure
+from fabriclens.correlator.progress import MOST_SLOTS, read_progress
+from fabriclens.correlator.telemetry import Gauges, PortCounters
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.traffic import Traffic
+from fabriclens.store.observations import Event
+from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval, read_ports
+from fabriclens.store.timings import StepScope, read_last_numbers, read_lateness
+
+ASSUMED_INTERVAL_S = 10.0
+# Bounds memory whatever the job's size: the more ports it may cross, the fewer bins.
+MOST_CELLS, FEWEST_BINS, MOST_BINS = 1_500_000, 36, 1500
+MOST_STRETCHES = 24
+LONGEST_CHECKPOINT_S = 180
+BUSY_GPU = 0.3
+
+
+@dataclass(frozen=True)
+class Lateness:
+    ranks: list[int]
+    seconds: Gauges
+    from_compute: bool
+    """Otherwise from waits in collectives, which a slow network also causes."""
+
+
+class StepWindow:
+    def __init__(self, cluster: Cluster, layout: StepLayout, focus: Span) -> None:
+        """`focus` is what was asked about; the time around it serves as the baseline."""
+        self.cluster, self.layout, self.focus = cluster, layout, focus
+        self.start, self.end = max(layout.start, cluster.start), min(layout.end, cluster.end)
+        self._scope = StepScope(cluster.name, layout.job, layout.step, self.start, self.end)
+        self._epochs = cluster.fabric.epochs(self.start, self.end)
+        self.topology = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))[
+            1
+        ].topology
+        self.nics = layout.nics(self.topology)
+        peers = (self.topology.peers[nic].device for nic in self.nics if nic in self.topology.peers)
+        devices = sorted({*layout.hosts, *peers})
+        self.interval_s = (
+            read_interval(cluster.engine, cluster.name, devices, self.start, self.end) or ASSUMED_INTERVAL_S
+        )
+        progress = read_progress(cluster, layout, self._scope, self.interval_s)
+        self.pace: Pace | None = (
+            find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
+        )
+
+    @cached_property
+    def exposures(self) -> list[tuple[Span, Exposure]]:
+        return [(span, self.cluster.exposure(self.layout, router)) for span, router in self._epochs]
+
+    @cached_property
+    def ports(self) -> list[Port]:
+        """Every directed link that the step may have used."""
+        crossed = {port for _, exposure in self.exposures for port in exposure.shares}
+        return sorted(crossed | set(self.nics)) if len(self.layout.hosts) > 1 else []
+
+    @cached_property
+    def grid(self) -> Grid:
+        fine = self.pace.grid if self.pace else Grid.even(self.start, self.end, 1, MOST_SLOTS)
+        rows = max(1, 2 * len(self.ports), len(self.layout.seats))
+        bins = int(np.clip(MOST_CELLS // rows, FEWEST_BINS, MOST_BINS))
+        finest = min(self.interval_s / 3, self.pace.resolution_s if self.pace else np.inf)
+        return fine.coarser(
+            finest, bins, self._costliest(self.pace.slowdowns + self.pace.stops) if self.pace else ()
+        )
+
+    @cached_property
+    def counters(self) -> PortCounters:
+        engine, name = self.cluster.engine, self.cluster.name
+        counters = PortCounters(
+            self.grid,
+            self.topology,
+            lambda ports: read_ports(engine, name, ports, self.grid, list(PORT_MEASURES)),
+        )
+        counters.fetch([*self.ports, *self.nics])
+        return counters
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return Traffic(self.cluster, self.layout, self.grid, self.topology, self._epochs)
+
+    @cached_property
+    def gpus(self) -> Gauges:
+        """One row for each of `layout.gpus`."""
+        readings = read_gpus(self.cluster.engine, self.cluster.name, self.layout.gpus, self.grid)
+        return Gauges.lay(self.grid, readings, len(self.layout.gpus), self.interval_s)
+
+    @cached_property
+    def hosts(self) -> Gauges:
+        """One row for each of `layout.hosts`: the job's own waits where measured, else the host's."""
+        hosts = self.layout.hosts
+        names = [(host, job) for job in (self.layout.job, "") for host in hosts]
+        readings = read_hosts(self.cluster.engine, self.cluster.name, names, self.grid)
+        both = Gauges.lay(self.grid, readings, len(names), self.interval_s)
+        return Gauges(
+            {k: first_known(v[: len(hosts)], v[len(hosts) :]) for k, v in both.values.items()}, both.spacing_s
+        )
+
+    @cached_property
+    def lateness(self) -> Lateness | None:
+        for signal in ("compute", "waits"):
+            readings = read_lateness(self.cluster.engine, self._scope, self.grid, signal)
+            if len(readings.series):
+                ranks, rows = np.unique(readings.series, return_inverse=True)
+                laid = Gauges.lay(self.grid, replace(readings, series=rows), len(ranks), self.interval_s)
+                return Lateness(ranks.tolist(), laid, from_compute=signal == "compute")
+        return None
+
+    @cached_property
+    def last_numbers(self) -> dict[str, dict[int, int]]:
+        return read_last_numbers(self.cluster.engine, self._scope)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """Those of the step's own time. What happened to its hosts before is not its trouble."""
+        return [event for event in self.cluster.events if self.start <= event.ts <= self.end + CLOCK_SKEW_S]
+
+    @cached_property
+    def checkpoints(self) -> list[Span]:
+        """Stops in which the job writes files or rests its GPUs. A job that waits for peers spins."""
+        if not self.pace or not self.pace.stops:
+            return []
+        writing, busy = quantile(self.hosts["io_pressure"], 0.5), average(self.gpus["utilization"])
+        busiest = quantile(self.hosts["io_pressure"], 1)
+        regular = set(self.pace.regular_stops)
+        found = []
+        for stop in self.pace.stops:
+            lost = self.pace.lost_in(stop)
+            reach = max(self.hosts.spacing_s, self.gpus.spacing_s)
+            inside = self.grid.cover([(stop[0] - CLOCK_SKEW_S, stop[1] + CLOCK_SKEW_S)]) > 0
+            around = self.grid.widen(inside, 4 * reach) & ~inside
+
+            def excess_s(series: Floats, inside: Mask = inside, around: Mask = around) -> float:
+                return float(
+                    self.grid.mean(series, inside) - quantile(series[around], 0.5)
+                ) * self.grid.seconds(inside)
+
+            signs = (
+                excess_s(busiest if stop in regular else writing) > 0.15 * lost,
+                excess_s(-busy) > 0.35 * lost,
+            )
+            if any(signs) and (stop in regular or lost <= LONGEST_CHECKPOINT_S):
+                found.append(stop)
+        return found
+
+    @cached_property
+    def judged_s(self) -> Floats:
+        """The seconds of each bin with a known pace, checkpoints left out."""
+        return self._total(self._judged)
+
+    @cached_property
+    def deficit(self) -> Floats:
+        """The share of each bin's judged time that was lost."""
+        lost = np.where(self._judged, 1 - self.pace.speed, 0) if self.pace else np.zeros(len(self._judged))
+        return ratio(self._total(lost), self.judged_s)
+
+    @cached_property
+    def judged(self) -> Mask:
+        """Where a cause counts as present or absent: all of the window if there is no pace."""
+        return self.judged_s > 0.3 * self.grid.widths if self.pace else np.ones(self.grid.size, bool)
+
+    @cached_property
+    def quiet(self) -> Mask:
+        """When the step ran at its usual speed: the time that "normal" values come from."""
+        if not self.pace:
+            return self.judged
+        troubled = self.grid.mask(self.pace.slowdowns + self.pace.stops)
+        calm = self._total(self.pace.quiet) > 0.5 * self.grid.widths
+        # Samples next to a slowdown reach into it.
+        clear = calm & ~self.grid.widen(troubled, self.interval_s)
+        return clear if self.grid.seconds(clear) >= 2 * self.interval_s else calm
+
+    @cached_property
+    def stretches(self) -> list[Mask]:
+        """The costliest slowdowns and unexplained stops, for causes that compare them with quiet time."""
+        if not self.pace:
+            return []
+        spans = self._costliest(
+            self.pace.slowdowns + [s for s in self.pace.stops if s not in set(self.checkpoints)]
+        )
+        masks = (self.grid.mask([span]) & self.judged for span in spans[:MOST_STRETCHES])
+        return [mask for mask in masks if mask.any()]
+
+    @property
+    def iteration_s(self) -> float | None:
+        return 1 / self.pace.usual_rate if self.pace and self.pace.progress.signal == "iterations" else None
+
+    def contrast(self, values: Floats, during: Mask) -> tuple[Floats, Floats]:
+        """Means along time: while `during`, and in the quiet time outside it."""
+        return self.grid.mean(values, during), self.grid.mean(values, self.quiet & ~during)
+
+    def on_hosts(self, kinds: Iterable[str]) -> Sequence[Event]:
+        hosts, wanted = set(self.layout.hosts), set(kinds)
+        return [event for event in self.events if event.kind in wanted and event.device in hosts]
+
+    @cached_property
+    def _judged(self) -> Mask:
+        if not self.pace:
+            return np.zeros(int(self.grid.slot_edges[-1]), bool)
+        return np.isfinite(self.pace.speed) & ~self.pace.grid.mask(self.checkpoints)
+
+    def _total(self, per_slot: Floats | Mask) -> Floats:
+        total: Floats = np.add.reduceat(per_slot * 1.0, self.grid.slot_edges[:-1]) * self.grid.slot_s
+        return total
+
+    def _costliest(self, spans: list[Span]) -> list[Span]:
+        pace = self.pace
+        asked = [span for span in spans if span[1] > self.focus[0] and span[0] < self.focus[1]]
+        return sorted(asked, key=lambda span: -pace.lost_in(span)) if pace else []
