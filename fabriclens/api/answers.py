@@ -1,0 +1,41 @@
+"""Routes that answer questions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fabriclens.model.queries import ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders
+from fabriclens.model.verdict import Verdict
+from fabriclens.service.lens import Lens
+
+
+def answer_routes(lens: Lens) -> APIRouter:
+    routes = APIRouter(tags=["answers"])
+
+    @routes.get("/jobs")
+    def jobs(query: Annotated[JobsQuery, Query()]) -> JobList:
+        """The known runs, newest first."""
+        return lens.jobs(query)
+
+    @routes.get("/jobs/{job:path}/why")
+    def why(job: str, query: Annotated[WhyQuery, Query()]) -> Verdict:
+        """Why is this job slow? `job` is an id, an array task, JOB.STEP or a name."""
+        return lens.why(job, query)
+
+    @routes.get("/jobs/{job:path}/path")
+    def path(job: str, query: Annotated[RunQuery, Query()]) -> JobPath:
+        """The links that the job uses, and how each is known."""
+        return lens.path(job, query)
+
+    @routes.get("/impact")
+    def impact(query: Annotated[ImpactQuery, Query()]) -> Impact:
+        """Which job was hit by which episode, when, and who caused it."""
+        return lens.impact(query)
+
+    @routes.get("/offenders")
+    def offenders(query: Annotated[OffendersQuery, Query()]) -> Offenders:
+        """Links, GPUs and hosts by the GPU-hours that they cost."""
+        return lens.offenders(query)
+
+    return routes

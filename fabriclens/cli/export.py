@@ -1,0 +1,34 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fabriclens.cli.options import AsJson, At, Cluster, ConfigFile, Data, From, Server, To
+from fabriclens.model import units
+
+
+def export(
+    out: Annotated[Path, Argument(help="The folder to write; it must hold no recording yet.")],
+    job: Annotated[str | None, Option(help="Only what is needed to judge this job.")] = None,
+    start: From = None,
+    end: To = None,
+    at: At = None,
+    cluster: Cluster = None,
+    data: Data = None,
+    server: Server = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write stored records as a recording, for a support ticket or a move."""
+    from fabriclens.cli.asking import connect, make_query
+    from fabriclens.model.queries import ExportQuery
+    from fabriclens.recordings.writing import write_recording
+
+    query = make_query(ExportQuery, job=job, start=start, end=end, at=at, cluster=cluster)
+    with connect(data, server, config) as backend:
+        files = write_recording(out, lambda kind: backend.export(kind, query))
+    if as_json:
+        print(json.dumps({"folder": str(out), "files": files}, indent=2))
+    else:
+        print(units.printable(f"Wrote {units.count(len(files), 'file')} to {out}: {', '.join(files)}"))

@@ -1,0 +1,50 @@
+"""The `fabriclens` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from fabriclens import __version__
+from fabriclens.cli import agent, collect, demo, export, impact, import_, jobs, offenders, path, serve, why
+from fabriclens.model.errors import FabriclensError
+from fabriclens.model.units import printable
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (why.why, jobs.jobs, impact.impact, path.path, offenders.offenders, demo.demo):
+    app.command()(command)
+app.command("import")(import_.import_)
+for service in (export.export, serve.serve, agent.agent, collect.collect):
+    app.command()(service)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fabriclens {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Why is my job slow? Which job, which link, at what time."""
+
+
+def main() -> None:
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        # A terminal without UTF-8 still gets an answer.
+        reconfigure(errors="replace")
+    try:
+        app(prog_name="fabriclens")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except FabriclensError as error:
+        sys.exit(f"fabriclens: {printable(str(error))}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"fabriclens: {printable(where + (error.strerror or str(error)))}")

@@ -1,0 +1,24 @@
+from typing import Annotated
+
+from typer import Option
+
+from fabriclens.cli.options import ConfigFile, Data
+
+
+def serve(
+    data: Data = None,
+    host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(min=0, max=65535, help="Default: 8471. 0 picks a free one.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Take records in, find episodes, and answer over HTTP."""
+    from fabriclens.api import server
+    from fabriclens.cli.output import start_logging
+    from fabriclens.config import load_config
+
+    given = {
+        name: value for name, value in (("data", data), ("host", host), ("port", port)) if value is not None
+    }
+    settings = load_config(config).serve.model_copy(update=given)
+    start_logging()
+    server.serve(settings)

@@ -1,0 +1,107 @@
+"""The HTTP API from the outside, for the CLI and the collectors."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
+from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.records import Records
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt
+from fabriclens.model.verdict import Verdict
+
+Answer = TypeVar("Answer", bound=BaseModel)
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Client:
+    def __init__(self, server: str, timeout_s: float = 300) -> None:
+        try:
+            url = httpx.URL(server if "://" in server else f"http://{server}")
+        except httpx.InvalidURL as error:
+            raise BadInputError(f"'{server}' is not a server address: {error}") from None
+        if url.scheme not in ("http", "https") or not url.host:
+            raise BadInputError(f"'{server}' is not a server address; expected http://HOST:PORT")
+        self._server = str(url.copy_with(userinfo=b"")).rstrip("/")
+        self._http = httpx.Client(
+            base_url=f"{str(url).rstrip('/')}/api/v1/",
+            timeout=httpx.Timeout(timeout_s, connect=5),
+            # A site's web proxy cannot reach this machine's loopback.
+            trust_env=url.host not in _LOOPBACK,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send(self, records: Records) -> Receipt:
+        body = gzip.compress(orjson.dumps(records), compresslevel=1)
+        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        return self._answer(Receipt, "POST", "records", content=body, headers=headers)
+
+    def why(self, job: str, query: WhyQuery) -> Verdict:
+        return self._answer(Verdict, "GET", f"jobs/{_segment(job)}/why", params=_parameters(query))
+
+    def path(self, job: str, query: RunQuery) -> JobPath:
+        return self._answer(JobPath, "GET", f"jobs/{_segment(job)}/path", params=_parameters(query))
+
+    def jobs(self, query: JobsQuery) -> JobList:
+        return self._answer(JobList, "GET", "jobs", params=_parameters(query))
+
+    def impact(self, query: ImpactQuery) -> Impact:
+        return self._answer(Impact, "GET", "impact", params=_parameters(query))
+
+    def offenders(self, query: OffendersQuery) -> Offenders:
+        return self._answer(Offenders, "GET", "offenders", params=_parameters(query))
+
+    def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
+        with self._response("GET", f"records/{kind}", params=_parameters(query)) as response:
+            if not response.headers.get("content-type", "").startswith("text/csv"):
+                raise self._stranger()
+            yield from response.iter_text()
+
+    def _answer(self, shape: type[Answer], method: str, path: str, **request: Any) -> Answer:
+        with self._response(method, path, **request) as response:
+            try:
+                return shape.model_validate_json(response.read())
+            except ValidationError:
+                raise self._stranger() from None
+
+    def _stranger(self) -> UnavailableError:
+        return UnavailableError(f"{self._server} does not answer like a fabriclens server")
+
+    @contextmanager
+    def _response(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, path, **request) as response:
+                if not response.is_success:
+                    raise self._refusal(response.status_code, response.read())
+                yield response
+        except httpx.HTTPError as error:
+            reason = str(error) or type(error).__name__
+            raise UnavailableError(
+                f"no answer from {self._server} ({reason}); is `fabriclens serve` running?"
+            ) from None
+
+    def _refusal(self, status: int, body: bytes) -> Exception:
+        try:
+            message = str(orjson.loads(body)["error"])
+        except (ValueError, KeyError, TypeError):
+            return UnavailableError(f"{self._server} answered with HTTP status {status}")
+        return {404: NotFoundError, 400: BadInputError, 413: BadInputError, 422: BadInputError}.get(
+            status, UnavailableError
+        )(message)
+
+
+def _segment(job: str) -> str:
+    # Dots too: a path segment of ".." would be resolved away.
+    return quote(job, safe="", errors="replace").replace(".", "%2E")
+
+
+def _parameters(query: BaseModel) -> dict[str, Any]:
+    return query.model_dump(by_alias=True, exclude_none=True)

@@ -1,0 +1,1 @@
+"""The recordings and scenes that `fabriclens demo` shows."""

@@ -1,0 +1,1 @@
+"""The use cases behind the CLI and the API, and the background loops."""

@@ -1,0 +1,87 @@
+"""Which job was hit by which episode. Also the loop that keeps episodes up to date in a server."""
+
+import logging
+import threading
+
+from fabriclens.correlator.episodes import catch_up, read_episodes
+from fabriclens.correlator.grid import Span
+from fabriclens.correlator.runs import find_run
+from fabriclens.model import units
+from fabriclens.model.errors import FabriclensError
+from fabriclens.model.queries import ImpactQuery, RunQuery
+from fabriclens.model.reports import Episode, Impact
+from fabriclens.model.times import LATEST_S
+from fabriclens.model.verdict import Interval
+from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
+from fabriclens.store.engine import Engine
+from fabriclens.store.schema import BUCKET_S
+
+log = logging.getLogger(__name__)
+
+DEFAULT_WINDOW_S = 86_400
+# In a server a question waits for this many passes at most; the loop does the rest.
+PASSES_PER_QUESTION = 1
+
+
+class Episodes:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._detecting = threading.Lock()
+        self._in_background = False
+
+    def detect_until(self, stop: threading.Event, interval_s: float) -> None:
+        self._in_background = True
+        waiting = 0
+        while not stop.wait(0.01 if waiting else interval_s):
+            try:
+                # Two passes: the present, which is always stale, and one of any backlog.
+                waiting = sum(self._catch_up(name, (0, LATEST_S), 2) for name in read_clusters(self._engine))
+            except FabriclensError as error:
+                waiting = 0
+                log.warning("detection failed and will be tried again: %s", error)
+
+    def impact(self, query: ImpactQuery) -> Impact:
+        clusters = [name for name in read_clusters(self._engine) if query.cluster in (None, name)]
+        start, end, job = query.start, query.end, None
+        if query.job is not None:
+            run, _ = find_run(self._engine, query.job, RunQuery.model_validate(query.model_dump()))
+            clusters, job = [run.cluster], run.job
+            start, end = max(start or 0, run.start), min(end or LATEST_S, run.end)
+        window = self._window(clusters, start, end)
+        if not window:
+            return Impact(window=None, episodes=[], blind_spots=["No samples are stored for this time."])
+        impact = Impact(window=Interval.between(*window), episodes=[])
+        for name in clusters:
+            if waiting := self._catch_up(name, window, PASSES_PER_QUESTION if self._in_background else None):
+                impact.blind_spots.append(
+                    f"{units.duration(waiting * BUCKET_S)} of data in this window is still being analysed."
+                )
+            impact.episodes += [
+                e for e in read_episodes(self._engine, name, window) if _matches(e, job, query)
+            ]
+        impact.episodes.sort(key=lambda episode: episode.start)
+        return impact
+
+    def _catch_up(self, cluster: str, span: Span, most_passes: int | None) -> int:
+        with self._detecting:
+            return catch_up(self._engine, cluster, span, most_passes)
+
+    def _window(self, clusters: list[str], start: float | None, end: float | None) -> Span | None:
+        """The part of the asked window that holds samples; by default its last day."""
+        first, last = start or 0, end or LATEST_S
+        held = {name: read_buckets(self._engine, name, first, last) for name in clusters}
+        extents = [read_extent(self._engine, name, buckets) for name, buckets in held.items() if buckets]
+        if not extents:
+            return None
+        last = min(last, max(extent[1] for extent in extents))
+        first = max(last - DEFAULT_WINDOW_S if start is None else first, min(extent[0] for extent in extents))
+        return (first, last) if first <= last else None
+
+
+def _matches(episode: Episode, job: str | None, query: ImpactQuery) -> bool:
+    if job is not None and job not in {*episode.aggressors, *(victim.job for victim in episode.victims)}:
+        return False
+    if query.device is None and query.port is None:
+        return True
+    ends = [end for end in (episode.location, episode.peer) if end]
+    return any(query.device in (None, end.device) and query.port in (None, end.port) for end in ends)

@@ -1,0 +1,76 @@
+"""Every use case, on one database."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from fabriclens.correlator.job_path import job_path
+from fabriclens.correlator.verdict import why
+from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt
+from fabriclens.model.verdict import Verdict
+from fabriclens.recordings.batches import Batch, check_body
+from fabriclens.service.export import export_csv
+from fabriclens.service.impact import Episodes
+from fabriclens.service.jobs import list_jobs
+from fabriclens.service.offenders import rank_offenders
+from fabriclens.store.embedded import EmbeddedEngine
+from fabriclens.store.engine import Engine
+from fabriclens.store.migrations import migrate
+from fabriclens.store.writer import Writer
+
+ROWS_PER_COMMIT = 500_000
+
+
+class Lens:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.episodes = Episodes(engine)
+        self._writer = Writer(engine)
+
+    @classmethod
+    def open(cls, folder: Path, *, create: bool = False) -> "Lens":
+        engine = EmbeddedEngine(folder, create=create)
+        try:
+            migrate(engine)
+        except BaseException:
+            engine.close()
+            raise
+        return cls(engine)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def store_all(self, batches: Iterable[Batch]) -> None:
+        """In commits of a bounded size, so that there may be more than memory holds."""
+        pending: list[Batch] = []
+        for batch in batches:
+            pending.append(batch)
+            if sum(waiting.table.num_rows for waiting in pending) >= ROWS_PER_COMMIT:
+                self._writer.write(pending)
+                pending = []
+        self._writer.write(pending)
+
+    def ingest(self, body: Mapping[str, object]) -> Receipt:
+        """Store the good records of `{KIND: [records]}`, and list the others."""
+        batches, receipt = check_body(body)
+        self._writer.write(batches)
+        return receipt
+
+    def why(self, job: str, query: WhyQuery) -> Verdict:
+        return why(self.engine, job, query)
+
+    def path(self, job: str, query: RunQuery) -> JobPath:
+        return job_path(self.engine, job, query)
+
+    def jobs(self, query: JobsQuery) -> JobList:
+        return list_jobs(self.engine, query)
+
+    def impact(self, query: ImpactQuery) -> Impact:
+        return self.episodes.impact(query)
+
+    def offenders(self, query: OffendersQuery) -> Offenders:
+        impact = self.impact(ImpactQuery.model_validate(query.model_dump()))
+        return rank_offenders(impact, query.limit)
+
+    def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
+        return export_csv(self.engine, kind, query)
