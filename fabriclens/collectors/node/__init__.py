@@ -1,0 +1,1 @@
+"""What `fabriclens agent` reads on a host or a Linux switch."""

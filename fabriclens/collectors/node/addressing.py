@@ -1,0 +1,47 @@
+"""What this device is, its ports and addresses, and on a switch its routes."""
+
+from fabriclens.collectors.base import Reading
+from fabriclens.collectors.node.netlink import Netlink, matches_any
+from fabriclens.config import AgentConfig
+from fabriclens.model.records import Records
+
+
+class Addressing:
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._netlink = Netlink(config.ignore_ports)
+
+    def read(self, now: float) -> Reading:
+        device, interfaces = self._config.name, self._netlink.interfaces()
+        names = {index: interface.name for index, interface in interfaces.items()}
+        records: Records = {
+            "devices": [{"device": device, "role": self._config.role}],
+            "ports": [
+                {
+                    "device": device,
+                    "port": i.name,
+                    "mac": i.mac,
+                    "parent": names.get(i.parent or 0),
+                    "network": self._network(i.name),
+                }
+                for i in interfaces.values()
+            ],
+            "addresses": [
+                {"device": device, "port": names[i], "ip": ip}
+                for i, ip in self._netlink.addresses()
+                if i in names
+            ],
+        }
+        if self._config.role == "switch":
+            routes = self._netlink.routes()
+            records["routes"] = [
+                {"device": device, "destination": prefix, "out_port": names[i]}
+                for prefix, i in routes
+                if i in names
+            ]
+        return Reading(records, complete=frozenset({"ports", "addresses", "routes"}))
+
+    def _network(self, port: str) -> str | None:
+        if matches_any(port, self._config.management_ports):
+            return "management"
+        return "storage" if matches_any(port, self._config.storage_ports) else None

@@ -1,0 +1,69 @@
+"""Each port's traffic, drops, errors, speed and TCP retransmits."""
+
+from collections import Counter
+
+from fabriclens.collectors.base import Reading
+from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.node.netlink import Interface, Netlink, Queue
+from fabriclens.config import AgentConfig
+from fabriclens.model.records import Record
+
+
+class PortCounters:
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._netlink = Netlink(config.ignore_ports)
+        self._deltas: Deltas[tuple[int, str]] = Deltas()
+        self._resent: dict[tuple[object, ...], int] | None = None
+
+    def read(self, now: float) -> Reading:
+        interfaces, queues = self._netlink.interfaces(), self._netlink.queues()
+        totals = {}
+        for index, interface in interfaces.items():
+            # A shaper's drops never reach the interface's own counter.
+            dropped = interface.totals["tx_discards"] + (queues[index].drops if index in queues else 0)
+            totals[index, interface.name] = interface.totals | {"tx_discards": dropped}
+        elapsed, amounts = self._deltas.update(totals)
+        resent = self._retransmits() if self._config.role == "host" else {}
+        rows: list[Record] = []
+        for (index, name), amount in amounts.items():
+            row: Record = {
+                "ts": now,
+                "interval_s": round(elapsed, 4),
+                "device": self._config.name,
+                "port": name,
+                **amount,
+            }
+            rows.append(
+                row
+                | {"gbps": self._gbps(interfaces[index], queues.get(index)), "retransmits": resent.get(index)}
+            )
+            if self._carries_rdma(name):
+                # RDMA bypasses these counters, and a busy port must not read as idle.
+                rows[-1] |= dict.fromkeys(("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "retransmits"))
+        return Reading({"port_samples": rows})
+
+    def _retransmits(self) -> dict[int, int]:
+        """By the interface that holds each connection's local address."""
+        before, self._resent = self._resent, self._netlink.retransmits()
+        if before is None:
+            return {}
+        by_address: Counter[object] = Counter()
+        for connection, total in self._resent.items():
+            by_address[connection[0]] += max(0, total - before.get(connection, 0))
+        by_interface: Counter[int] = Counter()
+        for index, address in self._netlink.addresses():
+            by_interface[index] += by_address[address]
+        return dict(by_interface)
+
+    def _carries_rdma(self, name: str) -> bool:
+        return (self._config.sys / "class/net" / name / "device/infiniband").exists()
+
+    def _gbps(self, interface: Interface, queue: Queue | None) -> float | None:
+        if not interface.up:
+            return 0
+        try:
+            wire = int((self._config.sys / "class/net" / interface.name / "speed").read_text()) / 1000
+        except (OSError, ValueError):
+            wire = -1
+        return min((gbps for gbps in (wire, queue and queue.gbps) if gbps and gbps > 0), default=None)

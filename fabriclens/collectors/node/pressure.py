@@ -1,0 +1,77 @@
+"""How long tasks waited for a CPU and for storage: each job's own, and the whole host's."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from fabriclens.collectors.base import Reading
+from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.node.processes import JobProcess, JobProcesses
+from fabriclens.config import AgentConfig
+from fabriclens.model.records import Record
+
+_STALLED = re.compile(r"^some .*total=(\d+)", re.MULTILINE)
+_THROTTLED = re.compile(r"^throttled_(time|usec) (\d+)", re.MULTILINE)
+
+
+class Pressure:
+    def __init__(
+        self, config: AgentConfig, processes: JobProcesses, deltas: Deltas[str] | None = None
+    ) -> None:
+        self._config, self._processes = config, processes
+        self._deltas = deltas or Deltas()
+
+    def read(self, now: float) -> Reading:
+        jobs = defaultdict(list)
+        for process in self._processes.scan():
+            jobs[process.job].append(process)
+        # Totals are in nanoseconds, named "MEASURE WHERE"; a measure's worst total counts.
+        totals = {job: self._job_totals(processes) for job, processes in jobs.items()}
+        totals[""] = _pressure_totals(self._config.proc / "pressure", "")
+        elapsed, amounts = self._deltas.update(totals)
+        rows: list[Record] = []
+        for job, waits in amounts.items():
+            shares: dict[str, float] = {}
+            for name, nanoseconds in waits.items():
+                measure = name.split()[0]
+                shares[measure] = max(shares.get(measure, 0), round(min(1, nanoseconds / 1e9 / elapsed), 4))
+            if shares:
+                rows.append({"ts": now, "host": self._config.name, "job": job or None, **shares})
+        return Reading({"host_samples": rows})
+
+    def _job_totals(self, processes: list[JobProcess]) -> dict[str, int]:
+        root = self._config.sys / "fs/cgroup"
+        totals: dict[str, int] = {}
+        if job_cgroup := processes[0].job_cgroup:
+            folder = (root / "unified" if (root / "unified").is_dir() else root) / job_cgroup.lstrip("/")
+            totals = _pressure_totals(folder, ".pressure") | _throttled_total(folder)
+            if "cpu_pressure all" in totals:
+                return totals
+        # Version 1 has no pressure files. The quota and the run queue still tell of the CPU.
+        for cgroup in {process.cpu_cgroup for process in processes if process.cpu_cgroup}:
+            own = Path(cgroup.lstrip("/"))
+            for part in (own, *own.parents):
+                totals |= _throttled_total(root / "cpu" / part)
+        for process in processes:
+            fields = _text(self._config.proc / str(process.pid) / "schedstat").split()
+            if len(fields) == 3:
+                totals[f"cpu_pressure {process.pid} {process.started}"] = int(fields[1])
+        return totals
+
+
+def _text(file: Path) -> str:
+    """Empty if the file is gone, or switched off in the kernel."""
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def _pressure_totals(folder: Path, suffix: str) -> dict[str, int]:
+    found = {resource: _STALLED.search(_text(folder / f"{resource}{suffix}")) for resource in ("cpu", "io")}
+    return {f"{resource}_pressure all": int(match[1]) * 1000 for resource, match in found.items() if match}
+
+
+def _throttled_total(folder: Path) -> dict[str, int]:
+    match = _THROTTLED.search(_text(folder / "cpu.stat"))
+    return {f"cpu_pressure {folder}": int(match[2]) * (1000 if match[1] == "usec" else 1)} if match else {}

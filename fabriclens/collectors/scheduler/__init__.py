@@ -1,0 +1,1 @@
+"""What `fabriclens collect` reads from the job scheduler."""
