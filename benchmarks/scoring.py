@@ -1,0 +1,57 @@
+"""Compare verdicts with labels."""
+
+import statistics
+from collections import defaultdict
+
+from fabriclens.model.verdict import NETWORK_CAUSES, Finding, Verdict
+
+
+def matches(finding: Finding, fault: dict) -> bool:
+    place = finding.location.model_dump() if finding.location else {}
+    right_place = any(
+        all(str(place.get(key)) == str(value) for key, value in one.items()) for one in fault["locations"]
+    )
+    right_ranks = finding.ranks == fault.get("ranks", finding.ranks)
+    return finding.cause in fault["causes"] and right_ranks and (right_place or not fault["locations"])
+
+
+def mark(verdict: Verdict, truth: dict) -> dict:
+    """The measures that apply to this job: True or False for a count, a number for a median."""
+    findings, faults = verdict.findings, truth["faults"]
+    marks = {"status right": verdict.status in truth["status"]}
+    if not any(NETWORK_CAUSES & set(fault["causes"]) for fault in faults):
+        marks["network blamed wrongly"] = any(finding.cause in NETWORK_CAUSES for finding in findings)
+    if not faults:
+        return marks | {"false alarm": bool(findings) or verdict.status in ("slow", "hung")}
+    hit = next((fault for fault in faults if findings and matches(findings[0], fault)), None)
+    marks["first finding right"] = hit is not None
+    marks["all faults found"] = all(any(matches(finding, fault) for finding in findings) for fault in faults)
+    marks["extra findings"] = any(
+        not any(matches(finding, fault) for fault in faults) for finding in findings
+    )
+    if hit and "intervals" in hit:
+        true = _seconds(hit["intervals"])
+        said = _seconds((span.start.timestamp(), span.end.timestamp()) for span in findings[0].intervals)
+        marks["interval overlap"] = len(true & said) / len(true | said)
+        marks["lost time given"] = findings[0].lost_s is not None
+        if findings[0].lost_s is not None:
+            marks["lost time error"] = abs(findings[0].lost_s / hit["lost_s"] - 1)
+    if hit and "aggressors" in hit:
+        marks["aggressors right"] = findings[0].aggressors == hit["aggressors"]
+    return marks
+
+
+def _seconds(spans):
+    return {second for start, end in spans for second in range(round(start), round(end))}
+
+
+def totals(all_marks) -> dict[str, tuple[float, int]]:
+    """Each measure's share or median, and the number of jobs that it applies to."""
+    values = defaultdict(list)
+    for marks in all_marks:
+        for name, value in marks.items():
+            values[name].append(value)
+    return {
+        name: ((statistics.fmean if isinstance(found[0], bool) else statistics.median)(found), len(found))
+        for name, found in sorted(values.items())
+    }
