@@ -199,13 +199,22 @@ def label(scene, injections):
             )
             if seconds and lost / seconds >= VICTIM:
                 faults.append(
-                    _expected(scene, number, injection, [spans[i] for i in shares], lost, list(shares))
+                    _expected(
+                        scene,
+                        number,
+                        injection,
+                        [spans[i] for i in shares],
+                        lost,
+                        {i: regimes[i] for i in shares},
+                    )
                 )
                 explained |= shares.keys()
             else:
                 unclear |= any(abs(share) >= HEALTHY for share in shares.values())
         # Jobs also meet by chance as they come and go; that is real congestion, but has no label.
         others = [time for i, time in enumerate(times) if worked[i] > 0 and i not in explained]
+        if len(injections) == 1:
+            others += [healthy[0][i].iteration_s(number) for i in explained]
         if not unclear and (not others or 1 - min(others) / max(others) < HEALTHY):
             statuses = {
                 injection.status
@@ -240,7 +249,14 @@ def _expected(scene, number, injection, spans, lost, regimes):
         fault["lost_s"] = lost
     if injection.ranks is not None and number == 0:
         fault["ranks"] = injection.ranks
-    if injection.root is not None:
+    if injection.causes == ["congestion"]:
+        # Flows that are moved may overfeed a later link as well; the model says which hold the queue.
+        queued = sum(scene.regimes[i].queueing - healthy.queueing for i, healthy in regimes.items())
+        roots = [link for link, amount in enumerate(queued) if amount >= 0.5 * queued.max() > 0]
+        fault["locations"] = injection.locations + [
+            dict(zip(("device", "port"), scene.fabric.ports[link], strict=True)) for link in roots
+        ]
+    if injection.root is not None and roots == [injection.root]:
         rates = [
             sum(scene.regimes[i].bytes[j, injection.root] / scene.regimes[i].iteration_s(j) for i in regimes)
             for j in range(len(scene.jobs))

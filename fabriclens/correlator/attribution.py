@@ -20,10 +20,12 @@ LEAST_STEP = 0.045
 STANDARD_ERRORS = 3.5
 # Of a suspect's time, this much must be slow.
 LEAST_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
+# Of the slowdown in its time, this much must come and go with it.
+CIRCUMSTANTIAL_STEP = 0.65
 # One late iteration is a hiccup, not a finding.
-LEAST_LOST_S, LEAST_READINGS = 3.0, 2.5
+LEAST_LOST_S, LEAST_ITERATIONS, LEAST_SAMPLES = 3.0, 2.5, 1.0
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
-CLOSE_FIT = 0.55
+CLOSE_FIT, CIRCUMSTANTIAL_CLOSE_FIT = 0.55, 0.9
 MOST_FINDINGS = 8
 # Roots before their symptoms: a dead link causes congestion, and a hot GPU a late rank.
 ROOTS_FIRST = (
@@ -145,7 +147,7 @@ def _choose(window: StepWindow, pace: Pace, suspects: list[Suspect]) -> list[_Fi
         rivals = [
             fit
             for fit in fits
-            if fit.gain >= CLOSE_FIT * best.gain
+            if fit.gain >= _close_fit(fit.suspect, best.suspect) * best.gain
             and (fit.during & best.during).sum() >= 0.5 * fit.during.sum()
         ]
         pick = min(rivals, key=lambda fit: _precedence(fit.suspect))
@@ -156,19 +158,28 @@ def _choose(window: StepWindow, pace: Pace, suspects: list[Suspect]) -> list[_Fi
     return chosen
 
 
+def _close_fit(rival: Suspect, best: Suspect) -> float:
+    lenient = not _circumstantial(rival) or best.cause in (rival.cause, *_SYMPTOMS) or best.indirect
+    return CLOSE_FIT if lenient else CIRCUMSTANTIAL_CLOSE_FIT
+
+
 def _fit(
     window: StepWindow, pace: Pace, suspect: Suspect, residual: Floats, claimed: Mask, others: Mask
 ) -> _Fit | None:
     """`claimed` is the time of the suspects already blamed, `others` that of those that may yet be."""
     grid, blur = window.grid, _blur(window, suspect)
-    weight = np.where(np.isnan(residual) | _routine(window, pace, suspect), 0, window.judged_s)
+    weight = np.where(np.isnan(residual) | _routine(window, suspect), 0, window.judged_s)
     bursts = _bursts(window, pace, suspect, np.nan_to_num(residual), weight, others)
     seconds = sum(burst.seconds for burst in bursts)
     if not bursts:
         return None
     step = sum(burst.step * burst.seconds for burst in bursts) / seconds
-    if not step >= max(
-        LEAST_STEP, STANDARD_ERRORS * pace.noise(seconds / len(bursts)) / math.sqrt(len(bursts))
+    noise = pace.noise(seconds / len(bursts), [(b.span[0] - blur / 2, b.span[1] + blur / 2) for b in bursts])
+    if not step >= max(LEAST_STEP, STANDARD_ERRORS * noise / math.sqrt(len(bursts))):
+        return None
+    if (
+        _circumstantial(suspect)
+        and step < CIRCUMSTANTIAL_STEP * sum(b.depth * b.seconds for b in bursts) / seconds
     ):
         return None
     smooth = grid.smooth(np.where(weight > 0, residual, np.nan), 3 * pace.resolution_s)
@@ -184,8 +195,13 @@ def _fit(
                 median = float(quantile(smooth[burst.inside], 0.5))
                 level[burst.inside] = max(burst.step + median - burst.depth, burst.step / 2)
     slowed = float(np.nan_to_num(window.deficit[during]) @ weight[during] / weight[during].sum())
-    lasted = weight[during].sum() >= LEAST_READINGS * pace.resolution_s or slowed > 0.5 or suspect.exact
+    # A sample already spans many iterations.
+    readings = (
+        LEAST_ITERATIONS if window.iteration_s else LEAST_SAMPLES * (1 + 0.5 * _circumstantial(suspect))
+    )
+    lasted = weight[during].sum() >= readings * pace.resolution_s or slowed > 0.5 or suspect.exact
     material = lasted and slowed >= LEAST_STEP and step * seconds >= LEAST_LOST_S
+    material = material and step <= suspect.most_deficit
     precision = CIRCUMSTANTIAL_PRECISION if _circumstantial(suspect) else LEAST_PRECISION
     if material and slow_s >= precision * seconds and _adds_enough(suspect, during, claimed, step):
         return _Fit(suspect, during, level, seconds * step**2)
@@ -202,12 +218,14 @@ def _bursts(
 ) -> list[_Burst]:
     grid, blur = window.grid, _blur(window, suspect)
     apart = ~grid.widen(suspect.active, blur / 2)
+    if suspect.unseen is not None:
+        apart &= ~suspect.unseen
 
     def mean(mask: Mask) -> float:
         return float(ratio(deficit[mask] @ weight[mask], weight[mask].sum()))
 
     bursts = []
-    for start, end in merge_spans(grid.spans(suspect.active), gap=blur / 2):
+    for start, end in merge_spans(grid.spans(suspect.active), gap=1.1 * blur):
         inside = grid.mask([(start, end)]) & (weight > 0)
         if not inside.any():
             continue
@@ -230,13 +248,13 @@ def _bursts(
     return bursts
 
 
-def _routine(window: StepWindow, pace: Pace, suspect: Suspect) -> Mask:
+def _routine(window: StepWindow, suspect: Suspect) -> Mask:
     """Regular stops are checkpoints, unless this suspect turns up for most of them."""
-    regular = window.grid.cover(pace.regular_stops) > 0.3
-    spans = window.grid.spans(suspect.active)
-    met = sum(any(overlap(stop, span) for span in spans) for stop in pace.regular_stops[:200])
+    stops, spans = window.likely_checkpoints, window.grid.spans(suspect.active)
+    regular = window.grid.cover(stops) > 0.3
+    met = sum(any(overlap(stop, span) for span in spans) for stop in stops[:200])
     brief = window.grid.seconds(suspect.active) < 3 * window.grid.seconds(regular)
-    recurs = met > 0.6 * min(200, len(pace.regular_stops)) and brief and suspect.cause is not Cause.IO_STALL
+    recurs = met > 0.6 * min(200, len(stops)) and brief
     return np.zeros_like(regular) if recurs else regular
 
 
@@ -272,7 +290,7 @@ def _share_out(window: StepWindow, pace: Pace, fits: list[_Fit]) -> list[Blame]:
             fit.suspect,
             fit.during,
             _spans(window, pace, fit),
-            np.where(_routine(window, pace, fit.suspect), 0, lost * np.nan_to_num(ratio(claim, total))),
+            np.where(_routine(window, fit.suspect), 0, lost * np.nan_to_num(ratio(claim, total))),
             compared=True,
         )
         for fit, claim in zip(fits, claims, strict=True)

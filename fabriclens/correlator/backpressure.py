@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fabriclens.correlator.grid import Mask, quantile
+from fabriclens.correlator.suspects import when_high
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -18,7 +20,7 @@ LEAST_PAUSE = 0.01
 LEAST_UNTIMED = 1e-4
 LEAST_RISE = 2.0
 # With no healthy time to compare with, only this much counts.
-STEADY_HOLD = 0.12
+STEADY_HOLD, STEADY_NIC_HOLD = 0.12, 0.025
 # Pauses thin out as they spread, but a port with far less is not where they came from.
 FOLLOW_SHARE = 0.15
 
@@ -51,7 +53,18 @@ def hold_rise(window: StepWindow, ports: Sequence[Port], during: Mask, steady: b
     )
 
 
+_traced: WeakKeyDictionary[StepWindow, dict[tuple[bytes, bool], PauseTree]] = WeakKeyDictionary()
+
+
 def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTree:
+    """Remembered, as several causes ask for the same stretch."""
+    known, key = _traced.setdefault(window, {}), (during.tobytes(), steady)
+    if key not in known:
+        known[key] = _trace(window, during, steady)
+    return known[key]
+
+
+def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
     topology, tree = window.topology, PauseTree()
     ports = [port for port in window.traffic.exposure(during).shares if port in topology.peers]
     rises = hold_rise(window, ports, during, steady)
@@ -73,6 +86,31 @@ def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTre
             if rise > FOLLOW_SHARE * tree.pressure[port.device] and _has_traffic(window, port)
         }
     return tree
+
+
+def stretches_to_trace(window: StepWindow) -> list[Mask]:
+    """The slowdowns, and bursts of back-pressure in which a coarse pace shows none by itself."""
+    held = np.nan_to_num(window.counters.held(window.ports))
+    worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
+    bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
+    return window.stretches + (
+        [bursts] if window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum() else []
+    )
+
+
+def holds_own_nics(window: StepWindow) -> bool:
+    """Whether back-pressure reaches the step's NICs all the time. A held uplink may have room to spare; a held NIC has none."""
+    held = quantile(window.counters.held(window.nics)[:, window.judged].T, 0.25)
+    return bool((held >= STEADY_NIC_HOLD).any())
+
+
+def ports_reached(window: StepWindow) -> set[Port]:
+    """The ports of every device from which back-pressure reached the step, in a slowdown or all along."""
+    trees = [
+        *(trace(window, stretch) for stretch in window.stretches),
+        trace(window, window.judged, steady=True),
+    ]
+    return {port for tree in trees for device in tree.pressure for port in window.topology.ports_of(device)}
 
 
 def _has_traffic(window: StepWindow, port: Port) -> bool:

@@ -162,9 +162,7 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     notes = []
     grid, asked, suspected = window.grid, _asked(window) & window.judged, blamed | _causes(attribution)
     pace = window.pace
-    if stops := [
-        s for s in {*window.checkpoints, *(pace.regular_stops if pace else ())} if overlap(s, window.focus)
-    ]:
+    if stops := [s for s in (*window.checkpoints, *window.likely_checkpoints) if overlap(s, window.focus)]:
         notes.append(f"{units.count(len(stops), 'pause')} taken for checkpoints.")
     clocks = grid.mean(window.gpus["sm_clock_mhz"], asked)
     if np.isfinite(clocks).sum() > 1 and not suspected & {

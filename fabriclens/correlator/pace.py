@@ -1,6 +1,7 @@
 """Did the step slow down, and when? Its usual speed, its full stops and its slow stretches."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from fabriclens.store.series import Floats
 LEAST_SLOWDOWN = 0.05
 # The usual speed is the best one that was held this long: a share of the window, or ten minutes.
 USUAL_SHARE, USUAL_ENOUGH_S = 0.06, 600
+LITTLE_SCATTER = 0.018
 # Anything shorter is one slow iteration among others.
 SHORTEST_STOP_S = 2.5
 # A checkpoint's spacing wanders with the pace between checkpoints.
@@ -43,9 +45,26 @@ class Pace:
     def lost_in(self, span: Span) -> float:
         return float(np.nansum((1 - self.speed) * self.grid.cover([span]) * self.grid.widths))
 
-    def noise(self, seconds: float) -> float:
+    def levels(self, span: Span, splits: int = 2) -> list[Span]:
+        """Cut a slowdown where its depth changes, as it does when a second fault comes or goes."""
+        known = np.flatnonzero(self.grid.mask([span]) & ~self.grid.mask(self.stops) & np.isfinite(self.speed))
+        least = math.ceil(4 * self.resolution_s / self.grid.slot_s)
+        if not splits or len(known) < 2 * least + 1:
+            return [span]
+        total, before = np.cumsum(self.speed[known]), np.arange(least, len(known) - least)
+        after = len(known) - before
+        change = np.abs(total[before - 1] / before - (total[-1] - total[before - 1]) / after)
+        best = int(np.argmax(change**2 * before * after))
+        if change[best] < max(
+            1.5 * LEAST_SLOWDOWN, 5 * self.noise(min(before[best], after[best]) * self.grid.slot_s)
+        ):
+            return [span]
+        cut = float(self.grid.edges[known[before[best]]])
+        return [*self.levels((span[0], cut), splits - 1), *self.levels((cut, span[1]), splits - 1)]
+
+    def noise(self, seconds: float, apart_from: Iterable[Span] = ()) -> float:
         """How much the mean speed over this many seconds varies when nothing is wrong."""
-        return _noise(self.speed[self.quiet], self.grid.slot_s, seconds)
+        return _noise(self.speed[self.quiet & ~self.grid.mask(apart_from)], self.grid.slot_s, seconds)
 
 
 def find_pace(progress: Progress) -> Pace:
@@ -54,20 +73,22 @@ def find_pace(progress: Progress) -> Pace:
     working = np.where(grid.mask(stops), np.nan, rate)
     if not np.isfinite(working).any():
         stops, working = [], rate
-    usual, plateau = _usual_rate(grid, working, progress.resolution_s)
-    slowdowns = _slowdowns(grid, working / usual, plateau, progress.resolution_s)
+    reach_s, scatter = _smoothing(grid, working, progress.resolution_s)
+    usual, plateau = _usual_rate(grid, working, reach_s, scatter)
+    slowdowns = _slowdowns(grid, working / usual, plateau, progress.resolution_s, reach_s, scatter)
     quiet = np.isfinite(working) & ~grid.widen(grid.mask(slowdowns), progress.resolution_s)
     if grid.seconds(quiet) < 3 * progress.resolution_s:
         quiet = plateau
     # Mild drift stays out of the baseline, but ordinary scatter belongs in it.
-    usual = max(float(grid.mean(working, quiet)), 0.985 * usual)
+    usual = max(float(grid.mean(working, quiet)), 0.975 * usual)
     return Pace(progress, usual, rate / usual, stops, regular(stops, progress), slowdowns, quiet)
 
 
-def _scatter(values: Floats, lag: int) -> float:
-    """A standard deviation that steps and outliers do not move."""
+def _scatter(values: Floats, lag: int, *, robust: bool = False) -> float:
+    """A standard deviation that steps and outliers do not move; if robust, not even many of them."""
     steps = np.abs(values[lag:] - values[:-lag])
-    return float(np.nan_to_num(quantile(steps, 0.8))) / 1.81
+    share, normal_value = (0.55, 1.07) if robust else (0.8, 1.81)
+    return float(np.nan_to_num(quantile(steps, share))) / normal_value
 
 
 def _noise(values: Floats, slot_s: float, seconds: float) -> float:
@@ -108,11 +129,9 @@ def _stops(progress: Progress) -> list[Span]:
         before = max(float(np.nanmax(level[first:last], initial=0)), 0.5 * overall)
         worked_s = float(rate[first:last].sum()) * grid.slot_s / before
         stood_s = (last - first) * grid.slot_s - worked_s
-        if (
-            deep[first:last].any()
-            and stood_s >= SHORTEST_STOP_S
-            and worked_s <= (1.7 if exact else 2.4) * resolution
-        ):
+        # A long iteration is one reading, however slow its neighbours are.
+        readings = worked_s / resolution * (before / overall if exact else 1)
+        if deep[first:last].any() and stood_s >= SHORTEST_STOP_S and readings <= (1.7 if exact else 2.4):
             stops.append((float(grid.edges[first]), float(grid.edges[last])))
     return stops
 
@@ -141,22 +160,34 @@ def regular(stops: list[Span], progress: Progress) -> list[Span]:
     return [stop for stop, regular in zip(stops, best, strict=True) if regular]
 
 
-def _usual_rate(grid: Grid, rate: Floats, resolution_s: float) -> tuple[float, Mask]:
+def _smoothing(grid: Grid, rate: Floats, resolution_s: float) -> tuple[float, float]:
+    """The least smoothing that leaves little scatter, so that short bursts survive; and that scatter."""
+    level, known_s = max(float(quantile(rate, 0.75)), 1e-12), grid.seconds(np.isfinite(rate))
+    single = _scatter(rate / level, max(1, round(resolution_s / grid.slot_s)), robust=True)
+    for readings in (1.5, 2, 3, 5):
+        reach = min(readings * resolution_s, known_s / 3)
+        measured = _scatter(grid.smooth(rate, reach) / level, max(1, round(reach / grid.slot_s)), robust=True)
+        # Noise shrinks with smoothing. What grows with it is the bursts themselves.
+        if (scatter := min(measured, 1.2 * single / math.sqrt(readings))) <= LITTLE_SCATTER:
+            break
+    return reach, scatter
+
+
+def _usual_rate(grid: Grid, rate: Floats, reach_s: float, scatter: float) -> tuple[float, Mask]:
     """The top plateau. A median would take a fault that fills most of the window for normal."""
     known_s = grid.seconds(np.isfinite(rate))
-    reach = min(5 * resolution_s, known_s / 3)
-    smooth = grid.smooth(rate, reach)
-    held_s = max(min(USUAL_SHARE * known_s, USUAL_ENOUGH_S), reach)
+    smooth = grid.smooth(rate, reach_s)
+    held_s = max(min(USUAL_SHARE * known_s, USUAL_ENOUGH_S), 3 * reach_s)
     top = float(quantile(smooth, 1 - min(0.5, held_s / known_s / 2)))
-    scatter = _scatter(smooth / max(top, 1e-12), max(1, round(reach / grid.slot_s)))
-    plateau = smooth >= top * (1 - min(0.15, max(0.04, 3.5 * scatter)))
+    plateau = smooth >= top * (1 - min(0.15, max(0.04, 5 * scatter)))
     return max(float(grid.mean(smooth, plateau)), 1e-12), plateau
 
 
-def _slowdowns(grid: Grid, speed: Floats, plateau: Mask, resolution_s: float) -> list[Span]:
+def _slowdowns(
+    grid: Grid, speed: Floats, plateau: Mask, resolution_s: float, reach_s: float, scatter: float
+) -> list[Span]:
     deficit = 1 - speed
-    smooth = grid.smooth(deficit, 3 * resolution_s)
-    scatter = _scatter(np.where(plateau, smooth, np.nan), max(1, round(3 * resolution_s / grid.slot_s)))
+    smooth = grid.smooth(deficit, reach_s)
     slow = smooth > max(LEAST_SLOWDOWN, 2 * scatter)
     # A checkpoint or a lost sample in the middle does not make two slowdowns of one.
     bridged = slow | np.isnan(speed) | (smooth > max(LEAST_SLOWDOWN / 2, scatter))

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid, Mask, average, quantile, ratio
+from fabriclens.correlator.grid import Grid, Mask, average, first_known, quantile, ratio
 from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout, seat_ports
 from fabriclens.correlator.topology import Port, Topology
 from fabriclens.store.series import Floats, read_ports
@@ -41,15 +41,23 @@ class Progress:
     """When it last did any work."""
 
 
+class Polling(NamedTuple):
+    """How often each end of the NICs' cables is sampled."""
+
+    hosts_s: float
+    leaves_s: float
+
+
 def read_progress(
-    cluster: Cluster, layout: StepLayout, scope: StepScope, interval_s: float
+    cluster: Cluster, layout: StepLayout, scope: StepScope, polling: Polling
 ) -> Progress | None:
     """Iterations where there are any, with NIC throughput where the job's log falls silent."""
+    interval_s = min(polling)
     grid = Grid.even(scope.start, scope.end, min(1.0, interval_s / 2), MOST_SLOTS)
     inside = _from_iterations(read_iterations(cluster.engine, scope), grid, layout)
     if inside and np.isnan(inside.rate).mean() < 0.02:
         return inside
-    outside = _from_throughput(cluster, layout, grid, interval_s)
+    outside = _from_throughput(cluster, layout, grid, polling)
     if inside and outside:
         return _joined(inside, outside)
     return inside or outside or _from_collectives(read_collectives(cluster.engine, scope), grid, interval_s)
@@ -102,9 +110,10 @@ def _from_collectives(beats: Beats, grid: Grid, interval_s: float) -> Progress |
     )
 
 
-def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, interval_s: float) -> Progress | None:
+def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, polling: Polling) -> Progress | None:
     if len(layout.hosts) < 2:
         return None
+    interval_s = min(polling)
     topology = cluster.fabric.epochs(grid.origin, grid.end)[-1][1].topology
     groups = _nic_groups(layout, topology)
     chosen = [
@@ -113,7 +122,7 @@ def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, interval_
     if not chosen:
         return None
     coarse = grid.coarser(interval_s / 4, MOST_SLOTS, ())
-    sent, received = _traffic(cluster, chosen, coarse, topology)
+    sent, received = _traffic(cluster, chosen, coarse, topology, polling)
     for row, group in enumerate(chosen):
         shared = _shared(cluster, layout, group, topology, coarse, interval_s)
         sent[row, shared] = received[row, shared] = np.nan
@@ -149,7 +158,7 @@ def _nic_groups(layout: StepLayout, topology: Topology) -> list[tuple[Port, ...]
 
 
 def _traffic(
-    cluster: Cluster, groups: list[tuple[Port, ...]], grid: Grid, topology: Topology
+    cluster: Cluster, groups: list[tuple[Port, ...]], grid: Grid, topology: Topology, polling: Polling
 ) -> tuple[Floats, Floats]:
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
@@ -162,11 +171,15 @@ def _traffic(
     def total(group: tuple[Port, ...], own: str, facing: str) -> Floats:
         added = np.zeros(grid.size)
         for nic in group:
-            ends = [
-                laid[own][row[nic]],
-                *([laid[facing][row[topology.peers[nic]]]] if nic in topology.peers else []),
-            ]
-            added += average(np.array(ends))
+            near = laid[own][row[nic]]
+            far = laid[facing][row[topology.peers[nic]]] if nic in topology.peers else near
+            if max(polling) < 1.6 * min(polling):
+                # Two polls out of step see the same bursts cut differently, which evens them out.
+                added += average(np.array([near, far]))
+            else:
+                added += (
+                    first_known(near, far) if polling.hosts_s < polling.leaves_s else first_known(far, near)
+                )
         return added
 
     return (
@@ -221,10 +234,10 @@ def _joined(inside: Progress, outside: Progress) -> Progress:
     grid = inside.grid
     both = np.isfinite(inside.rate) & np.isfinite(outside.rate)
     scale = ratio(grid.mean(inside.rate, both), grid.mean(outside.rate, both))
-    holes = np.isnan(inside.rate) & (grid.edges[:-1] >= inside.began)
+    went_on = outside.last_seen > inside.last_seen + 3 * outside.resolution_s
+    holes = np.isnan(inside.rate) & grid.mask([(inside.began, grid.end if went_on else inside.last_seen)])
     long_holes = grid.mask(span for span in grid.spans(holes) if span[1] - span[0] > 3 * outside.resolution_s)
     rate = np.where(long_holes, grid.smooth(outside.rate, 3 * outside.resolution_s) * scale, inside.rate)
-    went_on = outside.last_seen > inside.last_seen + 3 * outside.resolution_s
     return Progress(
         grid,
         rate,

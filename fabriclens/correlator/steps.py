@@ -19,6 +19,7 @@ from fabriclens.model.verdict import Finding, Interval, StepPace
 
 # Of the time asked about, this much may be unseen in a step that is called healthy.
 MOST_UNSEEN = 0.1
+MOST_NOISE, STEADY_OVER_READINGS = 0.09, 8
 LEAST_NETWORK_SEEN = 0.5
 SPARK_POINTS = 48
 
@@ -67,6 +68,8 @@ class StepJudgement:
             np.isfinite(window.pace.speed) & window.pace.grid.mask([window.focus])
         ):
             return "it was still starting up"
+        if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MOST_NOISE:
+            return "its pace is too irregular to show a slowdown"
         unseen = coverage.measured_share(window, window.counters.sent(window.nics)) < LEAST_NETWORK_SEEN
         if len(window.layout.hosts) != 1 and unseen and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"

@@ -34,6 +34,10 @@ class Suspect:
     """Bad enough to be blamed where the step has no healthy time to compare with."""
     steady_share: float | None = None
     """The share of time that it then costs, where that can be worked out."""
+    unseen: Mask | None = None
+    """When it is not known whether it was active."""
+    most_deficit: float = 1
+    """The largest share of time that it could cost."""
     exact: tuple[Span, ...] = ()
     """When it was active, where events give that more finely than samples."""
     indirect: bool = False
@@ -69,16 +73,18 @@ def when_raised(signals: Sequence[Floats], during: Mask, usual: Mask, grid: Grid
             smooth = grid.smooth(signal, reach * reading_s)
             high, low = (float(quantile(smooth[mask], 0.5)) for mask in (during, usual))
             raised = smooth > low + 0.45 * (high - low)
-            if (
-                high > low
-                and (clarity := _clarity(raised, np.isfinite(smooth), during, usual)) > clearest + 0.03
-            ):
-                best, clearest = raised, clarity
+            if high > low:
+                known = np.isfinite(smooth)
+                hits, false = (float(raised[mask & known].mean()) for mask in (during, usual))
+                # A signal that comes in whole bursts needs no smoothing, even if the stretch holds several.
+                whole = grid.seconds(raised & during) >= 3 * reading_s * len(
+                    runs(raised & grid.widen(during, 0))
+                )
+                if whole and false < 0.05 and hits > 0.55 and reach == 1:
+                    return raised
+                if hits - false > clearest + 0.03:
+                    best, clearest = raised, hits - false
     return best if clearest else np.zeros_like(during)
-
-
-def _clarity(raised: Mask, known: Mask, during: Mask, usual: Mask) -> float:
-    return float(raised[during & known].mean() - raised[usual & known].mean())
 
 
 def merged(suspects: Iterable[Suspect]) -> list[Suspect]:

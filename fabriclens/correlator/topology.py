@@ -52,6 +52,8 @@ class Topology:
     adaptive: frozenset[str] = frozenset()
     routes: RouteTable = field(default_factory=RouteTable)
 
+    _parallel: dict[tuple[str, int | None, bool], list[Port]] = field(default_factory=dict)
+
     @cached_property
     def graph(self) -> "nx.Graph[str]":
         return nx.Graph((port.device, peer.device) for port, peer in self.peers.items())
@@ -131,12 +133,12 @@ class Topology:
         if peer.device in self.hosts:
             return [self.peers[mate] for mate in self.bond_mates(peer)]
         here, there = self.tiers.get(port.device), self.tiers.get(peer.device)
-        if (there or 0) > (here or 0):
-            others = [p for p in self.ports_of(port.device) if self.tiers.get(self.peers[p].device) == there]
-        else:
-            inbound = (self.peers[p] for p in self.ports_of(peer.device))
-            others = [p for p in inbound if self.tiers.get(p.device) == here]
-        return [other for other in others if other != port]
+        rising = (there or 0) > (here or 0)
+        key = (port.device, there, rising) if rising else (peer.device, here, rising)
+        if key not in self._parallel:
+            links = [p for p in self.ports_of(key[0]) if self.tiers.get(self.peers[p].device) == key[1]]
+            self._parallel[key] = links if rising else [self.peers[link] for link in links]
+        return [other for other in self._parallel[key] if other != port]
 
     def cable(self, port: Port) -> tuple[Port, ...]:
         """Both ends, the one nearer the hosts first, so that a cable has one name."""

@@ -10,7 +10,7 @@ from fabriclens.correlator.pace import Pace, regular
 from fabriclens.correlator.suspects import Explanation
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause
+from fabriclens.model.verdict import NETWORK_CAUSES, Cause
 
 # With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
 LEAST_DEFICIT, LEAST_S = 0.08, 45
@@ -24,7 +24,8 @@ LONGEST_WARM_UP_S = 90
 
 def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
     pace, grid = window.pace, window.grid
-    if not pace:
+    # What a lasting fault in the network costs varies with the other jobs' traffic.
+    if not pace or any(not blame.compared and blame.suspect.cause in NETWORK_CAUSES for blame in blamed):
         return None
     claimed = np.zeros(grid.size, bool)
     for blame in blamed:

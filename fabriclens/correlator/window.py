@@ -11,7 +11,7 @@ from fabriclens.correlator.grid import Grid, Mask, Span, average, first_known, q
 from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout
 from fabriclens.correlator.pace import Pace, find_pace
 from fabriclens.correlator.paths import Exposure
-from fabriclens.correlator.progress import MOST_SLOTS, read_progress
+from fabriclens.correlator.progress import MOST_SLOTS, Polling, read_progress
 from fabriclens.correlator.telemetry import Gauges, PortCounters
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.traffic import Traffic
@@ -46,12 +46,16 @@ class StepWindow:
             1
         ].topology
         self.nics = layout.nics(self.topology)
-        peers = (self.topology.peers[nic].device for nic in self.nics if nic in self.topology.peers)
-        devices = sorted({*layout.hosts, *peers})
-        self.interval_s = (
-            read_interval(cluster.engine, cluster.name, devices, self.start, self.end) or ASSUMED_INTERVAL_S
+        leaves = sorted({self.topology.peers[nic].device for nic in self.nics if nic in self.topology.peers})
+        at_hosts, at_leaves = (
+            read_interval(cluster.engine, cluster.name, devices, self.start, self.end)
+            for devices in (layout.hosts, leaves)
         )
-        progress = read_progress(cluster, layout, self._scope, self.interval_s)
+        polling = Polling(
+            at_hosts or at_leaves or ASSUMED_INTERVAL_S, at_leaves or at_hosts or ASSUMED_INTERVAL_S
+        )
+        self.interval_s = max(polling)
+        progress = read_progress(cluster, layout, self._scope, polling)
         self.pace: Pace | None = (
             find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
         )
@@ -71,7 +75,9 @@ class StepWindow:
         fine = self.pace.grid if self.pace else Grid.even(self.start, self.end, 1, MOST_SLOTS)
         rows = max(1, 2 * len(self.ports), len(self.layout.seats))
         bins = int(np.clip(MOST_CELLS // rows, FEWEST_BINS, MOST_BINS))
-        finest = min(self.interval_s / 3, self.pace.resolution_s if self.pace else np.inf)
+        finest = self.interval_s / 3
+        if self.pace:
+            finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else 3))
         return fine.coarser(
             finest, bins, self._costliest(self.pace.slowdowns + self.pace.stops) if self.pace else ()
         )
@@ -156,6 +162,13 @@ class StepWindow:
         return found
 
     @cached_property
+    def likely_checkpoints(self) -> list[Span]:
+        """Regular stops at which no GPU or host was watched, so that nothing says what they were."""
+        watched = np.isfinite(np.concatenate([self.gpus["utilization"], self.hosts["io_pressure"]]))
+        regular = self.pace.regular_stops if self.pace else []
+        return [stop for stop in regular if not watched[:, self.grid.cover([stop]) > 0].any()]
+
+    @cached_property
     def judged_s(self) -> Floats:
         """The seconds of each bin with a known pace, checkpoints left out."""
         return self._total(self._judged)
@@ -190,7 +203,10 @@ class StepWindow:
         spans = self._costliest(
             self.pace.slowdowns + [s for s in self.pace.stops if s not in set(self.checkpoints)]
         )
-        masks = (self.grid.mask([span]) & self.judged for span in spans[:MOST_STRETCHES])
+        parts = dict.fromkeys(
+            part for span in spans[:MOST_STRETCHES] for part in (span, *self.pace.levels(span))
+        )
+        masks = (self.grid.mask([span]) & self.judged for span in list(parts)[:MOST_STRETCHES])
         return [mask for mask in masks if mask.any()]
 
     @property

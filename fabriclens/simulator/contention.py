@@ -108,14 +108,16 @@ def solve(
         needed = alone / (1 - np.minimum(blocked, 0.97))
         slowest = np.where(size.any(axis=1), needed.max(axis=1), 0)
         transfer = (transfer + slowest * hidden) / 2
-        # Only a job's slowest links hold a queue; the rest of its flows arrive already paced.
         crowded = size / np.maximum(usable * left, 1)
-        delay = (
-            np.where(crowded >= 0.9 * slowest[:, None], np.maximum(crowded - unhindered[:, None], 0), 0)
-            / cycle
-        )
-        queueing = np.minimum(delay.sum(axis=0), 0.9)
+        delay = np.where(crowded >= 0.9 * slowest[:, None], np.maximum(crowded - unhindered[:, None], 0), 0)
+        queueing = np.minimum((_first_met(flows, routes, delay) / cycle).sum(axis=0), 0.9)
         held, blocked = _back_pressure(fabric, len(jobs), flows, routes, queueing, storm)
+    # A bystander that is held up in turn holds up the links behind it.
+    waiting = np.maximum(needed - np.maximum(alone, unhindered[:, None]), 0) / cycle
+    for flow, paths in zip(flows, routes, strict=True):
+        for path in paths:
+            after = np.maximum.accumulate(waiting[flow.job, list(path[:0:-1])])[::-1]
+            held[list(path[:-1])] = np.maximum(held[list(path[:-1])], after * PER_HOP**2)
     notified = np.zeros(links)
     for paths in routes:
         for path in paths:
@@ -138,6 +140,16 @@ def _routes(fabric: SimFabric, flow: Flow, steered: int | None, speed: Floats) -
     if fabric.design.routing == "adaptive" and same_ends:
         return same_ends
     return [flow.path] if flow.path in alive else (same_ends or alive)[:1]
+
+
+def _first_met(flows: Sequence[Flow], routes: list[list[Path]], delay: Floats) -> Floats:
+    """A queue forms where flows first meet a narrow link; past it they are already paced."""
+    queued = np.zeros_like(delay)
+    for flow, paths in zip(flows, routes, strict=True):
+        for hops in map(list, paths if delay[flow.job].any() else ()):
+            added = np.diff(np.maximum.accumulate(delay[flow.job, hops]), prepend=0)
+            queued[flow.job, hops] = np.maximum(queued[flow.job, hops], added)
+    return queued
 
 
 def _back_pressure(

@@ -34,13 +34,13 @@ def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
             | {"cpu_pressure": cpu.clip(0, 1)[kept].round(3), "io_pressure": io.clip(0, 1)[kept].round(3)}
         )
         for gpu in range(scene.fabric.design.gpus):
-            busy, clock, present = working.copy(), np.ones(size), kept.copy()
+            busy, clock, reported = working.copy(), np.ones(size), kept.copy()
             for fault in scene.faults:
                 now = np.array([fault.active_at(time) for time in edges[1:]])
                 clock[now] *= fault.clock.get((host, gpu), 1)
                 if math.isinf(fault.work.get((host, gpu), 1)):
                     busy *= 1 - share_inside(edges, fault.spans)
-                present &= ~(now & (fault.lost_gpu == (host, gpu)))
+                reported &= ~(now & (fault.lost_gpu == (host, gpu)))
             idle = busy < 0.3
             columns = {
                 "ts": edges[1:] + polls.offset[name],
@@ -54,7 +54,7 @@ def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
             }
             gpus.append(
                 {"host": name, "gpu": str(gpu)}
-                | {column: values[present] for column, values in columns.items()}
+                | {column: values[reported] for column, values in columns.items()}
             )
     yield "gpu_samples", stacked(gpus)
     yield "host_samples", stacked(hosts)

@@ -92,9 +92,15 @@ def train(nodes, name="train"):
     return submit(f"--job-name={name}", *layout, script=f"{settings} srun {program}")
 
 
-def steps_printed(job):
+def wait_for_steps(job, more):
+    """Until the job has printed this many further steps."""
     log = FOLDER / "logs" / f"job-{job}.out"
-    return log.read_text().count("step ") if log.exists() else 0
+
+    def printed():
+        return log.read_text().count("step ") if log.exists() else 0
+
+    goal = printed() + more
+    wait_for(lambda: printed() >= goal, f"step {goal} of job {job}", timeout_s=240)
 
 
 def cancel_all():

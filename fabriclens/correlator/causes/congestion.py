@@ -11,7 +11,14 @@ from functools import partial
 import numpy as np
 
 from fabriclens.correlator.aggressors import find_aggressors
-from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, trace
+from fabriclens.correlator.backpressure import (
+    PauseTree,
+    describe_hold,
+    hold_rise,
+    holds_own_nics,
+    stretches_to_trace,
+    trace,
+)
 from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
 from fabriclens.correlator.grid import Mask, quantile, ratio
 from fabriclens.correlator.suspects import Explanation, Suspect, when_raised
@@ -21,14 +28,17 @@ from fabriclens.model import units
 from fabriclens.model.verdict import Cause
 from fabriclens.store.series import Floats
 
-# Each sign of a queue: the least level that counts, and the least rise over the usual one.
-SIGNS = {"marks": (5e-4, 1.8), "queue": (50e3, 1.8), "drops": (2e-4, 3.0)}
+# Each sign of a queue: the level from which it is faint, and that from which it is plain.
+SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
+# A link that merely got busier shows faint signs too, so those must rise much further.
+FAINT_RISE, PLAIN_RISE = 10, 1.8
 FULL = 0.88
 # A port that is held this much, against the pauses that its switch sends, only passes them on.
 PASSED_ON = 0.3
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7
-MOST_PER_STRETCH = 3
+TIE_BREAK = 0.3
+MOST_PER_STRETCH = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class Overfed:
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
-    for during in window.stretches:
+    for during in stretches_to_trace(window):
         tree = trace(window, during)
         if not _may_have_felt(window, tree, during):
             continue
@@ -116,24 +126,30 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
     free = held <= PASSED_ON * np.maximum(pressure, 0.1 * tree.strongest)
     signs = _queue_signs(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
+    candidates = fuller & free
+    amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure]
+    queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
     found = []
-    for row in np.flatnonzero(fuller & free).tolist():
+    for row in np.flatnonzero(candidates).tolist():
         port = ports[row]
         rises = [
             name
             for name, (now, usual) in contrasts.items()
-            if now[row] >= SIGNS[name][0] and not now[row] < SIGNS[name][1] * usual[row]
+            if now[row] >= SIGNS[name][0]
+            and not now[row] < (PLAIN_RISE if now[row] >= SIGNS[name][1] else FAINT_RISE) * usual[row]
         ]
         grew = load[row] - usual_load[row]
-        strength = float(load[row] + grew)
+        # Of two equally full links on one path, the first holds the queue and sends the pauses.
+        strength = float(load[row] + grew + TIE_BREAK * queueing[row])
         queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
         if rises:
-            found.append(
-                Overfed(port, [*(signs[name][row] for name in rises), loads[row]], strength, direct=True)
-            )
+            # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
+            amounts_first = [signs[name][row] * loads[row] for name in rises if name != "queue"]
+            timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
+            found.append(Overfed(port, timing, strength, direct=True))
         elif port.device in window.topology.hosts:
             if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Overfed(port, [skew], strength, direct=True))
+                found.append(Overfed(port, [skew], strength + TIE_BREAK, direct=True))
             elif load[row] >= FULL and grew >= 0.05:
                 found.append(Overfed(port, [loads[row]], strength, direct=False))
         elif _pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
@@ -181,7 +197,8 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
     load = quantile(window.counters.load(ports)[:, during].T, 0.25)
     for row in np.flatnonzero(load >= FULL):
         port = ports[row]
-        exposed = _pressed(tree, port) or window.traffic.basis(port, during) in ("seen", "routed")
+        felt = _pressed(tree, port) and holds_own_nics(window)
+        exposed = felt or window.traffic.basis(port, during) in ("seen", "routed")
         if exposed and find_aggressors(window, port, during).certain:
             yield Suspect(
                 Cause.CONGESTION,

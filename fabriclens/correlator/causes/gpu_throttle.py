@@ -54,6 +54,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             active,
             partial(_explain, window, int(row), clocks[row], peers),
             strength=level,
+            most_deficit=1.5 * level,
             convincing=level >= (STEADY_SHORTFALL if reasoned else STEADY_WITHOUT_REASON)
             and grid.seconds(during) >= 60,
             steady_share=_steady_share(window, host, gpu, level, during),

@@ -17,6 +17,8 @@ from fabriclens.store.series import Floats
 LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
 # Every host waits on storage in a checkpoint, so that must last longer to count.
 SHORTEST_S, SHORTEST_SAMPLES = 45, 3.5
+# A job cannot lose much more time than it spends waiting.
+MOST_COST = 1.35
 MOST_HOSTS = 8
 
 _WORDS = {
@@ -47,13 +49,17 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             yield from _all_hosts(window, cause, pressure)
 
 
+def _common(pressure: Floats) -> Floats:
+    """What most hosts feel. One host's sample, where the others' were lost, does not say."""
+    enough = np.isfinite(pressure).sum(axis=0) >= 2
+    return np.where(enough, quantile(pressure, 0 if len(pressure) <= 3 else 0.3), np.nan)
+
+
 def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
     grid, judged = window.grid, window.judged
     alone = len(pressure) == 1
     # Against the other hosts, so that what all of them feel is not laid at one door.
-    peers = (
-        np.zeros(grid.size) if alone else np.nan_to_num(quantile(pressure, 0 if len(pressure) == 2 else 0.3))
-    )
+    peers = np.zeros(grid.size) if alone else np.nan_to_num(_common(pressure))
     # Hosts are polled at different moments, so a spike common to all shows on one of them first.
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
     excess = pressure - np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1).max(
@@ -70,7 +76,10 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     Location(device=window.layout.hosts[row]),
                     active,
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
+                    unseen=np.isnan(pressure[row]),
                     strength=level,
+                    most_deficit=MOST_COST
+                    * (own - float(np.nan_to_num(window.contrast(pressure[row], during)[1]))),
                     convincing=level >= STEADY and _lasts(window, active),
                     notable=level >= NOTABLE and _lasts(window, active),
                     blur_s=window.hosts.spacing_s,
@@ -79,14 +88,16 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
 
 
 def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
-    common = quantile(pressure, 0 if len(pressure) == 2 else 0.3)
+    common = _common(pressure)
     for active, level in _active(window, common, lasting=cause is Cause.IO_STALL):
         yield Suspect(
             cause,
             None,
             active,
             partial(_explain, window, cause, list(range(len(pressure))), None),
+            unseen=np.isnan(common),
             strength=level,
+            most_deficit=MOST_COST * level,
             convincing=level >= STEADY and _lasts(window, active),
             # Ranks that spin while they wait for the network also compete for CPUs.
             indirect=cause is Cause.CPU_CONTENTION,

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.backpressure import trace
+from fabriclens.correlator.backpressure import holds_own_nics, ports_reached, trace
 from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
 from fabriclens.correlator.grid import Mask, first_known, quantile
 from fabriclens.correlator.suspects import Explanation, Suspect, when_high
@@ -26,8 +26,7 @@ STEADY_MARKS, STEADY_HOLD, FULL = 0.08, 0.03, 0.85
 
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
-    trees = [trace(window, stretch) for stretch in window.stretches[:4]]
-    reached = {port for tree in trees for device in tree.pressure for port in topology.ports_of(device)}
+    reached = ports_reached(window)
     ends = sorted({topology.cable(port)[0] for port in (*window.ports, *reached)})
     gbps = counters.gbps(ends)
     nominal = first_known(
@@ -46,14 +45,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         port, load = cable[int(loads.argmax())], float(loads.max())
         basis = window.traffic.basis(port, during)
         if basis or port in reached:
-            share = _steady_share(window, port, load, during) if basis and load >= LEAST_LOAD else 0
+            share = _steady_share(window, port, load, during) if basis and load >= LEAST_LOAD else None
             yield Suspect(
                 Cause.LINK_DEGRADED,
                 cable[0].location,
                 active,
                 partial(_explain, window, port, float(nominal[row]), basis),
                 strength=load,
-                convincing=share >= STEADY_MARGIN,
+                convincing=(share or 0) >= STEADY_MARGIN
+                or (not basis and _holds_up_bystander(window, port, load)),
                 steady_share=share,
                 indirect=load < LEAST_LOAD,
             )
@@ -71,6 +71,12 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
     # The NIC's own link needs no queue: the host simply sends more slowly.
     queued = marks >= STEADY_MARKS or held >= STEADY_HOLD or load >= FULL or cable[0] in window.nics
     return load - nic_load if queued else 0
+
+
+def _holds_up_bystander(window: StepWindow, port: Port, load: float) -> bool:
+    """The step does not cross the link, but the queue behind it holds the step's own NICs all the time."""
+    pressed = port.device in trace(window, window.judged, steady=True).pressure
+    return pressed and load >= 3 * LEAST_LOAD and holds_own_nics(window)
 
 
 def _explain(

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.correlator.backpressure import ports_reached
 from fabriclens.correlator.evidence import exposure_doubts, exposure_evidence
 from fabriclens.correlator.grid import Mask, Span, merge_spans, overlap
 from fabriclens.correlator.suspects import Explanation, Suspect
@@ -20,32 +21,48 @@ IN_USE = 0.002
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
-    cables = sorted({window.topology.cable(port) for port in window.ports})
+    topology = window.topology
+    # When a link falls, its traffic moves to the others, which this step may be using or be held by.
+    near = {*window.ports, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
+    beside = {other for port in near for other in topology.alternatives(port)}
+    cables = sorted({topology.cable(port) for port in (*window.ports, *beside)})
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
     fell = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0
     dark = counters.gbps(ends) < 1e-6
-    logged = _logged_outages(window)
+    logged, reach = _logged_outages(window), window.interval_s
     for row in np.flatnonzero((fell | dark).any(axis=1) | np.array([end in logged for end in ends], bool)):
         cable = cables[row]
         outages = logged.get(cable[0], [])
         sampled = _sampled_outages(window, cable, fell[row], dark[row])
-        unlogged = [span for span in sampled if not any(overlap(span, other) for other in outages)]
-        used = [span for span in merge_spans(outages + unlogged) if _was_in_use(window, cable, span)]
+        unlogged = [
+            (a, b) for a, b in sampled if not any(overlap((a - reach, b + reach), other) for other in outages)
+        ]
+        inside = ((max(a, window.start), min(b, window.end)) for a, b in merge_spans(outages + unlogged))
+        used = [(a, b) for a, b in inside if b > a and _was_in_use(window, cable, (a, b))]
         if not used:
             continue
         before = grid.cover([(window.start, used[0][0])]) > 0
         basis = window.traffic.cable_basis(cable[0], before if before.any() else window.judged)
-        if basis:
+        if basis or beside & set(cable):
             yield Suspect(
                 Cause.LINK_DOWN,
                 cable[0].location,
-                grid.cover(used) > min(0.499, 0.9 * grid.cover(used).max()),
+                _as_felt(window, used),
                 partial(_explain, window, cable, used, basis),
-                strength=float(basis != "possible"),
-                convincing=basis != "possible",
+                strength={"possible": 1, None: 0}.get(basis, 2),
+                convincing=basis in ("seen", "routed"),
+                notable=basis is not None,
                 exact=() if unlogged else tuple(used),
             )
+
+
+def _as_felt(window: StepWindow, outages: list[Span]) -> Mask:
+    """A pace that comes from samples shows an outage smeared over them."""
+    smear = window.pace.resolution_s / 2 if window.pace and not window.iteration_s else 0
+    covered = window.grid.cover((start - smear, end + smear) for start, end in outages)
+    felt: Mask = covered > min(0.499, 0.9 * covered.max())
+    return felt
 
 
 def _logged_outages(window: StepWindow) -> dict[Port, list[Span]]:
@@ -60,14 +77,7 @@ def _logged_outages(window: StepWindow) -> dict[Port, list[Span]]:
     for port, time in since.items():
         if window.start <= time < window.end and _stays_silent(window, port, time):
             outages[window.topology.cable(port)[0]].append((time, window.end))
-    return {
-        port: [
-            (max(a, window.start), min(b, window.end))
-            for a, b in spans
-            if b > window.start and a < window.end
-        ]
-        for port, spans in outages.items()
-    }
+    return outages
 
 
 def _stays_silent(window: StepWindow, port: Port, since: float) -> bool:
@@ -82,11 +92,12 @@ def _stays_silent(window: StepWindow, port: Port, since: float) -> bool:
 
 def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, dark: Mask) -> list[Span]:
     """Without events: the samples that counted a fall, and those after it that carried little."""
+    grid, layout = window.grid, window.layout
     sent = np.nansum(window.counters.sent(cable), axis=0)
-    weak = dark | (sent < 0.7 * window.grid.mean(sent, window.quiet))
-    return [
-        span for span in window.grid.spans(fell | weak) if (window.grid.mask([span]) & (fell | dark)).any()
-    ]
+    weak = dark | (sent < 0.7 * grid.mean(sent, window.quiet))
+    # The samples at the step's two ends also count what happened to the jobs before and after it.
+    own = grid.mask([(layout.start + window.interval_s, min(layout.end - window.interval_s, window.end))])
+    return [span for span in grid.spans(fell | weak) if (grid.mask([span]) & own & (fell | dark)).any()]
 
 
 def _was_in_use(window: StepWindow, cable: tuple[Port, ...], outage: Span) -> bool:
@@ -98,13 +109,15 @@ def _was_in_use(window: StepWindow, cable: tuple[Port, ...], outage: Span) -> bo
 
 
 def _explain(
-    window: StepWindow, cable: tuple[Port, ...], outages: list[Span], basis: Basis, _: Mask
+    window: StepWindow, cable: tuple[Port, ...], outages: list[Span], basis: Basis | None, _: Mask
 ) -> Explanation:
     down = units.duration(sum(end - start for start, end in outages))
     name = " ↔ ".join(map(str, cable))
     evidence = [
         f"{name} was down {units.count(len(outages), 'time')}, {down} in all, first at {clock(outages[0][0])} (usually never)",
-        exposure_evidence(basis),
+        exposure_evidence(basis)
+        if basis
+        else "the job was not on it, but its traffic moved onto links that the job depends on",
     ]
     if mates := window.topology.bond_mates(cable[0]):
         evidence.append(

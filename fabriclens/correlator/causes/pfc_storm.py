@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, trace
+from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, stretches_to_trace, trace
 from fabriclens.correlator.causes.congestion import overfed_ports
 from fabriclens.correlator.grid import Mask
 from fabriclens.correlator.suspects import Explanation, Suspect, when_high
@@ -19,10 +19,12 @@ ROOT_SHARE = 0.3
 # A switch whose own ports are held this much, against the pauses it sends, only passes them on.
 PASSED_ON = 0.3
 LEAST_TIMED_PAUSE = 0.03
+# A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
+MOST_COST, MOST_COST_UNTIMED = 4, 100
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
-    for stretch in window.stretches:
+    for stretch in stretches_to_trace(window):
         yield from storms(window, stretch, steady=False)
     yield from storms(window, window.judged, steady=True)
 
@@ -43,6 +45,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 when_high(held, usual + 0.3 * rise, window.grid, window.judged | during),
                 partial(_explain, window, port, tree),
                 strength=rise,
+                most_deficit=rise * (MOST_COST if timed else MOST_COST_UNTIMED),
                 convincing=steady,
                 indirect=not at_host,
             )

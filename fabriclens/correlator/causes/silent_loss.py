@@ -45,26 +45,38 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     shares, seconds = ratio(excess, packets), grid.seconds(during)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
     resent = grid.mean(counters.own("retransmits", window.nics), during)
+    unaccounted = np.nansum(resent) - _counted_losses(window, during)
+    thirds = [np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), 3)]
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else LEAST_MISSING_SHARE)):
         wobble = max(_wobble(window, missing[row], mask) for mask in (during, window.quiet & ~during))
+        # Two clocks that disagree lose packets at a stretch's edges; a cable loses them all through it.
+        lasting = all(grid.mean(missing[row], third) >= now[row] - 0.7 * excess[row] for third in thirds)
         # What is lost is sent again, unless the NICs do not say.
-        confirmed = np.nansum(resent) >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
-        if (
-            excess[row] * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble)
-            and confirmed
-            and not lost_bytes[row] <= 0
-        ):
+        confirmed = unaccounted >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
+        plain = (
+            excess[row] * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble) and not lost_bytes[row] <= 0
+        )
+        if plain and lasting and confirmed:
             yield Suspect(
                 Cause.LINK_ERRORS,
                 window.topology.peers[ports[row]].location,
-                np.ones_like(during)
-                if steady
-                else _while_missing(window, ratio(missing[row], sent[row]), during),
+                np.ones_like(during) if steady else _whole(window, during),
                 partial(_explain_missing, window, ports[row], float(shares[row])),
                 strength=float(shares[row]),
                 convincing=True,
                 subject="missing",
             )
+
+
+def _counted_losses(window: StepWindow, during: Mask) -> float:
+    """Packets per second lost to full buffers and damage, which are other causes."""
+    counters, ports = window.counters, window.ports
+    losses = (
+        counters.own("tx_discards", ports),
+        counters.facing("rx_discards", ports),
+        counters.facing("rx_errors", ports),
+    )
+    return float(sum(np.nansum(window.grid.mean(series, during)) for series in losses))
 
 
 def _wobble(window: StepWindow, missing: Floats, mask: Mask) -> float:
@@ -73,7 +85,7 @@ def _wobble(window: StepWindow, missing: Floats, mask: Mask) -> float:
     return 2 * float(np.std(np.cumsum(steps))) if mask.any() else 0
 
 
-def _while_missing(window: StepWindow, share: Floats, stretch: Mask) -> Mask:
+def _whole(window: StepWindow, stretch: Mask) -> Mask:
     """The stretch, with the checkpoints and lost samples inside it."""
     first, last = np.flatnonzero(stretch)[[0, -1]]
     return window.grid.mask([(window.grid.edges[first], window.grid.edges[last + 1])])
@@ -105,12 +117,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
         return
     now, usual = window.contrast(share, during)
     affected = (now >= 0.1 * np.nanmax(now)) & ~(now < LEAST_RESENT_RISE * usual)
-    # Full buffers and counted errors are other causes.
-    visible = sum(
-        np.nansum(grid.mean(counters.own(name, window.ports), during))
-        for name in ("tx_discards", "rx_discards")
-    )
-    visible += np.nansum(grid.mean(counters.facing("rx_errors", window.ports), during))
+    visible = _counted_losses(window, during)
     total = np.nansum(grid.mean(resent[affected], during))
     if not affected.any() or visible >= 0.2 * total or total * grid.seconds(during) < LEAST_MISSING_PACKETS:
         return

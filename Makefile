@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint lab-tools lab-up lab-down
+
+demo: $(VENV)/.installed
+	@$(BIN)/fabriclens demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab-tools: $(VENV)/.lab
+
+lab-up: lab-tools
+	$(BIN)/python -m tests.lab up
+
+lab-down: $(BIN)/pip
+	$(BIN)/python -m tests.lab down
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fabriclens needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing fabriclens into $(VENV) ..."
+	@$(INSTALL) .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.lab: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,71 @@
+"""What the demo loads: a recording from the lab, and a simulated 512-GPU cluster."""
+
+from pathlib import Path
+
+from fabriclens.simulator.fabrics import Design, SimFabric
+from fabriclens.simulator.faults import Fault
+from fabriclens.simulator.jobs import SimJob
+from fabriclens.simulator.scene import Polling, Scene
+
+LAB_RECORDING = Path(__file__).with_name("lab")
+LAB_CLUSTER, SIMULATED_CLUSTER = "lab", "simulated"
+DURATION_S = 1200
+
+
+def simulated_cluster(now: float) -> Scene:
+    """Twenty minutes up to now, with a bursty neighbour, a hot GPU and a flapping cable."""
+    fabric = SimFabric(Design(hosts=64, nics=2, gpus=8, hosts_per_leaf=4, spines=8))
+    bursts = ((210.0, 290.0), (530.0, 640.0), (905.0, 970.0))
+    jobs = [
+        SimJob(
+            "4242",
+            tuple(h for h in range(32) if h not in (10, 11)),
+            -7200,
+            name="llama-70b",
+            checkpoint_every=190,
+        ),
+        SimJob(
+            "4244",
+            tuple(range(32, 48)),
+            40,
+            compute_s=0.9,
+            transfer_s=0.3,
+            visibility="collectives",
+            name="vit-huge",
+        ),
+        SimJob(
+            "4247",
+            tuple(range(48, 56)),
+            -900,
+            compute_s=2.2,
+            transfer_s=0.8,
+            visibility="outside",
+            name="asr",
+        ),
+        SimJob("4249", tuple(range(56, 62)), 120, 1100, compute_s=0.6, transfer_s=0.5, name="distill"),
+        SimJob(
+            "4250",
+            (10, 62, 11, 63),
+            -60,
+            compute_s=0.1,
+            transfer_s=1,
+            visibility="outside",
+            name="shuffle",
+            active=bursts,
+        ),
+    ]
+    scene = Scene(
+        fabric,
+        jobs,
+        duration_s=DURATION_S,
+        polling=Polling(skew_s=1, flow_samples=True),
+        epoch=now - DURATION_S,
+    )
+    uplink = next(flow.path[1] for flow in scene.flows if flow.source == (9, 0))
+    colliding = [number for number, flow in enumerate(scene.flows) if flow.source[0] == 10]
+    scene.faults = [
+        Fault(steer=dict.fromkeys(colliding, uplink)),
+        Fault(((420, 780),), clock={(37, 5): 0.6}),
+        Fault(((330, 352), (715, 745)), speed={fabric.members[51, 1][0]: 0}),
+    ]
+    return scene
