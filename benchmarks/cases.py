@@ -250,8 +250,9 @@ def _expected(scene, number, injection, spans, lost, regimes):
     if injection.ranks is not None and number == 0:
         fault["ranks"] = injection.ranks
     if injection.causes == ["congestion"]:
-        # Flows that are moved may overfeed a later link as well; the model says which hold the queue.
-        queued = sum(scene.regimes[i].queueing - healthy.queueing for i, healthy in regimes.items())
+        # Added flows may overfeed other links as well; the model says where this job queues, if it does.
+        added = sum(scene.regimes[i].queued - healthy.queued for i, healthy in regimes.items()) / len(regimes)
+        queued = added[number] if added[number].max() > HEALTHY else added.sum(axis=0)
         roots = [link for link, amount in enumerate(queued) if amount >= 0.5 * queued.max() > 0]
         fault["locations"] = injection.locations + [
             dict(zip(("device", "port"), scene.fabric.ports[link], strict=True)) for link in roots

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
 from fabriclens.model.records import Records
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt, ServerStatus
 from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -43,6 +43,9 @@ class Client:
         body = gzip.compress(orjson.dumps(records), compresslevel=1)
         headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
         return self._answer(Receipt, "POST", "records", content=body, headers=headers)
+
+    def status(self) -> ServerStatus:
+        return self._answer(ServerStatus, "GET", "status")
 
     def why(self, job: str, query: WhyQuery) -> Verdict:
         return self._answer(Verdict, "GET", f"jobs/{_segment(job)}/why", params=_parameters(query))

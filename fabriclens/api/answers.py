@@ -5,13 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from fabriclens.model.queries import ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, ServerStatus
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.lens import Lens
 
 
 def answer_routes(lens: Lens) -> APIRouter:
     routes = APIRouter(tags=["answers"])
+
+    @routes.get("/status")
+    def status() -> ServerStatus:
+        """The server's version, its clusters, and how far detection is behind."""
+        return lens.status()
 
     @routes.get("/jobs")
     def jobs(query: Annotated[JobsQuery, Query()]) -> JobList:

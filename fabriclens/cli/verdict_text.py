@@ -72,7 +72,7 @@ def _finding(number: int, finding: Finding, dated: bool, width: int) -> Iterator
     for label, lines in (
         ("when", [units.listing(times, MOST_INTERVALS)]),
         ("ranks", [units.ranges(finding.ranks)]),
-        ("shared", [f"with job {units.listing(finding.aggressors, 8)}"] if finding.aggressors else []),
+        ("shared", [f"with {units.jobs(finding.aggressors)}"] if finding.aggressors else []),
         ("evidence", finding.evidence),
         ("do this", [finding.action]),
     ):

@@ -120,6 +120,8 @@ def _infer(
 ) -> tuple[list[_Sender], list[str]]:
     """Among jobs that may cross the port, the best evidence that there is."""
     now, usual = window.contrast(window.counters.sent([port])[0], during)
+    if np.isnan(usual) and len(senders) == 1 and not explained:
+        return senders, [f"job {senders[0].job} is the only other job that may cross it"]
     risen = [
         s for s in senders if s.sent > 1.5 * s.usually_sent and s.sent - s.usually_sent > 0.3 * (now - usual)
     ]

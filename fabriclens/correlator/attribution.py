@@ -177,10 +177,8 @@ def _fit(
     noise = pace.noise(seconds / len(bursts), [(b.span[0] - blur / 2, b.span[1] + blur / 2) for b in bursts])
     if not step >= max(LEAST_STEP, STANDARD_ERRORS * noise / math.sqrt(len(bursts))):
         return None
-    if (
-        _circumstantial(suspect)
-        and step < CIRCUMSTANTIAL_STEP * sum(b.depth * b.seconds for b in bursts) / seconds
-    ):
+    shallow = step < CIRCUMSTANTIAL_STEP * sum(burst.depth * burst.seconds for burst in bursts) / seconds
+    if shallow and _circumstantial(suspect) and not _edges_match(pace, bursts, blur):
         return None
     smooth = grid.smooth(np.where(weight > 0, residual, np.nan), 3 * pace.resolution_s)
     level, during, slow_s = np.zeros(grid.size), np.zeros(grid.size, bool), 0.0
@@ -208,9 +206,18 @@ def _fit(
     return None
 
 
+def _edges_match(pace: Pace, bursts: list[_Burst], blur: float) -> bool:
+    """Whether the pace changed at both ends of every burst, be it only from one slow level to another."""
+    changes = np.array([time for span in pace.slowdowns for level in pace.levels(span) for time in level])
+    return len(changes) > 0 and all(
+        np.abs(changes - time).min() <= 1.5 * blur for b in bursts for time in b.span
+    )
+
+
 def _circumstantial(suspect: Suspect) -> bool:
     """Busy links and busy hosts come and go all day; only their timing speaks against them."""
-    return suspect.indirect or suspect.cause in (Cause.CONGESTION, Cause.CPU_CONTENTION, Cause.IO_STALL)
+    everyday = suspect.cause in (Cause.CONGESTION, Cause.CPU_CONTENTION, Cause.IO_STALL) and not suspect.plain
+    return suspect.indirect or everyday
 
 
 def _bursts(

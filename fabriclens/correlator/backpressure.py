@@ -98,9 +98,9 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
     )
 
 
-def holds_own_nics(window: StepWindow) -> bool:
+def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
     """Whether back-pressure reaches the step's NICs all the time. A held uplink may have room to spare; a held NIC has none."""
-    held = quantile(window.counters.held(window.nics)[:, window.judged].T, 0.25)
+    held = quantile(window.counters.held(window.nics if nics is None else nics)[:, during].T, 0.25)
     return bool((held >= STEADY_NIC_HOLD).any())
 
 

@@ -16,7 +16,6 @@ from fabriclens.store.series import Floats
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.
 LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5
-MOST_NOTES = 6
 
 
 def _asked(window: StepWindow) -> Mask:
@@ -135,19 +134,19 @@ def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
         (attribution.coinciding, "it came with a cause that is nearer the root"),
         (attribution.unproven, "present throughout, with no sign that it holds the job back"),
     ):
+        places: dict[Cause, list[str]] = defaultdict(list)
         for suspect in suspects:
-            spans = window.grid.spans(suspect.active & _asked(window))
-            if (
-                spans
-                and suspect.location
-                and suspect.notable
-                and not suspect.indirect
-                and _root(window, suspect) not in told
-            ):
+            worth_telling = (
+                suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
+            )
+            if suspect.location and worth_telling and _root(window, suspect) not in told:
                 told.add(_root(window, suspect))
-                words = cause_in_words(suspect.cause)
-                notes.append(f"Signs of {words} on {suspect.location} from {clock(spans[0][0])}: {reason}.")
-    return notes[:MOST_NOTES]
+                places[suspect.cause].append(str(suspect.location))
+        notes += [
+            f"Signs of {cause_in_words(cause)} on {units.listing(names, 3)}: {reason}."
+            for cause, names in places.items()
+        ]
+    return notes
 
 
 def _root(window: StepWindow, suspect: Suspect) -> tuple[Cause, object]:

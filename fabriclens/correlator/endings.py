@@ -126,13 +126,13 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | No
     elif laggards := _laggards(window):
         ranks = laggards[0]
         hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
-        evidence.append(f"rank {units.ranges(ranks)} stopped first: {laggards[1]}")
+        evidence.append(f"{units.ranks(ranks)} stopped first: {laggards[1]}")
     if not ranks and not hosts:
         action = "Dump every rank's stack (py-spy dump) or flight recorder; the one outside a collective is the cause."
         return None, Explanation(
             evidence, action, doubts=["Which rank stopped was not seen; per-rank timings would show it."]
         )
-    who = f"rank {units.ranges(ranks)}" if ranks else "the idle rank"
+    who = units.ranks(ranks) if ranks else "the idle rank"
     action = f"Dump the stack of {who} on {units.listing(hosts) or 'its host'} (py-spy dump), then restart from the last checkpoint."
     return Location(device=hosts[0]) if len(hosts) == 1 else None, Explanation(evidence, action, ranks)
 

@@ -131,7 +131,7 @@ def _stops(progress: Progress) -> list[Span]:
         stood_s = (last - first) * grid.slot_s - worked_s
         # A long iteration is one reading, however slow its neighbours are.
         readings = worked_s / resolution * (before / overall if exact else 1)
-        if deep[first:last].any() and stood_s >= SHORTEST_STOP_S and readings <= (1.7 if exact else 2.4):
+        if deep[first:last].any() and stood_s >= SHORTEST_STOP_S and readings <= (2.2 if exact else 2.4):
             stops.append((float(grid.edges[first]), float(grid.edges[last])))
     return stops
 

@@ -19,6 +19,7 @@ MOST_NICS = 64
 FEWEST_BEATS = 8
 FEWEST_SAMPLES = 6
 WARM_UP_BEATS = 12
+MOST_LOST_RECORDS = 4
 # Below this a NIC carries only heartbeats and logs.
 IDLE_BYTES_PER_S = 500e3
 # What ranks send, ranks receive. A larger surplus either way goes to or comes from storage.
@@ -74,15 +75,15 @@ def _from_iterations(beats: Beats, grid: Grid, layout: StepLayout) -> Progress |
     speaks_for = np.maximum(1, np.fmin(advanced, 2 * stride)) * duration[1:]
     bridged = elapsed <= speaks_for * 1.25 + max(1.0, usual / 2)
     start = np.append(end[0] - duration[0], np.where(bridged, end[:-1], end[1:] - duration[1:]))
-    # Between two iterations numbered in sequence nothing was done; otherwise the record has a hole.
-    stopped = ~bridged & (advanced == 1)
+    # The numbers say how much was done in a gap: nothing, or what a few lost records held.
+    counted = ~bridged & (advanced >= 1) & (advanced <= MOST_LOST_RECORDS * stride)
     first = _after_warm_up(duration) if grid.origin <= layout.start + CLOCK_SKEW_S else 0
-    stopped[:first] = False
+    counted[:first] = False
     rate = grid.spread(
-        np.zeros(len(end) - first + stopped.sum(), np.int64),
-        np.append(start[first:], end[:-1][stopped]),
-        np.append(end[first:], start[1:][stopped]),
-        np.append(1 / duration[first:], np.zeros(stopped.sum())),
+        np.zeros(len(end) - first + counted.sum(), np.int64),
+        np.append(start[first:], end[:-1][counted]),
+        np.append(end[first:], start[1:][counted]),
+        np.append(1 / duration[first:], (advanced - 1)[counted] / (elapsed - duration[1:])[counted]),
         1,
     )[0]
     resolution = max(grid.slot_s, usual, float(np.median(elapsed)))

@@ -27,11 +27,8 @@ def summarise(verdict: Verdict, remark: str) -> str:
 
 def _root(finding: Finding) -> str:
     named = finding.cause in (Cause.SLOW_RANK, Cause.STALLED_RANK, Cause.WORKLOAD_IMBALANCE) and finding.ranks
-    ranks = (
-        f" ({'rank' if len(finding.ranks) == 1 else 'ranks'} {units.ranges(finding.ranks)})" if named else ""
-    )
-    jobs = "job" if len(finding.aggressors) == 1 else "jobs"
-    shared = f", shared with {jobs} {units.listing(finding.aggressors)}" if finding.aggressors else ""
+    ranks = f" ({units.ranks(finding.ranks)})" if named else ""
+    shared = f", shared with {units.jobs(finding.aggressors)}" if finding.aggressors else ""
     return f"{finding}{ranks}{shared}"
 
 

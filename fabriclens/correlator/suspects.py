@@ -1,5 +1,6 @@
 """Trouble that a step was exposed to. Whether it cost any time is for attribution to say."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,8 @@ import numpy as np
 from fabriclens.correlator.grid import Grid, Mask, Span, quantile, runs
 from fabriclens.model.verdict import Cause, Location
 from fabriclens.store.series import Floats
+
+AGREEMENT = 0.85
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Suspect:
     """When it was active, where events give that more finely than samples."""
     indirect: bool = False
     """Its signs are also symptoms of other causes, so any of those comes first."""
+    plain: bool = False
+    """Of a kind that is usually circumstantial, but too marked to be everyday noise."""
     notable: bool = True
     """Worth a line under "ruled out" if it is not blamed."""
     blur_s: float = 0
@@ -88,10 +93,18 @@ def when_raised(signals: Sequence[Floats], during: Mask, usual: Mask, grid: Grid
 
 
 def merged(suspects: Iterable[Suspect]) -> list[Suspect]:
-    """One suspect per root: the strongest sighting's account, and the time of all."""
-    by_root: dict[tuple[object, ...], Suspect] = {}
+    """Join the sightings of one root, under the strongest one's account.
+
+    Two that disagree about the same time stay apart, for attribution to choose between.
+    """
+    by_root: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
     for suspect in sorted(suspects, key=lambda suspect: -suspect.strength):
-        root = (suspect.cause, suspect.location, suspect.subject, suspect.indirect)
-        known = by_root.get(root)
-        by_root[root] = replace(known, active=known.active | suspect.active) if known else suspect
-    return list(by_root.values())
+        known = by_root[suspect.cause, suspect.location, suspect.subject, suspect.indirect]
+        for position, other in enumerate(known):
+            both, either = (suspect.active & other.active).sum(), suspect.active | other.active
+            if not both or both >= AGREEMENT * either.sum():
+                known[position] = replace(other, active=other.active if both else either)
+                break
+        else:
+            known.append(suspect)
+    return [suspect for known in by_root.values() for suspect in known]

@@ -35,14 +35,14 @@ def simulated_cluster(now: float) -> Scene:
         ),
         SimJob(
             "4247",
-            tuple(range(48, 56)),
+            tuple(range(48, 54)),
             -900,
             compute_s=2.2,
             transfer_s=0.8,
             visibility="outside",
             name="asr",
         ),
-        SimJob("4249", tuple(range(56, 62)), 120, 1100, compute_s=0.6, transfer_s=0.5, name="distill"),
+        SimJob("4249", tuple(range(54, 60)), 120, 1100, compute_s=0.6, transfer_s=0.5, name="distill"),
         SimJob(
             "4250",
             (10, 62, 11, 63),

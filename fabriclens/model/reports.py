@@ -20,6 +20,12 @@ class Receipt(BaseModel):
     skipped: list[str] = Field(default=[], description="Unknown kinds, and unknown columns as KIND.COLUMN.")
 
 
+class ServerStatus(BaseModel):
+    version: str
+    clusters: list[str]
+    unanalysed_s: float = Field(description="How much stored time waits for episode detection.")
+
+
 class JobRun(BaseModel):
     job: str
     cluster: str

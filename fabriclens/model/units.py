@@ -45,6 +45,14 @@ def listing(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + more
 
 
+def jobs(ids: Sequence[str]) -> str:
+    return f"{'job' if len(ids) == 1 else 'jobs'} {listing(ids, 6)}"
+
+
+def ranks(numbers: Sequence[int]) -> str:
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {ranges(numbers)}"
+
+
 def ranges(numbers: Iterable[int]) -> str:
     """[0, 1, 2, 5] as "0-2, 5"."""
     runs: list[list[int]] = []

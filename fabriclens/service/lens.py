@@ -3,19 +3,23 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from fabriclens import __version__
 from fabriclens.correlator.job_path import job_path
 from fabriclens.correlator.verdict import why
 from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt
+from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt, ServerStatus
+from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
 from fabriclens.recordings.batches import Batch, check_body
 from fabriclens.service.export import export_csv
 from fabriclens.service.impact import Episodes
 from fabriclens.service.jobs import list_jobs
 from fabriclens.service.offenders import rank_offenders
+from fabriclens.store.buckets import bucket_of, read_clusters, read_stale
 from fabriclens.store.embedded import EmbeddedEngine
 from fabriclens.store.engine import Engine
 from fabriclens.store.migrations import migrate
+from fabriclens.store.schema import BUCKET_S
 from fabriclens.store.writer import Writer
 
 ROWS_PER_COMMIT = 500_000
@@ -55,6 +59,11 @@ class Lens:
         batches, receipt = check_body(body)
         self._writer.write(batches)
         return receipt
+
+    def status(self) -> ServerStatus:
+        clusters = read_clusters(self.engine)
+        stale = sum(len(read_stale(self.engine, name, 0, bucket_of(LATEST_S))) for name in clusters)
+        return ServerStatus(version=__version__, clusters=clusters, unanalysed_s=stale * BUCKET_S)
 
     def why(self, job: str, query: WhyQuery) -> Verdict:
         return why(self.engine, job, query)

@@ -40,6 +40,8 @@ class Regime:
     rate: Floats
     """Bytes per second."""
     speed: Floats
+    queued: Floats
+    """The share of its time that a job spends queued at a link."""
     queueing: Floats
     """The share of time for which a link is overfed."""
     held: Floats
@@ -110,7 +112,8 @@ def solve(
         transfer = (transfer + slowest * hidden) / 2
         crowded = size / np.maximum(usable * left, 1)
         delay = np.where(crowded >= 0.9 * slowest[:, None], np.maximum(crowded - unhindered[:, None], 0), 0)
-        queueing = np.minimum((_first_met(flows, routes, delay) / cycle).sum(axis=0), 0.9)
+        queued = _first_met(flows, routes, delay) / cycle
+        queueing = np.minimum(queued.sum(axis=0), 0.9)
         held, blocked = _back_pressure(fabric, len(jobs), flows, routes, queueing, storm)
     # A bystander that is held up in turn holds up the links behind it.
     waiting = np.maximum(needed - np.maximum(alone, unhindered[:, None]), 0) / cycle
@@ -126,7 +129,7 @@ def solve(
     rate = (size / (computing + transfer)[:, None]).sum(axis=0)
     lost /= np.maximum(size.sum(axis=0), 1)
     return Regime(
-        compute, roving, transfer, size, rate, speed, queueing, held, lost, notified, routes, faults
+        compute, roving, transfer, size, rate, speed, queued, queueing, held, lost, notified, routes, faults
     )
 
 

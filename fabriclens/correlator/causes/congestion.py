@@ -32,9 +32,11 @@ from fabriclens.store.series import Floats
 SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
 # A link that merely got busier shows faint signs too, so those must rise much further.
 FAINT_RISE, PLAIN_RISE = 10, 1.8
-FULL = 0.88
+BUSY, FULL = 0.6, 0.88
+LEAST_FOREIGN = 0.17
 # A port that is held this much, against the pauses that its switch sends, only passes them on.
-PASSED_ON = 0.3
+PASSED_ON = 0.6
+LEAST_ADDED = 0.5
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7
 TIE_BREAK = 0.3
@@ -66,6 +68,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 _bridged(window, active, root.signals[0]),
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
+                plain=root.direct
+                and bool(window.grid.mean(window.counters.load([root.port])[0], during) >= FULL),
             )
     yield from _steadily_shared(window)
 
@@ -121,13 +125,18 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
     deficit = float(window.grid.mean(window.deficit, during))
     pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
     held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
-    # A bottleneck is busy for longer than before, and for at least the time that the job lost.
-    fuller = (load >= 0.98 * usual_load) & (load >= 0.5 * deficit) & (load > 0.02)
-    free = held <= PASSED_ON * np.maximum(pressure, 0.1 * tree.strongest)
+    # A bottleneck is busier than before, by a good part of the time that the job lost.
+    added = load - usual_load * (1 - deficit)
+    fuller = (load >= 0.93 * usual_load) & (added >= LEAST_ADDED * deficit) & (load > 0.02)
+    on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
+    # A port that is a little held but far fuller is a bottleneck of its own.
+    free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
+    free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
+    crossed = window.traffic.exposure(during).shares
     signs = _queue_signs(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
     candidates = fuller & free
-    amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure]
+    amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
     queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
     found = []
     for row in np.flatnonzero(candidates).tolist():
@@ -140,17 +149,20 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
         ]
         grew = load[row] - usual_load[row]
         # Of two equally full links on one path, the first holds the queue and sends the pauses.
-        strength = float(load[row] + grew + TIE_BREAK * queueing[row])
+        strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
+        strength += TIE_BREAK / 4 * (window.topology.cable(port)[0] == port)
         queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
         if rises:
             # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
             amounts_first = [signs[name][row] * loads[row] for name in rises if name != "queue"]
             timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
+            if not queue_measured:
+                timing.insert(0, _foreign_share(window, port))
             found.append(Overfed(port, timing, strength, direct=True))
         elif port.device in window.topology.hosts:
             if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Overfed(port, [skew], strength + TIE_BREAK, direct=True))
-            elif load[row] >= FULL and grew >= 0.05:
+                found.append(Overfed(port, [skew], strength + 1.5 * TIE_BREAK, direct=True))
+            elif load[row] >= FULL and grew >= 0.05 and not held[row]:
                 found.append(Overfed(port, [loads[row]], strength, direct=False))
         elif _pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
             found.append(
@@ -158,6 +170,8 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
                     port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
                 )
             )
+        elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
+            found.append(Overfed(port, [_foreign_share(window, port)], strength, direct=False))
         elif load[row] >= FULL and grew >= 0.04:
             found.append(Overfed(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
@@ -197,9 +211,15 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
     load = quantile(window.counters.load(ports)[:, during].T, 0.25)
     for row in np.flatnonzero(load >= FULL):
         port = ports[row]
-        felt = _pressed(tree, port) and holds_own_nics(window)
-        exposed = felt or window.traffic.basis(port, during) in ("seen", "routed")
-        if exposed and find_aggressors(window, port, during).certain:
+        basis = window.traffic.basis(port, during)
+        held = _pressed(tree, port) and holds_own_nics(window, during)
+        exposed = (
+            held or basis in ("seen", "routed") or (basis and _holds_nics_on(window, port.device, during))
+        )
+        if exposed and (
+            window.grid.mean(_foreign_share(window, port), during) >= LEAST_FOREIGN
+            or find_aggressors(window, port, during).certain
+        ):
             yield Suspect(
                 Cause.CONGESTION,
                 port.location,
@@ -209,6 +229,32 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
                 convincing=True,
                 subject="steady",
             )
+
+
+def _holds_nics_on(window: StepWindow, switch: str, during: Mask) -> bool:
+    peers = window.topology.peers
+    return holds_own_nics(
+        window, during, [nic for nic in window.nics if nic in peers and peers[nic].device == switch]
+    )
+
+
+def _foreign_share(window: StepWindow, port: Port) -> Floats:
+    """The least share of the link's traffic that cannot be this job's."""
+    topology, counters = window.topology, window.counters
+    lower = topology.cable(port)[0]
+    near = [
+        nic
+        for nic in window.nics
+        if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
+    ]
+    links = [nic if port == lower else topology.peers[nic] for nic in near] or window.nics
+    own, carried = counters.sent(links).sum(axis=0), counters.sent([port])[0]
+    return np.maximum(1 - ratio(own, carried), 0)
+
+
+def _joined_by_others(window: StepWindow, port: Port, during: Mask) -> bool:
+    now, usual = window.contrast(_foreign_share(window, port), during)
+    return bool(now - usual >= LEAST_FOREIGN)
 
 
 def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
@@ -230,11 +276,9 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
     evidence += [exposure_evidence(basis), *feeding.evidence]
     others = np.sort(window.grid.mean(window.counters.load(topology.alternatives(port)), during))
     others = others[np.isfinite(others)]
-    culprits = f"job {units.listing(feeding.jobs)}" if feeding.jobs else "the other traffic"
+    culprits = units.jobs(feeding.jobs) if feeding.jobs else "the other traffic"
     if len(others):
-        evidence.append(
-            f"the {units.count(len(others), 'other path')} ran at {units.percent(float(others.mean()))}"
-        )
+        evidence.append(f"its {units.count(len(others), 'other path')} ran at {others.mean():.0%}")
     if len(others) and others.mean() < COLLISION_SHARE * window.grid.mean(load, during):
         mechanism = "collision"
         action = "Spread the flows (NCCL_IB_QPS_PER_CONNECTION=4, adaptive routing, or another hash seed)"

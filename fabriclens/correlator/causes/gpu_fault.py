@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from fabriclens.correlator.grid import Mask, Span, merge_spans
 from fabriclens.correlator.layout import CLOCK_SKEW_S
 from fabriclens.correlator.suspects import Explanation, Suspect
@@ -39,10 +41,13 @@ def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
 def find(window: StepWindow) -> Iterator[Suspect]:
     for location, events in hardware_xids(window).items():
         first, last = events[0].ts, events[-1].ts
-        throughout = len(events) >= STEADY_COUNT and last - first > 0.8 * (window.end - window.start)
-        spans = _slowdowns_from(window, events) or [
-            (window.start, window.end) if throughout else (first, last + 1)
-        ]
+        gaps = np.diff([window.start, *(event.ts for event in events), window.end])
+        throughout = len(events) >= STEADY_COUNT and gaps.max() < min(0.25 * gaps.sum(), 3 * np.median(gaps))
+        spans = (
+            [(window.start, window.end)]
+            if throughout
+            else _slowdowns_from(window, events) or [(first, last + 1)]
+        )
         yield Suspect(
             Cause.GPU_FAULT,
             location,

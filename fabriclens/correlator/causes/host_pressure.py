@@ -116,18 +116,20 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
         yield np.ones(grid.size, bool), calm
     active = when_high(pressure - calm, LEAST_RISE, grid, judged)
     if lasting:
-        # Several slow iterations in a row are no checkpoint, however short the stretch.
+        # Several slow readings in a row are no checkpoint, however short the stretch.
         pace = window.pace
         slowed = (
-            grid.mask(pace.slowdowns)
-            if pace and pace.progress.signal == "iterations"
-            else np.zeros_like(active)
+            grid.mask(s for s in pace.slowdowns if s[1] - s[0] >= 2.5 * pace.resolution_s)
+            if pace
+            else ~judged
         )
         masks = (grid.mask([span]) for span in merge_spans(grid.spans(active), gap=window.hosts.spacing_s))
         kept = [
             mask
             for mask in masks
-            if _lasts(window, mask & judged) or (mask & slowed & judged).sum() > 0.4 * mask.sum()
+            if _lasts(window, mask & judged)
+            or grid.seconds(mask & slowed & judged)
+            > max(0.4 * grid.seconds(mask), 1.5 * window.hosts.spacing_s)
         ]
         active = np.any([np.zeros_like(active), *kept], axis=0)
     if (active & judged).any():

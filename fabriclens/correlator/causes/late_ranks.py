@@ -74,11 +74,7 @@ def _explain(
 ) -> Explanation:
     ranks, grid = [lateness.ranks[row] for row in rows], window.grid
     now, usual = map(float, window.contrast(signal, during))
-    who = (
-        f"{'rank' if len(ranks) == 1 else 'ranks'} {units.ranges(ranks)}"
-        if ranks
-        else "a different rank each time"
-    )
+    who = units.ranks(ranks) if ranks else "a different rank each time"
     normal = f" (usually {units.duration(max(usual, 0))})" if np.isfinite(usual) else ""
     evidence = [f"{who} came {units.duration(now)} after the early ranks{normal}"]
     if ranks:

@@ -42,7 +42,13 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         cable = topology.cable(ends[row])
         loads = np.nan_to_num(grid.mean(counters.load(cable), during))
-        port, load = cable[int(loads.argmax())], float(loads.max())
+        # Of two directions that are about as full, the one that matters to this step.
+        loads += [
+            0.05 * (end in window.ports) + 0.1 * (end in reached and end.device not in topology.hosts)
+            for end in cable
+        ]
+        port = cable[int(loads.argmax())]
+        load = float(np.nan_to_num(grid.mean(counters.load([port])[0], during)))
         basis = window.traffic.basis(port, during)
         if basis or port in reached:
             share = _steady_share(window, port, load, during) if basis and load >= LEAST_LOAD else None
@@ -76,7 +82,7 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
 def _holds_up_bystander(window: StepWindow, port: Port, load: float) -> bool:
     """The step does not cross the link, but the queue behind it holds the step's own NICs all the time."""
     pressed = port.device in trace(window, window.judged, steady=True).pressure
-    return pressed and load >= 3 * LEAST_LOAD and holds_own_nics(window)
+    return pressed and load >= 3 * LEAST_LOAD and holds_own_nics(window, window.judged)
 
 
 def _explain(

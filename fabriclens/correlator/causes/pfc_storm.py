@@ -5,7 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.backpressure import PauseTree, describe_hold, hold_rise, stretches_to_trace, trace
+from fabriclens.correlator.backpressure import (
+    PauseTree,
+    describe_hold,
+    hold_rise,
+    holds_own_nics,
+    stretches_to_trace,
+    trace,
+)
 from fabriclens.correlator.causes.congestion import overfed_ports
 from fabriclens.correlator.grid import Mask
 from fabriclens.correlator.suspects import Explanation, Suspect, when_high
@@ -46,7 +53,8 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 partial(_explain, window, port, tree),
                 strength=rise,
                 most_deficit=rise * (MOST_COST if timed else MOST_COST_UNTIMED),
-                convincing=steady,
+                convincing=steady
+                and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
             )
 

@@ -41,7 +41,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     sent = np.where(np.isnan(missing), np.nan, sent)
     (now, usual), (packets, usual_packets) = window.contrast(missing, during), window.contrast(sent, during)
     # Two kinds of device may count differently all the time; only a change is loss then.
-    excess = now if steady else now - np.nan_to_num(ratio(usual, usual_packets)) * packets
+    excess = now if steady else now - np.fmax(ratio(usual, usual_packets), 0) * packets
     shares, seconds = ratio(excess, packets), grid.seconds(during)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
     resent = grid.mean(counters.own("retransmits", window.nics), during)
@@ -148,9 +148,11 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
     seen = [s for s in traffic.sightings(devices, during) if traffic.owns(window.layout, s)]
     sampled = {end for s in traffic.sightings(devices, during) for end in traffic.samplers(s.port)}
     common = set(window.ports)
+    # A sample names a bond's address, not its member.
+    mates = {mate for sender in senders for mate in window.topology.bond_mates(sender)}
     for sender in senders[:MOST_SENDERS]:
         exposure = traffic.exposure_from([sender], during)
-        own = [s for s in seen if s.source == sender]
+        own = [s for s in seen if s.source in (sender, *window.topology.bond_mates(sender))]
         crossed = {s.port for s in own}
         well_sampled = sum(s.samples for s in own) >= 60
         common &= {
@@ -159,7 +161,7 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
             if not well_sampled or port in crossed or port in exposure.certain or port.device not in sampled
         }
     clean = traffic.exposure_from(spared, during).certain | {
-        s.port for s in seen if s.source in spared and s.samples > 2
+        s.port for s in seen if s.source in spared and s.source not in mates and s.samples > 2
     }
     return sorted(common - clean)
 

@@ -1,0 +1,113 @@
+import threading
+from contextlib import closing
+
+import pytest
+
+from fabriclens.client import Client
+from fabriclens.collectors.base import AbsentError, Collector, Reading
+from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.loop import poll_until
+from fabriclens.collectors.programs import run_program
+from fabriclens.collectors.sender import Sender
+from fabriclens.collectors.spans import REPEAT_S, SpanTracker
+from fabriclens.model.errors import UnavailableError
+from fabriclens.model.reports import Receipt
+from tests.support import dump, eventually, running, serving
+
+ROUTE = {"device": "leaf1", "destination": "10.0.0.0/8", "out_port": "up1"}
+
+
+def routes(*rows):
+    return Reading({"routes": list(rows)}, complete=frozenset({"routes"}))
+
+
+def test_a_fact_opens_is_repeated_and_closes():
+    spans = SpanTracker(None)
+    assert spans.news(routes(ROUTE), 1000) == {"routes": [ROUTE | {"start": 1000, "observed": 1000}]}
+    assert spans.news(routes(ROUTE), 1005) == {}
+    later = 1000 + REPEAT_S
+    assert spans.news(routes(ROUTE), later) == {"routes": [ROUTE | {"start": 1000, "observed": later}]}
+    assert spans.news(routes(), 2000) == {"routes": [ROUTE | {"start": 1000, "end": 2000, "observed": 2000}]}
+    assert spans.news(routes(), 2005) == {}
+
+
+def test_silence_ends_nothing_in_an_incomplete_listing():
+    spans = SpanTracker(None)
+    spans.news(Reading({"routes": [ROUTE]}), 1000)
+    assert spans.news(Reading({"routes": []}), 1005) == {}
+
+
+def test_a_restart_closes_what_ended_meanwhile_and_keeps_the_start_of_the_rest(tmp_path):
+    other = ROUTE | {"out_port": "up2"}
+    SpanTracker(tmp_path / "s.json").news(routes(ROUTE, other), 1000)
+    news = SpanTracker(tmp_path / "s.json").news(routes(other), 2000)["routes"]
+    assert [(row["out_port"], row["start"], row.get("end")) for row in news] == [
+        ("up2", 1000, None),
+        ("up1", 1000, 2000),
+    ]
+
+
+def test_a_damaged_state_file_is_no_obstacle(tmp_path):
+    (tmp_path / "s.json").write_text("[[")
+    assert len(SpanTracker(tmp_path / "s.json").news(routes(ROUTE), 1000)["routes"]) == 1
+
+
+def test_a_reset_counter_is_unknown_and_not_a_spike_or_a_zero():
+    deltas = Deltas(iter([0, 5]).__next__)
+    assert deltas.update({"a": {"tx": 100, "rx": 100}})[1] == {}
+    assert deltas.update({"a": {"tx": 7, "rx": 130, "new": 9}, "b": {"tx": 1}}) == (5, {"a": {"rx": 30}})
+
+
+def test_a_collector_goes_on_after_failures():
+    outcomes, stop, delivered = iter([AbsentError("none"), KeyError("odd")]), threading.Event(), []
+
+    def read(now):
+        if problem := next(outcomes, None):
+            raise problem
+        stop.set()
+        return Reading({"host_samples": [{"ts": 1}]})
+
+    poll_until(Collector("test", 0.001, read), SpanTracker(None), delivered.append, stop)
+    assert delivered == [{"host_samples": [{"ts": 1}]}]
+
+
+def test_records_wait_for_the_server_and_a_flood_drops_only_the_oldest_samples():
+    class Server:
+        up, received = False, []  # noqa: RUF012
+
+        def send(self, records):
+            if not self.up:
+                raise UnavailableError("away")
+            self.received += [row for rows in records.values() for row in rows]
+            return Receipt()
+
+    sender = Sender(server := Server(), most_samples=2)
+    sender.add({"host_samples": [{"ts": 0}]})
+    with pytest.raises(UnavailableError):
+        sender.flush()
+    sender.add({"jobs": [{"job": "1"}], "host_samples": [{"ts": t} for t in (1, 2, 3)]})
+    server.up = True
+    sender.flush()
+    assert server.received == [{"ts": 0}, {"job": "1"}, {"ts": 2}, {"ts": 3}]
+
+
+def test_a_program_that_fails_or_hangs_is_named():
+    with pytest.raises(UnavailableError, match="sh exited with 3: broken"):
+        run_program(["sh", "-c", "echo broken >&2; exit 3"], 30)
+    with pytest.raises(UnavailableError, match="sleep gave no answer"):
+        run_program(["sleep", "30"], 0.05)
+
+
+def test_the_real_agent_reports_this_machines_loopback(tmp_path):
+    pytest.importorskip("pyroute2", reason="the agent runs only on Linux")
+    (tmp_path / "c.toml").write_text(
+        f'state = "{tmp_path}"\n[agent]\ninterval_s = 0.2\nignore_ports = ["[!l]*"]'
+    )
+    with (
+        serving("--data", tmp_path / "data") as url,
+        running("agent", "--config", tmp_path / "c.toml", "--server", url, "--name", "n9"),
+        closing(Client(url)) as client,
+    ):
+        stored = eventually(lambda: (found := dump(client)).keys() >= {"devices", "port_samples"} and found)
+    assert stored["devices"].splitlines()[1].startswith("n9,host,")
+    assert ",n9,lo," in stored["port_samples"]

@@ -1,0 +1,42 @@
+"""The targets, on labelled recordings from other hands and on our own simulator."""
+
+import json
+
+import pytest
+
+from benchmarks.accuracy import score
+from benchmarks.scoring import mark, totals
+from fabriclens.model.queries import WhyQuery
+from fabriclens.recordings.reading import checked_recording
+from tests.support import SHARED, shared
+
+CASES = sorted(str(truth.parent.relative_to(SHARED)) for truth in SHARED.glob("practice/*/*/truth.json"))
+
+
+@pytest.mark.parametrize("case", CASES or ["practice"])
+def test_a_practice_recording(lens, case):
+    with checked_recording([shared(case)]) as recording:
+        lens.store_all(recording.batches())
+    for job, truth in json.loads((shared(case) / "truth.json").read_text())["jobs"].items():
+        verdict = lens.why(job, WhyQuery())
+        marks = mark(verdict, truth)
+        assert all(
+            marks.get(name, True)
+            for name in ("status right", "first finding right", "all faults found", "aggressors right")
+        ), verdict.summary
+        assert not any(marks.get(name) for name in ("false alarm", "network blamed wrongly")), verdict.summary
+
+
+@pytest.mark.slow
+def test_random_simulated_cases():
+    found = {
+        name: value
+        for name, (value, _) in totals(
+            marks for first in range(0, 200, 10) for marks in score(range(first, first + 10))
+        ).items()
+    }
+    assert found["first finding right"] >= 0.98
+    assert max(found["false alarm"], found["network blamed wrongly"]) <= 0.005
+    assert found["aggressors right"] >= 0.95
+    assert found["interval overlap"] >= 0.8
+    assert found["lost time error"] <= 0.15

@@ -1,0 +1,72 @@
+import math
+from dataclasses import replace
+
+import pytest
+
+from fabriclens.model.queries import WhyQuery
+from fabriclens.simulator.faults import Fault
+from fabriclens.simulator.jobs import SimJob
+from fabriclens.simulator.scene import Polling
+from tests.correlator.scenes import VICTIM, hurt, offsets, roots, scene, why
+from tests.support import T0
+
+DAY = 86_400
+LONG = SimJob("1", (0, 4), start=20, compute_s=14, transfer_s=6, checkpoint_every=180, checkpoint_s=100)
+
+
+def days(*faults, jobs=(LONG,)):
+    return scene(*faults, jobs=jobs, hosts=8, spines=2, polling=Polling(120, 120), duration_s=4 * DAY)
+
+
+def test_a_lasting_shift_is_dated_with_what_changed_then(lens):
+    since = 2.5 * DAY
+    newcomer = SimJob("2", (1, 2), start=since - 30, compute_s=50, transfer_s=10, visibility="outside")
+    verdict = why(lens, days(Fault(((since, math.inf),), transfer={"1": 1.4}), jobs=(LONG, newcomer)))
+    assert (verdict.trend.shape, verdict.trend.slower_by) == ("shift", pytest.approx(0.12, abs=0.01))
+    assert verdict.trend.since.timestamp() == pytest.approx(T0 + since, abs=60)
+    assert "12% slower since Sunday 08:" in verdict.summary
+    assert [change[9:] for change in verdict.trend.changes] == ["job 2 started on leaf01"]
+
+
+def test_a_slow_drift(lens):
+    stairs = [Fault(((DAY + n * DAY / 8, math.inf),), transfer={"1": 1.021}) for n in range(24)]
+    verdict = why(lens, days(*stairs))
+    assert (verdict.status, verdict.trend.shape) == ("slow", "drift")
+    assert verdict.trend.slower_by == pytest.approx(0.3 * (1.021**24 - 1), abs=0.03)
+    assert verdict.trend.since.timestamp() == pytest.approx(T0 + DAY, abs=0.6 * DAY)
+
+
+def test_ten_bad_minutes_are_found_in_four_days(lens):
+    verdict = why(lens, days(Fault(((3 * DAY, 3 * DAY + 600),), clock={(4, 0): 0.5})))
+    assert (roots(verdict), verdict.trend) == ([("gpu_throttle", "gpu005 GPU 0")], None)
+    assert offsets(verdict.findings[0]) == pytest.approx([3 * DAY, 3 * DAY + 600], abs=60)
+
+
+EARLIER = replace(VICTIM, id="0", end=380, settings=(("NCCL_ALGO", "Ring"), ("NCCL_PROTO", "Simple")))
+RESTART = replace(
+    VICTIM, hosts=(0, 1, 4, 7), start=400, settings=(("NCCL_ALGO", "Tree"), ("NCCL_PROTO", "Simple"))
+)
+
+
+def restarted(restart=RESTART, **effects):
+    return hurt(scene(jobs=[EARLIER, restart]), ((390, math.inf),), **effects)
+
+
+def test_a_restart_is_compared_with_the_earlier_run(lens):
+    verdict = why(lens, restarted(transfer={"1": 2}))
+    assert (verdict.baseline.job, verdict.baseline.slower_by) == ("0", pytest.approx(0.3, abs=0.02))
+    assert (verdict.baseline.new_hosts, verdict.baseline.dropped_hosts) == (["gpu008"], ["gpu006"])
+    assert verdict.baseline.settings == ["NCCL_ALGO: Ring → Tree"]
+    assert roots(verdict) == [("unexplained", "")]
+    assert verdict.lost_s == pytest.approx(380 * 0.3 / 1.3, rel=0.1)
+
+
+def test_the_earlier_run_prices_a_fault_that_was_there_from_the_start(lens):
+    verdict = why(lens, restarted(cpu_wait={7: 0.5}))
+    assert roots(verdict) == [("cpu_contention", "gpu008")]
+    assert verdict.lost_s == pytest.approx(380 * 1.4 / 3.4, rel=0.1)
+
+
+def test_a_namesake_that_does_other_work_is_no_baseline_unless_asked_for(lens):
+    assert why(lens, restarted(replace(RESTART, compute_s=2.5, transfer_s=1))).status == "healthy"
+    assert lens.why("1", WhyQuery(baseline="0")).status == "slow"

@@ -1,0 +1,117 @@
+"""What must not change a verdict."""
+
+import random
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.cases import make_case
+from fabriclens.model.queries import WhyQuery
+from fabriclens.model.records import Type
+from fabriclens.model.times import MICROS
+from fabriclens.model.verdict import CABLE_CAUSES
+from fabriclens.recordings.batches import Batch
+from fabriclens.service.lens import Lens
+from fabriclens.simulator.records import emit
+from tests.correlator.scenes import edited
+
+SEEDS = st.integers(0, 10_000)
+NAMES = ("device", "peer_device", "host")
+SOURCES = "port_samples flow_samples gpu_samples host_samples iterations collectives events connections routes links"
+_clusters = iter(range(10**6))
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    with closing(Lens.open(tmp_path_factory.mktemp("data"), create=True)) as lens:
+
+        def verdict(case, change=lambda batches: batches):
+            cluster = str(next(_clusters))
+            lens.store_all(change(emit(case.scene, cluster)))
+            return lens.why("100", WhyQuery(cluster=cluster))
+
+        yield verdict
+
+
+def place(finding, rename=str):
+    ends = (finding.location, finding.peer) if finding.cause in CABLE_CAUSES else (finding.location,)
+    return {(rename(end.device), end.port, end.gpu) for end in ends if end}
+
+
+def gist(verdict, rename=str, shift=0):
+    """The words must be equal, the numbers close."""
+    words = [(f.cause, place(f, rename), f.ranks, f.aggressors, f.confidence) for f in verdict.findings]
+    times = [
+        t.timestamp() + shift
+        for f in verdict.findings
+        for span in f.intervals
+        for t in (span.start, span.end)
+    ]
+    return (verdict.status, words), [*times, verdict.lost_s or 0]
+
+
+def assert_same(one, other):
+    assert one[0] == other[0]
+    assert one[1] == pytest.approx(other[1], abs=0.2)
+
+
+@settings(max_examples=5)
+@given(SEEDS)
+def test_renaming_devices(judge, seed):
+    def rename(name):
+        return f"{random.Random(name).random():.8f}/x"
+
+    def renamed(_, row):
+        return row | {column: rename(row[column]) for column in NAMES if column in row}
+
+    case = make_case(seed)
+    assert_same(gist(judge(case), rename), gist(judge(case, lambda batches: edited(batches, renamed))))
+
+
+@settings(max_examples=4)
+@given(SEEDS)
+def test_reordering_records(judge, seed):
+    def shuffled(batches):
+        chance = random.Random(seed)
+        parts = [
+            Batch(b.kind, b.table.take(chance.sample(range(len(b.table)), len(b.table)))) for b in batches
+        ]
+        return chance.sample(parts, len(parts))
+
+    case = make_case(seed)
+    assert gist(judge(case)) == gist(judge(case, shuffled))
+
+
+@settings(max_examples=5)
+@given(SEEDS, st.integers(-(10**14), 10**14))
+def test_shifting_all_times(judge, seed, micros):
+    def shifted(batches):
+        for batch in batches:
+            times = [name for name, column in batch.kind.columns.items() if column.type is Type.TIME]
+            yield from edited(
+                [batch],
+                lambda _, row, times=times: row | {name: row[name] and row[name] + micros for name in times},
+            )
+
+    case = make_case(seed)
+    assert_same(gist(judge(case), shift=micros / MICROS), gist(judge(case, shifted)))
+
+
+@settings(max_examples=10)
+@given(
+    SEEDS,
+    st.sets(st.sampled_from(SOURCES.split()), min_size=1, max_size=2),
+    st.sampled_from(["", "leaf", "spine", "gpu"]),
+)
+def test_removing_a_source_creates_no_confident_accusation(judge, seed, kinds, silent):
+    def removed(kind, row):
+        return None if kind in kinds and row.get("device", silent).startswith(silent) else row
+
+    case = make_case(seed)
+    before, after = judge(case), judge(case, lambda batches: edited(batches, removed))
+    for finding in (finding for finding in after.findings if finding.confidence == "high"):
+        same = [old for old in before.findings if old.cause == finding.cause and place(old) >= place(finding)]
+        assert same, after.summary
+        assert set(finding.aggressors) <= set(same[0].aggressors)

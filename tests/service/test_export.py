@@ -1,0 +1,98 @@
+from contextlib import closing
+
+import pytest
+
+from fabriclens.demo.scenes import LAB_RECORDING
+from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
+from fabriclens.model.queries import ExportQuery, WhyQuery
+from fabriclens.recordings.reading import checked_recording
+from fabriclens.recordings.writing import write_recording
+from fabriclens.service.lens import Lens
+from tests.support import T0, dump, store
+
+NAMES = ["=cmd|' /C calc'!A0", "'=quoted", "-1", "@x", " spaced ", 'a,"b"\r\nc', "'plain"]
+
+
+def load(lens, folder):
+    with checked_recording([folder]) as recording:
+        lens.store_all(recording.batches())
+
+
+def export(lens, folder, **query):
+    return write_recording(folder, lambda kind: lens.export(kind, ExportQuery(**query)))
+
+
+def test_an_export_imports_as_the_same_records_and_no_cell_is_a_formula(tmp_path):
+    with closing(Lens.open(tmp_path / "a", create=True)) as lens:
+        load(lens, LAB_RECORDING)
+        store(lens, jobs=[{"job": f"x{i}", "start": T0, "name": name} for i, name in enumerate(NAMES)])
+        export(lens, tmp_path / "out")
+        original = dump(lens)
+    with closing(Lens.open(tmp_path / "b", create=True)) as lens:
+        load(lens, tmp_path / "out")
+        assert dump(lens) == original
+        assert [lens.why(f"x{i}", WhyQuery()).name for i in range(len(NAMES))] == NAMES
+    assert ",'=cmd" in original["jobs"]
+
+
+def test_a_jobs_export_gives_its_verdict_without_other_jobs_timings(tmp_path):
+    with closing(Lens.open(tmp_path / "a", create=True)) as lens:
+        load(lens, LAB_RECORDING)
+        export(lens, tmp_path / "out", job="resnet")
+        verdict = lens.why("resnet", WhyQuery())
+    with closing(Lens.open(tmp_path / "b", create=True)) as lens:
+        load(lens, tmp_path / "out")
+        assert lens.why("resnet", WhyQuery()) == verdict
+        assert {line.split(",")[1] for line in dump(lens)["iterations"].splitlines()[1:]} == {verdict.job}
+    assert verdict.findings[0].aggressors == ["2"]
+
+
+def test_a_window_keeps_the_facts_that_overlap_it(lens):
+    jobs = [
+        {"job": "over", "start": T0, "end": T0 + 5},
+        {"job": "open", "start": T0},
+        {"job": "later", "start": T0 + 99},
+    ]
+    store(lens, jobs=jobs, host_samples=[{"ts": T0 + t, "host": "n1"} for t in (5, 15, 25)])
+    found = {
+        kind: [line.split(",")[0] for line in text.splitlines()[1:]]
+        for kind, text in dump(lens, start=T0 + 10, end=T0 + 20).items()
+    }
+    assert found == {"jobs": ["open"], "host_samples": [str(T0 + 15)]}
+
+
+def test_an_export_never_overwrites_or_leaves_half(lens, tmp_path):
+    with pytest.raises(NotFoundError):
+        export(lens, tmp_path / "out")
+
+    def failing(kind):
+        yield "text"
+        if kind == "jobs":
+            raise UnavailableError("gone")
+
+    with pytest.raises(UnavailableError):
+        write_recording(tmp_path / "out", failing)
+    assert list((tmp_path / "out").iterdir()) == []
+    (tmp_path / "out/jobs.csv").write_text("mine")
+    with pytest.raises(BadInputError, match="already holds a recording"):
+        export(lens, tmp_path / "out")
+
+
+def test_running_an_import_again_completes_an_interrupted_one(lens, monkeypatch):
+    insert, calls = lens.engine.insert, []
+
+    def interrupted(table, rows):
+        calls.append(table)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        insert(table, rows)
+
+    monkeypatch.setattr(lens.engine, "insert", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        load(lens, LAB_RECORDING)
+    partial = dump(lens)
+    load(lens, LAB_RECORDING)
+    with checked_recording([LAB_RECORDING]) as recording:
+        assert {kind: len(text.splitlines()) - 1 for kind, text in dump(lens).items()} == recording.rows
+    assert 0 < len(partial) < len(recording.rows)
+    assert lens.why("resnet", WhyQuery()).status == "slow"

@@ -1,0 +1,92 @@
+"""Small records, and the product as a user runs it."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from fabriclens.model.queries import ExportQuery
+from fabriclens.model.records import KINDS
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+T0 = 1_780_000_200
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"needs the samples in ../shared/{path}")
+    return SHARED / path
+
+
+def store(lens, **records):
+    receipt = lens.ingest(records)
+    assert receipt.rejected == []
+    assert receipt.skipped == []
+
+
+def dump(backend, **query):
+    """All that is stored, as CSV text by kind."""
+    texts = {kind: "".join(backend.export(kind, ExportQuery(**query))) for kind in KINDS}
+    return {kind: text for kind, text in texts.items() if text}
+
+
+def _command(arguments, env):
+    clean = {
+        name: value for name, value in os.environ.items() if not name.startswith(("SLURM_", "FABRICLENS_"))
+    }
+    return {
+        "args": [sys.executable, "-m", "fabriclens", *map(str, arguments)],
+        "env": clean | (env or {}),
+        "text": True,
+    }
+
+
+def fabriclens(*arguments, env=None):
+    return subprocess.run(**_command(arguments, env), capture_output=True, timeout=120)
+
+
+def answered(*arguments, env=None):
+    done = fabriclens(*arguments, env=env)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def refused(*arguments, env=None):
+    """The one line of a failed command."""
+    done = fabriclens(*arguments, env=env)
+    assert done.returncode != 0
+    assert done.stdout == ""
+    [line] = done.stderr.splitlines()
+    return line
+
+
+@contextmanager
+def running(*arguments, env=None):
+    with subprocess.Popen(**_command(arguments, env), stderr=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def serving(*arguments):
+    """Yields the URL of a server on a free loopback port."""
+    with running("serve", "--port", 0, *arguments) as process:
+        line = process.stderr.readline()
+        assert (url := re.search(r"http://\S+", line)), line
+        yield url[0]
+
+
+def eventually(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
