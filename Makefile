@@ -9,7 +9,9 @@ demo: $(VENV)/.installed
 	@$(BIN)/fabriclens demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not lab"
+	@# Alone, because the lab's jobs are timed.
+	$(BIN)/python -m pytest -m lab
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

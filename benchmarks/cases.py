@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass, replace
 
 from benchmarks.injections import MECHANISMS, Injection, Injector
+from fabriclens.simulator.contention import solve
 from fabriclens.simulator.fabrics import Design, SimFabric
 from fabriclens.simulator.faults import ALWAYS, Fault
 from fabriclens.simulator.jobs import SimJob
@@ -68,15 +69,26 @@ def _random_scene(chance, seed):
         ("static", "adaptive") if technology == "infiniband" else ("ecmp", "ecmp", "ecmp", "adaptive")
     )
     design = Design(
-        hosts=chance.choice((20, 24)), gpus=chance.choice((2, 4)), spines=chance.choice((2, 4, 4, 8)), management=chance.random() < 0.4,
-        gbps=chance.choice((100, 200, 400)), technology=technology, routing=routing, **shape,
-    )  # fmt: skip
+        hosts=chance.choice((20, 24)),
+        gpus=chance.choice((2, 4)),
+        spines=chance.choice((2, 4, 4, 8)),
+        management=chance.random() < 0.4,
+        gbps=chance.choice((100, 200, 400)),
+        technology=technology,
+        routing=routing,
+        **shape,
+    )
     interval = chance.choice((5, 10, 10, 15, 30, 60))
     polling = Polling(
-        interval_s=chance.choice((interval, min(interval, 10))), switch_interval_s=interval, skew_s=chance.choice((0, 1, 3)),
-        lost_share=chance.choice((0, 0.01, 0.04)), flow_samples=chance.random() < 0.35, labels=chance.random() < 0.7,
-        routes=routing == "static" and chance.random() < 0.5, pause_frames_only=chance.random() < 0.15,
-    )  # fmt: skip
+        interval_s=chance.choice((interval, min(interval, 10))),
+        switch_interval_s=interval,
+        skew_s=chance.choice((0, 1, 3)),
+        lost_share=chance.choice((0, 0.01, 0.04)),
+        flow_samples=chance.random() < 0.35,
+        labels=chance.random() < 0.7,
+        routes=routing == "static" and chance.random() < 0.5,
+        pause_frames_only=chance.random() < 0.15,
+    )
     duration = max(1200, 50 * interval)
     hosts = chance.sample(range(design.hosts), design.hosts)
     jobs = [
@@ -242,6 +254,17 @@ def _inside(spans, window):
     return sum(max(0, min(end, window[1]) - max(start, window[0])) for start, end in spans)
 
 
+def _roots_behind_pauses(scene, number, regimes):
+    """Overfed links that, if widened, would give the job at least half of its lost time back."""
+    longest = max(regimes, key=lambda i: scene.changes[i + 1] - scene.changes[i])
+    hurt, time = scene.regimes[longest], (scene.changes[longest] + scene.changes[longest + 1]) / 2
+    halfway = (hurt.iteration_s(number) + regimes[longest].iteration_s(number)) / 2
+    for link in (link for link, share in enumerate(hurt.queueing) if share > 0.01):
+        widened = [*hurt.faults, Fault(throughput={link: 10})]
+        if solve(scene.fabric, scene.jobs, scene.flows, widened, time).iteration_s(number) <= halfway:
+            yield link
+
+
 def _expected(scene, number, injection, spans, lost, regimes):
     fault = {"mechanism": injection.mechanism, "causes": injection.causes, "locations": injection.locations}
     if injection.status != "failed":
@@ -254,6 +277,7 @@ def _expected(scene, number, injection, spans, lost, regimes):
         added = sum(scene.regimes[i].queued - healthy.queued for i, healthy in regimes.items()) / len(regimes)
         queued = added[number] if added[number].max() > HEALTHY else added.sum(axis=0)
         roots = [link for link, amount in enumerate(queued) if amount >= 0.5 * queued.max() > 0]
+        roots = sorted({*roots, *_roots_behind_pauses(scene, number, regimes)})
         fault["locations"] = injection.locations + [
             dict(zip(("device", "port"), scene.fabric.ports[link], strict=True)) for link in roots
         ]

@@ -25,7 +25,7 @@ class Injection:
 
 
 class Injector:
-    """Each public method is a mechanism. It may change the scene's jobs, and returns None where it cannot apply."""
+    """Each public method is a mechanism. It may change the scene's jobs; None means it cannot apply."""
 
     def __init__(self, scene: Scene, victim: int, spans, chance: random.Random):
         self.scene, self.victim, self.spans, self.chance = scene, victim, tuple(spans), chance

@@ -29,10 +29,11 @@ def mark(verdict: Verdict, truth: dict) -> dict:
     marks["extra findings"] = any(
         not any(matches(finding, fault) for fault in faults) for finding in findings
     )
-    if hit and "intervals" in hit:
+    if hit and hit.get("intervals"):
         true = _seconds(hit["intervals"])
         said = _seconds((span.start.timestamp(), span.end.timestamp()) for span in findings[0].intervals)
         marks["interval overlap"] = len(true & said) / len(true | said)
+    if hit and hit.get("lost_s"):
         marks["lost time given"] = findings[0].lost_s is not None
         if findings[0].lost_s is not None:
             marks["lost time error"] = abs(findings[0].lost_s / hit["lost_s"] - 1)

@@ -80,7 +80,8 @@ def serving(*arguments):
     """Yields the URL of a server on a free loopback port."""
     with running("serve", "--port", 0, *arguments) as process:
         line = process.stderr.readline()
-        assert (url := re.search(r"http://\S+", line)), line
+        url = re.search(r"http://\S+", line)
+        assert url, line
         yield url[0]
 
 

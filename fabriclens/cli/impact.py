@@ -36,7 +36,8 @@ def impact(
         print_episodes(answer.episodes)
     elif answer.window:
         print(
-            f"No episode was found in the {units.duration(answer.window.seconds)} up to {answer.window.end:%Y-%m-%d %H:%M:%S} UTC."
+            f"No episode was found in the {units.duration(answer.window.seconds)} up to "
+            f"{answer.window.end:%Y-%m-%d %H:%M:%S} UTC."
         )
     for spot in answer.blind_spots:
         note(spot)

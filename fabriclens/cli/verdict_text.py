@@ -55,7 +55,10 @@ def _spark(pace: StepPace, *, named: bool) -> str:
     if pace.usual_s:
         scale = f"{units.duration(pace.usual_s)} usual, {units.duration(pace.usual_s * worst)} at worst"
     else:
-        scale = f"from {'NIC throughput' if pace.signal == 'throughput' else pace.signal}; {worst:.2f}x the usual at worst"
+        scale = (
+            f"from {'NIC throughput' if pace.signal == 'throughput' else pace.signal}; "
+            f"{worst:.2f}x the usual at worst"
+        )
     label = f"step {pace.step}" if named else "iteration" if pace.usual_s else "slowness"
     return f"  {label:<9} {bars}  {scale}"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fabriclens.correlator.backpressure import hold_rise
 from fabriclens.correlator.grid import Mask
 from fabriclens.correlator.layout import StepLayout
 from fabriclens.correlator.topology import Port
@@ -15,6 +16,8 @@ from fabriclens.model import units
 LEAST_SHARE = 0.08
 LEAST_SLOWDOWN = 0.06
 MOST_NICS = 128
+# Against the NIC that felt the port's queue most.
+LEAST_FELT = 0.2
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class _Sender:
     notified: float
     usually_notified: float
     held: float
+    sent_into_queue: float
+    """By those of its NICs that felt the port's queue."""
 
 
 def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
@@ -59,9 +64,17 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
     lines = [
         f"job {sender.job} is routed over it and sent {units.bit_rate(sender.sent)}" for sender in routed
     ]
-    inferred, reasons = _infer(
-        window, port, [sender for sender in senders if not sender.routed], bool(routed), during
-    )
+    unrouted = [sender for sender in senders if not sender.routed]
+    inferred, reasons = _infer(window, port, unrouted, bool(routed), during)
+    for sender in unrouted:
+        if sender not in inferred and sender.sent_into_queue >= LEAST_SHARE * carried:
+            inferred.append(sender)
+            reasons.append(
+                f"job {sender.job} sent {units.bit_rate(sender.sent_into_queue)} from NICs on {port.device} "
+                "that its queue slowed too"
+            )
+    if senders and not routed and not inferred:
+        reasons.append(f"jobs that may also cross it: {units.listing([s.job for s in senders])}")
     doubt = "The aggressors are inferred from their NICs' counters; sFlow on the switches would show them."
     jobs = sorted(sender.job for sender in (*routed, *inferred))
     return Aggressors(jobs, bool(routed), lines + reasons, [doubt] if inferred else [])
@@ -82,7 +95,7 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
             steps[other.job].append(other)
             if basis != "possible":
                 routed.add(other.job)
-    senders = []
+    senders, queued = [], nics_in_queue(window, port, during)
     for job, layouts in steps.items():
         nics = _feeding_nics(window, port, layouts)
         alive = (
@@ -95,8 +108,27 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
             window.counters.held(nics),
         ):
             sums += [float(np.nansum(mean)) for mean in window.contrast(np.where(alive, series, 0), during)]
-        senders.append(_Sender(job, job in routed, sums[0], sums[1], sums[2], sums[3], sums[4] - sums[5]))
+        feeding = [nic for nic in nics if nic in queued and nic not in window.nics]
+        into_queue = float(np.nansum(grid.mean(np.where(alive, window.counters.sent(feeding), 0), during)))
+        senders.append(
+            _Sender(job, job in routed, sums[0], sums[1], sums[2], sums[3], sums[4] - sums[5], into_queue)
+        )
     return senders
+
+
+def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
+    """For a leaf's uplink. A switch pauses only the senders that fill it, and marks all of them alike.
+
+    Further up, the held links in between pause and mark bystanders too.
+    """
+    topology = window.topology
+    nics = [topology.peers[other] for other in topology.ports_of(port.device) if topology.faces_host(other)]
+    if topology.faces_host(port):
+        return set()
+    notified, usually = window.contrast(window.counters.per_packet("cnp_received", nics), during)
+    more_notified = np.where(notified > 1.3 * usually, notified - usually, 0)
+    rises = more_notified if more_notified.any() else np.nan_to_num(hold_rise(window, nics, during, False))
+    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > LEAST_FELT * rises.max()}
 
 
 def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepLayout]) -> list[Port]:
@@ -134,7 +166,8 @@ def _infer(
         ]
         named = felt or risen
         return named, [
-            f"job {s.job} may cross it and sent {units.bit_rate(s.sent)} (usually {units.bit_rate(s.usually_sent)})"
+            f"job {s.job} may cross it and sent {units.bit_rate(s.sent)} (usually "
+            f"{units.bit_rate(s.usually_sent)})"
             for s in named
         ]
     if explained:
@@ -153,4 +186,4 @@ def _infer(
             f"job {s.job} may cross it and slowed with it, by {units.percent(1 - s.sent / s.usually_sent)}"
             for s in slowed
         ]
-    return [], [f"jobs that may also cross it: {units.listing([s.job for s in senders])}"] if senders else []
+    return [], []

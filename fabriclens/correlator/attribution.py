@@ -143,7 +143,8 @@ def _choose(window: StepWindow, pace: Pace, suspects: list[Suspect]) -> list[_Fi
                 fits.append(fit)
         if not fits:
             break
-        best = max(fits, key=lambda fit: fit.gain)
+        # What may be a mere symptom sets the standard only if nothing else comes near it.
+        best = max(fits, key=lambda fit: fit.gain * (CLOSE_FIT if fit.suspect.indirect else 1))
         rivals = [
             fit
             for fit in fits
@@ -231,6 +232,11 @@ def _bursts(
     def mean(mask: Mask) -> float:
         return float(ratio(deficit[mask] @ weight[mask], weight[mask].sum()))
 
+    def typical(mask: Mask) -> float:
+        """A checkpoint or an outage in part of a side is not that side's level."""
+        level = mean(mask)
+        return min(level, max(0, float(quantile(deficit[mask], 0.5)))) if level > LEAST_STEP else level
+
     bursts = []
     for start, end in merge_spans(grid.spans(suspect.active), gap=1.1 * blur):
         inside = grid.mask([(start, end)]) & (weight > 0)
@@ -240,12 +246,18 @@ def _bursts(
         sides = [
             grid.mask([span]) & apart & (weight > 0) for span in ((start - reach, start), (end, end + reach))
         ]
-        sides = [side for side in sides if side.any()] or [apart]
+        # A brief gap before the next burst is too smeared to show a recovery.
+        enough_s = min(3 * pace.resolution_s, max(map(grid.seconds, sides)))
+        sides = [side for side in sides if side.any() and grid.seconds(side) >= enough_s] or [apart]
         # It must stand out on both sides, except where another suspect may be what goes on there.
+        taken = [(side & others).sum() > 0.5 * side.sum() for side in sides]
         flanks = [
-            min(mean(side), 0) if (side & others).sum() > 0.5 * side.sum() else mean(side) for side in sides
+            min(mean(side), 0) if is_taken else typical(side & ~others)
+            for side, is_taken in zip(sides, taken, strict=True)
         ]
-        if len(sides) == 2 and all((side & others).sum() > 0.5 * side.sum() for side in sides):
+        # A side that is slower still has a fault of its own, which says nothing against a plain one.
+        second_fault = not _circumstantial(suspect) and max(flanks) > mean(inside) + LEAST_STEP
+        if len(sides) == 2 and (all(taken) or second_fault):
             flanks = [min(map(mean, sides))]
         level = max(flanks) if max(flanks) > LEAST_STEP else sum(flanks) / len(flanks)
         if not math.isnan(level):

@@ -99,7 +99,7 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
 
 
 def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
-    """Whether back-pressure reaches the step's NICs all the time. A held uplink may have room to spare; a held NIC has none."""
+    """Whether the step's NICs are held all the time. Unlike a held uplink, they have no room to spare."""
     held = quantile(window.counters.held(window.nics if nics is None else nics)[:, during].T, 0.25)
     return bool((held >= STEADY_NIC_HOLD).any())
 

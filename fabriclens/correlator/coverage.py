@@ -52,14 +52,16 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     layout, spots = window.layout, []
     if not layout.seats:
         return [
-            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or `fabriclens agent` on the nodes."
+            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, "
+            "or `fabriclens agent` on the nodes."
         ]
     if window.iteration_s is None:
         spots.append(no_iterations(window))
     spots += [f"The job's pace is unknown from {clock(start)} to {clock(end)}." for start, end in holes[-3:]]
     if len(layout.seats) > 1 and window.lateness is None:
         spots.append(
-            "No per-rank timings, so a slow rank cannot be named. Send `iterations` with rank and compute_s, or `collectives`."
+            "No per-rank timings, so a slow rank cannot be named. "
+            "Send `iterations` with rank and compute_s, or `collectives`."
         )
     if not layout.gpus:
         spots.append("No GPUs are recorded for the job, so none were checked.")
@@ -85,7 +87,8 @@ def _network_spots(window: StepWindow) -> list[str]:
     cabled = {nic.device for nic in window.nics if nic in topology.peers}
     if uncabled := [host for host in window.layout.hosts if host not in cabled]:
         spots.append(
-            f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, or import `links`."
+            f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
+            "or import `links`."
         )
     devices = [port.device for port in window.ports]
     spots += _silent(
@@ -98,7 +101,8 @@ def _network_spots(window: StepWindow) -> list[str]:
     )
     if switch_ports and not any(np.isfinite(series).any() for series in signs):
         spots.append(
-            "The switches report no marks, queues or pauses, so congestion on a link that is not full is hard to see."
+            "The switches report no marks, queues or pauses, "
+            "so congestion on a link that is not full is hard to see."
         )
     return spots
 
@@ -171,7 +175,8 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     }:
         spread = 1 - float(ratio(np.nanmin(clocks), np.nanmax(clocks)))
         notes.append(
-            f"GPUs: the clocks of {np.isfinite(clocks).sum()} are within {max(1, np.ceil(np.nan_to_num(spread) * 100)):.0f}%."
+            f"GPUs: the clocks of {np.isfinite(clocks).sum()} are within "
+            f"{max(1, np.ceil(np.nan_to_num(spread) * 100)):.0f}%."
         )
     for cause, measure, what in (
         (Cause.CPU_CONTENTION, "cpu_pressure", "CPU"),
@@ -183,14 +188,16 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     checked = np.isfinite(window.counters.facing("rx_errors", window.ports)).any(axis=1).sum()
     if checked and not suspected & CABLE_CAUSES:
         notes.append(
-            f"Cables: no harmful errors, outage or low speed on {units.count(int(checked), 'link')} of its paths."
+            "Cables: no harmful errors, outage or low speed on "
+            f"{units.count(int(checked), 'link')} of its paths."
         )
     load = grid.mean(window.counters.load(window.ports), asked)
     if np.isfinite(load).any() and not blamed and pace:
         row = int(np.nanargmax(load))
         busiest = window.topology.describe(window.ports[row])
         notes.append(
-            f"Congestion: its pace did not suffer; its fullest link, {busiest}, ran at {units.percent(load[row])}."
+            f"Congestion: its pace did not suffer; its fullest link, {busiest}, "
+            f"ran at {units.percent(load[row])}."
         )
     return notes
 
@@ -211,7 +218,8 @@ def plain_state(window: StepWindow) -> tuple[str, bool]:
     parts = []
     if np.isfinite(busy):
         parts.append(
-            f"its GPUs are {'idle' if busy < 0.1 else 'partly idle' if busy < 0.7 else 'busy'} ({units.percent(busy)} used)"
+            f"its GPUs are {'idle' if busy < 0.1 else 'partly idle' if busy < 0.7 else 'busy'} "
+            f"({units.percent(busy)} used)"
         )
     if np.isfinite(cpu) and np.isfinite(io):
         parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")

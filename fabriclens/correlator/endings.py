@@ -121,19 +121,26 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | No
         ranks = sorted(rank for host, gpu in stopped for rank in layout.ranks_on(host, gpu))
         names = units.listing([f"{host} GPU {gpu}" for host, gpu in stopped])
         evidence.append(
-            f"{names} went idle or silent; the other {spinning.sum()} spin at {units.percent(now[spinning].mean())}, waiting"
+            f"{names} went idle or silent; the other {spinning.sum()} spin at "
+            f"{units.percent(now[spinning].mean())}, waiting"
         )
     elif laggards := _laggards(window):
         ranks = laggards[0]
         hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
         evidence.append(f"{units.ranks(ranks)} stopped first: {laggards[1]}")
     if not ranks and not hosts:
-        action = "Dump every rank's stack (py-spy dump) or flight recorder; the one outside a collective is the cause."
+        action = (
+            "Dump every rank's stack (py-spy dump) or flight recorder; "
+            "the one outside a collective is the cause."
+        )
         return None, Explanation(
             evidence, action, doubts=["Which rank stopped was not seen; per-rank timings would show it."]
         )
     who = units.ranks(ranks) if ranks else "the idle rank"
-    action = f"Dump the stack of {who} on {units.listing(hosts) or 'its host'} (py-spy dump), then restart from the last checkpoint."
+    action = (
+        f"Dump the stack of {who} on {units.listing(hosts) or 'its host'} (py-spy dump), "
+        "then restart from the last checkpoint."
+    )
     return Location(device=hosts[0]) if len(hosts) == 1 else None, Explanation(evidence, action, ranks)
 
 

@@ -113,9 +113,16 @@ def _local_level(grid: Grid, rate: Floats, reach_s: float) -> Floats:
 
 
 def _stops(progress: Progress) -> list[Span]:
+    reach_s = max(45, 5 * progress.resolution_s)
+    # A stop as long as the reach is its own local level. One long iteration shows against a wider one.
+    wider = _stops_within(progress, 5 * reach_s) if progress.signal == "iterations" else []
+    return merge_spans(_stops_within(progress, reach_s) + wider)
+
+
+def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
     grid, rate, resolution = progress.grid, progress.rate, progress.resolution_s
     overall = float(quantile(rate, 0.75))
-    level = _local_level(grid, rate, max(45, 5 * resolution))
+    level = _local_level(grid, rate, reach_s)
     scatter = _scatter(rate, max(1, round(resolution / grid.slot_s))) / max(overall, 1e-12)
     exact = progress.signal == "iterations"
     deep = (rate < level * (1 - max(0.5 if exact else 0.15, min(0.6, 3.2 * scatter)))) | (
@@ -132,6 +139,9 @@ def _stops(progress: Progress) -> list[Span]:
         # A long iteration is one reading, however slow its neighbours are.
         readings = worked_s / resolution * (before / overall if exact else 1)
         if deep[first:last].any() and stood_s >= SHORTEST_STOP_S and readings <= (2.2 if exact else 2.4):
+            # The slots at its two ends hold a part of it.
+            first -= bool(exact and first > 0 and rate[first - 1] < 0.9 * level[first - 1])
+            last += bool(exact and last < grid.size and rate[last] < 0.9 * level[last])
             stops.append((float(grid.edges[first]), float(grid.edges[last])))
     return stops
 

@@ -16,7 +16,10 @@ def summarise(verdict: Verdict, remark: str) -> str:
     if verdict.status == "failed":
         return f"{job} failed{remark}."
     if verdict.status == "hung":
-        return f"{job} has been hung since {findings[0].intervals[-1].start:%H:%M:%S} UTC because of {_root(findings[0])}."
+        return (
+            f"{job} has been hung since {findings[0].intervals[-1].start:%H:%M:%S} UTC "
+            f"because of {_root(findings[0])}."
+        )
     first = findings[0]
     lead = f"{job} is slowed by" if first.lost_s is None else f"{job} lost {units.duration(first.lost_s)} to"
     more = f" {units.count(len(findings) - 1, 'more cause')} also cost it time." if len(findings) > 1 else ""

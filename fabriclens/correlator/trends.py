@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fabriclens.correlator.grid import merge_spans
 from fabriclens.correlator.pace import LEAST_SLOWDOWN
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
@@ -23,7 +22,10 @@ def find_trend(window: StepWindow) -> Trend | None:
         return None
     grid, last = pace.grid, pace.progress.last_seen
     start, end = pace.slowdowns[-1]
-    start = merge_spans(pace.slowdowns, gap=0.1 * (end - start))[-1][0]
+    for earlier_start, earlier_end in reversed(pace.slowdowns[:-1]):
+        if start - earlier_end > min(0.1 * (end - start), earlier_end - earlier_start):
+            break
+        start = earlier_start
     if (
         end - start < LASTING_S
         or last - end > max(4 * pace.resolution_s, 0.03 * (end - start))

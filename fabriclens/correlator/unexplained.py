@@ -49,7 +49,8 @@ def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
     lost = np.nan_to_num(window.deficit) * window.judged_s * left
     explanation = Explanation(
         [describe_slowdown(window, left), "no link, GPU or host that was measured changed with it"],
-        "Close the blind spots below, and check what the job itself changed then (data, batch size, evaluation).",
+        "Close the blind spots below, and check what the job itself changed then (data, batch size, "
+        "evaluation).",
         doubts=["Nothing that was measured explains the slowdown."],
     )
     doubts = (

@@ -141,7 +141,8 @@ def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: i
         )
     if steps_left_out:
         gaps.append(
-            f"The job's {units.count(steps_left_out, 'shortest step')} went unjudged; ask for one with --step."
+            f"The job's {units.count(steps_left_out, 'shortest step')} went unjudged; "
+            "ask for one with --step."
         )
     return gaps
 

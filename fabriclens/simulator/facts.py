@@ -86,7 +86,7 @@ def _routes(scene: Scene) -> Iterator[tuple[str, Record]]:
                 "routes",
                 row | {"start": since.pop((link, address)), "end": scene.epoch + time if regime else None},
             )
-        since |= {route: scene.epoch + time if time else None for route in now - since.keys()}
+        since |= dict.fromkeys(now - since.keys(), scene.epoch + time if time else None)
 
 
 def _events(scene: Scene) -> Iterator[tuple[str, Record]]:

@@ -33,6 +33,7 @@ def emit(scene: Scene, cluster: str | None = None) -> Iterator[Batch]:
     for result in checked:
         if result.errors:
             raise ValueError(
-                f"the simulator made a bad {result.batch.kind.name} record: {next(iter(result.errors.values()))}"
+                f"the simulator made a bad {result.batch.kind.name} record: "
+                f"{next(iter(result.errors.values()))}"
             )
         yield result.batch

@@ -24,7 +24,8 @@ def read_clusters(engine: Engine) -> list[str]:
 def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
     """The times of the first and last sample in these buckets, which must hold some."""
     times = " UNION ALL ".join(
-        f"SELECT ts FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} IN ({min(buckets)}, {max(buckets)})"
+        f"SELECT ts FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} IN ({min(buckets)}, "
+        f"{max(buckets)})"
         for kind in KINDS.values()
         if kind.is_sample
     )

@@ -28,13 +28,13 @@ def read_facts(
     """
     kind = KINDS[kind_name]
     identity = ("cluster", *kind.identity)
-    merged = {
-        name: f"argMax({f'nullIf(`{name}`, {{empty}})' if column.type in (Type.NAME, Type.TEXT) else f'`{name}`'}"
-        ", (version, source))"
+    given = {
+        name: f"nullIf(`{name}`, '')" if column.type in (Type.NAME, Type.TEXT) else f"`{name}`"
         for name, column in kind.columns.items()
         if name not in kind.key
     }
-    parameters: dict[str, Any] = {"empty": ""}
+    merged = {name: f"argMax({value}, (version, source))" for name, value in given.items()}
+    parameters: dict[str, Any] = {}
     where, having = ["1"], ["1"]
     for name, wanted in equal.items():
         if wanted is not None:
@@ -72,7 +72,8 @@ def _python_values(type_: Type, name: str, values: list[Any]) -> list[Any]:
 def read_job_hosts(engine: Engine, jobs: Sequence[str]) -> list[tuple[str, str, str, float]]:
     """(cluster, job, host, start) for each host that these jobs were placed on."""
     table = engine.query(
-        "SELECT DISTINCT cluster, job, host, start FROM placements WHERE job GLOBAL IN (SELECT job FROM {jobs})",
+        "SELECT DISTINCT cluster, job, host, "
+        "start FROM placements WHERE job GLOBAL IN (SELECT job FROM {jobs})",
         {"jobs": name_table(("job",), [(job,) for job in jobs])},
     )
     return [(row["cluster"], row["job"], row["host"], row["start"] / MICROS) for row in table.to_pylist()]

@@ -30,7 +30,8 @@ def migrate(engine: Engine, migrations: Sequence[Migration] = MIGRATIONS) -> Non
     found = max(engine.query("SELECT number FROM schema_version", {})["number"].to_pylist(), default=0)
     if found > len(migrations):
         raise BadInputError(
-            f"this database has schema version {found} and this fabriclens knows {len(migrations)}; upgrade it"
+            f"this database has schema version {found} and this fabriclens knows {len(migrations)}; "
+            "upgrade it"
         )
     for number, step in enumerate(migrations[found:], start=found + 1):
         step(engine)

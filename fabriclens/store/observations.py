@@ -86,8 +86,10 @@ def read_troubled_samples(
         "AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
     }
     rows = engine.query(
-        f"SELECT device, port, ts, interval_s, {', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
-        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, device, port",
+        "SELECT device, port, ts, interval_s, "
+        f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
+        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, "
+        "device, port",
         {"cluster": cluster},
     )
     return [

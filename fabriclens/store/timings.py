@@ -56,7 +56,8 @@ def _fullest_beats(
 ) -> Beats:
     key = ", ".join(account)
     fullest = engine.query(
-        f"SELECT {key} FROM {table} FINAL WHERE {scope.where} GROUP BY {key} ORDER BY count() DESC, {key} LIMIT 1",
+        f"SELECT {key} FROM {table} FINAL WHERE {scope.where} GROUP BY {key} ORDER BY count() DESC, "
+        f"{key} LIMIT 1",
         scope.parameters,
     ).to_pylist()
     if not fullest:

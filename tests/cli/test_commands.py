@@ -118,8 +118,14 @@ def test_why_alone_takes_the_callers_running_job(tmp_path):
 
 
 def test_the_client_commands_load_no_database():
-    modules = "fabriclens.cli.main, fabriclens.cli.asking, fabriclens.cli.verdict_text, fabriclens.recordings.writing, fabriclens.client"
-    check = f"import sys, {modules}; print([m for m in ('chdb', 'pyarrow', 'numpy', 'fastapi') if m in sys.modules])"
+    modules = (
+        "fabriclens.cli.main, fabriclens.cli.asking, fabriclens.cli.verdict_text, "
+        "fabriclens.recordings.writing, fabriclens.client"
+    )
+    check = (
+        f"import sys, {modules}; print([m for m in ('chdb', 'pyarrow', 'numpy', "
+        "'fastapi') if m in sys.modules])"
+    )
     assert (
         subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout.strip() == "[]"
     )

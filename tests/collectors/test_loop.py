@@ -73,7 +73,7 @@ def test_a_collector_goes_on_after_failures():
 
 def test_records_wait_for_the_server_and_a_flood_drops_only_the_oldest_samples():
     class Server:
-        up, received = False, []  # noqa: RUF012
+        up, received = False, []
 
         def send(self, records):
             if not self.up:

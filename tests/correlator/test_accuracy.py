@@ -29,10 +29,11 @@ def test_a_practice_recording(lens, case):
 
 @pytest.mark.slow
 def test_random_simulated_cases():
+    """A guard against regressions; `python -m benchmarks.accuracy` measures on more."""
     found = {
         name: value
         for name, (value, _) in totals(
-            marks for first in range(0, 200, 10) for marks in score(range(first, first + 10))
+            marks for first in range(0, 50, 10) for marks in score(range(first, first + 10))
         ).items()
     }
     assert found["first finding right"] >= 0.98

@@ -19,13 +19,21 @@ def days(*faults, jobs=(LONG,)):
 
 
 def test_a_lasting_shift_is_dated_with_what_changed_then(lens):
-    since = 2.5 * DAY
+    since = 2.5 * DAY + 600
     newcomer = SimJob("2", (1, 2), start=since - 30, compute_s=50, transfer_s=10, visibility="outside")
     verdict = why(lens, days(Fault(((since, math.inf),), transfer={"1": 1.4}), jobs=(LONG, newcomer)))
     assert (verdict.trend.shape, verdict.trend.slower_by) == ("shift", pytest.approx(0.12, abs=0.01))
     assert verdict.trend.since.timestamp() == pytest.approx(T0 + since, abs=60)
     assert "12% slower since Sunday 08:" in verdict.summary
     assert [change[9:] for change in verdict.trend.changes] == ["job 2 started on leaf01"]
+
+
+@pytest.mark.parametrize("checkpoint_s", [40, 60, 100])
+def test_a_checkpoint_of_any_length_is_no_slowdown(lens, checkpoint_s):
+    job = replace(VICTIM, compute_s=4, transfer_s=2, checkpoint_every=100, checkpoint_s=checkpoint_s)
+    verdict = why(lens, scene(jobs=[job], duration_s=1900))
+    assert verdict.status == "healthy"
+    assert "2 pauses taken for checkpoints." in verdict.ruled_out
 
 
 def test_a_slow_drift(lens):

@@ -19,7 +19,10 @@ from tests.correlator.scenes import edited
 
 SEEDS = st.integers(0, 10_000)
 NAMES = ("device", "peer_device", "host")
-SOURCES = "port_samples flow_samples gpu_samples host_samples iterations collectives events connections routes links"
+SOURCES = (
+    "port_samples flow_samples gpu_samples host_samples iterations collectives "
+    "events connections routes links"
+)
 _clusters = iter(range(10**6))
 
 

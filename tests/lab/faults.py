@@ -11,7 +11,8 @@ def _cable(link):
         if tuple(link.split(":")) in cable.ends:
             return cable
     raise LabError(
-        f"no link {link}; there are {', '.join(':'.join(end) for cable in network.CABLES for end in cable.ends)}"
+        f"no link {link}; there are "
+        f"{', '.join(':'.join(end) for cable in network.CABLES for end in cable.ends)}"
     )
 
 
@@ -21,7 +22,8 @@ def loss(link, percent=3, *, clear=False):
     rules = f"table netdev {bridge}\ndelete table netdev {bridge}\n"
     for side in "" if clear else "ab":
         rules += (
-            f"table netdev {bridge} {{ chain {side} {{ type filter hook ingress device {bridge}{side} priority 0; "
+            f"table netdev {bridge} "
+            f"{{ chain {side} {{ type filter hook ingress device {bridge}{side} priority 0; "
             f"meta protocol ip numgen random mod 10000 < {round(percent * 100)} drop; }}; }}\n"
         )
     run_on("wire", "nft", "-f", "-", stdin=rules)

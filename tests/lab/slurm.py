@@ -87,7 +87,10 @@ def train(nodes, name="train"):
     """Start a training job with one rank on each node, and return its id."""
     program = shlex.join([sys.executable, str(Path(__file__).with_name("train.py"))])
     # Host names resolve to the management network; the gradients must use the fabric.
-    settings = f"MASTER_ADDR={min(nodes)} MASTER_PORT=$((20000 + SLURM_JOB_ID)) GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1"
+    settings = (
+        f"MASTER_ADDR={min(nodes)} MASTER_PORT=$((20000 + SLURM_JOB_ID)) "
+        "GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1"
+    )
     layout = (f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", "--ntasks-per-node=1")
     return submit(f"--job-name={name}", *layout, script=f"{settings} srun {program}")
 

@@ -9,7 +9,8 @@ from fabriclens.recordings.values import convert
 
 SAMPLE = {"ts": 1000.5, "interval_s": 10, "device": "leaf1", "port": "swp1"}
 ANY_VALUE = st.one_of(
-    st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=8), st.lists(st.integers(), max_size=1),
+    st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=8),
+    st.lists(st.integers(), max_size=1),
     st.sampled_from(["1", " 2 ", "1e3", "0x10", "2.5", "", "nan", "-0", "2026-01-01T00:00:00Z"]),
 )  # fmt: skip
 

@@ -19,7 +19,8 @@ KEYS_OF_VERSION_1 = {
     "connections": "cluster, job, step, src_rank, dst_rank, start, source",
     "settings": "cluster, job, step, name, start, source",
     "port_samples": f"cluster, {BUCKET}, device, port, ts, source",
-    "flow_samples": f"cluster, {BUCKET}, device, ts, src_ip, dst_ip, in_port, out_port, src_port, dst_qp, bytes, source",
+    "flow_samples": f"cluster, {BUCKET}, device, ts, src_ip, dst_ip, in_port, out_port, src_port, "
+    "dst_qp, bytes, source",
     "gpu_samples": f"cluster, {BUCKET}, host, gpu, ts, source",
     "host_samples": f"cluster, {BUCKET}, host, job, ts, source",
     "iterations": f"cluster, {BUCKET}, job, step, rank, ts, iteration, source",

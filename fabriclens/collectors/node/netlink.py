@@ -86,7 +86,8 @@ class Netlink:
         for family in _FAMILIES:
             best: dict[str, tuple[int, list[int]]] = {}
             for route in self._route.get_routes(family=family, table=_MAIN_TABLE):
-                prefix = f"{route.get('RTA_DST') or ('0.0.0.0' if family == socket.AF_INET else '::')}/{route['dst_len']}"
+                anywhere = "0.0.0.0" if family == socket.AF_INET else "::"
+                prefix = f"{route.get('RTA_DST') or anywhere}/{route['dst_len']}"
                 hops = route.get("RTA_MULTIPATH") or [{"oif": route.get("RTA_OIF"), "flags": route["flags"]}]
                 alive = [hop["oif"] for hop in hops if hop["oif"] and not hop["flags"] & _DEAD_NEXT_HOP]
                 metric = route.get("RTA_PRIORITY") or 0

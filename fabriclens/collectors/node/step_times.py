@@ -7,7 +7,10 @@ from dataclasses import dataclass
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _COUNTER = r"(?<![a-z])(?:step|iter|iteration)\W{1,8}(?P<iteration>\d{1,12})(?![\d.])"
 # Not data_time, total time or elapsed: those are not the length of a step.
-_NAME = r"(?<![a-z_/])(?<!data )(?<!total )(?:(?:step|iter|iteration|batch)[ _-]?time|time|dt|took|duration)\W{1,4}"
+_NAME = (
+    r"(?<![a-z_/])(?<!data )(?<!total )(?:(?:step|iter|iteration|batch)[ "
+    r"_-]?time|time|dt|took|duration)\W{1,4}"
+)
 BUILT_IN = (
     rf"{_COUNTER}.*time per iteration \(ms\): *(?P<milliseconds>{_NUMBER})",
     rf"{_COUNTER}.*?{_NAME}(?:(?P<milliseconds>{_NUMBER}) ?ms|(?P<seconds>{_NUMBER}) ?s(?:ec|econds)?)\b",

@@ -52,10 +52,12 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     ):
         explanation = Explanation(
             [
-                f"{crossing} of its connections cross between leaf switches (an order by switch needs {needed:.0f})",
+                f"{crossing} of its connections cross between leaf switches (an order by "
+                f"switch needs {needed:.0f})",
                 f"its uplinks were {units.percent(above)} full, its NICs {units.percent(below)}",
             ],
-            "Number the ranks switch by switch (Slurm's topology/tree with --distribution=block), and check the cabling.",
+            "Number the ranks switch by switch (Slurm's topology/tree with --distribution=block), "
+            "and check the cabling.",
         )
         share = above - max(below, above * needed / crossing)
         yield Suspect(

@@ -1,11 +1,7 @@
-"""More traffic than an egress port can carry.
+"""More traffic than an egress port can carry."""
 
-The root is not the port with the most marks or the deepest queue: held ports mark and queue too.
-It is the one that got fuller, shows a queue, and is not itself held.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -14,13 +10,20 @@ from fabriclens.correlator.aggressors import find_aggressors
 from fabriclens.correlator.backpressure import (
     PauseTree,
     describe_hold,
-    hold_rise,
     holds_own_nics,
     stretches_to_trace,
     trace,
 )
 from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
-from fabriclens.correlator.grid import Mask, quantile, ratio
+from fabriclens.correlator.grid import Mask, average, quantile
+from fabriclens.correlator.overfed import (
+    FULL,
+    LEAST_FOREIGN,
+    foreign_share,
+    overfed_ports,
+    pressed,
+    queue_signs,
+)
 from fabriclens.correlator.suspects import Explanation, Suspect, when_raised
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
@@ -28,39 +31,24 @@ from fabriclens.model import units
 from fabriclens.model.verdict import Cause
 from fabriclens.store.series import Floats
 
-# Each sign of a queue: the level from which it is faint, and that from which it is plain.
-SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
-# A link that merely got busier shows faint signs too, so those must rise much further.
-FAINT_RISE, PLAIN_RISE = 10, 1.8
-BUSY, FULL = 0.6, 0.88
-LEAST_FOREIGN = 0.17
-# A port that is held this much, against the pauses that its switch sends, only passes them on.
-PASSED_ON = 0.6
-LEAST_ADDED = 0.5
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7
-TIE_BREAK = 0.3
 MOST_PER_STRETCH = 5
-
-
-@dataclass(frozen=True)
-class Overfed:
-    port: Port
-    signals: list[Floats]
-    """The series that show when it was overfed, the most telling first."""
-    strength: float
-    direct: bool
-    """Its own queue was measured."""
+# A port with less than this share of the best one's strength merely got busier at the same time.
+LEAST_RIVAL = 0.5
+# A job that only feels a port's pauses cannot lose far more time than those last.
+MOST_COST_OF_PAUSES = 5
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
     for during in stretches_to_trace(window):
         tree = trace(window, during)
-        if not _may_have_felt(window, tree, during):
+        if not _may_have_felt(window, tree, during) or _only_waited_for_ranks(window, during):
             continue
         candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
         exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
-        for root, _ in zip(exposed, range(MOST_PER_STRETCH), strict=False):
+        roots = list(itertools.islice(exposed, MOST_PER_STRETCH))
+        for root in (root for root in roots if root.strength >= LEAST_RIVAL * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
             yield Suspect(
                 Cause.CONGESTION,
@@ -68,6 +56,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 _bridged(window, active, root.signals[0]),
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
+                most_deficit=_most_deficit(window, root.port, tree, during),
                 plain=root.direct
                 and bool(window.grid.mean(window.counters.load([root.port])[0], during) >= FULL),
             )
@@ -93,6 +82,18 @@ def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
     return bool(tree.held) or not counted or shares or any(window.topology.bond_mates(nic) for nic in nics)
 
 
+def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
+    """Ranks came later by most of the time lost, and for the latest of them a collective took no longer."""
+    lateness, iteration_s = window.lateness, window.iteration_s
+    if not lateness or lateness.from_compute or not iteration_s:
+        return False
+    seconds, late, worst = (average(lateness.seconds[name]) for name in ("seconds", "late", "worst"))
+    transfer, usual_transfer = window.contrast(seconds - (worst - late), during)
+    later = np.subtract(*window.contrast(worst, during))
+    added_s = iteration_s / max(0.05, 1 - float(window.grid.mean(window.deficit, during))) - iteration_s
+    return bool(later >= 0.7 * added_s and transfer - usual_transfer <= 0.2 * added_s)
+
+
 def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
     topology = window.topology
     beyond = (
@@ -102,97 +103,14 @@ def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Por
 
 
 def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
-    return _pressed(tree, port) or window.traffic.basis(port, during) is not None
+    return pressed(tree, port) or window.traffic.basis(port, during) is not None
 
 
-def _pressed(tree: PauseTree, port: Port) -> bool:
-    return tree.pressure.get(port.device, 0) > 0.25 * tree.strongest
-
-
-def _queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
-    counters = window.counters
-    return {
-        "marks": counters.per_packet("ecn_marked", ports),
-        "queue": counters.own("queue_max_bytes", ports),
-        "drops": counters.per_packet("tx_discards", ports),
-    }
-
-
-def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, during: Mask) -> list[Overfed]:
-    """Those that got fuller and queued in this time, the likeliest root first."""
-    loads = window.counters.load(ports)
-    load, usual_load = window.contrast(loads, during)
-    deficit = float(window.grid.mean(window.deficit, during))
-    pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
-    held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
-    # A bottleneck is busier than before, by a good part of the time that the job lost.
-    added = load - usual_load * (1 - deficit)
-    fuller = (load >= 0.93 * usual_load) & (added >= LEAST_ADDED * deficit) & (load > 0.02)
-    on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
-    # A port that is a little held but far fuller is a bottleneck of its own.
-    free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
-    free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
-    crossed = window.traffic.exposure(during).shares
-    signs = _queue_signs(window, ports)
-    contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
-    candidates = fuller & free
-    amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
-    queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
-    found = []
-    for row in np.flatnonzero(candidates).tolist():
-        port = ports[row]
-        rises = [
-            name
-            for name, (now, usual) in contrasts.items()
-            if now[row] >= SIGNS[name][0]
-            and not now[row] < (PLAIN_RISE if now[row] >= SIGNS[name][1] else FAINT_RISE) * usual[row]
-        ]
-        grew = load[row] - usual_load[row]
-        # Of two equally full links on one path, the first holds the queue and sends the pauses.
-        strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
-        strength += TIE_BREAK / 4 * (window.topology.cable(port)[0] == port)
-        queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
-        if rises:
-            # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
-            amounts_first = [signs[name][row] * loads[row] for name in rises if name != "queue"]
-            timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
-            if not queue_measured:
-                timing.insert(0, _foreign_share(window, port))
-            found.append(Overfed(port, timing, strength, direct=True))
-        elif port.device in window.topology.hosts:
-            if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Overfed(port, [skew], strength + 1.5 * TIE_BREAK, direct=True))
-            elif load[row] >= FULL and grew >= 0.05 and not held[row]:
-                found.append(Overfed(port, [loads[row]], strength, direct=False))
-        elif _pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
-            found.append(
-                Overfed(
-                    port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
-                )
-            )
-        elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
-            found.append(Overfed(port, [_foreign_share(window, port)], strength, direct=False))
-        elif load[row] >= FULL and grew >= 0.04:
-            found.append(Overfed(port, [loads[row]], strength, direct=False))
-    return sorted(found, key=lambda root: -root.strength)
-
-
-def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floats, during: Mask) -> Floats:
-    """InfiniBand counts no queue: the senders wait while the port is fuller than usual."""
-    inbound = [held for held in tree.held if window.topology.peers[held].device == port.device]
-    waits = window.counters.held([max(inbound, key=lambda held: tree.held[held])])[0]
-    now, usual = window.contrast(load, during)
-    return np.where(window.grid.smooth(load, 3 * window.interval_s) < 0.7 * usual + 0.3 * now, 0, waits)
-
-
-def _bond_skew(window: StepWindow, port: Port, during: Mask) -> Floats | None:
-    """A member's share of its bond's traffic, if that rose: a host counts no queue of its own."""
-    if not (mates := window.topology.bond_mates(port)):
-        return None
-    sent = window.counters.sent([port, *mates])
-    share = ratio(sent[0], sent.sum(axis=0))
-    now, usual = window.contrast(share, during)
-    return share if now >= 1.3 * usual else None
+def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
+    timed = np.isfinite(window.counters.paused(list(tree.held))).any()
+    if not timed or window.traffic.basis(port, during):
+        return 1
+    return MOST_COST_OF_PAUSES * tree.pressure.get(port.device, 0)
 
 
 def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
@@ -212,12 +130,12 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
     for row in np.flatnonzero(load >= FULL):
         port = ports[row]
         basis = window.traffic.basis(port, during)
-        held = _pressed(tree, port) and holds_own_nics(window, during)
+        held = pressed(tree, port) and holds_own_nics(window, during)
         exposed = (
             held or basis in ("seen", "routed") or (basis and _holds_nics_on(window, port.device, during))
         )
         if exposed and (
-            window.grid.mean(_foreign_share(window, port), during) >= LEAST_FOREIGN
+            window.grid.mean(foreign_share(window, port), during) >= LEAST_FOREIGN
             or find_aggressors(window, port, during).certain
         ):
             yield Suspect(
@@ -238,27 +156,8 @@ def _holds_nics_on(window: StepWindow, switch: str, during: Mask) -> bool:
     )
 
 
-def _foreign_share(window: StepWindow, port: Port) -> Floats:
-    """The least share of the link's traffic that cannot be this job's."""
-    topology, counters = window.topology, window.counters
-    lower = topology.cable(port)[0]
-    near = [
-        nic
-        for nic in window.nics
-        if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
-    ]
-    links = [nic if port == lower else topology.peers[nic] for nic in near] or window.nics
-    own, carried = counters.sent(links).sum(axis=0), counters.sent([port])[0]
-    return np.maximum(1 - ratio(own, carried), 0)
-
-
-def _joined_by_others(window: StepWindow, port: Port, during: Mask) -> bool:
-    now, usual = window.contrast(_foreign_share(window, port), during)
-    return bool(now - usual >= LEAST_FOREIGN)
-
-
 def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
-    topology, signs = window.topology, _queue_signs(window, [port])
+    topology, signs = window.topology, queue_signs(window, [port])
     load = window.counters.load([port])[0]
     basis, feeding = window.traffic.basis(port, during), find_aggressors(window, port, during)
     evidence = [
@@ -285,13 +184,16 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
         action += f", or move {culprits} off {port.device}." if feeding.jobs else "."
     elif topology.faces_host(port):
         mechanism = "incast"
-        action = f"Many senders feed {topology.peers[port]}: stagger or rate-limit {culprits}, or give it its own NIC."
+        action = (
+            f"Many senders feed {topology.peers[port]}: stagger or rate-limit {culprits}, "
+            "or give it its own NIC."
+        )
     else:
         mechanism = "oversubscription"
         action = (
             f"Every path at {port.device} is full: keep jobs under one switch, move {culprits}, or add links."
         )
-    doubts = feeding.doubts + ([] if _pressed(tree, port) else exposure_doubts(basis))
+    doubts = feeding.doubts + ([] if pressed(tree, port) else exposure_doubts(basis))
     if not direct and not feeding.certain:
         doubts.append(
             f"{port.device} reports no queue depth, marks or drops that would confirm the congestion."

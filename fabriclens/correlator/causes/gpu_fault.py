@@ -78,7 +78,8 @@ def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
 def explain_xids(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
     by_code = {event.code: [e for e in events if e.code == event.code] for event in events}
     evidence = [
-        f"Xid {code} ({HARDWARE_XIDS[code][0]}) {units.count(len(found), 'time')}, first at {clock(found[0].ts)} "
+        f"Xid {code} ({HARDWARE_XIDS[code][0]}) {units.count(len(found), 'time')}, "
+        f"first at {clock(found[0].ts)} "
         "(usually never)"
         for code, found in by_code.items()
     ]

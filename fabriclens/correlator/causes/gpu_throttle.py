@@ -100,5 +100,8 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
         evidence.append("the driver reports hardware slowdown or the power brake")
         action = f"Check the power supplies and cables of {host}, and drain it until then."
     else:
-        action = f"Compare the power limit and application clocks of GPU {gpu} on {host} with its peers' (nvidia-smi -q)."
+        action = (
+            f"Compare the power limit and application clocks of GPU {gpu} on {host} with "
+            "its peers' (nvidia-smi -q)."
+        )
     return Explanation(evidence, action, window.layout.ranks_on(host, gpu))

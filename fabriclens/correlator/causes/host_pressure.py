@@ -25,7 +25,8 @@ _WORDS = {
     Cause.CPU_CONTENTION: (
         "cpu_pressure",
         "waited for a CPU",
-        "Look for other processes on {} and at the job's CPU limit; give the data loader more cores (--cpus-per-task).",
+        "Look for other processes on {} and at the job's CPU limit; "
+        "give the data loader more cores (--cpus-per-task).",
     ),
     Cause.IO_STALL: (
         "io_pressure",

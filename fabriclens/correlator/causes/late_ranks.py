@@ -106,5 +106,8 @@ def _explain(
         doubts.append(
             "A rank behind a lossy link also comes late, and the NICs' retransmits were not measured."
         )
-    action = f"Profile rank {ranks[0]} (py-spy, nsys). If the slowness stays with its host after a restart, drain that host."
+    action = (
+        f"Profile rank {ranks[0]} (py-spy, nsys). "
+        "If the slowness stays with its host after a restart, drain that host."
+    )
     return Explanation(evidence, action, ranks, doubts=doubts)

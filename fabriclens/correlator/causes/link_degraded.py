@@ -47,6 +47,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             0.05 * (end in window.ports) + 0.1 * (end in reached and end.device not in topology.hosts)
             for end in cable
         ]
+        loads += [window.traffic.basis(end, during) is not None or end in reached for end in cable]
         port = cable[int(loads.argmax())]
         load = float(np.nan_to_num(grid.mean(counters.load([port])[0], during)))
         basis = window.traffic.basis(port, during)

@@ -114,7 +114,8 @@ def _explain(
     down = units.duration(sum(end - start for start, end in outages))
     name = " ↔ ".join(map(str, cable))
     evidence = [
-        f"{name} was down {units.count(len(outages), 'time')}, {down} in all, first at {clock(outages[0][0])} (usually never)",
+        f"{name} was down {units.count(len(outages), 'time')}, {down} in all, "
+        f"first at {clock(outages[0][0])} (usually never)",
         exposure_evidence(basis)
         if basis
         else "the job was not on it, but its traffic moved onto links that the job depends on",

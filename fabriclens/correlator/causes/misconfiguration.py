@@ -72,7 +72,8 @@ def _explain_qos(window: StepWindow, port: Port, event: Event, lost_per_s: float
     return Explanation(
         [
             f"{port}: {event.text or 'its QoS settings differ from those of its peers'}",
-            f"{units.number(lost_per_s)} packets/s were dropped or resent on this link (a lossless link: none)",
+            f"{units.number(lost_per_s)} packets/s were dropped or resent on this "
+            "link (a lossless link: none)",
         ],
         f"Give {port} the PFC priorities, DSCP mapping and MTU of its peers.",
         window.layout.ranks_near(port, window.topology),

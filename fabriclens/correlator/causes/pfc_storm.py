@@ -13,8 +13,8 @@ from fabriclens.correlator.backpressure import (
     stretches_to_trace,
     trace,
 )
-from fabriclens.correlator.causes.congestion import overfed_ports
 from fabriclens.correlator.grid import Mask
+from fabriclens.correlator.overfed import overfed_ports
 from fabriclens.correlator.suspects import Explanation, Suspect, when_high
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
@@ -84,7 +84,10 @@ def _explain(window: StepWindow, held: Port, tree: PauseTree, during: Mask) -> E
     ]
     if root.device in topology.hosts:
         evidence.append(f"it starts at the NIC {root}, which does not drain what it receives")
-        action = f"Check {root}: its PCIe link, memory bandwidth, driver and firmware. Drain the host, and turn on the PFC watchdog."
+        action = (
+            f"Check {root}: its PCIe link, memory bandwidth, driver and firmware. "
+            "Drain the host, and turn on the PFC watchdog."
+        )
     else:
         evidence.append(f"no port of {root.device} was held or overfed, so no queue explains its pauses")
         action = f"Check the buffers and PFC settings of {root}, or shut the port; turn on the PFC watchdog."

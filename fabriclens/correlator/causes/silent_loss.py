@@ -177,7 +177,8 @@ def _explain_resent(window: StepWindow, senders: list[Port], links: list[Port], 
     return Explanation(
         [
             *retransmit_evidence(window, during),
-            f"the senders were {units.listing([str(nic) for nic in senders])}; no port counted errors or drops",
+            f"the senders were {units.listing([str(nic) for nic in senders])}; "
+            "no port counted errors or drops",
             f"only their paths share {units.listing(names, 6)}"
             if links
             else "their paths share no single link",
