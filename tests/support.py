@@ -15,6 +15,7 @@ from fabriclens.model.records import KINDS
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+FIXTURES = ROOT / "tests/fixtures"
 T0 = 1_780_000_200
 
 

@@ -3,8 +3,16 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders
+from fabriclens.model.queries import (
+    ClusterQuery,
+    ExportQuery,
+    ImpactQuery,
+    JobsQuery,
+    OffendersQuery,
+    RunQuery,
+    WhyQuery,
+)
+from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders
 from fabriclens.model.verdict import Verdict
 
 
@@ -12,6 +20,10 @@ class Backend(Protocol):
     def why(self, job: str, query: WhyQuery) -> Verdict: ...
 
     def path(self, job: str, query: RunQuery) -> JobPath: ...
+
+    def flows(self, job: str, query: RunQuery) -> JobFlows: ...
+
+    def doctor(self, query: ClusterQuery) -> Checkup: ...
 
     def jobs(self, query: JobsQuery) -> JobList: ...
 

@@ -10,10 +10,13 @@ Seconds = Annotated[float, BeforeValidator(lambda value: parse_micros(value) / M
 _TIME = "Unix seconds, or ISO 8601 with a zone."
 
 
-class WindowQuery(BaseModel):
+class ClusterQuery(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
     cluster: str | None = None
+
+
+class WindowQuery(ClusterQuery):
     start: Seconds | None = Field(default=None, alias="from", description=_TIME)
     end: Seconds | None = Field(default=None, alias="to", description=_TIME)
 
@@ -35,6 +38,7 @@ class WhyQuery(RunQuery):
 
 
 class JobsQuery(WindowQuery):
+    job: str | None = Field(default=None, description="Only the runs of this id.")
     user: str | None = None
     running: bool = False
     limit: int = Field(default=100, ge=1, le=100_000)

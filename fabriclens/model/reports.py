@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 from fabriclens.model.verdict import Basis, Interval, Location
 
+SourceState = Literal["works", "limited", "absent", "stale", "failed"]
+
 
 class Rejection(BaseModel):
     kind: str
@@ -18,6 +20,7 @@ class Receipt(BaseModel):
     accepted: dict[str, int] = {}
     rejected: list[Rejection] = []
     skipped: list[str] = Field(default=[], description="Unknown kinds, and unknown columns as KIND.COLUMN.")
+    received: float | None = Field(default=None, description="The server's time when the request arrived.")
 
 
 class ServerStatus(BaseModel):
@@ -106,3 +109,52 @@ class JobPath(BaseModel):
     run_start: datetime
     links: list[PathLink]
     blind_spots: list[str] = []
+
+
+class FlowEnd(BaseModel):
+    host: str
+    nic: str
+    qp: int
+    rank: int | None = None
+    pid: int | None = None
+    ip: str | None = None
+
+
+class Flow(BaseModel):
+    step: str | None
+    source: FlowEnd
+    state: str | None = None
+    peer_qp: int | None = None
+    match: Literal["certain", "inferred", "ambiguous", "unknown"]
+    peer: FlowEnd | None = Field(default=None, description="Null unless the match is certain or inferred.")
+    candidates: list[FlowEnd] = Field(
+        default=[], description="Some of the possible peers of an ambiguous match."
+    )
+    udp_source_port: int | None = Field(
+        default=None, description="On RoCE; predicted from the two QP numbers."
+    )
+    counters: dict[str, int] = Field(default={}, description="Totals over the window.")
+    counters_of: Literal["qp", "process"] | None = Field(
+        default=None,
+        description="Whether they are its own, or of all of its process's queue pairs on that NIC.",
+    )
+
+
+class JobFlows(BaseModel):
+    job: str
+    cluster: str
+    run_start: datetime
+    flows: list[Flow]
+    blind_spots: list[str] = []
+
+
+class Check(BaseModel):
+    cluster: str | None = None
+    source: str
+    state: SourceState
+    devices: list[str] = []
+    text: str = Field(default="", description="What is wrong, and the setting that would close the gap.")
+
+
+class Checkup(BaseModel):
+    checks: list[Check]

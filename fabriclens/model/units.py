@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from fabriclens.model.ranges import pieces
+
 
 def duration(seconds: float) -> str:
     if seconds < 1:
@@ -55,13 +57,7 @@ def ranks(numbers: Sequence[int]) -> str:
 
 def ranges(numbers: Iterable[int]) -> str:
     """[0, 1, 2, 5] as "0-2, 5"."""
-    runs: list[list[int]] = []
-    for value in sorted(set(numbers)):
-        if runs and value == runs[-1][1] + 1:
-            runs[-1][1] = value
-        else:
-            runs.append([value, value])
-    return listing([f"{low}-{high}" if high > low else str(low) for low, high in runs], most=8)
+    return listing(pieces(numbers), most=8)
 
 
 def printable(text: str) -> str:

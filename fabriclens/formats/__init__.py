@@ -1,0 +1,1 @@
+"""What other programs write, as records. The collectors and `inspect` share these readers."""

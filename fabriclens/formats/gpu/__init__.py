@@ -1,0 +1,1 @@
+"""What NVIDIA's tools and driver report."""

@@ -1,0 +1,88 @@
+"""A scrape of dcgm-exporter."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from fabriclens.formats.gpu.pci import pci_name, pcie_gbps
+from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, whole_number
+
+# DCGM's markers for "no value": the top of 64 bits, of a double's 48, and of 32 bits.
+_BLANK_FROM, _BLANK_DOUBLE, _BLANK_32 = 0x7FFFFFFFFFFFF000, 140737488355328, 0x7FFFFFF0
+
+
+def is_dcgm(head: str) -> bool:
+    return bool(re.search(r"^\s*(?:# (?:HELP|TYPE) )?DCGM_FI_\w+[{ ]", head, re.MULTILINE))
+
+
+def read_dcgm(text: str, origin: Origin) -> Parsed:
+    parsed = Parsed("dcgm-exporter", details={"gpus": []})
+    # By GPU, then by MIG instance. An instance has its GPU's UUID, and is not added to it.
+    values: dict[tuple[str, str], dict[str, dict[str, float | None]]] = defaultdict(lambda: defaultdict(dict))
+    labelled = {}
+    for sample in _samples(text, parsed):
+        labels = sample.labels
+        own_host = (labels.get("Hostname") or labels.get("hostname") or UNKNOWN_HOST).split(".")[0]
+        host = own_host if origin.host == UNKNOWN_HOST else origin.host
+        if not (gpu := pci_name(labels.get("pci_bus_id", "")) or labels.get("UUID") or labels.get("gpu")):
+            parsed.skipped += 1
+            continue
+        labelled[host, gpu] = labels
+        values[host, gpu][labels.get("GPU_I_ID", "")][sample.name.removeprefix("DCGM_FI_")] = _value(sample)
+    for (host, gpu), instances in values.items():
+        labels, whole = labelled[host, gpu], instances.pop("", {})
+        # Under MIG the whole GPU's clocks and power may be reported only with each instance.
+        shared = {n: v for own in instances.values() for n, v in own.items() if n.startswith("DEV_")}
+        parsed.records["gpus"].append(
+            {
+                "host": host,
+                "gpu": gpu,
+                "index": whole_number(labels.get("gpu")),
+                "minor": whole_number(labels.get("device", "").removeprefix("nvidia")),
+                "uuid": labels.get("UUID"),
+                "pci": pci_name(labels.get("pci_bus_id", "")),
+                "model": labels.get("modelName"),
+            }
+        )
+        parsed.records["gpu_samples"].append(
+            {"ts": origin.time, "host": host, "gpu": gpu, **_columns(shared | whole)}
+        )
+        parsed.details["gpus"].append(
+            {"gpu": gpu, "pod": labels.get("pod") or None, "values": shared | whole, "mig": dict(instances)}
+        )
+    return parsed
+
+
+def _samples(text: str, parsed: Parsed) -> Iterator[Sample]:
+    """Line by line, so that a torn one costs no other."""
+    for line in map(str.strip, text.splitlines()):
+        if line.startswith("DCGM_FI_"):
+            try:
+                yield from next(iter(text_string_to_metric_families(line))).samples
+            except (ValueError, IndexError, StopIteration):
+                parsed.skipped += 1
+
+
+def _value(sample: Sample) -> float | None:
+    value = sample.value
+    blank = value >= _BLANK_FROM or 0 <= value - _BLANK_DOUBLE < 16 or 0 <= value - _BLANK_32 < 16
+    return None if blank or math.isnan(value) or value < 0 else value
+
+
+def _columns(values: dict[str, float | None]) -> dict[str, Any]:
+    percent = values.get("DEV_GPU_UTIL")
+    used = values.get("PROF_GR_ENGINE_ACTIVE") if percent is None else percent / 100
+    reasons = values.get("DEV_CLOCKS_EVENT_REASONS", values.get("DEV_CLOCK_THROTTLE_REASONS"))
+    return {
+        "utilization": None if used is None else min(1, used),
+        "sm_clock_mhz": values.get("DEV_SM_CLOCK"),
+        "temperature_c": values.get("DEV_GPU_TEMP"),
+        "power_w": values.get("DEV_POWER_USAGE"),
+        "clock_reasons": None if reasons is None else int(reasons),
+        "pcie_gbps": pcie_gbps(values.get("DEV_PCIE_LINK_GEN"), values.get("DEV_PCIE_LINK_WIDTH")),
+    }

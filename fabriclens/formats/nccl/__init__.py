@@ -1,0 +1,1 @@
+"""What NCCL and RCCL report, and PyTorch about them."""

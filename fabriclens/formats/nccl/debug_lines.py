@@ -1,0 +1,199 @@
+"""The lines of NCCL_DEBUG, gathered by process. Patterns go by content: plugins print older shapes."""
+
+import ipaddress
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from fabriclens.formats.gpu.pci import pci_name_of_bus_id
+from fabriclens.formats.rdma.names import nic_name
+from fabriclens.formats.settings import is_setting
+from fabriclens.model.records import Record
+
+LONGEST_TEXT = 400
+MOST_WARNINGS = 20
+
+_PREFIX = re.compile(
+    r"(?<![\w.-])([\w.-]{1,128}):(\d{1,9}):\d+ \[(-?\d{1,4})\] (?:\S+:\d+ (?:\(\S+\) )?)?NCCL (INFO|WARN) "
+)
+_VERSION = re.compile(r"([NR]CCL) version:? ?:? ?(\d+\.\d+\.\d+)")
+_INIT = re.compile(
+    r"comm (0x\w+) rank (\d{1,7}) nranks (\d{1,7}) cudaDev (\d{1,4}) .*?busId ([0-9a-f]{1,12})\b"
+    r"(?: commId (0x\w+))?.*- Init (START|COMPLETE)"
+)
+_CHANNEL = re.compile(
+    r"(?:Channel|Ring) \d+(?:/\d+)? : (\d{1,7})\[\w+\] -> (\d{1,7})\[\w+\] \[(send|receive)\] "
+    r"via NET/([^/]+)/(\d{1,4})(?:\((\d{1,7})\))?(/GDRDMA)?(?:.* comm (0x\w+))?"
+)
+_RDMA_DEVICE = re.compile(r"\[(\d{1,4})\] ?([\w.-]+):(\d{1,3})/(IB|RoCE)")
+_FUSED = re.compile(r"\[(\d{1,4})\]=\{([^}]*)\}")
+_VIRTUAL = re.compile(r"Made virtual device \[(\d{1,4})\] name=(\S+)")
+_QP = re.compile(r"Dev (\d{1,4}) Port (\d{1,3}) (?:qpn|qp_num) (\d{1,8})\b(?: mtu ([1-5])\b)?")
+_CREATED_QP = re.compile(r"QP created: port=(\d{1,3}) .*devName=(\S+).* qp_num=(\d{1,8})")
+_GID = re.compile(r"GID \d+ \(([0-9A-Fa-f]{1,16})/([0-9A-Fa-f]{1,16})\)")
+_STATUS = re.compile(r"with (?:error |status=(?:\w+\()?)(\d+)")
+_ASYNC = re.compile(r"([\w.-]+):(\d{1,3}) (?:Got )?(?:non-fatal )?async (?:error |fatal )?event")
+_SETTING = re.compile(r"(\w+) set by environment to (\S+?)\.?\s*$")
+# A line that starts like one of ours and does not parse was torn by another process.
+_TORN = re.compile(
+    r"\[(send|receive)\] via| - Init (START|COMPLETE)|^Channel \d+\S* : \d+\[(?!.* via [A-Zd])"
+)
+
+
+@dataclass(frozen=True)
+class Communicator:
+    pointer: str
+    rank: int
+    size: int
+    device: int
+    gpu: str
+    id: str | None
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One end of a connection over the network. Its ranks count within some communicator."""
+
+    rank: int
+    peer: int
+    sends: bool
+    network: str
+    device: int
+    proxy: int | None
+    direct: bool
+    pointer: str | None
+    communicators: int
+    """How many of its process's communicators had begun by then."""
+
+
+@dataclass
+class Process:
+    host: str
+    pid: int
+    first_line: int
+    last_line: int = 0
+    network: str | None = None
+    no_rdma_device: bool = False
+    adapters: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """By NCCL's number, which is not the N in mlx5_N: the name and the transport."""
+    fused: dict[int, list[str]] = field(default_factory=dict)
+    sockets: dict[int, str] = field(default_factory=dict)
+    communicators: list[Communicator] = field(default_factory=list)
+    announces_start: bool = False
+    channels: Counter[Channel] = field(default_factory=Counter)
+    queue_pairs: dict[tuple[str, int], tuple[int, Record]] = field(default_factory=dict)
+    """By NIC and number: the CUDA device of its line, and what is known of it."""
+
+    def nics(self, channel: Channel) -> list[str]:
+        if channel.network == "Socket":
+            return [self.sockets[channel.device]] if channel.device in self.sockets else []
+        single = [self.adapters[channel.device][0]] if channel.device in self.adapters else []
+        return self.fused.get(channel.device, single)
+
+
+class DebugLines:
+    def __init__(self) -> None:
+        self.processes: dict[tuple[str, int], Process] = {}
+        self.library: str | None = None
+        self.settings: dict[str, str] = {}
+        self.warnings: Counter[str] = Counter()
+        self.events: list[Record] = []
+        """With a time only where the line has one."""
+        self.lines = self.skipped = 0
+
+    def feed(self, line: str, stamp: float | None) -> bool:
+        if "CCL " not in line:
+            return False
+        if self.library is None and (version := _VERSION.search(line)):
+            self.library = f"{version[1]} {version[2]}"
+        prefixes = list(_PREFIX.finditer(line))
+        self.skipped += line.count("NCCL INFO") + line.count("NCCL WARN") - len(prefixes)
+        for position, prefix in enumerate(prefixes):
+            host, pid = prefix[1], int(prefix[2])
+            if position and (host, pid) not in self.processes:
+                # The host's name may be glued to the torn end of the line before.
+                self.skipped += 1
+                continue
+            self.lines += 1
+            process = self.processes.setdefault((host, pid), Process(host, pid, self.lines))
+            process.last_line = self.lines
+            end = prefixes[position + 1].start() if position + 1 < len(prefixes) else None
+            text = line[prefix.end() : end].strip()
+            if prefix[4] == "WARN":
+                self._warning(process, text, stamp)
+            elif not self._information(process, text, int(prefix[3])):
+                self.skipped += bool(_TORN.search(text))
+        return bool(prefixes)
+
+    def _information(self, process: Process, text: str, device: int) -> bool:
+        if found := _CHANNEL.match(text):
+            source, target, sends = int(found[1]), int(found[2]), found[3] == "send"
+            channel = Channel(
+                rank=source if sends else target,
+                peer=target if sends else source,
+                sends=sends,
+                network=found[4],
+                device=int(found[5]),
+                proxy=int(found[6]) if found[6] else None,
+                direct=bool(found[7]),
+                pointer=found[8],
+                communicators=len(process.communicators),
+            )
+            process.channels[channel] += 1
+        elif found := _INIT.search(text):
+            numbers = (int(found[2]), int(found[3]), int(found[4]))
+            communicator = Communicator(found[1], *numbers, pci_name_of_bus_id(found[5]), found[6])
+            process.announces_start |= found[7] == "START"
+            if communicator not in process.communicators:
+                process.communicators.append(communicator)
+        elif text.startswith("Using network "):
+            process.network = text.removeprefix("Using network ")
+        elif text.startswith("NET/Socket : Using"):
+            process.sockets = {int(n): name for n, name in re.findall(r"\[(\d{1,4})\]([\w.-]+):", text)}
+        elif text.startswith("NET/IB"):
+            _read_rdma(process, text, device)
+        elif (found := _SETTING.match(text)) and is_setting(found[1]):
+            self.settings[found[1]] = found[2]
+        else:
+            return False
+        return True
+
+    def _warning(self, process: Process, text: str, stamp: float | None) -> None:
+        text = text[:LONGEST_TEXT]
+        event: Record = {"ts": stamp, "device": process.host, "text": text}
+        if "Got completion" in text and (status := _STATUS.search(text)):
+            nic = re.search(r" hca (\S+)", text)
+            self.events.append(event | {"kind": "rdma_error", "component": nic and nic[1], "code": status[1]})
+        elif found := _ASYNC.search(text):
+            self.events.append(event | {"kind": "rdma_event", "component": nic_name(found[1], int(found[2]))})
+        elif text in self.warnings or len(self.warnings) < MOST_WARNINGS:
+            self.warnings[text] += 1
+
+
+def _read_rdma(process: Process, text: str, device: int) -> None:
+    if " Using " in text:
+        for number, name, port, link in _RDMA_DEVICE.findall(text):
+            process.adapters[int(number)] = (
+                nic_name(name, int(port)),
+                "roce" if link == "RoCE" else "infiniband",
+            )
+        for number, inside in _FUSED.findall(text):
+            process.fused[int(number)] = [
+                nic_name(n, int(port)) for _, n, port, _ in _RDMA_DEVICE.findall(inside)
+            ]
+    elif "No device found" in text:
+        process.no_rdma_device = True
+    elif (found := _VIRTUAL.search(text)) and "+" in found[2]:
+        process.fused[int(found[1])] = found[2].split("+")
+    elif found := _CREATED_QP.search(text):
+        process.queue_pairs.setdefault((nic_name(found[2], int(found[1])), int(found[3])), (device, {}))
+    elif (found := _QP.search(text)) and int(found[1]) in process.adapters:
+        name, transport = process.adapters[int(found[1])]
+        known = process.queue_pairs.setdefault((name, int(found[3])), (device, {}))[1]
+        known["transport"] = transport
+        if found[4]:
+            known["mtu"] = 128 << int(found[4])
+        if (gid := _GID.search(text)) and transport == "roce":
+            halves = (int(half, 16).to_bytes(8, "little") for half in gid.groups())
+            address = ipaddress.IPv6Address(b"".join(halves))
+            known["ip"] = str(address.ipv4_mapped or address)

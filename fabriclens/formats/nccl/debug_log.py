@@ -1,0 +1,174 @@
+"""What a job's NCCL lines say together: where each rank is, who sends to whom, and over what."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fabriclens.formats.nccl.debug_lines import Channel, Communicator, DebugLines, Process
+from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.model.records import Record, Records
+from fabriclens.model.verdict import Cause
+
+
+class Ranks:
+    """Each communicator numbers its ranks anew. The job's numbers are those of the largest."""
+
+    def __init__(self, lines: DebugLines, world_size: int | None = None) -> None:
+        everyone = [(p, c) for p in lines.processes.values() for c in p.communicators]
+        self.size = world_size or max((c.size for _, c in everyone), default=0)
+        self.holders: dict[int, tuple[Process, Communicator]] = {}
+        self.of: dict[tuple[str, int, int], int] = {}
+        """By host, pid and CUDA device."""
+        for process, communicator in everyone:
+            place = (process.host, process.pid, communicator.device)
+            if communicator.size != self.size or place in self.of:
+                continue
+            earlier = self.holders.get(communicator.rank)
+            if earlier and not earlier[0].last_line < process.first_line - self.size // 2:
+                # Not a restart, but two groups of one size: no communicator holds the whole job.
+                self.holders, self.of, self.size = {}, {}, 0
+                break
+            if earlier:
+                del self.of[earlier[0].host, earlier[0].pid, earlier[1].device]
+            self.holders[communicator.rank], self.of[place] = (process, communicator), communicator.rank
+        self._members = {(c.id, c.rank): self.own(p, c) for p, c in everyone if c.id}
+
+    def own(self, process: Process, communicator: Communicator) -> int | None:
+        return self.of.get((process.host, process.pid, communicator.device))
+
+    def ends(self, process: Process, channel: Channel) -> tuple[int | None, int | None, int | None]:
+        """The job's numbers for its rank, its peer and its proxy; each None unless it is certain.
+
+        Only RCCL names a channel's communicator, so every one that fits is tried.
+        """
+        begun = process.communicators[: channel.communicators if process.announces_start else None]
+        readings = {
+            (
+                self.own(process, c),
+                self._member(process, c, channel.peer),
+                self._member(process, c, channel.proxy),
+            )
+            for c in begun
+            if c.rank == channel.rank and channel.peer < c.size and channel.pointer in (None, c.pointer)
+        }
+        remote = {
+            r for r in readings if r[1] not in self.holders or self.holders[r[1]][0].host != process.host
+        }
+        choices = [{reading[part] for reading in remote or readings} for part in range(3)]
+        own, peer, proxy = (next(iter(choice)) if len(choice) == 1 else None for choice in choices)
+        return own, peer, proxy
+
+    def _member(self, process: Process, communicator: Communicator, rank: int | None) -> int | None:
+        if rank is None or (
+            communicator.size == self.size and communicator.rank == self.own(process, communicator)
+        ):
+            return rank
+        return self._members.get((communicator.id, rank)) if communicator.id else None
+
+
+def facts(lines: DebugLines, ranks: Ranks, origin: Origin) -> Records:
+    nics: dict[int, set[str]] = defaultdict(set)
+    connections: dict[tuple[int, int], int | None] = {}
+    queue_pairs: list[Record] = []
+    for process in lines.processes.values():
+        for channel in process.channels:
+            own, peer, proxy = ranks.ends(process, channel)
+            # With PXN a send leaves through the NIC of another rank on the host.
+            if (carrier := own if channel.proxy is None else proxy) is not None:
+                nics[carrier].update(process.nics(channel))
+            if own is not None and peer is not None and channel.sends:
+                connections[own, peer] = proxy
+            elif own is not None and peer is not None:
+                connections.setdefault((peer, own), None)
+        for (nic, number), (device, known) in process.queue_pairs.items():
+            rank = ranks.of.get((process.host, process.pid, device))
+            place: Record = {"host": process.host, "nic": nic, "qp": number, "pid": process.pid, "rank": rank}
+            queue_pairs.append({**origin.in_step, **place, **known})
+    placements: list[Record] = [
+        {**origin.in_step, "host": process.host, "rank": rank, "gpu": communicator.gpu, "nic": nic or None}
+        for rank, (process, communicator) in sorted(ranks.holders.items())
+        for nic in sorted(nics[rank]) or [""]
+    ]
+    if not placements:
+        placements = [{**origin.in_step, "host": host} for host in sorted({h for h, _ in lines.processes})]
+    return {
+        "placements": placements,
+        "connections": [
+            {**origin.in_step, "src_rank": source, "dst_rank": target, "via_rank": proxy}
+            for (source, target), proxy in sorted(connections.items())
+        ],
+        "queue_pairs": queue_pairs,
+        "settings": [
+            {**origin.in_step, "name": name, "value": value} for name, value in lines.settings.items()
+        ],
+    }
+
+
+def fallbacks(lines: DebugLines, origin: Origin) -> Iterator[Record]:
+    """By host. A job on one host uses no network, and GPUDirect is often off for just its far NICs."""
+    by_host: dict[str, list[tuple[Process, Channel]]] = defaultdict(list)
+    for process in lines.processes.values():
+        by_host[process.host] += [(process, channel) for channel in process.channels]
+    for host, used in sorted(by_host.items()):
+        networks = sorted({channel.network for _, channel in used})
+        if "Socket" in networks:
+            absent = any(process.no_rdma_device for process, _ in used)
+            code = "socket"
+            text = "NCCL sends over TCP sockets in place of RDMA" + (
+                "; it found no RDMA device" if absent else ""
+            )
+        elif used and not any(channel.direct for _, channel in used):
+            code = "no_gpudirect"
+            text = (
+                f"none of NCCL's connections over {networks[0]} uses GPUDirect RDMA, "
+                "so all data goes through host memory"
+            )
+        else:
+            continue
+        kind = Cause.TRANSPORT_FALLBACK.value
+        yield {
+            "ts": origin.time,
+            "device": host,
+            "kind": kind,
+            "component": origin.job,
+            "code": code,
+            "text": text,
+        }
+
+
+def take_events(lines: DebugLines, origin: Origin) -> list[Record]:
+    events, lines.events = lines.events, []
+    return [event | {"ts": event["ts"] or origin.time} for event in events]
+
+
+def whole_log(lines: DebugLines, ranks: Ranks, origin: Origin) -> Parsed:
+    parsed = Parsed("nccl-log", facts(lines, ranks, origin), skipped=lines.skipped)
+    parsed.records["events"] = [*fallbacks(lines, origin), *take_events(lines, origin)]
+    processes = lines.processes.values()
+    channels = [(channel, count) for process in processes for channel, count in process.channels.items()]
+    sends = [(channel, count) for channel, count in channels if channel.sends]
+    devices: dict[str, dict[str, list[str]]] = {}
+    for process in processes:
+        listed = (
+            process.fused if process.fused.keys() >= {0} else {n: [a[0]] for n, a in process.adapters.items()}
+        )
+        sockets = {n: [name] for n, name in process.sockets.items()} if process.network == "Socket" else {}
+        devices.setdefault(process.host, {}).update(
+            {str(n): v for n, v in (sockets or listed | process.fused).items()}
+        )
+    parsed.details = {
+        "library": lines.library,
+        "ranks": ranks.size or None,
+        "processes": len(processes),
+        "networks": sorted({process.network for process in processes if process.network}),
+        "devices": devices,
+        "sends": sum(count for _, count in sends),
+        "sends_with_gpudirect": sum(count for channel, count in sends if channel.direct),
+        "sends_through_a_proxy": sum(count for channel, count in sends if channel.proxy is not None),
+        "receives": sum(count for channel, count in channels if not channel.sends),
+        "warnings": list(lines.warnings),
+    }
+    if not ranks.size and any(process.communicators for process in processes):
+        parsed.notes.append(
+            "No NCCL communicator holds all the processes, so their ranks in the job are unknown."
+        )
+    return parsed

@@ -1,0 +1,49 @@
+"""What a reader is told, and what it gives."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Any
+
+from fabriclens.model.records import Records
+
+UNKNOWN_HOST = "unknown"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a file does not say of itself."""
+
+    time: float
+    """Stands in for a time that it lacks."""
+    job: str = ""
+    step: str = "0"
+    host: str = UNKNOWN_HOST
+    zone: tzinfo | None = None
+    """Of times that name none. Default: this machine's."""
+
+    @property
+    def in_step(self) -> dict[str, str]:
+        return {"job": self.job, "step": self.step}
+
+
+@dataclass
+class Parsed:
+    format: str
+    records: Records = field(default_factory=lambda: defaultdict(list))
+    """A fact may leave out `start` to mean "all along"."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What was read but fits no record, such as a counter's running total."""
+    skipped: int = 0
+    """Torn lines and odd rows."""
+    notes: list[str] = field(default_factory=list)
+
+
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def whole_number(text: object) -> int | None:
+    return int(str(text)) if re.fullmatch(r"[0-9]{1,18}", str(text)) else None

@@ -1,0 +1,1 @@
+"""Step times in what a training job prints."""

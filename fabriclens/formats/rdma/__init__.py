@@ -1,0 +1,1 @@
+"""RDMA adapters: their counters, settings and queue pairs."""

@@ -1,0 +1,185 @@
+"""/sys/class/infiniband: the live tree, a copy of it, or the output of `grep -r .` in it."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.rdma.counters import CEILINGS, RDMA
+from fabriclens.formats.rdma.names import nic_name
+from fabriclens.model.records import Records
+
+# The table has hundreds of slots, nearly all empty; addresses fill it from the start.
+GIDS_READ = 16
+_DEVICE_FILES = ("node_guid", "parent", "device/current_link_speed", "device/current_link_width")
+_PORT_FILES = ("state", "phys_state", "rate", "link_layer", "gids/0", "gid_attrs/ndevs/0")
+_GREP_LINE = re.compile(r"^(?:\S*/infiniband/|\./)?([\w.-]+/[\w./-]+):(.*)$", re.MULTILINE)
+_PORT_PATH = re.compile(r"([^/]+)/ports/(\d{1,3})/(.+)")
+
+
+@dataclass(frozen=True)
+class RdmaPort:
+    device: str
+    number: int
+    state: str | None
+    gbps: float | None
+    link_layer: str | None
+    netdev: str | None
+    guid: str | None
+    ips: list[str]
+    counters: dict[str, int | None]
+    """None where saturated or unavailable."""
+    device_files: Mapping[str, str]
+
+    @property
+    def nic(self) -> str:
+        return nic_name(self.device, self.number)
+
+    @property
+    def wire(self) -> str:
+        """The name that its cable goes by: LLDP knows an Ethernet port by its interface."""
+        return self.netdev or self.nic
+
+    @property
+    def transport(self) -> str | None:
+        return {"Ethernet": "roce", "InfiniBand": "infiniband"}.get(self.link_layer or "")
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return {name: total for name, total in self.counters.items() if total is not None}
+
+
+def is_tree(folder: Path) -> bool:
+    return any(folder.glob("*/ports/[0-9]*/state"))
+
+
+def read_tree(
+    root: Path, counter_wanted: Callable[[str], object] = bool, gids: int = GIDS_READ
+) -> list[RdmaPort]:
+    """Each counter read may cost a firmware command."""
+    files: list[Path] = []
+    for device in sorted(root.iterdir()):
+        ports = list(device.glob("ports/[0-9]*"))
+        files += [device / name for name in _DEVICE_FILES]
+        files += [
+            port / name for port in ports for name in (*_PORT_FILES, *(f"gids/{n}" for n in range(1, gids)))
+        ]
+        for folder in (
+            device / "hw_counters",
+            *(p / kind for p in ports for kind in ("counters", "hw_counters")),
+        ):
+            files += [file for file in folder.glob("*") if counter_wanted(file.name)]
+    texts = {}
+    for file in files:
+        # Any of them may be absent, or fail on read.
+        try:
+            texts[file.relative_to(root).as_posix()] = file.read_text(errors="replace").strip()
+        except FileNotFoundError:
+            continue
+        except OSError:
+            texts[file.relative_to(root).as_posix()] = ""
+    return parse_tree(texts)
+
+
+def parse_tree(texts: Mapping[str, str]) -> list[RdmaPort]:
+    of_port: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
+    of_device: dict[str, dict[str, str]] = defaultdict(dict)
+    for path, text in texts.items():
+        if found := _PORT_PATH.fullmatch(path):
+            of_port[found[1], int(found[2])][found[3]] = text
+        else:
+            of_device[path.partition("/")[0]][path.partition("/")[2]] = text
+    return [
+        _port(device, number, files, of_device[device]) for (device, number), files in sorted(of_port.items())
+    ]
+
+
+def _port(device: str, number: int, files: dict[str, str], device_files: dict[str, str]) -> RdmaPort:
+    counters: dict[str, int | None] = {}
+    # EFA counts for the whole device, which has one port.
+    for path, text in ((device_files if number == 1 else {}) | files).items():
+        folder, _, name = path.partition("/")
+        if folder in ("counters", "hw_counters") and name != "lifespan":
+            total = int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
+            counters[name] = None if folder == "counters" and total == CEILINGS.get(name) else total
+    rate, ethernet = (
+        re.match(r"(\d+(?:\.\d+)?) Gb", files.get("rate", "")),
+        files.get("link_layer") == "Ethernet",
+    )
+    if ethernet:
+        # It stays at zero there, which would read as "never held".
+        counters.pop("port_xmit_wait", None)
+    # An InfiniBand port's GUID is the lower half of its first GID.
+    guid = (("" if ethernet else files.get("gids/0", "")[-19:]) or device_files.get("node_guid", "")).replace(
+        ":", ""
+    )
+    return RdmaPort(
+        device,
+        number,
+        state=files.get("state", "").partition(": ")[2] or None,
+        gbps=float(rate[1]) if rate else None,
+        link_layer=files.get("link_layer") or None,
+        netdev=(files.get("gid_attrs/ndevs/0") or device_files.get("parent") or None) if ethernet else None,
+        guid=f"0x{guid}" if guid.strip("0") else None,
+        ips=sorted(
+            {
+                ip
+                for path, text in files.items()
+                if ethernet and path.startswith("gids/") and (ip := _ip(text))
+            }
+        ),
+        counters=counters,
+        device_files=device_files,
+    )
+
+
+def _ip(gid: str) -> str | None:
+    with suppress(ValueError):
+        address = ipaddress.IPv6Address(gid)
+        if not (address.is_link_local or address.is_unspecified):
+            return str(address.ipv4_mapped or address)
+    return None
+
+
+def port_facts(ports: list[RdmaPort], host: str) -> Records:
+    return {
+        "ports": [
+            {
+                "device": host,
+                "port": port.nic,
+                "parent": port.netdev,
+                "guid": None if port.netdev else port.guid,
+            }
+            for port in ports
+        ],
+        "addresses": [{"device": host, "port": port.wire, "ip": ip} for port in ports for ip in port.ips],
+    }
+
+
+def describe(ports: list[RdmaPort], origin: Origin) -> Parsed:
+    """One reading gives running totals, which are no samples."""
+    described = [
+        {
+            "nic": port.nic,
+            "state": port.state,
+            "link_layer": port.link_layer,
+            "gbps": port.gbps,
+            "guid": port.guid,
+        }
+        | {"totals": RDMA.columns(port.counters, port.totals), "counters": port.totals}
+        | {"saturated_or_unavailable": sorted(port.counters.keys() - port.totals.keys())}
+        for port in ports
+    ]
+    return Parsed("rdma-sysfs", port_facts(ports, origin.host), {"ports": described})
+
+
+def is_grep_output(head: str) -> bool:
+    return any(_PORT_PATH.fullmatch(path) for path, _ in _GREP_LINE.findall(head))
+
+
+def read_grep_output(text: str, origin: Origin) -> Parsed:
+    return describe(parse_tree({path: value.strip() for path, value in _GREP_LINE.findall(text)}), origin)

@@ -1,0 +1,1 @@
+"""What Slurm's commands and slurmrestd report, from 21.08 on."""

@@ -1,0 +1,28 @@
+"""Sets of whole numbers written as "0-2,5"."""
+
+import re
+from collections.abc import Iterable
+
+MOST_NUMBERS = 1 << 20
+
+
+def pieces(numbers: Iterable[int]) -> list[str]:
+    runs: list[list[int]] = []
+    for value in sorted(set(numbers)):
+        if runs and value == runs[-1][1] + 1:
+            runs[-1][1] = value
+        else:
+            runs.append([value, value])
+    return [f"{low}-{high}" if high > low else str(low) for low, high in runs]
+
+
+def fold(numbers: Iterable[int]) -> str:
+    return ",".join(pieces(numbers))
+
+
+def unfold(text: str) -> list[int]:
+    """Numbers too large for a rank or an index are left out."""
+    numbers: set[int] = set()
+    for low, high in re.findall(r"(\d{1,12})(?:-(\d{1,12}))?", text):
+        numbers.update(range(int(low), min(int(high or low) + 1, MOST_NUMBERS)))
+    return sorted(numbers)

@@ -1,0 +1,191 @@
+import json
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fabriclens.formats.rdma import nldev
+from fabriclens.formats.rdma.counters import RDMA
+from tests.formats.reading import Read, sample, text
+from tests.support import FIXTURES
+
+LAB = FIXTURES / "rdma"
+CAPTURED = {call["name"]: call for call in json.loads((LAB / "rdma-netlink.json").read_text())}
+
+
+def replies(name):
+    return list(nldev.replies(map(bytes.fromhex, CAPTURED[name]["replies"])))
+
+
+def test_netlink_as_a_real_kernel_answers():
+    assert nldev.request(nldev.GET_DEVICES, {}).hex() == CAPTURED["GET"]["request"]
+    assert (
+        nldev.request(nldev.GET_QUEUE_PAIRS, {nldev.DEVICE_INDEX: 0}).hex()
+        == CAPTURED["RES_QP_GET"]["request"]
+    )
+    assert list(map(nldev.device_index, replies("GET"))) == [0, 1]
+    assert nldev.queue_pairs(*replies("RES_QP_GET")) == [
+        nldev.QueuePair("rxe0", 1, qp, qp, "RTR", 169) for qp in (18, 19)
+    ]
+    statistics = next(nldev.replies(map(bytes.fromhex, CAPTURED["STAT_GET"]["replies"])))
+    assert nldev.counters(statistics)["sent_pkts"] == 6112
+
+
+def test_a_cut_or_refused_dump_is_no_empty_list():
+    with pytest.raises(OSError, match="cut short"):
+        list(nldev.replies([bytes.fromhex(CAPTURED["GET"]["replies"][0])]))
+    with pytest.raises(PermissionError):
+        list(nldev.replies([struct.pack("=IHHIIi", 20, 2, 0, 1, 0, -1)]))
+
+
+@given(st.integers(16, 260), st.binary(max_size=12))
+def test_a_damaged_reply_gives_no_more_than_it_held(at, damage):
+    message, done = map(bytes.fromhex, CAPTURED["RES_QP_GET"]["replies"])
+    for reply in nldev.replies([(message[:at] + damage + message[at + len(damage) :])[: len(message)], done]):
+        assert len(nldev.queue_pairs(reply)) <= 3
+
+
+@pytest.mark.parametrize(
+    ("counters", "expected"),
+    [
+        (
+            {"tx_bytes": 9, "rx_drops": 2, "retrans_pkts": 3, "send_bytes": 1},
+            {"tx_bytes": 9, "rx_discards": 2, "retransmits": 3},
+        ),
+        (
+            {"to_retransmits": 1, "seq_err_naks_rcvd": 2, "rx_cnp_pkts": 5},
+            {"retransmits": 3, "cnp_received": 5},
+        ),
+        ({"ip4OutOctets": 7, "ip6OutOctets": 1, "cnpIgnored": 4}, {"tx_bytes": 8, "cnp_ignored": 4}),
+        ({"port_xmit_data": 10, "tx_bytes": 1, "out_of_buffer": 5}, {"tx_bytes": 40}),
+    ],
+    ids=["efa", "bnxt_re", "irdma", "mlx5"],
+)
+def test_each_drivers_names(counters, expected):
+    assert RDMA.columns(counters, counters) == expected
+
+
+def test_a_sum_with_an_unknown_part_is_never_zero():
+    present = ["symbol_error", "port_rcv_errors"]
+    assert [RDMA.columns(present, {"port_rcv_errors": amount}) for amount in (0, 3)] == [{}, {"rx_errors": 3}]
+
+
+def test_the_rdma_tool():
+    assert Read(LAB / "rdma-res-qp.json").column("queue_pairs", "nic", "qp", "peer_qp", "pid", "state") == [
+        (nic, qp, qp, pid, state)
+        for nic, pid, state in (("rxe0", 169, "RTR"), ("rxe1", 172, "RTS"))
+        for qp in (18, 19)
+    ]
+    assert Read(LAB / "rdma-res-cm_id.json").one("queue_pairs", "qp", "ip", "peer_ip", nic="rxe1") == (
+        20,
+        "10.80.0.2",
+        "10.80.0.1",
+    )
+    assert Read(LAB / "rdma-link.json").column("ports", "port", "parent") == [("rxe0", "va"), ("rxe1", "vb")]
+    assert Read(LAB / "rdma-statistic.json").details["rows"][1]["totals"]["retransmits"] == 13
+    assert [row["pid"] for row in Read(LAB / "rdma-res-mr.json").details["rows"]] == [169, 172]
+
+
+def test_the_rdma_tool_as_text(tmp_path):
+    lines = (
+        "link mlx5_0/- lqpn 1 type GSI state RTS comm [ib_core]\nlink mlx4_0/2 lqpn 813 rqpn 814 "
+        "type RC state RTS pid 77 comm python\nlin"
+    )
+    read = text(tmp_path, lines)
+    assert (read.one("queue_pairs", "nic", "qp", "peer_qp", "pid"), read.skipped) == (
+        ("mlx4_0/2", 813, 814, 77),
+        1,
+    )
+
+
+def test_sysfs_as_grep_prints_it():
+    read = Read(LAB / "sysfs-rxe0.txt", host="n1")
+    assert (read.one("ports", "port", "parent"), read.one("addresses", "port", "ip")) == (
+        ("rxe0", "va"),
+        ("va", "10.80.0.1"),
+    )
+    assert read.details["ports"][0]["totals"] == {
+        "tx_packets": 7784,
+        "rx_packets": 30842,
+        "retransmits": 0,
+        "link_downs": 0,
+    }
+
+
+def test_ethtool_of_mlx5(tmp_path):
+    counters = {
+        "rx_bytes": 5,
+        "rx_bytes_phy": 900,
+        "tx_prio0_bytes": 70,
+        "tx_prio3_bytes": 30,
+        "rx_prio3_pause": 4,
+    }
+    counters |= {
+        "rx_prio3_pause_duration": 2_500_000,
+        "rx_prio3_pause_transition": 2,
+        "rx_crc_errors_phy": 6,
+        "rx_corrected_bits_phy": 8,
+    }
+    read = text(
+        tmp_path,
+        "NIC statistics:\n"
+        + "".join(f"     {name}: {value}\n" for name, value in counters.items())
+        + "  tx_pr",
+    )
+    assert read.skipped == 1
+    assert read.details["totals"] == {
+        "rx_bytes": 900,
+        "pause_received_frames": 4,
+        "pause_received_s": 2.5,
+        "rx_errors": 6,
+        "fec_corrected": 8,
+        "pfc_mask": 8,
+        "priority": 0,
+        "unpaused_bytes": 70,
+    }
+
+
+def ports(name):
+    return {port["nic"]: port for port in sample(f"rdma/{name}").details["ports"]}
+
+
+def test_samples_of_sysfs():
+    first, second, bond = ports("sysfs-h100-cx7").values()
+    assert (first["link_layer"], first["state"], first["gbps"], first["totals"]["tx_bytes"]) == (
+        "InfiniBand",
+        "ACTIVE",
+        400,
+        921770677727356,
+    )
+    assert "excessive_buffer_overrun_errors" in first["saturated_or_unavailable"]
+    assert "link_downed" in second["saturated_or_unavailable"]
+    assert "link_downs" not in second["totals"]
+    assert (bond["nic"], bond["link_layer"], bond["gbps"], "lifespan" in first["counters"]) == (
+        "mlx5_bond_0",
+        "Ethernet",
+        200,
+        False,
+    )
+    mixed = ports("sysfs-mixed-hcas")
+    assert list(mixed) == ["hfi1_0", "mlx4_0", "mlx4_0/2", "mlx5_0"]
+    assert [mixed[nic]["totals"]["xmit_wait"] for nic in ("mlx4_0", "mlx4_0/2")] == [3599, 3846]
+    assert (mixed["mlx5_0"]["gbps"], mixed["mlx5_0"]["totals"]["tx_bytes"]) == (25, 4 * 2880761508848)
+    assert [port["counters"].get("packet_seq_err") for port in mixed.values()] == [None, None, None, 1]
+
+
+def test_samples_of_ionic():
+    rows = sample("rdma/rdma-statistic-ionic-mlx5.json").details["rows"]
+    assert [len(row["counters"]) for row in rows] == [54] * 8 + [29] * 4
+    assert all("retransmits" in row["totals"] for row in rows)
+    links = sample("rdma/rdma-link-ionic.json")
+    assert [(row["state"], row["physical_state"]) for row in links.details["rows"]] == [
+        ("ACTIVE", "LINK_UP")
+    ] * 4
+    assert links.column("ports", "port", "parent")[::2] == [("ionic_0", "benic8p1"), ("ionic_2", "benic5p1")]
+    details = sample("rdma/ethtool-S-ionic.txt").details
+    assert (
+        len(details["counters"]),
+        details["totals"]["pause_received_frames"],
+        details["totals"]["pause_sent_s"],
+    ) == (607, 0, 0)
