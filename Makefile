@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint lab-tools lab-up lab-down
+.PHONY: demo test lint lab-tools lab-up lab-down soft-roce
 
 demo: $(VENV)/.installed
 	@$(BIN)/fabriclens demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soft-roce: $(VENV)/.test
+	FABRICLENS_FULL_TESTS=1 $(BIN)/python -m pytest tests/soft_roce
 
 lab-tools: $(VENV)/.lab
 

@@ -11,13 +11,35 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
-from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.queries import (
+    ClusterQuery,
+    ExportQuery,
+    ImpactQuery,
+    JobsQuery,
+    OffendersQuery,
+    RunQuery,
+    WhyQuery,
+)
 from fabriclens.model.records import Records
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt, ServerStatus
+from fabriclens.model.reports import (
+    Checkup,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    Receipt,
+    ServerStatus,
+)
 from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def trusts_proxy(url: httpx.URL) -> bool:
+    """A site's web proxy cannot reach this machine's loopback."""
+    return url.host not in _LOOPBACK
 
 
 class Client:
@@ -32,8 +54,7 @@ class Client:
         self._http = httpx.Client(
             base_url=f"{str(url).rstrip('/')}/api/v1/",
             timeout=httpx.Timeout(timeout_s, connect=5),
-            # A site's web proxy cannot reach this machine's loopback.
-            trust_env=url.host not in _LOOPBACK,
+            trust_env=trusts_proxy(url),
         )
 
     def close(self) -> None:
@@ -52,6 +73,12 @@ class Client:
 
     def path(self, job: str, query: RunQuery) -> JobPath:
         return self._answer(JobPath, "GET", f"jobs/{_segment(job)}/path", params=_parameters(query))
+
+    def flows(self, job: str, query: RunQuery) -> JobFlows:
+        return self._answer(JobFlows, "GET", f"jobs/{_segment(job)}/flows", params=_parameters(query))
+
+    def doctor(self, query: ClusterQuery) -> Checkup:
+        return self._answer(Checkup, "GET", "doctor", params=_parameters(query))
 
     def jobs(self, query: JobsQuery) -> JobList:
         return self._answer(JobList, "GET", "jobs", params=_parameters(query))

@@ -16,6 +16,20 @@ from fabriclens.model.records import DEFAULT_CLUSTER
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
 DEFAULT_PORT = 8471
 
+CollectorName = Literal[
+    "ports",
+    "addressing",
+    "lldp",
+    "placements",
+    "pressure",
+    "storage",
+    "rdma",
+    "queue_pairs",
+    "gpus",
+    "xids",
+    "logs",
+    "ras",
+]
 Interval = Annotated[float, Field(ge=0.1, le=3600)]
 
 
@@ -23,13 +37,13 @@ def _state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fabriclens"
 
 
-def _progress_pattern(pattern: str) -> str:
+def checked_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groupindex
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from None
-    if not {"seconds", "milliseconds"} & set(groups):
-        raise ValueError("needs a group (?P<seconds>...) or (?P<milliseconds>...)")
+    if not {"seconds", "milliseconds", "iteration"} & set(groups):
+        raise ValueError("needs a group (?P<seconds>...), (?P<milliseconds>...) or (?P<iteration>...)")
     return pattern
 
 
@@ -52,7 +66,12 @@ class AgentConfig(_Section):
     ignore_ports: list[str] = ["lo", "docker*", "veth*", "cni*", "cali*", "lxc*", "flannel*", "virbr*"]
     management_ports: list[str] = []
     storage_ports: list[str] = []
-    progress_patterns: list[Annotated[str, AfterValidator(_progress_pattern)]] = []
+    progress_patterns: list[Annotated[str, AfterValidator(checked_pattern)]] = []
+    log_timeout_s: Interval = 10
+    ras_interval_s: Interval = 60
+    dcgm_url: str = ""
+    disable: list[CollectorName] = []
+    kernel_log: Path = Path("/dev/kmsg")
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
 
@@ -61,6 +80,11 @@ class CollectConfig(_Section):
     interval_s: Interval = 15
     timeout_s: Interval = 30
     accounting: bool = True
+    backfill_days: float = Field(default=7, ge=0)
+    detail_calls: int = Field(default=5, ge=0)
+    rest_url: str = ""
+    rest_version: str = Field(default="", pattern=r"^(v\d+\.\d+\.\d+)?$")
+    rest_token_file: str = ""
 
 
 class Config(_Section):

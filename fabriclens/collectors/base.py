@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fabriclens.model.records import Records
+from fabriclens.model.reports import SourceState
 
 
 class AbsentError(Exception):
@@ -15,6 +16,15 @@ class Reading:
     records: Records = field(default_factory=dict)
     complete: frozenset[str] = frozenset()
     """Kinds of fact that `records` lists in full, so that one that is no longer listed has ended."""
+    limits: list[str] = field(default_factory=list)
+    """What it could not see, each with the setting that would close the gap."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: SourceState
+    text: str = ""
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -23,3 +33,14 @@ class Collector:
     interval_s: float
     read: Callable[[float], Reading]
     """Takes the time. A fact may leave out `start` to mean "since it was first seen"."""
+    backs_off: bool = False
+    """It asks a service that others depend on, so it asks less often while that is slow or failing."""
+
+    def attempt(self, now: float) -> Outcome:
+        try:
+            reading = self.read(now)
+            return Outcome("limited" if reading.limits else "works", " ".join(reading.limits), reading)
+        except AbsentError as absence:
+            return Outcome("absent", str(absence))
+        except Exception as error:
+            return Outcome("failed", str(error) or type(error).__name__)

@@ -1,68 +1,83 @@
-"""Run collectors, each in its own thread, so that one that fails or hangs stops no other."""
+"""Run collectors, and send their records and their health to the server."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from pathlib import Path
 from urllib.parse import quote
 
 from fabriclens.client import Client
-from fabriclens.collectors.base import AbsentError, Collector
+from fabriclens.collectors.base import Collector, Outcome
+from fabriclens.collectors.polling import Poller, stop_on_signals
 from fabriclens.collectors.sender import Sender
 from fabriclens.collectors.spans import SpanTracker
 from fabriclens.config import Config
 from fabriclens.model.errors import FabriclensError
-from fabriclens.model.records import Records
+from fabriclens.model.records import Record, Records
 
 log = logging.getLogger(__name__)
+
+HEALTH_EVERY_S = 60
+
+
+def state_file(config: Config, *names: str) -> Path:
+    return config.state / (quote("-".join((config.cluster, *names)), safe="") + ".json")
 
 
 def run_collectors(
     collectors: Sequence[Collector], config: Config, server: str, *, source: str, name: str
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    stop = threading.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(signal_number, lambda *_: stop.set())
+    stop = stop_on_signals()
     with closing(Client(server, timeout_s=30)) as client:
         sender = Sender(client)
-        label = {"cluster": config.cluster, "source": source}
 
         def deliver(records: Records) -> None:
-            sender.add({kind: [row | label for row in rows] for kind, rows in records.items()})
+            label = {"cluster": config.cluster, "source": source}
+            sender.add({kind: [label | row for row in rows] for kind, rows in records.items()})
 
-        for collector in collectors:
-            state = config.state / (quote(f"{config.cluster}-{name}-{collector.name}", safe="") + ".json")
-            work = (collector, SpanTracker(state), deliver, stop)
-            threading.Thread(target=poll_until, args=work, name=collector.name, daemon=True).start()
+        pollers = [
+            Poller(c, SpanTracker(state_file(config, name, c.name)), deliver, source) for c in collectors
+        ]
+        for poller in pollers:
+            poller.start(stop)
+        threading.Thread(
+            target=_report_health, args=(pollers, sender, name, deliver, stop), daemon=True
+        ).start()
         log.info("%s reports %s", name, ", ".join(collector.name for collector in collectors))
-        sender.send_until(stop, min(5, *(collector.interval_s for collector in collectors)))
+        sender.send_until(stop, min([5, *(collector.interval_s for collector in collectors)]))
         try:
             sender.flush()
         except FabriclensError as error:
             log.warning("stopping with records unsent: %s", error)
 
 
-def poll_until(
-    collector: Collector, spans: SpanTracker, deliver: Callable[[Records], None], stop: threading.Event
+def health_record(
+    device: str, collector: str, outcome: Outcome, clock_ahead_s: float | None = None
+) -> Record:
+    row: Record = {"ts": time.time(), "device": device, "collector": collector, "state": outcome.state}
+    if clock_ahead_s is not None:
+        row["clock_ahead_s" if clock_ahead_s >= 0 else "clock_behind_s"] = round(abs(clock_ahead_s), 3)
+    return row | {"text": outcome.text}
+
+
+def _report_health(
+    pollers: list[Poller],
+    sender: Sender,
+    device: str,
+    deliver: Callable[[Records], None],
+    stop: threading.Event,
 ) -> None:
-    problem = None
-    while True:
-        now, earlier = time.time(), problem
-        try:
-            deliver(spans.news(collector.read(now), now))
-        except AbsentError as absence:
-            if (problem := str(absence)) != earlier:
-                log.info("%s: %s", collector.name, problem)
-        except Exception as error:
-            if (problem := str(error) or type(error).__name__) != earlier:
-                log.warning("%s failed: %s", collector.name, problem)
-        else:
-            if problem:
-                log.info("%s works again", collector.name)
-            problem = None
-        # On the wall clock's beat, so that the two ends of a cable count the same packets.
-        if stop.wait(collector.interval_s - time.time() % collector.interval_s):
-            return
+    told, told_at = None, 0.0
+    while not stop.wait(1):
+        outcomes = {poller.collector.name: outcome for poller in pollers if (outcome := poller.outcome)}
+        news = (outcomes, sender.clock_ahead_s is None)
+        if news != told or time.monotonic() - told_at >= HEALTH_EVERY_S:
+            told, told_at = news, time.monotonic()
+            rows = [
+                health_record(device, name, outcome, sender.clock_ahead_s)
+                for name, outcome in outcomes.items()
+            ]
+            deliver({"source_states": rows})

@@ -3,6 +3,7 @@
 import logging
 import random
 import threading
+import time
 from collections import deque
 
 from fabriclens.client import Client
@@ -26,6 +27,12 @@ class Sender:
         self._lock = threading.Lock()
         self._dropped = 0
         self._skipped: set[str] = set()
+        self._offsets: deque[float] = deque(maxlen=10)
+
+    @property
+    def clock_ahead_s(self) -> float | None:
+        """Of the server's. Delay only makes this clock seem behind, so the largest reading is best."""
+        return max(tuple(self._offsets), default=None)
 
     def add(self, records: Records) -> None:
         with self._lock:
@@ -54,11 +61,14 @@ class Sender:
     def flush(self) -> None:
         """Send all that waits. If that fails, it is kept."""
         while batch := self._next_batch():
+            sent = time.time()
             try:
                 receipt = self._client.send(batch)
             except BadInputError as error:
                 log.error("the server refused %d records for good: %s", sum(map(len, batch.values())), error)
             else:
+                if receipt.received:
+                    self._offsets.append(sent - receipt.received)
                 if receipt.rejected:
                     first = receipt.rejected[0]
                     log.warning(

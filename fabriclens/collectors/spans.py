@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 # Open facts are repeated now and then: the server may be new, or a message lost.
 REPEAT_S = 120
+# These run to hundreds on each node.
+BULKY_KINDS, BULKY_REPEAT_S = frozenset({"queue_pairs", "connections"}), 3600
 
 
 class SpanTracker:
@@ -20,7 +22,7 @@ class SpanTracker:
     def __init__(self, state: Path | None) -> None:
         self._state = state
         self._known: dict[tuple[object, ...], tuple[str, Record]] = {}
-        self._repeated = 0.0
+        self._repeated = self._repeated_bulky = 0.0
         try:
             saved = orjson.loads(state.read_bytes()) if state and state.exists() else []
             self._known = {_identity(kind, row): (kind, row) for kind, row in saved}
@@ -31,6 +33,7 @@ class SpanTracker:
         """The samples, and the facts that began, changed or ended."""
         news: Records = {}
         repeat = now - self._repeated >= REPEAT_S
+        repeat_bulky = now - self._repeated_bulky >= BULKY_REPEAT_S
         listed = {}
         for kind, rows in reading.records.items():
             if KINDS[kind].is_sample:
@@ -47,7 +50,7 @@ class SpanTracker:
             if old and old.get("end") is not None and row.get("end") is None:
                 row = old
             self._known[identity] = (kind, row)
-            if row != old or (repeat and row.get("end") is None):
+            if row != old or ((repeat_bulky if kind in BULKY_KINDS else repeat) and row.get("end") is None):
                 news.setdefault(kind, []).append(_sent(row, now))
         for identity, (kind, row) in before.items():
             if identity not in listed and kind in reading.complete and row.get("end") is None:
@@ -56,6 +59,8 @@ class SpanTracker:
                 )
         if repeat:
             self._repeated = now
+        if repeat_bulky:
+            self._repeated_bulky = now
         if self._known != before:
             self._save()
         return {kind: rows for kind, rows in news.items() if rows}
@@ -63,14 +68,20 @@ class SpanTracker:
     def _save(self) -> None:
         if not self._state:
             return
-        try:
-            self._state.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._state.with_suffix(".new")
-            draft.write_bytes(orjson.dumps(list(self._known.values())))
-            draft.replace(self._state)
-        except OSError as error:
-            log.warning("%s cannot be written (%s); set `state` in the config", self._state, error.strerror)
+        if not save_state(self._state, list(self._known.values())):
             self._state = None
+
+
+def save_state(file: Path, state: object) -> bool:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_suffix(".new")
+        draft.write_bytes(orjson.dumps(state))
+        draft.replace(file)
+    except OSError as error:
+        log.warning("%s cannot be written (%s); set `state` in the config", file, error.strerror)
+        return False
+    return True
 
 
 def _identity(kind: str, row: Record) -> tuple[object, ...]:

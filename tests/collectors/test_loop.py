@@ -6,11 +6,13 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.collectors.base import AbsentError, Collector, Reading
 from fabriclens.collectors.counters import Deltas
-from fabriclens.collectors.loop import poll_until
+from fabriclens.collectors.node.checkup import try_all
+from fabriclens.collectors.polling import LONGEST_BACK_OFF_S, Poller
 from fabriclens.collectors.programs import run_program
 from fabriclens.collectors.sender import Sender
 from fabriclens.collectors.spans import REPEAT_S, SpanTracker
 from fabriclens.model.errors import UnavailableError
+from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.reports import Receipt
 from tests.support import dump, eventually, running, serving
 
@@ -67,8 +69,37 @@ def test_a_collector_goes_on_after_failures():
         stop.set()
         return Reading({"host_samples": [{"ts": 1}]})
 
-    poll_until(Collector("test", 0.001, read), SpanTracker(None), delivered.append, stop)
-    assert delivered == [{"host_samples": [{"ts": 1}]}]
+    Poller(Collector("test", 0.001, read), SpanTracker(None), delivered.append, "agent").poll_until(stop)
+    assert delivered == [{"host_samples": [{"ts": 1, "source": "agent-test"}]}]
+
+
+def test_a_failing_service_is_asked_less_and_less_often_until_it_works():
+    outcomes = iter([UnavailableError("busy")] * 7)
+
+    def read(now):
+        if problem := next(outcomes, None):
+            raise problem
+        return Reading()
+
+    poller = Poller(Collector("slurm", 10, read, backs_off=True), SpanTracker(None), lambda _: None, "slurm")
+    waits = [poller.poll() for _ in range(8)]
+    assert [wait // 10 * 10 for wait in waits] == [10, 30, 70, 150, *[LONGEST_BACK_OFF_S] * 3, 0]
+
+
+def test_a_hanging_source_stops_no_other():
+    release = threading.Event()
+    collectors = [
+        Collector("hangs", 1, lambda _: release.wait()),
+        Collector("fails", 1, lambda _: 1 / 0),
+        Collector("fine", 1, lambda _: Reading()),
+    ]
+    outcomes = try_all(collectors, 1)
+    release.set()
+    assert [(o.state, o.text) for o in outcomes.values()] == [
+        ("failed", "It gave no answer in 1 s."),
+        ("failed", "division by zero"),
+        ("works", ""),
+    ]
 
 
 def test_records_wait_for_the_server_and_a_flood_drops_only_the_oldest_samples():
@@ -101,7 +132,8 @@ def test_a_program_that_fails_or_hangs_is_named():
 def test_the_real_agent_reports_this_machines_loopback(tmp_path):
     pytest.importorskip("pyroute2", reason="the agent runs only on Linux")
     (tmp_path / "c.toml").write_text(
-        f'state = "{tmp_path}"\n[agent]\ninterval_s = 0.2\nignore_ports = ["[!l]*"]'
+        f'state = "{tmp_path}"\n[agent]\ninterval_s = 0.2\nignore_ports = '
+        '["[!l]*"]\ndisable = ["ras", "logs"]'
     )
     with (
         serving("--data", tmp_path / "data") as url,
@@ -109,5 +141,9 @@ def test_the_real_agent_reports_this_machines_loopback(tmp_path):
         closing(Client(url)) as client,
     ):
         stored = eventually(lambda: (found := dump(client)).keys() >= {"devices", "port_samples"} and found)
+        clocks = eventually(
+            lambda: [c for c in client.doctor(ClusterQuery()).checks if c.source == "clocks" and c.devices]
+        )
+    assert [(check.state, check.devices) for check in clocks] == [("works", ["n9"])]
     assert stored["devices"].splitlines()[1].startswith("n9,host,")
     assert ",n9,lo," in stored["port_samples"]

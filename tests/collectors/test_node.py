@@ -1,46 +1,18 @@
 """The node's readers, on a /proc and /sys built here."""
 
 import json
-import os
 
 import pytest
 
+from fabriclens.collectors.base import AbsentError
 from fabriclens.collectors.counters import Deltas
 from fabriclens.collectors.node.lldp import parse_neighbours
 from fabriclens.collectors.node.placements import Placements
 from fabriclens.collectors.node.pressure import Pressure
-from fabriclens.collectors.node.processes import JobProcesses
-from fabriclens.collectors.node.progress import Progress
-from fabriclens.collectors.node.step_times import StepTime, StepTimeParser
-from fabriclens.config import AgentConfig
+from fabriclens.collectors.node.storage import Storage
 from tests.support import shared
 
 V2 = "0::/system.slice/slurmstepd.scope/job_7/step_{}/user/task_0"
-
-
-class Node:
-    def __init__(self, root):
-        self.config = AgentConfig(name="n1", proc=root / "proc", sys=root / "sys")
-        self.processes = JobProcesses(self.config.proc, "n1", fresh_s=0)
-
-    def write(self, path, text):
-        file = self.config.proc.parent / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-        return file
-
-    def process(self, pid, cgroup, name="python", output=None, **environment):
-        self.write(f"proc/{pid}/cgroup", cgroup + "\n")
-        self.write(f"proc/{pid}/stat", f"{pid} ({name}) S {'0 ' * 18}{pid} 0")
-        self.write(f"proc/{pid}/environ", "".join(f"{key}={value}\0" for key, value in environment.items()))
-        if output:
-            (self.config.proc / f"{pid}/fd").mkdir()
-            (self.config.proc / f"{pid}/fd/1").symlink_to(output)
-
-
-@pytest.fixture
-def node(tmp_path):
-    return Node(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -111,48 +83,56 @@ def test_under_cgroup_v1_the_quota_or_the_run_queue_tells_and_the_rest_is_unknow
     assert pressure_after(node, files) == {"7": (0.7, None), "8": (0.3, None)}
 
 
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("step 12 loss 1.0037 time 0.1807s", (12, 0.1807)),
-        ("\x1b[32m[rank0] Iter: 7/100 | data_time: 3 ms | step_time: 250 ms", (7, 0.25)),
-        ("iter 40: loss 2.1, time 1520.5ms, mfu 31%", (40, 1.5205)),
-        (" iteration      200/  5000 | elapsed time per iteration (ms): 2104.3 | lr: 1e-4", (200, 2.1043)),
-        ("step 12 total time 300s", None),
-        ("step 12 time 0s", None),
-        ("saving checkpoint took 12s", None),
-    ],
-)
-def test_step_times_in_common_wordings(line, expected):
-    assert StepTimeParser().parse(line) == (expected and StepTime(expected[0], pytest.approx(expected[1])))
+def test_without_pressure_files_the_hosts_waits_are_estimated(node):
+    files = {
+        "proc/schedstat": lambda s: (
+            f"version 15\ncpu0 0 0 0 0 0 0 9 {s * 400_000_000} 9\ncpu1 0 0 0 0 0 0 9 0 9\n"
+        ),
+        "proc/stat": lambda s: f"cpu  1 1 1 1 999999 0\ncpu0 1 1 1 1 {s * 60} 0\ncpu1 1 1 1 1 0 0\n",
+    }
+    assert pressure_after(node, files) == {None: (0.2, 0.3)}
+    assert "psi=1" in Pressure(node.config, node.processes).read(0).limits[0]
 
 
-def test_a_pattern_from_the_config_comes_first():
-    assert StepTimeParser([r"lap=(?P<seconds>\S+)"]).parse("step 1 time 9s lap=0.5") == StepTime(None, 0.5)
+def test_a_sluid_gets_its_job_from_slurms_daemon_and_a_sampler_is_no_part_of_the_job(node):
+    node.write("proc/5/cmdline", "slurmstepd: [91.0]\0")
+    node.process(10, "0::/system.slice/slurmstepd.scope/sDXHK9Q5PW3N00/step_0/user/task_1", parent=5)
+    node.process(11, "0::/system.slice/slurmstepd.scope/sDXHK9Q5PW3N00/step_0/user/task_1", parent=10)
+    node.process(12, step=1, FABRICLENS_SAMPLER=1)
+    assert [found.job for found in node.processes.scan()] == ["91", "91"]
 
 
-def test_a_log_is_followed_in_whole_lines_and_dated_back_from_its_last_write(node):
-    log = node.write("job.out", "step 1 time 9s\n")
-    node.process(10, V2.format("batch"), output=log)
-    node.process(11, V2.format(0), output="/dev/null")
-    progress = Progress(node.config, node.processes)
+def test_the_slowest_network_file_system_speaks_for_the_host(node):
+    storage = Storage(node.config, Deltas(iter([0, 10, 20]).__next__))
+    with pytest.raises(AbsentError):
+        storage.read(0)
+    node.write("proc/self/mounts", "10.0.0.1@o2ib:/s /scratch lustre rw 0 0\n")
 
-    def after(text, mode="a", written=1000):
-        with log.open(mode) as file:
-            file.write(text)
-        os.utime(log, (written, written))
+    def after(reads, read_ms, lustre_us):
+        nfs = (
+            "device srv:/home mounted on /home with fstype nfs4 "
+            "statvers=1.1\n\tage:\t5\n\n\tper-op statistics\n\t  READ: "
+            f"{reads} {reads} 0 1 1 0 0 {read_ms} 0\n"
+        )
+        node.write(
+            "proc/self/mountstats",
+            f"{nfs}\t WRITE: 9 9 0 1 1 0 0 {read_ms * 99} 0\n\ndevice proc mounted "
+            "on /proc with fstype proc\n",
+        )
+        node.write(
+            "sys/kernel/debug/lustre/llite/s-ff/stats",
+            f"read_bytes 5 samples [bytes] 1 9 99999999\nread {reads} samples [usecs] 1 9 {lustre_us} 5\n",
+        )
         return [
-            (r["step"], r["iteration"], r["duration_s"], r["ts"])
-            for r in progress.read(5000).records["iterations"]
+            (row["storage_requests"], row["storage_latency_s"])
+            for row in storage.read(0).records["host_samples"]
         ]
 
-    assert after("") == []
-    assert after("step 2 time 1s\nstep 2 time 1.1s\nstep 3 time 2s\nstep 4 time 3") == [
-        ("0", 2, 1, 998),
-        ("0", 3, 2, 1000),
+    assert [after(0, 0, 0), after(100, 5000, 1000), after(200, 5001, 20_001_000)] == [
+        [],
+        [(0.5, 0.05)],
+        [(2, 0.2)],
     ]
-    assert after("00ms\n", written=1001) == [("0", 4, 0.3, 1001)]
-    assert after("step 5 time 1s\n", mode="w", written=1002) == [("0", 5, 1, 1002)]
 
 
 def neighbour(port, name, kind, identifier, description):

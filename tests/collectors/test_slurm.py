@@ -1,17 +1,26 @@
 import re
 
+import httpx
 import pytest
 
+from fabriclens.collectors.scheduler.commands import Commands
+from fabriclens.collectors.scheduler.rest import Rest
 from fabriclens.collectors.scheduler.slurm import Slurm
 from fabriclens.collectors.spans import SpanTracker
+from fabriclens.config import CollectConfig
 from fabriclens.model.errors import UnavailableError
+from tests.support import FIXTURES
 
 NAME = "odd|name\n8|8|RUNNING"
 JOB = ["8", "7_3", "RUNNING", "1000", "9999", "ada", "501", "train", "n[08-09],m1", NAME]
 STEP = ["7_3.0", "1002", "n[08-09]", "python"]
+DETAILS = (
+    "JobId={} JobName=x\n UserId=ada(501) GroupId=a(1) JobState=RUNNING StartTime=1000 "
+    "NodeList=m1\n Nodes=m1 CPU_IDs=0 Mem=0 GRES=gpu:2(IDX:2,5)\n"
+)
 
 
-class Commands:
+class Programs:
     """Answers in the format that it is asked for."""
 
     def __init__(self, jobs=(), steps=(), accounted=()):
@@ -19,55 +28,164 @@ class Commands:
 
     def __call__(self, command):
         self.calls.append(command)
+        if command[0] == "scontrol":
+            return DETAILS.format(command[-1])
         rows = self.accounted if command[0] == "sacct" else self.steps if "--steps" in command else self.jobs
         if isinstance(rows, Exception):
             raise rows
         separator = re.search(r"~\w+~", " ".join(command))[0]
         return "".join("".join(cell + separator for cell in row) + "\n" for row in rows)
 
+    def slurm(self, state=None, **config):
+        return Slurm(Commands(self), CollectConfig(**config), state)
 
-def test_an_array_task_its_step_and_their_hosts():
-    records = Slurm(commands := Commands([JOB], [STEP]), accounting=True).read(2000).records
-    [job] = records["jobs"]
-    assert (job["job"], job["alias"], job["name"], job["uid"], job["start"], job["end"]) == (
+    def windows(self):
+        return [
+            tuple(map(int, re.findall(r"now-(\d+)", " ".join(call))))
+            for call in self.calls
+            if call[0] == "sacct"
+        ]
+
+
+def test_an_array_task_its_step_their_hosts_and_its_gpus():
+    records = Programs([JOB], [STEP, ["7_3.1", "1005", "m1", "fabriclens-record"]]).slurm().read(2000).records
+    [job], [step] = records["jobs"], records["steps"]
+    assert [job[name] for name in ("job", "alias", "name", "uid", "start", "end")] == [
         "8",
         "7_3",
         NAME,
         501,
         1000,
         None,
-    )
-    assert records["steps"] == [{"job": "8", "step": "0", "name": "python", "start": 1002, "end": None}]
-    assert [(row["step"], row["host"]) for row in records["placements"]] == [
-        ("extern", "m1"), ("extern", "n08"), ("extern", "n09"), ("0", "n08"), ("0", "n09"),
-    ]  # fmt: skip
-    assert len(commands.calls) == 3
-    assert "PENDING" not in str(commands.calls)
+    ]
+    assert [step[name] for name in ("job", "step", "name", "start", "end")] == [
+        "8",
+        "0",
+        "python",
+        1002,
+        None,
+    ]
+    assert [(row["step"], row["host"], row["gpu"]) for row in records["placements"]] == [
+        ("extern", "n08", None),
+        ("extern", "n09", None),
+        ("extern", "m1", "2"),
+        ("extern", "m1", "5"),
+        ("0", "n08", None),
+        ("0", "n09", None),
+    ]
 
 
-def test_accounting_gives_exact_ends_and_what_no_poll_saw():
-    commands, spans = Commands([JOB], [STEP]), SpanTracker(None)
-    slurm = Slurm(commands, accounting=True)
+def test_the_calls_per_poll_are_few_however_many_jobs_run():
+    programs = Programs([[str(n), str(n), *JOB[2:]] for n in range(2000)])
+    slurm = programs.slurm()
+    for now in (2000, 2015):
+        assert len(slurm.read(now).records["jobs"]) == 2000
+    assert [call[0] for call in programs.calls] == ["squeue", "squeue", "sacct", *["scontrol"] * 5] * 2
+    assert len({call[-1] for call in programs.calls if call[0] == "scontrol"}) == 10
+    assert "PENDING" not in str(programs.calls)
+
+
+def test_accounting_gives_exact_ends_and_what_no_poll_saw_and_gpus_are_remembered():
+    programs, spans = Programs([JOB], [STEP]), SpanTracker(None)
+    slurm = programs.slurm()
     spans.news(slurm.read(2000), 2000)
-    commands.steps = []
-    commands.accounted = [
-        ["8.0", "7_3.0", "COMPLETED", "1002", "2004", "", "", "", "n[08-09]", "python"],
-        ["9", "9", "CANCELLED by 501", "2001", "2003", "ada", "501", "train", "m1", "brief"],
-        ["10", "10", "PENDING", "Unknown", "Unknown", "ada", "501", "train", "None assigned", "queued"],
+    programs.jobs = programs.steps = []
+    programs.accounted = [
+        ["8", "7_3", "FAILED", "1000", "2005", "ada", "501", "train", "n[08-09],m1", NAME, ""],
+        ["8.0", "7_3.0", "COMPLETED", "1002", "2004", "", "", "", "n[08-09]", "python", ""],
+        ["9", "9", "CANCELLED by 501", "2001", "2003", "ada", "501", "train", "m1", "brief", "gres/gpu=4"],
+        ["10", "10", "PENDING", "Unknown", "Unknown", "ada", "501", "train", "None assigned", "queued", ""],
+        ["3", "3", "RUNNING", "5", "Unknown", "ada", "501", "train", "m1", "runaway", ""],
     ]
     news = spans.news(slurm.read(2015), 2015)
     assert [(row["job"], row["end"]) for row in news["steps"]] == [("8", 2004)]
-    assert [(row["job"], row["state"], row["end"]) for row in news["jobs"]] == [("9", "CANCELLED", 2003)]
+    assert [(row["job"], row["state"], row["end"], row["gpus"]) for row in news["jobs"]] == [
+        ("8", "FAILED", 2005, 2),
+        ("9", "CANCELLED", 2003, 4),
+    ]
+    assert [(row["gpu"], row["end"]) for row in news["placements"] if row["gpu"]] == [
+        ("2", 2005),
+        ("5", 2005),
+    ]
+
+
+def test_an_outage_is_filled_in_piece_by_piece(tmp_path):
+    before, programs = Programs().slurm(tmp_path / "state"), Programs()
+    before.read(100_000)
+    before.read(100_015)
+    after = programs.slurm(tmp_path / "state")
+    limits = [after.read(100_000 + 15 * 3600).limits for _ in range(4)]
+    assert programs.windows() == [
+        (15 * 3600 + 120, 9 * 3600),
+        (9 * 3600 + 120, 3 * 3600),
+        (3 * 3600 + 120, 0),
+        (120, 0),
+    ]
+    assert list(map(bool, limits)) == [True, True, False, False]
 
 
 def test_without_accounting_a_step_ends_when_it_is_missed():
-    commands, spans = Commands([JOB], [STEP], UnavailableError("accounting is disabled")), SpanTracker(None)
-    slurm = Slurm(commands, accounting=True)
+    programs, spans = Programs([JOB], [STEP], UnavailableError("accounting is disabled")), SpanTracker(None)
+    slurm = programs.slurm()
     spans.news(slurm.read(2000), 2000)
-    commands.steps = []
-    assert [row["end"] for row in spans.news(slurm.read(2015), 2015)["steps"]] == [2015]
+    programs.steps = []
+    reading = slurm.read(2015)
+    assert [row["end"] for row in spans.news(reading, 2015)["steps"]] == [2015]
+    assert "accounting is disabled" in reading.limits[0]
 
 
 def test_a_cut_listing_is_an_error_and_not_an_empty_cluster():
     with pytest.raises(UnavailableError, match="not in the format"):
-        Slurm(Commands([JOB[:4]]), accounting=False).read(2000)
+        Programs([JOB[:4]]).slurm().read(2000)
+
+
+def rest(tmp_path, answer, token="SLURM_JWT=a.b.c\n"):
+    (tmp_path / "token").write_text(token)
+    config = CollectConfig(rest_url="http://127.0.0.1:1", rest_token_file=str(tmp_path / "token"))
+    return Slurm(Rest(config, httpx.MockTransport(answer)), config)
+
+
+def test_slurmrestd_is_asked_in_its_newest_version_and_never_for_the_queue(tmp_path):
+    files = {
+        "/slurm/v0.0.38/ping": "sinfo",
+        "/slurmdb/v0.0.38/jobs": "sacct",
+        "/slurm/v0.0.38/job/1": "squeue",
+    }
+    asked = []
+
+    def answer(request):
+        assert request.headers["X-SLURM-USER-TOKEN"] == "a.b.c"
+        asked.append(request.url.path)
+        name = files.get(request.url.path)
+        return (
+            httpx.Response(200, content=(FIXTURES / f"slurm/{name}.json").read_bytes())
+            if name
+            else httpx.Response(404, text="Unable find requested URL")
+        )
+
+    slurm = rest(tmp_path, answer)
+    slurm.read(1798176000)
+    asked.clear()
+    records = slurm.read(1798176015).records
+    assert asked == ["/slurmdb/v0.0.38/jobs"]
+    assert (len(records["steps"]), len([row for row in records["placements"] if row["gpu"]])) == (4, 8)
+
+
+@pytest.mark.parametrize(
+    ("response", "token", "words"),
+    [
+        (httpx.Response(401), "old", "refuses the token"),
+        (httpx.Response(200), "", "needs a token"),
+        (
+            httpx.Response(
+                500, json={"meta": {}, "jobs": [], "errors": [{"error": "Unable to connect to database"}]}
+            ),
+            "a",
+            "Unable to connect",
+        ),
+        (httpx.Response(502, text="<html>"), "a", "set collect.rest_version"),
+    ],
+)
+def test_slurmrestds_trouble_is_no_idle_cluster(tmp_path, response, token, words):
+    with pytest.raises(UnavailableError, match=words):
+        rest(tmp_path, lambda _: response, token).read(2000)

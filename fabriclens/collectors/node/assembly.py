@@ -2,26 +2,42 @@
 
 from fabriclens.collectors.base import Collector
 from fabriclens.collectors.node.addressing import Addressing
+from fabriclens.collectors.node.dcgm import DcgmExporter
+from fabriclens.collectors.node.gpus import Gpus
 from fabriclens.collectors.node.lldp import Neighbours
+from fabriclens.collectors.node.logs.collector import Logs
 from fabriclens.collectors.node.placements import Placements
 from fabriclens.collectors.node.ports import PortCounters
 from fabriclens.collectors.node.pressure import Pressure
 from fabriclens.collectors.node.processes import JobProcesses
-from fabriclens.collectors.node.progress import Progress
+from fabriclens.collectors.node.queue_pairs import QueuePairs
+from fabriclens.collectors.node.ras import Ras
+from fabriclens.collectors.node.rdma_ports import RdmaPorts
+from fabriclens.collectors.node.storage import Storage
+from fabriclens.collectors.node.xids import Xids
 from fabriclens.config import AgentConfig
 
 
-def node_collectors(config: AgentConfig) -> list[Collector]:
+def node_collectors(config: AgentConfig, only_job: str | None = None) -> list[Collector]:
+    often, seldom = config.interval_s, config.topology_interval_s
     collectors = [
-        Collector("ports", config.interval_s, PortCounters(config).read),
-        Collector("addressing", config.topology_interval_s, Addressing(config).read),
-        Collector("lldp", config.topology_interval_s, Neighbours(config).read),
+        Collector("ports", often, PortCounters(config).read),
+        Collector("addressing", seldom, Addressing(config).read),
+        Collector("lldp", seldom, Neighbours(config).read),
     ]
     if config.role == "host":
-        processes = JobProcesses(config.proc, config.name, fresh_s=config.interval_s / 2)
+        processes = JobProcesses(config.proc, config.name, often / 2, only_job)
         collectors += [
-            Collector("placements", config.interval_s, Placements(config, processes).read),
-            Collector("pressure", config.interval_s, Pressure(config, processes).read),
-            Collector("progress", config.interval_s, Progress(config, processes).read),
+            Collector("placements", often, Placements(config, processes).read),
+            Collector("pressure", often, Pressure(config, processes).read),
+            Collector("storage", often, Storage(config).read),
+            Collector("rdma", often, RdmaPorts(config).read),
+            Collector("queue_pairs", seldom, QueuePairs(config, processes).read),
+            Collector(
+                "gpus", often, (DcgmExporter(config) if config.dcgm_url else Gpus(config, processes)).read
+            ),
+            Collector("xids", often, Xids(config).read),
+            Collector("logs", often, Logs(config, processes).read),
+            Collector("ras", config.ras_interval_s, Ras(config, processes).read, backs_off=True),
         ]
-    return collectors
+    return [collector for collector in collectors if collector.name not in config.disable]

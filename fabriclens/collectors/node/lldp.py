@@ -24,7 +24,10 @@ class Neighbours:
     def read(self, now: float) -> Reading:
         program = shutil.which("lldpctl", path=os.environ.get("PATH", os.defpath) + ":/usr/sbin")
         if not program:
-            raise AbsentError("lldpd is not installed, so this device reports no cables")
+            raise AbsentError(
+                "lldpctl is missing or forbidden, so no cables are reported. Run lldpd, "
+                "and put this user in its group (adm on Debian)."
+            )
         links = parse_neighbours(self._config.name, run_program([program, "-f", "json0"], TIMEOUT_S))
         # Not complete: a neighbour also falls silent when its link is down, which is when we need the cable.
         return Reading(

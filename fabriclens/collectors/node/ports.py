@@ -5,6 +5,7 @@ from collections import Counter
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.counters import Deltas
 from fabriclens.collectors.node.netlink import Interface, Netlink, Queue
+from fabriclens.collectors.node.rdma_ports import carries_rdma
 from fabriclens.config import AgentConfig
 from fabriclens.model.records import Record
 
@@ -38,7 +39,7 @@ class PortCounters:
                 row
                 | {"gbps": self._gbps(interfaces[index], queues.get(index)), "retransmits": resent.get(index)}
             )
-            if self._carries_rdma(name):
+            if carries_rdma(self._config.sys, name):
                 # RDMA bypasses these counters, and a busy port must not read as idle.
                 rows[-1] |= dict.fromkeys(("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "retransmits"))
         return Reading({"port_samples": rows})
@@ -55,9 +56,6 @@ class PortCounters:
         for index, address in self._netlink.addresses():
             by_interface[index] += by_address[address]
         return dict(by_interface)
-
-    def _carries_rdma(self, name: str) -> bool:
-        return (self._config.sys / "class/net" / name / "device/infiniband").exists()
 
     def _gbps(self, interface: Interface, queue: Queue | None) -> float | None:
         if not interface.up:

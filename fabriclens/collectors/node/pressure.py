@@ -1,17 +1,22 @@
 """How long tasks waited for a CPU and for storage: each job's own, and the whole host's."""
 
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
 
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig
 from fabriclens.model.records import Record
 
 _STALLED = re.compile(r"^some .*total=(\d+)", re.MULTILINE)
 _THROTTLED = re.compile(r"^throttled_(time|usec) (\d+)", re.MULTILINE)
+_RUN_QUEUE = re.compile(r"^cpu\d+(?: \d+){7} (\d+)", re.MULTILINE)
+_IO_WAIT = re.compile(r"^cpu\d+(?: \d+){4} (\d+)", re.MULTILINE)
+_NO_PRESSURE = "The kernel's pressure files are off, so waits are estimated; boot with psi=1."
 
 
 class Pressure:
@@ -27,7 +32,8 @@ class Pressure:
             jobs[process.job].append(process)
         # Totals are in nanoseconds, named "MEASURE WHERE"; a measure's worst total counts.
         totals = {job: self._job_totals(processes) for job, processes in jobs.items()}
-        totals[""] = _pressure_totals(self._config.proc / "pressure", "")
+        stalled = _pressure_totals(self._config.proc / "pressure", "")
+        totals[""] = stalled or _host_totals(self._config.proc)
         elapsed, amounts = self._deltas.update(totals)
         rows: list[Record] = []
         for job, waits in amounts.items():
@@ -37,7 +43,7 @@ class Pressure:
                 shares[measure] = max(shares.get(measure, 0), round(min(1, nanoseconds / 1e9 / elapsed), 4))
             if shares:
                 rows.append({"ts": now, "host": self._config.name, "job": job or None, **shares})
-        return Reading({"host_samples": rows})
+        return Reading({"host_samples": rows}, limits=[] if stalled else [_NO_PRESSURE])
 
     def _job_totals(self, processes: list[JobProcess]) -> dict[str, int]:
         root = self._config.sys / "fs/cgroup"
@@ -53,25 +59,30 @@ class Pressure:
             for part in (own, *own.parents):
                 totals |= _throttled_total(root / "cpu" / part)
         for process in processes:
-            fields = _text(self._config.proc / str(process.pid) / "schedstat").split()
+            fields = text_of(self._config.proc / str(process.pid) / "schedstat").split()
             if len(fields) == 3:
                 totals[f"cpu_pressure {process.pid} {process.started}"] = int(fields[1])
         return totals
 
 
-def _text(file: Path) -> str:
-    """Empty if the file is gone, or switched off in the kernel."""
-    try:
-        return file.read_text()
-    except OSError:
-        return ""
+def _host_totals(proc: Path) -> dict[str, int]:
+    """Without pressure files: the time that tasks spent queued, and CPUs idle for I/O, per CPU."""
+    queued = [int(row) for row in _RUN_QUEUE.findall(text_of(proc / "schedstat"))]
+    waited = [
+        int(row) * 10**9 // os.sysconf("SC_CLK_TCK") for row in _IO_WAIT.findall(text_of(proc / "stat"))
+    ]
+    return {
+        f"{measure} mean": sum(totals) // len(totals)
+        for measure, totals in (("cpu_pressure", queued), ("io_pressure", waited))
+        if totals
+    }
 
 
 def _pressure_totals(folder: Path, suffix: str) -> dict[str, int]:
-    found = {resource: _STALLED.search(_text(folder / f"{resource}{suffix}")) for resource in ("cpu", "io")}
+    found = {resource: _STALLED.search(text_of(folder / f"{resource}{suffix}")) for resource in ("cpu", "io")}
     return {f"{resource}_pressure all": int(match[1]) * 1000 for resource, match in found.items() if match}
 
 
 def _throttled_total(folder: Path) -> dict[str, int]:
-    match = _THROTTLED.search(_text(folder / "cpu.stat"))
+    match = _THROTTLED.search(text_of(folder / "cpu.stat"))
     return {f"cpu_pressure {folder}": int(match[2]) * (1000 if match[1] == "usec" else 1)} if match else {}

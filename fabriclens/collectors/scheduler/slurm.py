@@ -1,113 +1,109 @@
-"""Jobs, steps and their hosts, from three narrow Slurm calls per poll."""
+"""Jobs, steps and their layouts, from a fixed few calls per poll."""
 
-import logging
-import os
-import secrets
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
 
 from fabriclens.collectors.base import Collector, Reading
-from fabriclens.collectors.programs import run_program
-from fabriclens.collectors.scheduler.slurm_rows import Row, split_rows, to_records
+from fabriclens.collectors.scheduler.commands import slurm_commands
+from fabriclens.collectors.scheduler.rest import Rest
+from fabriclens.collectors.spans import save_state
 from fabriclens.config import CollectConfig
+from fabriclens.formats.slurm.entries import ALLOCATION, Entry, to_records
+from fabriclens.model import units
 from fabriclens.model.errors import UnavailableError
 
-log = logging.getLogger(__name__)
-
-# All but pending: a long queue is never listed.
-_STATES = "RUNNING,SUSPENDED,COMPLETING,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,OUT_OF_MEMORY"
-_JOB_FIELDS = {
-    "id": "%A",
-    "label": "%i",
-    "state": "%T",
-    "start": "%S",
-    "end": "%e",
-    "user": "%u",
-    "uid": "%U",
-    "partition": "%P",
-    "nodes": "%N",
-    "name": "%j",
-}
-_STEP_FIELDS = {"label": "%i", "start": "%S", "nodes": "%N", "name": "%j"}
-_ACCOUNTING_FIELDS = {
-    "id": "JobIDRaw",
-    "label": "JobID",
-    "state": "State",
-    "start": "Start",
-    "end": "End",
-    "user": "User",
-    "uid": "UID",
-    "partition": "Partition",
-    "nodes": "NodeList",
-    "name": "JobName",
-}
-# Accounting is written late, so each poll looks back over this much; the first, further.
+# The step of `fabriclens record`, which is no part of the job's work.
+SAMPLER_STEP = "fabriclens-record"
+# Accounting is written late, so each poll looks back over this much; the very first, further.
 OVERLAP_S, FIRST_LOOK_BACK_S = 120, 3600
+# An outage is filled in by this much per poll, so that no call is large.
+BACKFILL_PER_POLL_S = 6 * 3600
 
 
-def slurm_collector(config: CollectConfig) -> Collector:
-    if not shutil.which("squeue"):
-        raise UnavailableError(
-            "squeue is not on the PATH; run `fabriclens collect` where Slurm's commands work"
-        )
-    # Users' own defaults would filter or reformat the output.
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SACCT_"))
-    }
-    environment["SLURM_TIME_FORMAT"] = "%s"
-    slurm = Slurm(
-        lambda command: run_program(command, config.timeout_s, environment), accounting=config.accounting
-    )
-    return Collector("slurm", config.interval_s, slurm.read)
+class Source(Protocol):
+    @property
+    def covers_s(self) -> float:
+        """How far back `live` already holds accounting."""
+
+    def live(self) -> list[Entry]: ...
+
+    def accounted(self, from_ago_s: float, to_ago_s: float) -> list[Entry]: ...
+
+    def gpu_indexes(self, job: str) -> Mapping[str, list[int]]: ...
+
+
+def slurm_collector(config: CollectConfig, state: Path | None) -> Collector:
+    source: Source = Rest(config) if config.rest_url else slurm_commands(config.timeout_s)
+    return Collector("slurm", config.interval_s, Slurm(source, config, state).read, backs_off=True)
+
+
+def working(entries: list[Entry]) -> list[Entry]:
+    return [
+        e for e in entries if e.has_run and e.step != ALLOCATION and not (e.step and e.name == SAMPLER_STEP)
+    ]
 
 
 class Slurm:
-    def __init__(self, run: Callable[[Sequence[str]], str], *, accounting: bool) -> None:
-        self._run, self._accounting = run, accounting
+    def __init__(self, source: Source, config: CollectConfig, state: Path | None = None) -> None:
+        self._source, self._config, self._state = source, config, state
+        self._indexes: dict[tuple[str, float | None], Mapping[str, list[int]]] = {}
         self._accounted_until: float | None = None
-        self._complained = False
+        with suppress(OSError, ValueError):
+            self._accounted_until = float(state.read_text()) if state else None
 
     def read(self, now: float) -> Reading:
-        # A job's name may hold any separator that can be guessed, and newlines too.
-        separator = f"~{secrets.token_hex(4)}~"
+        live = working(self._source.live())
+        limits: list[str] = []
+        listed = {entry.job for entry in live}
+        # Accounting may hold jobs that it never saw end.
+        accounted = [e for e in self._accounted(now, limits) if e.span["end"] is not None or e.job in listed]
+        # Where both know of something, accounting comes later, and so counts.
+        entries = {(e.job, e.step, e.start): e for e in (*live, *accounted)}.values()
+        jobs = self._with_indexes([entry for entry in entries if entry.step is None], limits)
+        records = to_records([*jobs, *(entry for entry in entries if entry.step is not None)])
+        return Reading(records, frozenset(records), limits)
 
-        def squeue(fields: dict[str, str], *options: str) -> list[Row]:
-            form = "".join(code + separator for code in fields.values())
-            return split_rows(
-                self._run(["squeue", "--noheader", "--all", *options, f"--format={form}"]), fields, separator
-            )
-
-        steps = squeue(_STEP_FIELDS, "--steps")
-        jobs = squeue(_JOB_FIELDS, "--array", f"--states={_STATES}")
-        records = to_records(jobs, steps, self._accounted(now, separator) if self._accounting else [])
-        return Reading(records, complete=frozenset(records))
-
-    def _accounted(self, now: float, separator: str) -> list[Row]:
-        """Exact ends, and what began and ended between two polls."""
-        look_back = (
-            FIRST_LOOK_BACK_S
-            if self._accounted_until is None
-            else max(0, now - self._accounted_until) + OVERLAP_S
-        )
-        command = [
-            "sacct",
-            "--noheader",
-            "--allusers",
-            "--duplicates",
-            "--parsable",
-            f"--delimiter={separator}",
-        ]
-        command += [
-            f"--starttime=now-{round(look_back)}",
-            "--endtime=now",
-            f"--format={','.join(_ACCOUNTING_FIELDS.values())}",
-        ]
-        try:
-            rows = split_rows(self._run(command), _ACCOUNTING_FIELDS, separator)
-        except UnavailableError as error:
-            if not self._complained:
-                log.warning("%s; until it works, steps end at the poll that misses them", error)
-            self._complained = True
+    def _accounted(self, now: float, limits: list[str]) -> list[Entry]:
+        """Exact ends, and what began and ended while nobody looked."""
+        if not self._config.accounting:
+            limits.append("Jobs shorter than a poll are missed; set collect.accounting = true.")
             return []
-        self._accounted_until, self._complained = now, False
-        return rows
+        since = now - FIRST_LOOK_BACK_S if self._accounted_until is None else self._accounted_until
+        since = min(now, max(since, now - self._config.backfill_days * 86_400))
+        until = min(now, since + BACKFILL_PER_POLL_S)
+        entries = []
+        if now - since + OVERLAP_S > self._source.covers_s:
+            try:
+                entries = working(self._source.accounted(now - since + OVERLAP_S, now - until))
+            except UnavailableError as error:
+                limits.append(f"{error}; until accounting works, steps end at the poll that misses them.")
+                return []
+        if until < now:
+            limits.append(
+                f"{units.duration(now - until)} of an outage is still to be filled in from accounting."
+            )
+        # Where this poll began, because its own records may never reach the server.
+        if self._state and not save_state(self._state, since):
+            self._state = None
+        self._accounted_until = until
+        return entries
+
+    def _with_indexes(self, jobs: list[Entry], limits: list[str]) -> list[Entry]:
+        """Slurm forgets a job's GPU indexes when it ends, and gives them cheaply only job by job."""
+        known = {(job.job, job.start): job.gpu_indexes for job in jobs if job.gpu_indexes}
+        known |= {key: self._indexes[key] for job in jobs if (key := (job.job, job.start)) in self._indexes}
+        waiting = [job for job in jobs if job.state == "RUNNING" and (job.job, job.start) not in known]
+        waiting.sort(key=lambda job: (-(job.gpus or 0), -len(job.hosts), -(job.start or 0)))
+        for job in waiting[: self._config.detail_calls]:
+            try:
+                known[job.job, job.start] = self._source.gpu_indexes(job.job)
+            except UnavailableError as error:
+                # It may have ended meanwhile. Asking again would starve the others.
+                known[job.job, job.start] = {}
+                limits.append(f"The GPUs of job {job.job} are not known: {error}.")
+                break
+        self._indexes = known
+        return [replace(job, gpu_indexes=known.get((job.job, job.start), {})) for job in jobs]

@@ -1,0 +1,1 @@
+"""Follow what jobs write, with their own users' rights."""

@@ -1,0 +1,127 @@
+"""Step times, NCCL's lines and flight recorder dumps, from the files of the jobs on this node."""
+
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+from fabriclens.collectors.base import Reading
+from fabriclens.collectors.node.logs.discovery import Discovery, JobFile
+from fabriclens.collectors.node.logs.follower_process import FollowerProcess
+from fabriclens.collectors.node.logs.step_output import StepOutput
+from fabriclens.collectors.node.privileges import LOGS, PROCESSES
+from fabriclens.collectors.node.processes import JobProcess, JobProcesses, Owner
+from fabriclens.config import AgentConfig
+from fabriclens.formats.nccl import flight_recorder
+from fabriclens.formats.parsed import Origin
+from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.model.records import HELPER_STEPS, Records
+
+_FACTS = frozenset({"placements", "connections", "queue_pairs", "settings"})
+
+
+class _JobLogs:
+    """The files that one user's processes write in one job."""
+
+    def __init__(self, config: AgentConfig, job: str, owner: Owner) -> None:
+        self._config, self._job = config, job
+        self.follower, self._discovery = FollowerProcess(owner), Discovery(config.proc)
+        self._asked_logs: list[JobFile] = []
+        self._asked_dumps: list[JobFile] = []
+        self._dumps: dict[str, JobFile] = {}
+        self._files: dict[str, JobFile] = {}
+        self._steps: dict[str, StepOutput] = {}
+
+    def ask(self, processes: list[JobProcess]) -> None:
+        logs = self._discovery.logs(processes) if processes else []
+        # A dump is written as its process dies, so its name is kept.
+        self._dumps |= {dump.paths[-1]: dump for dump in self._discovery.dumps(processes)}
+        dumps = list(self._dumps.values())
+        if self.follower.ask([log.paths for log in logs], [dump.paths for dump in dumps]):
+            self._asked_logs, self._asked_dumps = logs, dumps
+
+    def absorb(self, pieces: list[dict[str, Any]], now: float, records: Records) -> None:
+        for piece in pieces:
+            if "dump" in piece:
+                dump = self._asked_dumps[piece["position"]]
+                _add_dump(piece["dump"].encode("latin-1"), dump, Origin(now, self._job, dump.step), records)
+                continue
+            key, listed = piece["log"], piece["position"] is not None
+            earlier = self._files.get(key)
+            file = self._asked_logs[piece["position"]] if listed else earlier
+            if not file:
+                continue
+            # What a step wrote as it ended is still that step's.
+            step = earlier.step if earlier and file.step in HELPER_STEPS else file.step
+            output = self._steps.setdefault(step, StepOutput(self._config.progress_patterns))
+            origin = Origin(min(now, piece["written"]), self._job, step)
+            output.add(
+                key, piece["old"], piece["new"], gap=piece["gap"], origin=origin, gives_pace=not file.rank
+            )
+            self._files[key] = file
+            if not listed:
+                output.closed(key)
+                del self._files[key]
+
+    def take(self, processes: list[JobProcess], now: float, records: Records) -> None:
+        for step, output in list(self._steps.items()):
+            own = [process for process in processes if process.step == step]
+            for kind, rows in output.take(Origin(now, self._job, step, self._config.name), own).items():
+                records[kind] += rows
+            if not own:
+                del self._steps[step]
+
+
+def _add_dump(content: bytes, dump: JobFile, origin: Origin, records: Records) -> None:
+    # One that is still being written comes again when it has changed.
+    with suppress(BadInputError, KeyError, TypeError, ValueError, AttributeError):
+        document = flight_recorder.load_pickle(content)
+        if isinstance(document, dict) and flight_recorder.is_dump(document):
+            states = flight_recorder.read_dump(document, dump.rank or 0, origin).records["rank_states"]
+            records["rank_states"] += [state | {"ts": origin.time} for state in states]
+
+
+class Logs:
+    def __init__(self, config: AgentConfig, processes: JobProcesses) -> None:
+        self._config, self._processes = config, processes
+        self._jobs: dict[tuple[str, int], _JobLogs] = {}
+
+    def read(self, now: float) -> Reading:
+        running: dict[tuple[str, int], list[JobProcess]] = defaultdict(list)
+        limits, may_become_others = [], LOGS.held
+        for process in self._processes.scan():
+            if process.owner.uid != os.getuid() and not may_become_others:
+                limits.append(LOGS.remedy)
+            elif process.environment is None:
+                limits.append(PROCESSES.remedy)
+            elif process.step != "extern":
+                running[process.job, process.owner.uid].append(process)
+        for key, processes in running.items():
+            if key not in self._jobs:
+                self._jobs[key] = _JobLogs(self._config, key[0], processes[0].owner)
+        # All are asked before any is waited for, so that a dead mount delays no other job.
+        for key, job in self._jobs.items():
+            job.ask(running.get(key, []))
+        records: Records = defaultdict(list)
+        began = time.monotonic()
+        for key, job in list(self._jobs.items()):
+            try:
+                job.absorb(
+                    job.follower.answer(began + self._config.log_timeout_s),
+                    now + time.monotonic() - began,
+                    records,
+                )
+            except UnavailableError as error:
+                limits.append(f"Job {key[0]}: {error}.")
+            job.take(running.get(key, []), now, records)
+            if key not in running:
+                self._jobs.pop(key).follower.close()
+        if not any(self._config.sys.glob("class/infiniband/*")):
+            # On a cluster without RDMA, sockets are no fallback.
+            records["events"] = [event for event in records["events"] if event.get("code") != "socket"]
+        return Reading(records, _FACTS, list(dict.fromkeys(limits)))
+
+    def close(self) -> None:
+        for job in self._jobs.values():
+            job.follower.close()

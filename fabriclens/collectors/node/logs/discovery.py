@@ -1,0 +1,99 @@
+"""Find a job's logs among the files that it has open.
+
+Slurm opens StdOut and StdErr as the batch script's and the tasks' own output, so this finds them with
+their patterns filled in, and with no call to the controller. Links are only read here, never followed.
+"""
+
+import os
+import re
+import stat
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fabriclens.collectors.node.processes import JobProcess
+from fabriclens.model.records import HELPER_STEPS
+
+# A data loader may hold thousands of files, so they are not listed in every poll.
+RELIST_S = 30
+MOST_FILES = 64
+_LOG_NAME = re.compile(
+    r"\.(log|out|err|txt|stdout|stderr)(\.\d+)?$|/(slurm-|nccl|std(out|err))[^/]*$", re.IGNORECASE
+)
+_DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+
+
+@dataclass(frozen=True)
+class JobFile:
+    paths: list[str]
+    """Ways to reach it; the last is its name."""
+    step: str
+    rank: int | None
+
+
+class Discovery:
+    def __init__(self, proc: Path) -> None:
+        self._proc = proc
+        self._listed: dict[int, tuple[float, list[str]]] = {}
+
+    def logs(self, processes: list[JobProcess]) -> list[JobFile]:
+        """`processes` are those of one job."""
+        pids = {process.pid for process in processes}
+        self._listed = {
+            pid: kept for pid, kept in self._listed.items() if time.monotonic() - kept[0] < RELIST_S
+        }
+        working = {process.step for process in processes} - HELPER_STEPS
+        found: dict[str, JobFile] = {}
+        for process in sorted(processes, key=lambda p: (p.step in HELPER_STEPS, p.rank or 0, p.started)):
+            # srun writes its tasks' output to the batch script's.
+            relayed = process.step in HELPER_STEPS and len(working) == 1
+            step = next(iter(working)) if relayed else process.step
+            # With --label, slurmstepd holds the tasks' files.
+            for holder in (process.pid, *([process.parent] if process.parent not in pids else [])):
+                for descriptor in self._descriptors(holder):
+                    link = self._proc / str(holder) / "fd" / descriptor
+                    if (name := _target(link)) and name not in found:
+                        found[name] = JobFile([str(link), *self._ways(process, name)], step, process.rank)
+        return list(found.values())[:MOST_FILES]
+
+    def dumps(self, processes: list[JobProcess]) -> list[JobFile]:
+        found = {}
+        for process in processes:
+            if process.rank is not None and (prefix := process.variable(*_DUMP_PREFIXES)):
+                name = str(
+                    Path(_target(self._proc / str(process.pid) / "cwd") or "/", f"{prefix}{process.rank}")
+                )
+                found[name] = JobFile(self._ways(process, name), process.step, process.rank)
+        return list(found.values())
+
+    def _ways(self, process: JobProcess, name: str) -> list[str]:
+        """As the job sees it, perhaps in a container, and as we do."""
+        return [f"{self._proc / str(process.pid)}/root{name}", name]
+
+    def _descriptors(self, pid: int) -> list[str]:
+        if pid not in self._listed:
+            others = []
+            with suppress(OSError):
+                for link in (self._proc / str(pid) / "fd").iterdir():
+                    if _LOG_NAME.search(_target(link) or "") and _is_for_writing(link):
+                        others.append(link.name)
+            self._listed[pid] = (time.monotonic(), others)
+        return ["1", "2", *self._listed[pid][1]]
+
+
+def _target(link: Path) -> str | None:
+    try:
+        name = os.readlink(link)  # noqa: PTH115
+    except OSError:
+        return None
+    return (
+        name if name.startswith("/") and not name.startswith(("/dev/pts/", "/dev/null", "/dev/tty")) else None
+    )
+
+
+def _is_for_writing(link: Path) -> bool:
+    try:
+        return bool(link.lstat().st_mode & stat.S_IWUSR)
+    except OSError:
+        return False

@@ -1,0 +1,131 @@
+"""A program that becomes a job's user and follows its files: follower.py UID GID [GROUP...].
+
+It runs apart from the agent, so that root-squashed NFS lets it in, a job's paths lead nowhere that the
+job could not go, and a dead mount hangs only it. It needs nothing but the standard library.
+
+Each line in is {"logs": [[PATH...]...], "dumps": [[PATH...]...]}; of each list, the first path that
+opens is used. Each line out is a list of pieces, with text decoded as Latin-1.
+"""
+
+import ctypes
+import json
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+MOST_BYTES = 4 << 20
+# NCCL describes itself at the start of a log.
+MOST_BACKLOG, LARGEST_DUMP = 64 << 20, 64 << 20
+_CAPABILITY_VERSION = 0x20080522
+
+Piece = dict[str, Any]
+
+
+@dataclass
+class _Log:
+    descriptor: int
+    offset: int
+    backlog_end: int
+    backlog_offset: int = 0
+    beginning: bytes = b""
+
+    def read(self) -> Piece:
+        status, beginning = os.fstat(self.descriptor), os.pread(self.descriptor, 64, 0)
+        # Truncated, and perhaps grown past its old length since.
+        if status.st_size < self.offset or not beginning.startswith(self.beginning):
+            self.offset = self.backlog_end = 0
+        self.beginning = beginning
+        start = max(self.offset, status.st_size - MOST_BYTES)
+        new = os.pread(self.descriptor, status.st_size - start, start)
+        old = os.pread(
+            self.descriptor,
+            max(0, min(MOST_BYTES, self.backlog_end - self.backlog_offset)),
+            self.backlog_offset,
+        )
+        piece = {"new": new.decode("latin-1"), "old": old.decode("latin-1"), "gap": start > self.offset}
+        self.offset, self.backlog_offset = start + len(new), self.backlog_offset + len(old)
+        return piece | {"written": status.st_mtime}
+
+
+def _open(paths: list[str]) -> tuple[int, os.stat_result] | None:
+    """Only a regular file of our user's. Opening anything else may already do something."""
+    for path in paths:
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+                status = os.fstat(descriptor)
+                if stat.S_ISREG(status.st_mode) and status.st_uid == os.getuid():
+                    return descriptor, status
+                os.close(descriptor)
+    return None
+
+
+class Follower:
+    def __init__(self) -> None:
+        self._logs: dict[str, _Log] = {}
+        self._names: set[str] = set()
+        self._dumped: dict[str, float] = {}
+        self._began = time.time()
+
+    def logs(self, wanted: list[list[str]]) -> Iterator[Piece]:
+        listed: dict[str, int] = {}
+        for position, paths in enumerate(wanted):
+            if not (opened := _open(paths)):
+                continue
+            descriptor, status = opened
+            key = f"{status.st_dev}:{status.st_ino}"
+            if key in self._logs:
+                os.close(descriptor)
+            else:
+                # A new file under a known name was rotated in, so all of it is news.
+                size = 0 if paths[-1] in self._names else status.st_size
+                self._logs[key] = _Log(descriptor, size, min(size, MOST_BACKLOG))
+            self._names.add(paths[-1])
+            listed.setdefault(key, position)
+        # One that is no longer listed is read to its end first: a job's last words matter most.
+        for key, log in sorted(self._logs.items(), key=lambda item: item[0] in listed):
+            with suppress(OSError):
+                yield log.read() | {"log": key, "position": listed.get(key)}
+            if key not in listed:
+                os.close(self._logs.pop(key).descriptor)
+
+    def dumps(self, wanted: list[list[str]]) -> Iterator[Piece]:
+        for position, paths in enumerate(wanted):
+            if opened := _open(paths):
+                with os.fdopen(opened[0], "rb") as file, suppress(OSError):
+                    written = opened[1].st_mtime
+                    if (
+                        written > self._dumped.get(paths[-1], self._began)
+                        and opened[1].st_size <= LARGEST_DUMP
+                    ):
+                        self._dumped[paths[-1]] = written
+                        yield {"dump": file.read(LARGEST_DUMP).decode("latin-1"), "position": position}
+
+
+def become(uid: int, gid: int, groups: list[int]) -> None:
+    if uid != os.getuid():
+        os.setgroups(groups)
+        os.setresgid(gid, gid, gid)
+        os.setresuid(uid, uid, uid)
+    # Capabilities survive a change between two users that are not root.
+    header, none = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    if uid and ctypes.CDLL(None, use_errno=True).capset(header, none):
+        raise OSError(ctypes.get_errno(), "capabilities cannot be dropped")
+
+
+def main() -> None:
+    uid, gid, *groups = map(int, sys.argv[1:])
+    become(uid, gid, groups)
+    follower = Follower()
+    for line in sys.stdin:
+        request = json.loads(line)
+        print(json.dumps([*follower.logs(request["logs"]), *follower.dumps(request["dumps"])]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

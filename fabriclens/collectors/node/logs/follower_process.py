@@ -1,0 +1,78 @@
+"""The agent's end of one follower."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fabriclens.collectors.node.processes import Owner
+from fabriclens.model.errors import UnavailableError
+
+PROGRAM = (sys.executable, "-I", "-S", str(Path(__file__).with_name("follower.py")))
+
+
+class FollowerProcess:
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._process: subprocess.Popen[bytes] | None = None
+        self._unsent, self._answer = b"", bytearray()
+        self._asked = False
+
+    def ask(self, logs: list[list[str]], dumps: list[list[str]]) -> bool:
+        """False while an earlier question is open: a follower on a dead mount cannot be ended."""
+        if self._asked:
+            return False
+        if not self._process:
+            ids = map(str, (self._owner.uid, self._owner.gid, *self._owner.groups))
+            pipe = subprocess.PIPE
+            self._process = subprocess.Popen(
+                [*PROGRAM, *ids],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=subprocess.DEVNULL,
+                env={},
+                cwd="/",
+                bufsize=0,
+            )
+        self._unsent, self._asked = json.dumps({"logs": logs, "dumps": dumps}).encode() + b"\n", True
+        return True
+
+    def answer(self, deadline: float) -> list[dict[str, Any]]:
+        """Raises UnavailableError at the deadline; a later call goes on waiting."""
+        process = self._process
+        assert process and process.stdin and process.stdout
+        while not self._answer.endswith(b"\n"):
+            writing = [process.stdin] if self._unsent else []
+            readable, writable, _ = select.select(
+                [process.stdout], writing, [], max(0.05, deadline - time.monotonic())
+            )
+            if not readable and not writable:
+                raise UnavailableError("its files give no answer; a mount may be dead")
+            if readable and (piece := os.read(process.stdout.fileno(), 1 << 20)):
+                self._answer += piece
+            elif readable:
+                self.close()
+                raise UnavailableError(f"its files cannot be read as user {self._owner.uid}")
+            else:
+                with suppress(BrokenPipeError):
+                    self._unsent = self._unsent[
+                        os.write(process.stdin.fileno(), self._unsent[: select.PIPE_BUF]) :
+                    ]
+        pieces: list[dict[str, Any]] = json.loads(self._answer)
+        self._answer, self._asked = bytearray(), False
+        return pieces
+
+    def close(self) -> None:
+        if process := self._process:
+            for pipe in (process.stdin, process.stdout):
+                if pipe:
+                    pipe.close()
+            with suppress(PermissionError, subprocess.TimeoutExpired):
+                process.kill()
+                process.wait(1)
+        self._process, self._answer, self._asked = None, bytearray(), False

@@ -1,0 +1,91 @@
+"""The records that a running step's growing files give."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from fabriclens.collectors.node.processes import JobProcess
+from fabriclens.formats.job_output import LONGEST_LINE, JobOutput
+from fabriclens.formats.nccl import debug_log
+from fabriclens.formats.parsed import Origin, whole_number, without_colour
+from fabriclens.formats.progress.timeline import Timeline
+from fabriclens.model.records import Records
+
+MOST_COLLECTIVES_PER_POLL = 2000
+# A fallback lasts as long as the step, and a verdict may look at only its last hours.
+REPEAT_FALLBACK_S = 3600
+# One file gives the step's iterations. Another takes over once it has been silent this long.
+SILENT_S = 300
+
+
+@dataclass
+class _File:
+    timeline: Timeline
+    unfinished: dict[str, bytes] = field(default_factory=dict)
+
+    def whole_lines(self, part: str, text: str) -> list[str]:
+        *lines, rest = re.split(rb"[\r\n]", self.unfinished.get(part, b"") + text.encode("latin-1"))
+        self.unfinished[part] = rest[-LONGEST_LINE:]
+        return [line.decode(errors="replace") for line in lines if line]
+
+
+class StepOutput:
+    def __init__(self, patterns: list[str]) -> None:
+        self._patterns = patterns
+        self._output = JobOutput()
+        self._files: dict[str, _File] = {}
+        self._news: Records = defaultdict(list)
+        self._facts: Records = {}
+        self._lines_in_facts = 0
+        self._pace_from: tuple[str, float] | None = None
+        self._fallbacks_told: dict[object, float] = {}
+
+    def add(self, key: str, old: str, new: str, *, gap: bool, origin: Origin, gives_pace: bool) -> None:
+        """`old` was written before we looked, so it cannot be dated, and may be from an earlier run."""
+        file = self._files.setdefault(key, _File(Timeline(self._patterns)))
+        for line in file.whole_lines("old", old):
+            self._output.nccl.feed(without_colour(line), None)
+        if old:
+            self._output.nccl.events.clear()
+        if gap:
+            file.unfinished.pop("new", None)
+        for raw in file.whole_lines("new", new):
+            taken_by, line, stamp = self._output.feed(raw)
+            if gives_pace and taken_by != "nccl-inspector":
+                file.timeline.feed(line, stamp)
+        source, heard = self._pace_from or (key, 0)
+        if (steps := file.timeline.news(origin)) and (source == key or origin.time - heard > SILENT_S):
+            self._news["iterations"] += steps
+            self._pace_from = key, origin.time
+
+    def closed(self, key: str) -> None:
+        self._files.pop(key, None)
+        if self._pace_from and self._pace_from[0] == key:
+            self._pace_from = None
+
+    def take(self, origin: Origin, processes: list[JobProcess]) -> Records:
+        """All its facts, and the samples since the last call."""
+        output, (news, self._news) = self._output, (self._news, defaultdict(list))
+        sizes = (
+            whole_number(p.variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"))
+            for p in processes
+            if p.rank is not None
+        )
+        world_size = next(filter(None, sizes), None)
+        if output.nccl.lines != self._lines_in_facts:
+            self._lines_in_facts = output.nccl.lines
+            self._facts = debug_log.facts(output.nccl, debug_log.Ranks(output.nccl, world_size), origin)
+        else:
+            # Only once NCCL has fallen silent: its first connections may be the few without GPUDirect.
+            for event in debug_log.fallbacks(output.nccl, origin):
+                if origin.time - self._fallbacks_told.get(event["device"], 0) >= REPEAT_FALLBACK_S:
+                    self._fallbacks_told[event["device"]] = origin.time
+                    news["events"].append(event)
+        # The lines' own times may be in a zone other than ours.
+        watchdog = output.watchdog.take(origin).records
+        for kind, rows in (("events", debug_log.take_events(output.nccl, origin)), *watchdog.items()):
+            news[kind] += [row | {"ts": origin.time} for row in rows]
+        known = {(origin.host, p.pid): p.rank for p in processes if p.rank is not None}
+        timings = output.inspector.take(origin, known, world_size, MOST_COLLECTIVES_PER_POLL)
+        news["collectives"] += timings.records["collectives"]
+        return {**self._facts, **news}

@@ -1,0 +1,108 @@
+"""The queue pairs of each process, over RDMA netlink. That needs no privilege."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from fabriclens.collectors.base import Reading
+from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.node.processes import JobProcesses
+from fabriclens.collectors.node.rdma_ports import rdma_root
+from fabriclens.config import AgentConfig
+from fabriclens.formats.rdma import nldev, sysfs
+from fabriclens.formats.rdma.counters import RDMA
+from fabriclens.model.records import KINDS, Record, Records
+
+Dump = Callable[[int, dict[int, int]], list[nldev.Attributes]]
+_NETLINK_RDMA = 20
+TIMEOUT_S = 10
+_NO_COUNTERS = (
+    "Flows have no counters of their own; run `rdma statistic qp set link DEVICE/1 auto pid on` (mlx5)."
+)
+_NO_PIDS = "Some queue pairs' processes are not visible; run the agent in the host's PID namespace."
+
+
+def dump_from_kernel(command: int, attributes: dict[int, int]) -> list[nldev.Attributes]:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_RDMA) as link:
+        link.settimeout(TIMEOUT_S)
+        link.sendto(nldev.request(command, attributes), (0, 0))
+        return list(nldev.replies(iter(lambda: link.recv(1 << 20), b"")))
+
+
+class QueuePairs:
+    def __init__(
+        self,
+        config: AgentConfig,
+        processes: JobProcesses,
+        dump: Dump = dump_from_kernel,
+        deltas: Deltas[tuple[object, ...]] | None = None,
+    ) -> None:
+        self._config, self._processes, self._dump, self._deltas = config, processes, dump, deltas or Deltas()
+
+    def read(self, now: float) -> Reading:
+        host = self._config.name
+        ports = {
+            port.nic: port for port in sysfs.read_tree(rdma_root(self._config.sys), lambda _: False, gids=1)
+        }
+        pairs: list[nldev.QueuePair] = []
+        counter_sets: list[nldev.CounterSet] = []
+        addresses: dict[tuple[str, int], tuple[str | None, str | None]] = {}
+        for device in self._dump(nldev.GET_DEVICES, {}):
+            own = {nldev.DEVICE_INDEX: nldev.device_index(device)}
+            pairs += [
+                pair for reply in self._dump(nldev.GET_QUEUE_PAIRS, own) for pair in nldev.queue_pairs(reply)
+            ]
+            # Older kernels and most drivers have neither.
+            with suppress(OSError):
+                for reply in self._dump(nldev.GET_CONNECTION_IDS, own):
+                    addresses |= nldev.connection_addresses(reply)
+            with suppress(OSError):
+                for reply in self._dump(
+                    nldev.GET_STATISTICS, own | {nldev.COUNTED_RESOURCE: nldev.QUEUE_PAIRS}
+                ):
+                    counter_sets += nldev.counter_sets(reply)
+        processes = self._processes.by_pid()
+        records: Records = {"queue_pairs": [], "placements": []}
+        for pair in pairs:
+            ip, peer_ip = addresses.get((pair.nic, pair.number), (None, None))
+            process = processes.get(pair.pid or 0)
+            records["queue_pairs"].append(
+                {
+                    "host": host,
+                    "nic": pair.nic,
+                    "qp": pair.number,
+                    "peer_qp": pair.peer,
+                    "pid": pair.pid,
+                    "state": pair.state,
+                    "ip": ip,
+                    "peer_ip": peer_ip,
+                    "transport": ports[pair.nic].transport if pair.nic in ports else None,
+                    **(process.place if process else {}),
+                }
+            )
+            if process:
+                records["placements"].append(process.place | {"host": host, "nic": pair.nic})
+        limits = [_NO_COUNTERS] * bool(pairs and not counter_sets) + [_NO_PIDS] * any(
+            not p.pid for p in pairs
+        )
+        return Reading(
+            records | {"qp_samples": list(self._samples(counter_sets, now))}, frozenset(records), limits
+        )
+
+    def _samples(self, counter_sets: list[nldev.CounterSet], now: float) -> Iterator[Record]:
+        # A number is used again once its queue pairs are gone.
+        keyed = {(s.nic, s.number, s.pid, min(s.queue_pairs, default=None)): s for s in counter_sets}
+        elapsed, amounts = self._deltas.update({key: counted.totals for key, counted in keyed.items()})
+        for key, counted in keyed.items():
+            if key in amounts:
+                columns = RDMA.columns(counted.totals, amounts[key])
+                yield {
+                    "ts": now,
+                    "interval_s": round(elapsed, 4),
+                    "host": self._config.name,
+                    "nic": counted.nic,
+                    "counter": counted.number,
+                    "pid": counted.pid,
+                    "qp": counted.queue_pairs[0] if len(counted.queue_pairs) == 1 else None,
+                    **{name: value for name, value in columns.items() if name in KINDS["qp_samples"].columns},
+                }

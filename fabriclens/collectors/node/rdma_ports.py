@@ -1,0 +1,116 @@
+"""Each RDMA port's counters from sysfs, and on Ethernet from ethtool too."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pyroute2.ethtool.ioctl import IoctlEthtool
+
+from fabriclens.collectors.base import AbsentError, Reading
+from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.node.kernel_files import leading_number, text_of
+from fabriclens.config import AgentConfig
+from fabriclens.formats.gpu.pci import pcie_gbps_of_rate
+from fabriclens.formats.rdma import ethtool, sysfs
+from fabriclens.formats.rdma.counters import RDMA
+from fabriclens.model import units
+from fabriclens.model.records import Record
+
+_ETHTOOL_STATISTICS = 1
+
+
+def rdma_root(sys: Path) -> Path:
+    root = sys / "class/infiniband"
+    if not root.is_dir() or not any(root.iterdir()):
+        raise AbsentError("This machine has no RDMA device.")
+    return root
+
+
+def bond_members(sys: Path, netdev: str) -> list[str]:
+    return text_of(sys / "class/net" / netdev / "bonding/slaves").split()
+
+
+def carries_rdma(sys: Path, netdev: str) -> bool:
+    """In a bond, only the first member shows the device."""
+    net = sys / "class/net" / netdev
+    relatives = [*bond_members(sys, netdev), *text_of(net / "master/bonding/slaves").split()]
+    return any((net.parent / name / "device/infiniband").exists() for name in (netdev, *relatives))
+
+
+class EthtoolStatistics:
+    def __init__(self) -> None:
+        self._sockets: dict[str, Any] = {}
+
+    def __call__(self, netdev: str) -> dict[str, int]:
+        """Empty if the driver has none."""
+        if netdev not in self._sockets:
+            self._sockets[netdev] = IoctlEthtool(netdev)
+        ioctl = self._sockets[netdev]
+        try:
+            # pyroute2 remembers the names, which change with the NIC's queues and priorities.
+            if ioctl.get_stringset_length(_ETHTOOL_STATISTICS) != len(ioctl.stat_names or ()):
+                ioctl.stat_names = None
+            return dict(ioctl.get_statistics())
+        except Exception:
+            # pyroute2 has exceptions of its own for a driver without statistics and a device that is gone.
+            return {}
+
+
+class RdmaPorts:
+    def __init__(
+        self,
+        config: AgentConfig,
+        statistics: Callable[[str], Mapping[str, int]] | None = None,
+        deltas: Deltas[tuple[str, str]] | None = None,
+    ) -> None:
+        self._config = config
+        self._statistics, self._deltas = statistics or EthtoolStatistics(), deltas or Deltas()
+
+    def read(self, now: float) -> Reading:
+        sys, host = self._config.sys, self._config.name
+        ports = sysfs.read_tree(rdma_root(sys), RDMA.meaning)
+        netdevs = [
+            n for port in ports if port.netdev for n in bond_members(sys, port.netdev) or [port.netdev]
+        ]
+        wire = {
+            netdev: {n: v for n, v in self._statistics(netdev).items() if ethtool.is_wanted(n)}
+            for netdev in netdevs
+        }
+        totals = {("rdma", port.nic): port.totals for port in ports} | {("wire", n): wire[n] for n in wire}
+        elapsed, amounts = self._deltas.update(totals)
+        rows: dict[str, Record] = {}
+        for port in (port for port in ports if ("rdma", port.nic) in amounts):
+            rows[port.wire] = {**RDMA.columns(port.counters, amounts["rdma", port.nic]), **_levels(port)}
+        for netdev in (netdev for netdev in netdevs if ("wire", netdev) in amounts):
+            columns = ethtool.ethtool_columns(wire[netdev], amounts["wire", netdev])
+            # Several priorities may be paused at once.
+            columns |= {
+                name: min(float(columns[name] or 0), elapsed) for name in columns if name.endswith("_s")
+            }
+            columns["mtu"] = leading_number(text_of(sys / "class/net" / netdev / "mtu"))
+            rows[netdev] = rows.get(netdev, {}) | columns
+        stamp: Record = {"ts": now, "interval_s": round(elapsed, 4), "device": host}
+        samples = [stamp | {"port": name} | row for name, row in rows.items()]
+        stuck = [
+            f"{port.nic} {name}"
+            for port in ports
+            for name, total in port.counters.items()
+            if total is None and port.state == "ACTIVE"
+        ]
+        limit = (
+            f"These counters are saturated or unavailable: {units.listing(stuck)}. "
+            "`perfquery -R` resets them."
+        )
+        facts = sysfs.port_facts(ports, host)
+        return Reading({"port_samples": samples, **facts}, frozenset(facts), [limit] * bool(stuck))
+
+
+def _levels(port: sysfs.RdmaPort) -> Record:
+    rate, lanes = (
+        leading_number(port.device_files.get(f"device/current_link_{n}", "")) for n in ("speed", "width")
+    )
+    levels: Record = {"pcie_gbps": pcie_gbps_of_rate(rate, lanes)}
+    # An Ethernet port's speed comes with its interface.
+    if not port.netdev and port.state:
+        levels["gbps"] = port.gbps if port.state == "ACTIVE" else 0
+    return levels

@@ -1,0 +1,76 @@
+"""Poll collectors, each in its own thread, so that one that fails or hangs stops no other."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+from fabriclens.collectors.base import Collector, Outcome
+from fabriclens.collectors.spans import SpanTracker
+from fabriclens.model.records import Records
+
+log = logging.getLogger(__name__)
+
+HUNG_AFTER_S = 120
+LONGEST_BACK_OFF_S = 300
+# A service that is asked spends at most this share of its time on answering.
+MOST_BUSY = 0.2
+
+
+def stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, lambda *_: stop.set())
+    return stop
+
+
+class Poller:
+    def __init__(
+        self, collector: Collector, spans: SpanTracker, deliver: Callable[[Records], None], source: str
+    ) -> None:
+        self.collector, self._spans, self._deliver = collector, spans, deliver
+        # Each is a source of its own, so that two of them may report one port or one rank.
+        self._source = source if source == collector.name else f"{source}-{collector.name}"
+        self._outcome: Outcome | None = None
+        self._busy_since: float | None = None
+        self._failures = 0
+
+    @property
+    def outcome(self) -> Outcome | None:
+        since = self._busy_since
+        if since is not None and time.monotonic() - since > HUNG_AFTER_S:
+            return Outcome("failed", f"It has not returned for over {HUNG_AFTER_S} s.")
+        return self._outcome
+
+    def start(self, stop: threading.Event) -> None:
+        threading.Thread(target=self.poll_until, args=(stop,), name=self.collector.name, daemon=True).start()
+
+    def poll_until(self, stop: threading.Event) -> None:
+        while not stop.wait(self.poll()):
+            pass
+
+    def poll(self) -> float:
+        """Returns the seconds to wait."""
+        collector, now = self.collector, time.time()
+        self._busy_since = began = time.monotonic()
+        outcome = collector.attempt(now)
+        self._busy_since = None
+        if outcome.reading:
+            news = self._spans.news(outcome.reading, now)
+            self._deliver(
+                {kind: [{"source": self._source} | row for row in rows] for kind, rows in news.items()}
+            )
+        earlier, self._outcome = self._outcome or Outcome("works"), Outcome(outcome.state, outcome.text)
+        if self._outcome != earlier:
+            level = logging.WARNING if outcome.state == "failed" else logging.INFO
+            log.log(level, "%s: %s. %s", collector.name, outcome.state, outcome.text)
+        self._failures = self._failures + 1 if outcome.state == "failed" else 0
+        rest_s = 0.0
+        if collector.backs_off:
+            after_failures = collector.interval_s * (2 ** min(self._failures, 12) - 1)
+            rest_s = min(
+                LONGEST_BACK_OFF_S, max(after_failures, (time.monotonic() - began) * (1 / MOST_BUSY - 1))
+            )
+        # On the wall clock's beat, so that the two ends of a cable count the same packets.
+        return rest_s + collector.interval_s - (time.time() + rest_s) % collector.interval_s

@@ -1,0 +1,110 @@
+"""Slurm through its commands, each asked narrowly: a long queue is never listed."""
+
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from fabriclens.collectors.programs import run_program
+from fabriclens.formats.slurm.entries import Entry
+from fabriclens.formats.slurm.sacct import entry_of
+from fabriclens.formats.slurm.scontrol import listed_entries
+from fabriclens.model.errors import UnavailableError
+
+log = logging.getLogger(__name__)
+
+_STATES = "RUNNING,SUSPENDED,COMPLETING,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,OUT_OF_MEMORY"
+# By sacct's names.
+_JOB_FIELDS = {
+    "JobIDRaw": "%A",
+    "JobID": "%i",
+    "State": "%T",
+    "Start": "%S",
+    "End": "%e",
+    "User": "%u",
+    "UID": "%U",
+    "Partition": "%P",
+    "NodeList": "%N",
+    "JobName": "%j",
+}
+_STEP_FIELDS = {"JobID": "%i", "Start": "%S", "NodeList": "%N", "JobName": "%j"}
+
+
+def slurm_commands(timeout_s: float) -> "Commands":
+    if not shutil.which("squeue"):
+        raise UnavailableError("squeue is not on the PATH; run this where Slurm's commands work")
+    # Users' own defaults would filter or reformat the output.
+    environment = {
+        n: v for n, v in os.environ.items() if not n.startswith(("SQUEUE_", "SACCT_", "SCONTROL_"))
+    }
+    environment["SLURM_TIME_FORMAT"] = "%s"
+    return Commands(lambda command: run_program(command, timeout_s, environment))
+
+
+class Commands:
+    covers_s = 0.0
+
+    def __init__(self, run: Callable[[Sequence[str]], str]) -> None:
+        self._run = run
+
+    def live(self, job: str | None = None) -> list[Entry]:
+        only = [f"--jobs={job}"] if job else []
+        steps = self._squeue(_STEP_FIELDS, "--steps", *only)
+        jobs = self._squeue(_JOB_FIELDS, "--array", f"--states={_STATES}", *only)
+        # A step names its job as an array task or a heterogeneous job's part.
+        ids = {entry.alias or entry.job: entry.job for entry in jobs}
+        return jobs + [replace(step, job=ids[step.job]) for step in steps if step.job in ids]
+
+    def accounted(self, from_ago_s: float, to_ago_s: float) -> list[Entry]:
+        separator = _separator()
+        command = [
+            "sacct",
+            "--noheader",
+            "--allusers",
+            "--duplicates",
+            "--parsable",
+            f"--delimiter={separator}",
+        ]
+        # Those that ran at some time in the window, whatever became of them.
+        command += [
+            "--state=RUNNING",
+            f"--starttime=now-{round(from_ago_s)}",
+            f"--endtime=now-{round(to_ago_s)}",
+        ]
+        fields = [*_JOB_FIELDS, "AllocTRES"]
+        return _entries(self._run([*command, f"--format={','.join(fields)}"]), fields, separator)
+
+    def gpu_indexes(self, job: str) -> Mapping[str, list[int]]:
+        entries, _ = listed_entries(self._run(["scontrol", "--details", "show", "job", job]), None)
+        return next((entry.gpu_indexes for entry in entries if entry.job == job), {})
+
+    def _squeue(self, fields: Mapping[str, str], *options: str) -> list[Entry]:
+        separator = _separator()
+        form = "".join(code + separator for code in fields.values())
+        return _entries(
+            self._run(["squeue", "--noheader", "--all", *options, f"--format={form}"]),
+            list(fields),
+            separator,
+        )
+
+
+def _separator() -> str:
+    """A job's name may hold any separator that can be guessed, and newlines too."""
+    return f"~{secrets.token_hex(4)}~"
+
+
+def _entries(output: str, fields: list[str], separator: str) -> list[Entry]:
+    """Every field, the last one too, is followed by the separator."""
+    *cells, rest = output.split(separator)
+    if rest.strip() or len(cells) % len(fields):
+        # Half a listing would end every job that it lacks.
+        raise UnavailableError(f"Slurm's output is not in the format asked for: {output[-80:]!r}")
+    entries = []
+    for first in range(0, len(cells), len(fields)):
+        try:
+            entries.append(entry_of(dict(zip(fields, cells[first : first + len(fields)], strict=True))))
+        except ValueError as error:
+            log.warning("job %r is skipped: %s", cells[first].strip(), error)
+    return entries

@@ -1,0 +1,46 @@
+"""The RDMA collectors on a real kernel, against what iproute2 says of the same queue pairs."""
+
+import json
+
+import pytest
+
+from fabriclens.model.queries import RunQuery
+from tests.soft_roce import machine
+from tests.support import store
+
+pytestmark = pytest.mark.slow
+
+
+def test_live_queue_pairs_become_flows(tmp_path, lens):
+    if reason := machine.missing():
+        pytest.skip(reason)
+    console = machine.run_guest(tmp_path)
+    result = tmp_path / "out/read.json"
+    assert result.exists() and result.stat().st_size, console[-3000:]
+    read = json.loads(result.read_text())
+    records = read["records"]
+
+    ours = {
+        (p["nic"], p["qp"], p["peer_qp"], p["pid"], p["state"])
+        for p in records["queue_pairs"]
+        if p["peer_qp"]
+    }
+    assert ours == {(q["ifname"], q["lqpn"], q["rqpn"], q["pid"], q["state"]) for q in read["by_rdma_tool"]}
+    assert {pid for _, _, _, pid, _ in ours} == set(read["pids"])
+    assert {(row["port"], row["ip"]) for row in records["addresses"]} == {
+        ("va", "10.80.0.1"),
+        ("vb", "10.80.0.2"),
+    }
+    assert [row["port"] for row in records["port_samples"] if row["tx_packets"] > 0] == ["va", "vb"]
+
+    start = {"start": records["port_samples"][0]["ts"] - 60}
+    records["placements"] = [row | start for row in records["placements"]]
+    store(lens, jobs=[{"job": job} | start for job in "78"], **records)
+    # rping's queue pairs have equal numbers, and are told apart by their addresses.
+    for job in "78":
+        flows = lens.flows(job, RunQuery()).flows
+        assert [(f.source.rank, f.source.nic, f.match, f.peer.rank, f.peer.nic) for f in flows] == [
+            (0, "rxe0", "certain", 1, "rxe1"),
+            (1, "rxe1", "certain", 0, "rxe0"),
+        ]
+        assert flows[0].udp_source_port == flows[1].udp_source_port >= 0xC000
