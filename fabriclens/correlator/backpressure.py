@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, quantile
+from fabriclens.correlator.grid import Mask, average, quantile
 from fabriclens.correlator.suspects import when_high
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
@@ -115,7 +115,7 @@ def ports_reached(window: StepWindow) -> set[Port]:
 
 def _has_traffic(window: StepWindow, port: Port) -> bool:
     """A paused port with nothing to send holds nobody up."""
-    return bool(np.nan_to_num(window.counters.load([port]), nan=1).mean() > 0.002)
+    return not average(window.counters.load([port])[0]) <= 0.002
 
 
 def describe_hold(window: StepWindow, port: Port, during: Mask) -> str:

@@ -3,9 +3,11 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.gpu_names import GpuNames
 from fabriclens.correlator.layout import StepLayout, lay_out
 from fabriclens.correlator.paths import Exposure, Router
 from fabriclens.correlator.runs import Run, list_runs
@@ -33,8 +35,20 @@ class Cluster:
 
     @cached_property
     def events(self) -> list[Event]:
-        return read_events(
+        events = read_events(
             self.engine, self.name, max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
+        )
+        return [
+            replace(event, component=self.gpu_names.of(event.device, event.component))
+            if event.kind == "xid"
+            else event
+            for event in events
+        ]
+
+    @cached_property
+    def gpu_names(self) -> GpuNames:
+        return GpuNames(
+            read_facts(self.engine, "gpus", start=self.start, end=self.end, equal={"cluster": self.name})
         )
 
     @cached_property
@@ -44,7 +58,9 @@ class Cluster:
         return [
             layout
             for run in self.runs
-            for layout in lay_out(run, steps[run.job], placements[run.job], connections[run.job])
+            for layout in lay_out(
+                run, steps[run.job], self.gpu_names.renamed(placements[run.job]), connections[run.job]
+            )
         ]
 
     @cached_property
@@ -58,7 +74,7 @@ class Cluster:
 
     def narrowed(self, start: float, end: float) -> "Cluster":
         """A shorter stretch that shares what has been read and worked out for this one."""
-        for shared in ("fabric", "events", "tenants"):
+        for shared in ("fabric", "events", "tenants", "gpu_names"):
             getattr(self, shared)
         part = copy.copy(self)
         part.start, part.end = max(start, self.start), min(end, self.end)
@@ -74,7 +90,7 @@ class Cluster:
         timed = read_timed_steps(
             self.engine, self.name, run.job, max(run.start, self.start), min(run.end, self.end)
         )
-        return lay_out(run, steps, placements, connections, timed)
+        return lay_out(run, steps, self.gpu_names.renamed(placements), connections, timed)
 
     def exposure(self, layout: StepLayout, router: Router) -> Exposure:
         key = (layout.job, layout.step, layout.start, router)

@@ -16,6 +16,10 @@ from fabriclens.store.series import Floats
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.
 LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5
+_NOTHING_OUTSIDE = (
+    "No counters of its hosts, GPUs or network. Run `fabriclens agent` on the nodes, "
+    "or `fabriclens record --job ID` while it runs."
+)
 
 
 def _asked(window: StepWindow) -> Mask:
@@ -52,8 +56,8 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     layout, spots = window.layout, []
     if not layout.seats:
         return [
-            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, "
-            "or `fabriclens agent` on the nodes."
+            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or set NCCL_DEBUG=INFO.",
+            _NOTHING_OUTSIDE,
         ]
     if window.iteration_s is None:
         spots.append(no_iterations(window))
@@ -61,8 +65,11 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     if len(layout.seats) > 1 and window.lateness is None:
         spots.append(
             "No per-rank timings, so a slow rank cannot be named. "
-            "Send `iterations` with rank and compute_s, or `collectives`."
+            "Load NCCL's Inspector plugin in the job (docs/sources.md)."
         )
+    outside = (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"], window.counters.sent(window.ports))
+    if not any(np.isfinite(series).any() for series in outside):
+        return [*spots, _NOTHING_OUTSIDE]
     if not layout.gpus:
         spots.append("No GPUs are recorded for the job, so none were checked.")
     spots += _silent(
@@ -70,7 +77,7 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
         "GPU samples",
         [host for host, _ in layout.gpus],
         window.gpus["sm_clock_mhz"],
-        "Send `gpu_samples`.",
+        "Run `fabriclens agent` there.",
     )
     spots += _silent(
         window,

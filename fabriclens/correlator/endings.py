@@ -10,6 +10,13 @@ from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
 from fabriclens.correlator.causes.pfc_storm import storms
 from fabriclens.correlator.findings import Charge, charge
 from fabriclens.correlator.grid import Mask, Span
+from fabriclens.correlator.hangs import (
+    NO_TIMEOUT,
+    blame_ranks,
+    explain_standstill,
+    lost_connection,
+    reported_hang,
+)
 from fabriclens.correlator.progress import IDLE_BYTES_PER_S
 from fabriclens.correlator.runs import Run
 from fabriclens.correlator.suspects import Explanation
@@ -30,6 +37,8 @@ SPINNING = 0.7
 class Ending:
     charge: Charge | None = None
     hung: bool = False
+    broke: bool = False
+    """It logged an error that it cannot survive."""
     idle_since: float | None = None
     """The step does no work and waits for nobody."""
 
@@ -38,14 +47,27 @@ def find_ending(window: StepWindow, run: Run) -> Ending:
     ends_run = window.layout.end >= run.end - CAUSE_WITHIN_S
     crashed = run.failed and ends_run and window.focus[1] >= window.layout.end
     cut_short = math.isinf(window.layout.end) or (ends_run and (run.state or "").upper() != "COMPLETED")
-    silence = _silence(window) if cut_short else None
-    if not silence and not crashed:
+    silence, hang = (_silence(window), reported_hang(window)) if cut_short else (None, None)
+    broken = lost_connection(window) if cut_short else None
+    if not (silence or crashed or hang or broken):
         return Ending()
     stopped = window.pace.progress.last_seen if window.pace else window.end
-    span = silence or (min(stopped, window.end - 1), window.end)
+    told = hang or broken
+    span = silence or (told[0] if told else (min(stopped, window.end - 1), window.end))
     after = window.grid.cover([(min(span[0] + window.interval_s, span[1] - 1), span[1])]) > 0
     if root := _hardware_root(window, span, after):
-        return Ending(_charged(window, span, *root), hung=bool(silence))
+        return Ending(_charged(window, span, *root), hung=bool(silence or hang))
+    if broken and not (hang and hang[1].ranks and not hang[1].doubts):
+        return Ending(
+            _charged(window, span, Cause.LINK_ERRORS, None, broken[1], timed=bool(silence)), broke=True
+        )
+    if hang:
+        timed = bool(silence) or hang[2]
+        location, explanation = explain_standstill(window, hang[1], [] if timed else [NO_TIMEOUT])
+        if explanation.ranks or not silence:
+            return Ending(
+                _charged(window, span, Cause.STALLED_RANK, location, explanation, timed=timed), hung=True
+            )
     if not silence:
         return Ending()
     utilization = window.grid.mean(window.gpus["utilization"], after)
@@ -128,25 +150,17 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | No
         ranks = laggards[0]
         hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
         evidence.append(f"{units.ranks(ranks)} stopped first: {laggards[1]}")
-    if not ranks and not hosts:
-        action = (
-            "Dump every rank's stack (py-spy dump) or flight recorder; "
-            "the one outside a collective is the cause."
-        )
-        return None, Explanation(
-            evidence, action, doubts=["Which rank stopped was not seen; per-rank timings would show it."]
-        )
-    who = units.ranks(ranks) if ranks else "the idle rank"
-    action = (
-        f"Dump the stack of {who} on {units.listing(hosts) or 'its host'} (py-spy dump), "
-        "then restart from the last checkpoint."
-    )
-    return Location(device=hosts[0]) if len(hosts) == 1 else None, Explanation(evidence, action, ranks)
+    return blame_ranks(ranks, hosts, evidence, [])
 
 
 def _charged(
-    window: StepWindow, span: Span, cause: Cause, location: Location | None, explanation: Explanation
+    window: StepWindow,
+    span: Span,
+    cause: Cause,
+    location: Location | None,
+    explanation: Explanation,
+    *,
+    timed: bool = True,
 ) -> Charge | None:
-    return charge(
-        window, cause, location, explanation, [span], window.grid.cover([span]) * window.grid.widths
-    )
+    lost = window.grid.cover([span]) * window.grid.widths if timed else None
+    return charge(window, cause, location, explanation, [span], lost)

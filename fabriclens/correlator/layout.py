@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fabriclens.correlator.paths import Demand
@@ -119,7 +119,9 @@ def lay_out(
     def of_run(facts: Sequence[Fact]) -> dict[str, list[Fact]]:
         by_step = defaultdict(list)
         for fact in facts:
-            if fact["start"] < run.end and fact["end"] > run.start and _began_in(fact, run):
+            # Slurm counts whole seconds, so a step may begin and end in its run's first or last.
+            within = run.start <= fact["start"] <= fact["end"] <= run.end
+            if within or (fact["start"] < run.end and fact["end"] > run.start and _began_in(fact, run)):
                 by_step[fact["step"]].append(fact)
         return by_step
 
@@ -132,11 +134,23 @@ def lay_out(
         facts = listed.get(step) or placed.get(step) or [{"start": run.start, "end": run.end}]
         # Of a step's listings, a closed one beats an open one; its ranks may end one by one.
         end = (min if step in listed else max)(fact["end"] for fact in facts)
-        pairs = sorted({(fact["src_rank"], fact["dst_rank"]) for fact in connected.get(step, ())})
-        seats = _seats(everywhere if step in HELPER_STEPS else placed.get(step, everywhere))
+        pairs = sorted({(_carrier(fact), fact["dst_rank"]) for fact in connected.get(step, ())})
+        own = everywhere if step in HELPER_STEPS else placed.get(step, everywhere)
+        seats = _seats([*own, *_allocated_gpus(own, placed.get("extern", ()))])
         start = max(run.start, min(fact["start"] for fact in facts))
         layouts.append(StepLayout(run.job, step, start, min(end, run.end), seats, tuple(pairs)))
     return sorted(layouts, key=lambda layout: (layout.start, layout.step))
+
+
+def _carrier(connection: Fact) -> int:
+    """The rank whose NIC the traffic leaves through."""
+    return int(connection["src_rank"] if connection["via_rank"] is None else connection["via_rank"])
+
+
+def _allocated_gpus(own: Sequence[Fact], allocation: Sequence[Fact]) -> list[Fact]:
+    """Slurm lists GPUs for the job. They stand in on the step's hosts where it names none itself."""
+    hosts = {fact["host"] for fact in own} - {fact["host"] for fact in own if fact["gpu"]}
+    return [fact for fact in allocation if fact["host"] in hosts and fact["gpu"]]
 
 
 def _began_in(fact: Fact, run: Run) -> bool:
@@ -155,12 +169,30 @@ def _seats(placements: Sequence[Fact]) -> tuple[Seat, ...]:
     for fact in placements:
         rank = fact["rank"] if rank_hosts[fact["rank"]] == fact["host"] else None
         by_host[fact["host"]].add(Seat(fact["host"], rank, fact["gpu"], fact["nic"]))
-    seats = [
-        seat for group in by_host.values() for seat in group if not any(_refines(o, seat) for o in group)
-    ]
+    groups = (_completed(group) for group in by_host.values())
+    seats = [seat for group in groups for seat in group if not any(_refines(o, seat) for o in group)]
     return tuple(
         sorted(seats, key=lambda s: (s.host, -1 if s.rank is None else s.rank, s.gpu or "", s.nic or ""))
     )
+
+
+def _completed(seats: set[Seat]) -> set[Seat]:
+    """One host's seats. A rank's GPU and its NICs may each come from another source."""
+    if any(seat.gpu and not seat.gpu.isdigit() for seat in seats):
+        # An index that could not be matched to these would count a GPU twice.
+        seats = {replace(seat, gpu=None) if (seat.gpu or "").isdigit() else seat for seat in seats}
+    gpus: dict[int | None, set[str | None]] = defaultdict(set)
+    nics: dict[int | None, set[str | None]] = defaultdict(set)
+    for seat in seats:
+        gpus[seat.rank] |= {seat.gpu} if seat.gpu and seat.rank is not None else set()
+        nics[seat.rank] |= {seat.nic} - {None}
+    everyones = set[str | None]().union(*nics.values())
+    return {
+        Seat(seat.host, seat.rank, gpu, nic)
+        for seat in seats
+        for gpu in ({seat.gpu} if seat.gpu else gpus[seat.rank] or {None})
+        for nic in ({seat.nic} if seat.nic else nics[seat.rank] or everyones or {None})
+    }
 
 
 def _refines(finer: Seat, seat: Seat) -> bool:

@@ -69,7 +69,7 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
     # A port that is a little held but far fuller is a bottleneck of its own.
     free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
     free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
-    free |= (load + held >= FULL) & (load - usual_load >= np.maximum(3 * held, deficit))
+    free |= (load + held >= FULL) & (load - usual_load >= 3 * held) & (added >= deficit)
     crossed = window.traffic.exposure(during).shares
     signs = queue_signs(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
@@ -94,9 +94,9 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
         strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
         strength += TIE_BREAK / 4 * (window.topology.cable(port)[0] == port)
         # The job's NICs feel a queue at their own switch first hand; weak pauses from afar explain little.
-        strength += TIE_BREAK * (
-            port in crossed and not nics_in_queue(window, port, during).isdisjoint(window.nics)
-        )
+        if port in crossed and (own := nics_in_queue(window, port, during).intersection(window.nics)):
+            paused_here = max(tree.held.get(nic, 0) for nic in own) > 2 * held[row]
+            strength += TIE_BREAK * (1 + bool(paused_here))
         strength -= TIE_BREAK * (port not in crossed and pressure[row] < 0.5 * deficit)
         queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
         if rises:
@@ -108,7 +108,7 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
             found.append(Overfed(port, timing, strength, direct=True))
         elif port.device in window.topology.hosts:
             if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Overfed(port, [skew], strength + 1.5 * TIE_BREAK, direct=True))
+                found.append(Overfed(port, [skew], strength + 4 * TIE_BREAK, direct=True))
             elif load[row] >= FULL and grew >= 0.05 and not held[row]:
                 found.append(Overfed(port, [loads[row]], strength, direct=False))
         elif pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):

@@ -40,6 +40,8 @@ class Progress:
     """When warm-up was over."""
     last_seen: float
     """When it last did any work."""
+    beats: Beats | None = None
+    """The iterations that it comes from."""
 
 
 class Polling(NamedTuple):
@@ -69,7 +71,7 @@ def _from_iterations(beats: Beats, grid: Grid, layout: StepLayout) -> Progress |
         return None
     end, duration = beats.end, beats.duration
     usual = float(np.median(duration))
-    elapsed, advanced = np.diff(end), np.where(beats.number[1:] < 0, np.nan, np.diff(beats.number))
+    elapsed, advanced = np.diff(end), np.diff(np.where(beats.number < 0, np.nan, beats.number))
     # A log that reports every Nth iteration speaks for those in between, if the clock agrees.
     stride = np.nanmedian(advanced) if np.isfinite(advanced).any() else np.median(elapsed) / usual
     speaks_for = np.maximum(1, np.fmin(advanced, 2 * stride)) * duration[1:]
@@ -87,7 +89,7 @@ def _from_iterations(beats: Beats, grid: Grid, layout: StepLayout) -> Progress |
         1,
     )[0]
     resolution = max(grid.slot_s, usual, float(np.median(elapsed)))
-    return Progress(grid, rate, "iterations", resolution, float(start[first]), float(end[-1]))
+    return Progress(grid, rate, "iterations", resolution, float(start[first]), float(end[-1]), beats)
 
 
 def _after_warm_up(duration: Floats) -> int:
@@ -246,4 +248,5 @@ def _joined(inside: Progress, outside: Progress) -> Progress:
         inside.resolution_s,
         inside.began,
         (outside if went_on else inside).last_seen,
+        inside.beats,
     )

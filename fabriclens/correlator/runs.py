@@ -27,6 +27,8 @@ class Run:
     state: str | None = None
     partition: str | None = None
     alias: str | None = None
+    gpus: int | None = None
+    tasks: int | None = None
     observed: float | None = None
 
     @property

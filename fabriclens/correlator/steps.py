@@ -105,10 +105,10 @@ def _charge_blame(window: StepWindow, blame: Blame) -> Charge | None:
     explanation, doubts = suspect.explain(blame.during), []
     if blame.compared:
         explanation.evidence.append(describe_slowdown(window, blame.during))
-    else:
+    elif not suspect.stated:
         doubts.append(
             "There is no healthy time to compare with; --baseline JOB names a run that was healthy."
         )
-    if window.iteration_s is None:
+    if window.iteration_s is None and not suspect.stated:
         doubts.append(coverage.no_iterations(window))
     return charge(window, suspect.cause, suspect.location, explanation, blame.spans, blame.lost, doubts)

@@ -45,6 +45,8 @@ class Suspect:
     """When it was active, where events give that more finely than samples."""
     indirect: bool = False
     """Its signs are also symptoms of other causes, so any of those comes first."""
+    stated: bool = False
+    """The job itself reported it, so no timing has to vouch for it."""
     plain: bool = False
     """Of a kind that is usually circumstantial, but too marked to be everyday noise."""
     notable: bool = True

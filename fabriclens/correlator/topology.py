@@ -76,6 +76,14 @@ class Topology:
         return dict(ports)
 
     @cached_property
+    def _addressed(self) -> Mapping[str, list[Port]]:
+        """They stand in for the cabled ports of a host whose cabling is not known."""
+        ports = defaultdict(list)
+        for port in sorted(self.addresses):
+            ports[port.device].append(port)
+        return dict(ports)
+
+    @cached_property
     def _children(self) -> Mapping[Port, list[Port]]:
         children = defaultdict(list)
         for port, parent in sorted(self.parents.items()):
@@ -106,7 +114,7 @@ class Topology:
         if port in self._children:
             return [child for child in self._children[port] if child in self.peers] or [port]
         if parent:
-            return [p for p in (parent, *self._children[parent]) if p in self.peers] or [port]
+            return [p for p in (parent, *self._children[parent]) if p in self.peers] or [parent]
         return [port]
 
     def bond_mates(self, port: Port) -> list[Port]:
@@ -114,7 +122,7 @@ class Topology:
         return [mate for mate in self.members(parent) if mate != port] if parent else []
 
     def compute_ports(self, host: str) -> list[Port]:
-        ports = self.ports_of(host)
+        ports = self.ports_of(host) or self._addressed.get(host, [])
         if labelled := [port for port in ports if self.label(port).network == "compute"]:
             return labelled
         ports = [port for port in ports if self.label(port).network is None]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fabriclens.correlator.causes.gpu_fault import HARDWARE_XIDS
+from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE
 from fabriclens.correlator.cluster import Cluster
 from fabriclens.correlator.grid import Span, merge_spans, overlap
@@ -28,7 +28,7 @@ def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
             down_since[port] = event.ts
         elif event.kind == "link_up" and port in down_since:
             logged[topology.cable(port)[0]].append((down_since.pop(port), event.ts))
-        elif event.kind == "xid" and event.code in HARDWARE_XIDS:
+        elif is_hardware_fault(event):
             yield (
                 Cause.GPU_FAULT,
                 Location(device=event.device, gpu=event.component or None),

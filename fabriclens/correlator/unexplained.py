@@ -48,7 +48,11 @@ def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
         return None
     lost = np.nan_to_num(window.deficit) * window.judged_s * left
     explanation = Explanation(
-        [describe_slowdown(window, left), "no link, GPU or host that was measured changed with it"],
+        [
+            describe_slowdown(window, left),
+            *_numbers(pace, window.iteration_s, grid.spans(left)),
+            "no link, GPU or host that was measured changed with it",
+        ],
         "Close the blind spots below, and check what the job itself changed then (data, batch size, "
         "evaluation).",
         doubts=["Nothing that was measured explains the slowdown."],
@@ -57,6 +61,18 @@ def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
         ["The drop in traffic may be a change in the job's own work."] if window.iteration_s is None else []
     )
     return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, doubts)
+
+
+def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
+    """A user's log goes by these, and may hold no times."""
+    if not (beats := pace.progress.beats):
+        return []
+    middles = beats.end - beats.duration / 2
+    # A span's edges are rounded to bins, and may take in a neighbour of the usual length.
+    longer = (beats.number >= 0) & (beats.duration * (1 - LASTING_DEFICIT) > (usual_s or 0))
+    slow = (beats.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
+    ranges = [f"{numbers[0]:.0f}-{numbers[-1]:.0f}" for numbers in slow if len(numbers)]
+    return [f"the slow iterations were {units.listing(ranges)}"] if ranges else []
 
 
 def _candidates(window: StepWindow, pace: Pace) -> list[Span]:

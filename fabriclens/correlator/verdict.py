@@ -151,7 +151,7 @@ def _status(
     run: Run, judged: list[StepJudgement], findings: list[Finding], total_s: float
 ) -> tuple[Status, str]:
     last = judged[-1]
-    if run.failed and last.window.focus[1] >= min(run.end, last.window.cluster.end):
+    if last.ending.broke or (run.failed and last.window.focus[1] >= min(run.end, last.window.cluster.end)):
         if last.ending.charge:
             return "failed", f" after {last.ending.charge.finding}"
         return "failed", f" ({run.state}), and no hardware fault or hang was seen at its end"

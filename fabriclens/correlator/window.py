@@ -16,6 +16,7 @@ from fabriclens.correlator.telemetry import Gauges, PortCounters
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.traffic import Traffic
 from fabriclens.store.observations import Event
+from fabriclens.store.rank_states import RankState, read_rank_states
 from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval, read_ports
 from fabriclens.store.timings import StepScope, read_last_numbers, read_lateness
 
@@ -25,6 +26,7 @@ MOST_CELLS, FEWEST_BINS, MOST_BINS = 1_500_000, 36, 1500
 MOST_STRETCHES = 24
 LONGEST_CHECKPOINT_S = 180
 BUSY_GPU = 0.3
+LAST_WORDS_S = 30
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,11 @@ class StepWindow:
     @cached_property
     def last_numbers(self) -> dict[str, dict[int, int]]:
         return read_last_numbers(self.cluster.engine, self._scope)
+
+    @cached_property
+    def rank_states(self) -> list[RankState]:
+        # A rank's last words may be read a poll after its end.
+        return read_rank_states(self.cluster.engine, replace(self._scope, end=self.end + LAST_WORDS_S))
 
     @cached_property
     def events(self) -> list[Event]:

@@ -23,14 +23,17 @@ def read_clusters(engine: Engine) -> list[str]:
 
 def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
     """The times of the first and last sample in these buckets, which must hold some."""
+    # A rank's wait tells of the time before it was reported.
+    began = {"rank_states": f"ts - toInt64(ifNull(waited_s, 0) * {MICROS})"}
     times = " UNION ALL ".join(
-        f"SELECT ts FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} IN ({min(buckets)}, "
+        f"SELECT ts, {began.get(kind.name, 'ts')} AS began FROM {kind.name} WHERE cluster = "
+        f"{{cluster}} AND {BUCKET} IN ({min(buckets)}, "
         f"{max(buckets)})"
         for kind in KINDS.values()
         if kind.is_sample
     )
     [row] = engine.query(
-        f"SELECT min(ts) AS first, max(ts) AS last FROM ({times})", {"cluster": cluster}
+        f"SELECT min(began) AS first, max(ts) AS last FROM ({times})", {"cluster": cluster}
     ).to_pylist()
     return row["first"] / MICROS, row["last"] / MICROS
 

@@ -102,3 +102,25 @@ def read_troubled_samples(
         )
         for row in rows.to_pylist()
     ]
+
+
+QP_COUNTERS = ("tx_bytes", "rx_bytes", "cnp_received", "retransmits")
+
+
+def read_qp_totals(
+    engine: Engine, cluster: str, hosts: Sequence[str], start: float, end: float
+) -> dict[tuple[str, str, int | None, int | None], dict[str, int]]:
+    """By host, NIC, pid and queue pair; the last is None for counters that several share."""
+    sums = ", ".join(f"sum({name}) AS total_{name}, count({name}) AS known_{name}" for name in QP_COUNTERS)
+    rows = engine.query(
+        f"SELECT host, nic, pid, qp, source, {sums} FROM qp_samples FINAL WHERE {within(start, end)} "
+        "AND host GLOBAL IN (SELECT host FROM {names}) GROUP BY host, nic, pid, qp, source ORDER BY count()",
+        {"cluster": cluster, "names": name_table(("host",), [(host,) for host in hosts])},
+    )
+    # Of two sources, the fuller comes last and counts.
+    return {
+        (row["host"], row["nic"], row["pid"], row["qp"]): {
+            n: row[f"total_{n}"] for n in QP_COUNTERS if row[f"known_{n}"]
+        }
+        for row in rows.to_pylist()
+    }

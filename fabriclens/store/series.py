@@ -17,10 +17,11 @@ Ints = NDArray[np.int64]
 
 # How far after a window a sample may be stamped and still describe it.
 LONGEST_INTERVAL_S = 300
-_GAUGES = {"gbps": "avg(gbps)", "pcie_gbps": "avg(pcie_gbps)", "queue_max_bytes": "avg(queue_max_bytes)"}
+_GAUGES = {name: f"avg({name})" for name in ("gbps", "pcie_gbps", "queue_max_bytes", "mtu", "pfc_mask")}
 _RATES = (
     "tx_bytes rx_bytes tx_packets rx_packets ecn_marked pause_sent_s pause_sent_frames pause_received_s "
-    "pause_received_frames xmit_wait tx_discards rx_discards rx_errors link_downs cnp_received retransmits"
+    "pause_received_frames xmit_wait tx_discards rx_discards rx_errors link_downs cnp_received retransmits "
+    "cnp_ignored unpaused_bytes"
 )
 PORT_MEASURES = _GAUGES | {
     name: f"sum({name}) / sumIf(interval_s, isNotNull({name}))" for name in _RATES.split()
@@ -34,7 +35,9 @@ GPU_MEASURES = {
     "too_hot": "avg(bitAnd(clock_reasons, 96) != 0)",
     "braked": "avg(bitAnd(clock_reasons, 136) != 0)",
 }
-HOST_MEASURES = {"cpu_pressure": "avg(cpu_pressure)", "io_pressure": "avg(io_pressure)"}
+HOST_MEASURES = {
+    name: f"avg({name})" for name in ("cpu_pressure", "io_pressure", "storage_requests", "storage_latency_s")
+}
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ class Writer:
         for name, rows in tables.items():
             if KINDS[name].is_sample:
                 by_samples |= _buckets_of(rows)
-            elif KINDS[name].is_span:
+            elif KINDS[name].is_span and name != "queue_pairs":
+                # Queue pairs come by the million, and no episode depends on them.
                 by_facts |= self._buckets_changed_by(KINDS[name], rows)
         self._mark(by_facts)
         for name, rows in tables.items():

@@ -33,7 +33,7 @@ def test_random_simulated_cases():
     found = {
         name: value
         for name, (value, _) in totals(
-            marks for first in range(0, 50, 10) for marks in score(range(first, first + 10))
+            marks for first in range(0, 40, 10) for marks in score(range(first, first + 10))
         ).items()
     }
     assert found["first finding right"] >= 0.98

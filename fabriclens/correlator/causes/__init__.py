@@ -12,10 +12,12 @@ from fabriclens.correlator.causes import (
     link_degraded,
     link_down,
     link_errors,
-    misconfiguration,
     pcie_degraded,
     pfc_storm,
+    qos_mismatch,
     silent_loss,
+    storage_latency,
+    transport_fallback,
 )
 from fabriclens.correlator.suspects import Suspect, merged
 from fabriclens.correlator.window import StepWindow
@@ -32,7 +34,9 @@ FINDERS: tuple[Callable[[StepWindow], Iterable[Suspect]], ...] = (
     pcie_degraded.find,
     host_pressure.find,
     late_ranks.find,
-    misconfiguration.find,
+    storage_latency.find,
+    transport_fallback.find,
+    qos_mismatch.find,
     bad_placement.find,
 )
 

@@ -34,6 +34,7 @@ from fabriclens.store.series import Floats
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7
 MOST_PER_STRETCH = 5
+LONGEST_LULL_S = 30
 # A port with less than this share of the best one's strength merely got busier at the same time.
 LEAST_RIVAL = 0.5
 # A job that only feels a port's pauses cannot lose far more time than those last.
@@ -107,10 +108,14 @@ def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) 
 
 
 def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
-    timed = np.isfinite(window.counters.paused(list(tree.held))).any()
-    if not timed or window.traffic.basis(port, during):
+    held = list(tree.held)
+    timed, counted = (
+        np.isfinite(read(held)).any() for read in (window.counters.paused, window.counters.pause_frames)
+    )
+    # A tick's length is unknown; a pause frame's is at least bounded.
+    if not (timed or counted) or window.traffic.basis(port, during):
         return 1
-    return MOST_COST_OF_PAUSES * tree.pressure.get(port.device, 0)
+    return MOST_COST_OF_PAUSES * (1 if timed else 2) * tree.pressure.get(port.device, 0)
 
 
 def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
@@ -118,7 +123,12 @@ def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
     grid = window.grid
     pauses = grid.widen(~window.judged, window.interval_s) | np.isnan(signal)
     gaps = [(a, b) for a, b in grid.spans(~active) if a > window.start and b < window.end]
-    return active | grid.mask(gap for gap in gaps if pauses[grid.mask([gap])].all())
+    brief = [
+        (end, start)
+        for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
+        if start - end <= min(LONGEST_LULL_S, 0.3 * min(end - first, last - start))
+    ]
+    return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
 
 def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:

@@ -1,4 +1,4 @@
-"""The driver logged a hardware Xid on one of the step's GPUs."""
+"""The driver reported a hardware fault of one of the step's GPUs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,15 +25,21 @@ HARDWARE_XIDS = {
     **dict.fromkeys(("48", "64", "94", "95", "140"), _MEMORY),
     **dict.fromkeys(("62", "109", "119", "120", "143"), _FIRMWARE),
 }
+# What a collector sees between two polls, also where it may not read the kernel's log.
+_FAULTS = HARDWARE_XIDS | {"lost": HARDWARE_XIDS["79"], "ecc": _MEMORY, "nvlink": _NVLINK}
 STEADY_COUNT = 3
+
+
+def is_hardware_fault(event: Event) -> bool:
+    return event.kind in ("xid", "gpu_fault") and event.code in _FAULTS
 
 
 def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
     """By GPU. On a host whose GPUs are known, those of other jobs are left out."""
     by_gpu = defaultdict(list)
-    for event in window.on_hosts(["xid"]):
+    for event in window.on_hosts(["xid", "gpu_fault"]):
         own = [gpu for host, gpu in window.layout.gpus if host == event.device]
-        if event.code in HARDWARE_XIDS and (not own or not event.component or event.component in own):
+        if is_hardware_fault(event) and (not own or not event.component or event.component in own):
             by_gpu[Location(device=event.device, gpu=event.component or None)].append(event)
     return by_gpu
 
@@ -75,15 +81,17 @@ def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
     return spans
 
 
+def _name(code: str) -> str:
+    return f"Xid {code} ({_FAULTS[code][0]})" if code in HARDWARE_XIDS else _FAULTS[code][0]
+
+
 def explain_xids(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
     by_code = {event.code: [e for e in events if e.code == event.code] for event in events}
     evidence = [
-        f"Xid {code} ({HARDWARE_XIDS[code][0]}) {units.count(len(found), 'time')}, "
-        f"first at {clock(found[0].ts)} "
-        "(usually never)"
+        f"{_name(code)} {units.count(len(found), 'time')}, first at {clock(found[0].ts)} (usually never)"
         for code, found in by_code.items()
     ]
     host = events[0].device
     return Explanation(
-        evidence, HARDWARE_XIDS[events[-1].code][1].format(host), window.layout.ranks_on(host, location.gpu)
+        evidence, _FAULTS[events[-1].code][1].format(host), window.layout.ranks_on(host, location.gpu)
     )

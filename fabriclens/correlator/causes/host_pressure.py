@@ -116,6 +116,13 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
     if calm >= STEADY:
         yield np.ones(grid.size, bool), calm
     active = when_high(pressure - calm, LEAST_RISE, grid, judged)
+    # A host that is mildly busy at other times too may hurt only at its peaks.
+    peaks = (
+        when_high(pressure - calm, 0.65 * float(quantile((pressure - calm)[active], 0.85)), grid, judged)
+        & active
+    )
+    if not lasting and 0 < grid.seconds(peaks & judged) < 0.7 * grid.seconds(active & judged):
+        yield peaks, float(grid.mean(pressure, peaks & judged))
     if lasting:
         # Several slow readings in a row are no checkpoint, however short the stretch.
         pace = window.pace

@@ -20,12 +20,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     layout, grid = window.layout, window.grid
     # An idle GPU drops to the first generation to save power.
     gpus = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["pcie_gbps"])
-    for places, speeds in (
-        ([Location(device=host, gpu=gpu) for host, gpu in layout.gpus], gpus),
-        ([nic.location for nic in window.nics], window.counters.own("pcie_gbps", window.nics)),
+    nics = window.counters.own("pcie_gbps", window.nics)
+    # An older or slower NIC needs less: a link that carries its port's speed is no fault.
+    ample = nics >= window.counters.gbps(window.nics)
+    for places, speeds, enough in (
+        ([Location(device=host, gpu=gpu) for host, gpu in layout.gpus], gpus, np.zeros(gpus.shape, bool)),
+        ([nic.location for nic in window.nics], nics, ample),
     ):
         peers = quantile(speeds, 0.75 if len(places) > 4 else 1)
-        shortfall = 1 - ratio(speeds, peers)
+        shortfall = np.where(enough, 0, 1 - ratio(speeds, peers))
         for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
             active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
             yield Suspect(

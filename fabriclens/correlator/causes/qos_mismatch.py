@@ -1,0 +1,109 @@
+"""A port's priorities, PFC, congestion control or MTU are wrong. That counts once packets are lost."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.grid import Mask, quantile, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.topology import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause
+
+# A NIC that sends less than this share of its speed carries only control traffic.
+IN_USE = 0.01
+# Of its bytes, or of its congestion notices.
+MOSTLY = 0.5
+# Packets a second.
+LEAST_LOSS = 1
+# Among fewer NICs there is no telling which is the odd one.
+FEWEST_PEERS = 3
+
+Mismatch = tuple[Port, Mask, str]
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    if len(window.layout.hosts) < 2:
+        return
+    for port, active, text in (*_reported(window), *_measured(window), *_unlike_peers(window)):
+        cable = window.topology.cable(port)
+        lost = sum(
+            np.nansum(window.counters.own(n, cable), axis=0)
+            for n in ("tx_discards", "rx_discards", "retransmits")
+        )
+        rate = float(np.nan_to_num(window.grid.mean(np.asarray(lost), active)))
+        explain = partial(_explain, window, port, text, rate)
+        yield Suspect(
+            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, convincing=rate >= LEAST_LOSS
+        )
+
+
+def _reported(window: StepWindow) -> Iterator[Mismatch]:
+    ends = {end for port in window.ports for end in window.topology.cable(port)}
+    for event in window.events:
+        if event.kind == Cause.QOS_MISMATCH and (port := Port(event.device, event.component)) in ends:
+            ends.remove(port)
+            active = window.grid.mask([(event.ts - window.interval_s, window.end)])
+            yield port, active, event.text or "its QoS settings differ from those of its peers"
+
+
+def _measured(window: StepWindow) -> Iterator[Mismatch]:
+    counters, nics, grid = window.counters, window.nics, window.grid
+    ignored = counters.own("cnp_ignored", nics)
+    unpaused = np.where(
+        counters.load(nics) < IN_USE, np.nan, ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
+    )
+    for shares, wording in (
+        (unpaused, "{} of its traffic is in a priority without PFC"),
+        (
+            ratio(ignored, ignored + np.nan_to_num(counters.own("cnp_received", nics))),
+            "it ignores {} of its congestion notices",
+        ),
+    ):
+        for row in np.flatnonzero((shares >= MOSTLY).any(axis=1)):
+            active = when_high(shares[row], MOSTLY, grid, window.judged)
+            # A setting holds also while there is no traffic to show it.
+            active = np.ones_like(active) if not (shares[row] < MOSTLY).any() else active
+            if grid.seconds(shares[row] >= MOSTLY) >= 2 * window.interval_s:
+                yield (
+                    nics[row],
+                    active,
+                    wording.format(units.percent(min(1, float(grid.mean(shares[row], active))))),
+                )
+
+
+def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
+    for measure, name, show in (("mtu", "MTU is", str), ("pfc_mask", "PFC priorities are", _priorities)):
+        values = np.rint(window.counters.own(measure, window.nics))
+        typical = quantile(values, 0.5)
+        settled = (values == typical).sum(axis=0) > np.maximum(
+            np.isfinite(values).sum(axis=0) / 2, FEWEST_PEERS - 2
+        )
+        odd = np.isfinite(values) & (values != typical) & settled
+        for row in np.flatnonzero(odd.any(axis=1)):
+            own, others = (
+                show(round(float(quantile(series[odd[row]], 0.5)))) for series in (values[row], typical)
+            )
+            active = when_high(
+                np.where(np.isnan(values[row]), np.nan, odd[row]), MOSTLY, window.grid, window.judged
+            )
+            yield window.nics[row], active, f"its {name} {own} (its peers: {others})"
+
+
+def _priorities(mask: int) -> str:
+    return units.ranges(bit for bit in range(8) if mask >> bit & 1) or "none"
+
+
+def _explain(window: StepWindow, port: Port, text: str, lost_per_s: float, _: Mask) -> Explanation:
+    return Explanation(
+        [
+            f"{port}: {text}",
+            f"{units.number(lost_per_s)} packets/s were dropped or resent on this "
+            "link (a lossless link: none)",
+        ],
+        f"Give {port} the PFC priorities, DSCP mapping, congestion control and MTU of its peers; "
+        "check the job's NCCL_IB_TC.",
+        window.layout.ranks_near(port, window.topology),
+    )

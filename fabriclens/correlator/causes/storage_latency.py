@@ -1,0 +1,49 @@
+"""A network file system answers slowly. Requests may overlap with work, so only the timing can blame it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.correlator.evidence import VALUE, against_usual
+from fabriclens.correlator.grid import Mask, average, quantile, ratio
+from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+
+LEAST_RISE = 3
+# Requests outstanding, on average. Fewer cannot keep a rank waiting for much of its time.
+LEAST_REQUESTS = 0.1
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    latency, requests = window.hosts["storage_latency_s"], window.hosts["storage_requests"]
+    rise = ratio(latency, quantile(latency[:, window.quiet].T, 0.5)[:, None])
+    rise = np.where(requests < LEAST_REQUESTS, 0, rise)
+    rows = np.flatnonzero((rise[:, window.judged] >= LEAST_RISE).any(axis=1)).tolist()
+    everyone = len(rows) > max(1, len(rise) / 2)
+    for group in [rows] if everyone else [[row] for row in rows]:
+        active = when_high(quantile(rise[group], 0.5), LEAST_RISE, window.grid, window.judged)
+        yield Suspect(
+            Cause.IO_STALL,
+            None if everyone else Location(device=window.layout.hosts[group[0]]),
+            active,
+            partial(_explain, window, group),
+            most_deficit=float(np.nan_to_num(window.grid.mean(quantile(requests[group], 1), active))),
+            notable=False,
+            blur_s=window.hosts.spacing_s,
+            subject="latency",
+        )
+
+
+def _explain(window: StepWindow, rows: list[int], during: Mask) -> Explanation:
+    hosts = [window.layout.hosts[row] for row in rows]
+    who, latency = units.listing(hosts), average(window.hosts["storage_latency_s"][rows])
+    wording = f"a request to NFS or Lustre from {who} took {VALUE} ms"
+    return Explanation(
+        against_usual(window, wording, latency * 1000, during, units.number),
+        f"Check the file server's load and the mount on {who}; stage the data on local disk, "
+        "or prefetch more.",
+        window.layout.ranks_on(hosts[0]) if len(hosts) == 1 else [],
+    )

@@ -1,0 +1,41 @@
+"""NCCL says that it uses sockets in place of RDMA, or RDMA without GPUDirect."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import Cause, Location
+
+_SEE_RDMA = (
+    "Check that the job sees the RDMA devices and their libraries (ibv_devinfo inside it), "
+    "and that NCCL_IB_DISABLE is unset."
+)
+_LOAD_GPUDIRECT = (
+    "Load nvidia-peermem or use DMA-BUF, check NCCL_NET_GDR_LEVEL, "
+    "and give each GPU a NIC on its PCIe switch."
+)
+_ACTIONS = {"socket": _SEE_RDMA, "no_gpudirect": _LOAD_GPUDIRECT}
+
+
+def find(window: StepWindow) -> Iterator[Suspect]:
+    # The event's component is the job, because hosts may be shared.
+    events = [e for e in window.on_hosts([Cause.TRANSPORT_FALLBACK]) if e.component == window.layout.job]
+    if not (hosts := sorted({event.device for event in events})):
+        return
+    explanation = Explanation(
+        [f"{units.listing(hosts)}: {events[0].text or 'RDMA or GPUDirect is not in use'}"],
+        _ACTIONS.get(events[0].code, f"{_SEE_RDMA} {_LOAD_GPUDIRECT}"),
+        sorted(rank for host in hosts for rank in window.layout.ranks_on(host)),
+    )
+    place = Location(device=hosts[0]) if len(hosts) == 1 else None
+    yield Suspect(
+        Cause.TRANSPORT_FALLBACK,
+        place,
+        np.ones(window.grid.size, bool),
+        lambda _: explanation,
+        convincing=True,
+        stated=True,
+    )

@@ -1,0 +1,29 @@
+"""One name for each GPU. Slurm counts them, the driver's log gives a PCI address, and DCGM a UUID."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fabriclens.store.facts import Fact
+
+
+class GpuNames:
+    def __init__(self, gpus: Iterable[Fact]) -> None:
+        self._names: dict[tuple[str, str], str] = {}
+        by_index: dict[tuple[str, str], set[str]] = defaultdict(set)
+        # The fullest description comes last, and names the GPU for the others.
+        known = sorted(gpus, key=lambda gpu: (bool(gpu["pci"]), bool(gpu["uuid"]), gpu["start"]))
+        for gpu in known:
+            self._names |= {(gpu["host"], alias): gpu["gpu"] for alias in (gpu["uuid"], gpu["pci"]) if alias}
+        for gpu in (gpu for gpu in known if gpu["pci"] or gpu["uuid"]):
+            # Slurm's index is NVML's or the device file's, depending on the site; so both must agree.
+            for number in {gpu["index"], gpu["minor"]} - {None}:
+                by_index[gpu["host"], str(number)].add(self.of(gpu["host"], gpu["uuid"] or gpu["pci"]))
+        self._names |= {index: next(iter(names)) for index, names in by_index.items() if len(names) == 1}
+
+    def of(self, host: str, name: str) -> str:
+        return self._names.get((host, name), name)
+
+    def renamed(self, placements: Iterable[Fact]) -> list[Fact]:
+        return [
+            fact | {"gpu": self.of(fact["host"], fact["gpu"])} if fact["gpu"] else fact for fact in placements
+        ]

@@ -1,0 +1,30 @@
+"""Read who reported what, and when they last did."""
+
+from typing import Any
+
+from fabriclens.model.times import MICROS
+from fabriclens.store.engine import Engine
+from fabriclens.store.series import within
+
+
+def read_last_heard(
+    engine: Engine, cluster: str, kind: str, column: str, start: float, end: float
+) -> dict[str, float]:
+    rows = engine.query(
+        f"SELECT {column} AS name, max(ts) AS last FROM {kind} WHERE {within(start, end)} GROUP BY name",
+        {"cluster": cluster},
+    )
+    return {row["name"]: row["last"] / MICROS for row in rows.to_pylist()}
+
+
+def read_source_states(engine: Engine, cluster: str, start: float, end: float) -> list[dict[str, Any]]:
+    """The last report of each device's collectors."""
+    rows = engine.query(
+        "SELECT device, collector, max(ts) AS last, argMax(state, ts) AS last_state, argMax(text, "
+        "ts) AS last_text, "
+        "argMax(ifNull(clock_ahead_s, -clock_behind_s), ts) AS offset_s "
+        f"FROM source_states WHERE {within(start, end)} GROUP BY device, "
+        "collector ORDER BY collector, device",
+        {"cluster": cluster},
+    )
+    return [row | {"last": row["last"] / MICROS} for row in rows.to_pylist()]
