@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from fabriclens.model.queries import ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, ServerStatus
+from fabriclens.model.queries import ClusterQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders, ServerStatus
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.lens import Lens
 
@@ -32,6 +32,16 @@ def answer_routes(lens: Lens) -> APIRouter:
     def path(job: str, query: Annotated[RunQuery, Query()]) -> JobPath:
         """The links that the job uses, and how each is known."""
         return lens.path(job, query)
+
+    @routes.get("/jobs/{job:path}/flows")
+    def flows(job: str, query: Annotated[RunQuery, Query()]) -> JobFlows:
+        """The job's RDMA queue pairs, each with its peer where that can be told."""
+        return lens.flows(job, query)
+
+    @routes.get("/doctor")
+    def doctor(query: Annotated[ClusterQuery, Query()]) -> Checkup:
+        """Which sources work, which are missing or stale, and whether the clocks agree."""
+        return lens.doctor(query)
 
     @routes.get("/impact")
     def impact(query: Annotated[ImpactQuery, Query()]) -> Impact:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import time
 import zlib
 from typing import Annotated, Any
 
@@ -39,12 +40,13 @@ def record_routes(lens: Lens) -> APIRouter:
     @routes.post("/records", openapi_extra={"requestBody": _body_schema()})
     async def ingest(request: Request) -> Receipt:
         """Store `{KIND: [records]}`, optionally gzipped. What is not listed as rejected is on disk."""
-        body = bytearray()
+        body, received = bytearray(), time.time()
         async for chunk in request.stream():
             body += chunk
             if len(body) > MOST_BODY_BYTES:
                 raise TooLargeError
-        return await run_in_threadpool(lambda: lens.ingest(_decode(bytes(body))))
+        receipt = await run_in_threadpool(lambda: lens.ingest(_decode(bytes(body))))
+        return receipt.model_copy(update={"received": received})
 
     @routes.get("/records/{kind}", response_class=StreamingResponse)
     def export(kind: str, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:

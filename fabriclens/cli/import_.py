@@ -1,43 +1,76 @@
+import itertools
 import json
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, ConfigFile, Data, Server
+from fabriclens.cli.options import AsJson, ConfigFile, Data, Host, LogsJob, LogsStep, Patterns, Server, Zone
 
 
 def import_(
     recordings: Annotated[
-        list[Path], Argument(help="Folders of KIND.csv, KIND.jsonl or KIND.parquet files.")
+        list[Path],
+        Argument(help="Folders of KIND.csv, KIND.jsonl or KIND.parquet files, or what `inspect` reads."),
     ],
+    job: LogsJob = None,
+    step: LogsStep = None,
+    host: Host = None,
+    timezone: Zone = None,
+    pattern: Patterns = None,
+    cluster: Annotated[
+        str | None, Option(help="The cluster of files other than recordings. Default: the config's.")
+    ] = None,
     data: Data = None,
     server: Server = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store recordings. Nothing is written unless every row is good, and a repeat changes nothing."""
+    """Store recordings and logs. Nothing is written if a file is malformed, and a repeat changes nothing."""
     from fabriclens.cli.asking import server_address
+    from fabriclens.cli.hints import make_hints
     from fabriclens.cli.output import note
     from fabriclens.client import Client
+    from fabriclens.config import load_config
     from fabriclens.recordings.reading import checked_recording
+    from fabriclens.service.filing import batches_for
+    from fabriclens.service.gathering import gather
     from fabriclens.service.upload import upload
 
-    address = server_address(data, server, config)
-    with checked_recording(recordings) as recording:
+    address, hints = (
+        server_address(data, server, config),
+        make_hints(job, step, host, timezone, pattern, config),
+    )
+    gathered = gather(recordings, hints, strict=True)
+    filing = (
+        gathered,
+        lambda end: gather(recordings, hints, latest=end, strict=True),
+        cluster or load_config(config).cluster,
+    )
+    with checked_recording(gathered.recordings) as recording:
         if data:
             from fabriclens.service.lens import Lens
 
             with closing(Lens.open(data, create=True)) as lens:
-                lens.store_all(recording.batches())
+                logs = batches_for(lens, *filing)
+                lens.store_all(itertools.chain(recording.batches(), logs))
         else:
             with closing(Client(address or "")) as client:
-                recording.skipped += upload(client, recording.batches())
+                logs = batches_for(client, *filing)
+                recording.skipped += upload(client, itertools.chain(recording.batches(), logs))
+    recording.rows.update({batch.kind.name: batch.table.num_rows for batch in logs})
+    if torn := sum(part.parsed.skipped for part in gathered.parts):
+        recording.skipped.append(f"{torn:,} torn or odd lines")
     if as_json:
-        print(json.dumps({"imported": dict(recording.rows), "skipped": recording.skipped}, indent=2))
+        print(
+            json.dumps(
+                {"imported": dict(recording.rows), "skipped": recording.skipped, "notes": gathered.notes},
+                indent=2,
+            )
+        )
         return
-    for skipped in recording.skipped:
-        note(f"skipped {skipped}")
+    for text in (*(f"skipped {skipped}" for skipped in recording.skipped), *gathered.notes):
+        note(text)
     kinds = ", ".join(f"{rows:,} {kind}" for kind, rows in recording.rows.items())
     print(f"Imported {recording.rows.total():,} records" + (f": {kinds}" if kinds else ""))

@@ -7,16 +7,41 @@ from typing import Annotated
 import typer
 
 from fabriclens import __version__
-from fabriclens.cli import agent, collect, demo, export, impact, import_, jobs, offenders, path, serve, why
+from fabriclens.cli import (
+    agent,
+    collect,
+    demo,
+    doctor,
+    export,
+    flows,
+    impact,
+    import_,
+    inspect_,
+    jobs,
+    offenders,
+    path,
+    record,
+    serve,
+    why,
+)
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.units import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (why.why, jobs.jobs, impact.impact, path.path, offenders.offenders, demo.demo):
+for command in (why.why, jobs.jobs, impact.impact, path.path, flows.flows, offenders.offenders, demo.demo):
     app.command()(command)
 app.command("import")(import_.import_)
-for service in (export.export, serve.serve, agent.agent, collect.collect):
+for service in (
+    inspect_.inspect,
+    record.record,
+    export.export,
+    doctor.doctor,
+    serve.serve,
+    agent.agent,
+    collect.collect,
+):
     app.command()(service)
+app.command(hidden=True)(record.sample)
 
 
 def _show_version(asked: bool) -> None:

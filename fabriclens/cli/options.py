@@ -7,13 +7,9 @@ from typer import Argument, Option
 
 _TIME = "Unix seconds, ISO 8601 with a zone, or an age such as 90m, 2h or 7d."
 
-Job = Annotated[
-    str | None,
-    Argument(
-        help="An id, JOB.STEP, an array task such as 7_3, or a name. Default: your running job.",
-        show_default=False,
-    ),
-]
+JOB_HELP = "An id, JOB.STEP, an array task such as 7_3, or a name. Default: your running job."
+
+Job = Annotated[str | None, Argument(help=JOB_HELP, show_default=False)]
 Data = Annotated[
     Path | None, Option("--data", metavar="DIR", help="Use the embedded database in this folder.")
 ]
@@ -41,3 +37,20 @@ At = Annotated[
 Step = Annotated[str | None, Option("--step", help="Only this step.")]
 Cluster = Annotated[str | None, Option("--cluster", help="Only this cluster.")]
 Limit = Annotated[int, Option("--limit", min=1, help="At most this many rows.")]
+Host = Annotated[str | None, Option("--host", help="The host of files that name none, such as a kernel log.")]
+Zone = Annotated[
+    str | None,
+    Option(
+        "--timezone",
+        metavar="ZONE",
+        help="Of times in files that name none, such as UTC. Default: this machine's.",
+    ),
+]
+Patterns = Annotated[
+    list[str] | None,
+    Option("--pattern", metavar="REGEX", help="Finds step times in a log; see agent.progress_patterns."),
+]
+LogsJob = Annotated[
+    str | None, Option("--job", help="The job of the logs and dumps. Default: from their names.")
+]
+LogsStep = Annotated[str | None, Option("--step", help="The step of the logs and dumps. Default: 0.")]

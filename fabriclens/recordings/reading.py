@@ -1,12 +1,8 @@
 """Read recording folders. Everything is checked before anything is handed on."""
 
-import codecs
-import gzip
-import io
 import itertools
 import re
 import tempfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +14,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fabriclens.formats.opening import open_text
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.recordings.batches import Batch, Checked, check_columns, check_rows
@@ -68,6 +65,11 @@ def checked_recording(paths: Sequence[Path]) -> Iterator[Recording]:
         yield recording
 
 
+def is_recording(path: Path) -> bool:
+    names = (file.name.lower() for file in (path.iterdir() if path.is_dir() else [path]))
+    return any(match and match["kind"] in KINDS for match in map(_FILE_NAME.fullmatch, names))
+
+
 def _record_files(path: Path, skipped: list[str]) -> list[tuple[Kind, Path, str | None]]:
     if not path.exists():
         raise BadInputError(f"{path}: no such file or folder")
@@ -92,20 +94,12 @@ def _read_file(kind: Kind, file: Path, text_format: str | None) -> Chunks:
         if text_format is None:
             yield from _read_parquet(kind, file)
         else:
-            with _open_text(file) as text:
+            with open_text(file) as text:
                 yield from (read_csv if text_format == "csv" else _read_jsonl)(kind, text, str(file))
     except UnicodeError:
         raise BadInputError(f"{file}: not UTF-8 text; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException) as error:
         raise BadInputError(f"{file}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-
-
-@contextmanager
-def _open_text(file: Path) -> Iterator[TextIO]:
-    with file.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        yield io.TextIOWrapper(stream, encoding="utf-16" if wide else "utf-8-sig", newline="")
 
 
 def _read_jsonl(kind: Kind, text: TextIO, where: str) -> Chunks:

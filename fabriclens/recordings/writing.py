@@ -2,19 +2,41 @@
 
 import gzip
 import itertools
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.records import KINDS
+from fabriclens.model.records import KINDS, Records
+
+
+def prepare_folder(folder: Path) -> None:
+    if folder.is_dir() and (old := sorted(f.name for f in folder.iterdir() if f.name.split(".")[0] in KINDS)):
+        raise BadInputError(f"{folder} already holds a recording ({old[0]}); choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise BadInputError(f"{folder} cannot be written; choose another folder")
+
+
+def write_records(folder: Path, records: Records, cluster: str) -> tuple[list[str], int]:
+    """Returns the names of the files written, and how many rows were no valid records."""
+    # Not at the top: `export` needs no Arrow.
+    from fabriclens.recordings.batches import check_body
+    from fabriclens.recordings.csv_files import csv_text
+
+    batches, receipt = check_body(
+        {kind: [row | {"cluster": cluster} for row in rows] for kind, rows in records.items()}
+    )
+    names = write_recording(
+        folder, lambda kind: csv_text(KINDS[kind], (b for b in batches if b.kind.name == kind))
+    )
+    return names, len(receipt.rejected)
 
 
 def write_recording(folder: Path, csv_of: Callable[[str], Iterator[str]]) -> list[str]:
     """`csv_of` gives one kind's CSV text in pieces. Returns the names of the files written."""
-    if folder.is_dir() and (old := sorted(f.name for f in folder.iterdir() if f.name.split(".")[0] in KINDS)):
-        raise BadInputError(f"{folder} already holds a recording ({old[0]}); choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    prepare_folder(folder)
     names = []
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
         for kind in KINDS:

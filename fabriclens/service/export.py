@@ -34,9 +34,9 @@ def _selection(engine: Engine, kind: str, query: ExportQuery) -> Selection:
     )
     # The fabric's counters and the other jobs' layouts stay in: a root or an aggressor may be anywhere.
     names = {}
-    if kind in ("iterations", "collectives", "settings"):
+    if kind in ("iterations", "collectives", "settings", "rank_states", "queue_pairs"):
         names["job"] = frozenset({run.job})
-    elif kind in ("gpu_samples", "host_samples"):
+    elif kind in ("gpu_samples", "host_samples", "qp_samples"):
         placed = read_facts(
             engine, "placements", start=start, end=end, equal={"cluster": run.cluster, "job": run.job}
         )

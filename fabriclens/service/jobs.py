@@ -13,7 +13,7 @@ from fabriclens.store.facts import read_job_hosts
 
 
 def list_jobs(engine: Engine, query: JobsQuery) -> JobList:
-    equal = {"cluster": query.cluster, "user": query.user}
+    equal = {"cluster": query.cluster, "user": query.user, "job": query.job}
     runs = list_runs(engine, equal, query.start or -math.inf, query.end or math.inf)
     if query.running:
         runs = [run for run in runs if math.isinf(run.end)]

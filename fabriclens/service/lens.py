@@ -4,13 +4,32 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fabriclens import __version__
+from fabriclens.correlator.flows import job_flows
 from fabriclens.correlator.job_path import job_path
 from fabriclens.correlator.verdict import why
-from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Impact, JobList, JobPath, Offenders, Receipt, ServerStatus
+from fabriclens.model.queries import (
+    ClusterQuery,
+    ExportQuery,
+    ImpactQuery,
+    JobsQuery,
+    OffendersQuery,
+    RunQuery,
+    WhyQuery,
+)
+from fabriclens.model.reports import (
+    Checkup,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    Receipt,
+    ServerStatus,
+)
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
 from fabriclens.recordings.batches import Batch, check_body
+from fabriclens.service.doctor import check_clusters
 from fabriclens.service.export import export_csv
 from fabriclens.service.impact import Episodes
 from fabriclens.service.jobs import list_jobs
@@ -70,6 +89,12 @@ class Lens:
 
     def path(self, job: str, query: RunQuery) -> JobPath:
         return job_path(self.engine, job, query)
+
+    def flows(self, job: str, query: RunQuery) -> JobFlows:
+        return job_flows(self.engine, job, query)
+
+    def doctor(self, query: ClusterQuery) -> Checkup:
+        return check_clusters(self.engine, query)
 
     def jobs(self, query: JobsQuery) -> JobList:
         return list_jobs(self.engine, query)

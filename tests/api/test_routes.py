@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from contextlib import closing
 
 import httpx
@@ -34,8 +35,10 @@ def test_it_binds_to_loopback(url):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_good_records_are_stored_and_bad_ones_listed(http, pack):
     body = {"jobs": [{"job": "1", "start": T0, "mood": "fine"}, {"job": "2"}], "weather": [{}]}
-    reply = http.post("/api/v1/records", content=pack(json.dumps(body).encode()))
-    assert reply.json() == {
+    sent = time.time()
+    reply = http.post("/api/v1/records", content=pack(json.dumps(body).encode())).json()
+    assert sent <= reply.pop("received") <= time.time()
+    assert reply == {
         "accepted": {"jobs": 1},
         "rejected": [{"kind": "jobs", "row": 1, "error": "start is required"}],
         "skipped": ["jobs.mood", "weather"],

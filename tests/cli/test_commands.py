@@ -1,5 +1,6 @@
 """The commands as a user runs them, on the lab's recording."""
 
+import csv
 import gzip
 import json
 import shutil
@@ -29,7 +30,14 @@ def server(tmp_path_factory):
 
 
 def files(folder):
-    return {file.name: gzip.decompress(file.read_bytes()) for file in folder.iterdir()}
+    """Without the empty cells: an export has a column for everything that can be measured."""
+    return {
+        file.name: [
+            {name: value for name, value in row.items() if value}
+            for row in csv.DictReader(gzip.decompress(file.read_bytes()).decode().splitlines(keepends=True))
+        ]
+        for file in folder.iterdir()
+    }
 
 
 def test_why_names_the_link_and_the_other_job(data):

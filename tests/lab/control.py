@@ -13,8 +13,14 @@ from pathlib import Path
 from tests.lab import machines, network, slurm
 from tests.lab.machines import FOLDER, MANAGEMENT_IPS, NODES, SWITCHES, LabError, run_on, start_on, wait_for
 
-PROGRAMS = "ip tc ss nft ethtool nsenter lldpd munged mariadbd slurmctld slurmd slurmdbd sbatch"
+PROGRAMS = (
+    "ip tc ss nft ethtool nsenter setpriv lldpd munged mariadbd slurmctld slurmd slurmdbd slurmrestd sbatch"
+)
 FABRICLENS = (sys.executable, "-m", "fabriclens")
+# As the manual has it: no root, and on hosts the capabilities that show other users' jobs.
+AS_AGENT = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--groups=adm")
+_CAPABILITIES = "+sys_ptrace,+dac_read_search,+setuid,+setgid,+kill"
+WITH_CAPABILITIES = (f"--inh-caps={_CAPABILITIES}", f"--ambient-caps={_CAPABILITIES}")
 _CONFIG = f"""
 cluster = "lab"
 server = "http://{MANAGEMENT_IPS["ctl"]}:8471"
@@ -61,8 +67,10 @@ def up():
         start_on("ctl", "serve", *FABRICLENS, "serve")
         slurm.start()
         start_on("ctl", "collect", *FABRICLENS, "collect")
-        for machine in (*NODES, *SWITCHES):
-            start_on(machine, "agent", *FABRICLENS, "agent", *(["--switch"] if machine in SWITCHES else []))
+        for node in NODES:
+            start_on(node, "agent", *AS_AGENT, *WITH_CAPABILITIES, *FABRICLENS, "agent")
+        for switch in SWITCHES:
+            start_on(switch, "agent", *AS_AGENT, *FABRICLENS, "agent", "--switch")
         wait_for(lambda: len(_reported_cables()) == len(network.CABLES), "the report of every cable")
     except BaseException:
         print(log_tails(), file=sys.stderr)

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -17,6 +19,8 @@ MANAGED = ("ctl", *NODES, *SWITCHES)
 # `wire` holds the bridges that stand for cables.
 MACHINES = (*MANAGED, "wire")
 MANAGEMENT_IPS = {name: f"10.77.0.{number}" for number, name in enumerate(MANAGED, start=1)}
+# An ordinary user, who exists only inside the lab.
+USER, UID = "researcher", 42_001
 CGROUPS = Path("/sys/fs/cgroup")
 PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 
@@ -69,6 +73,11 @@ def entering(machine):
     ]
 
 
+def as_user(*command):
+    ids = (f"--reuid={UID}", f"--regid={UID}", "--clear-groups")
+    return ["setpriv", *ids, "env", f"USER={USER}", f"LOGNAME={USER}", f"HOME={FOLDER}/logs", *command]
+
+
 def run_on(machine, *command, stdin=None, env=None):
     return run(*entering(machine), *command, stdin=stdin, env=env)
 
@@ -112,8 +121,35 @@ def wait_for(condition, what, timeout_s=90):
     )
 
 
+def _opening_python():
+    """Mounts that let every user in the lab reach this Python and checkout, even below root's home."""
+    wanted = sorted(
+        {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])}
+    )
+    closed = {
+        path: next((p for p in path.parents[::-1] if not p.stat().st_mode & 0o001), None) for path in wanted
+    }
+    hidden = {
+        f"/run/kept{number}": shlex.quote(str(path)) for number, path in enumerate(wanted) if closed[path]
+    }
+    return "\n".join(
+        [
+            *(f"mkdir {kept}; mount --bind {path} {kept}" for kept, path in hidden.items()),
+            *(
+                f"mount -t tmpfs -o mode=755 none {shlex.quote(str(top))}"
+                for top in set(closed.values()) - {None}
+            ),
+            *(f"mkdir -p {path}; mount --bind {kept} {path}" for kept, path in hidden.items()),
+        ]
+    )
+
+
 def create():
-    (FOLDER / "logs").mkdir(parents=True)
+    for shared in ("logs", "state"):
+        (FOLDER / shared).mkdir(parents=True)
+        (FOLDER / shared).chmod(0o1777)
+    for name, line in (("passwd", f"{UID}:{UID}::{FOLDER}/logs:/bin/sh"), ("group", f"{UID}:")):
+        (FOLDER / name).write_text(f"{Path('/etc', name).read_text()}{USER}:x:{line}\n")
     (FOLDER / "hosts").write_text(
         "127.0.0.1 localhost\n" + "".join(f"{ip} {name}\n" for name, ip in MANAGEMENT_IPS.items())
     )
@@ -127,7 +163,8 @@ def create():
             hostname {machine}; ip link set lo up
             mount -t tmpfs none /run; mkdir /run/cg; mount --rbind /sys/fs/cgroup /run/cg
             mount -t sysfs none /sys; mount --rbind /run/cg /sys/fs/cgroup
-            for file in hosts nsswitch.conf; do mount --bind "$0/$file" /etc/$file; done
+            for file in hosts nsswitch.conf passwd group; do mount --bind "$0/$file" /etc/$file; done
+            {_opening_python()}
             printf %s $$ > "$0/{machine}.new"; mv "$0/{machine}.new" "$0/{machine}.pid"
             exec sleep infinity"""
         unshare = ["unshare", "-u", "-m", "--propagation", "private", "sh", "-ec", script, FOLDER]

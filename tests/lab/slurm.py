@@ -1,12 +1,18 @@
 """Real Slurm with accounting, and real PyTorch jobs."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
 
-from tests.lab.machines import CGROUPS, FOLDER, NODES, namespace, run, run_on, start_on, wait_for
+from tests.lab.machines import CGROUPS, FOLDER, NODES, as_user, namespace, run, run_on, start_on, wait_for
 
-_AUTH = f"AuthInfo=socket={FOLDER}/munge.sock\nSlurmUser=root\n"
+REST_URL = "http://127.0.0.1:6820"
+_AUTH = f"""AuthInfo=socket={FOLDER}/munge.sock
+AuthAltTypes=auth/jwt
+AuthAltParameters=jwt_key={FOLDER}/jwt.key
+SlurmUser=root
+"""
 _FILES = {
     "slurm.conf": f"""{_AUTH}ClusterName=lab
 SlurmctldHost=ctl
@@ -27,9 +33,14 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=ctl
 AccountingStoragePass={FOLDER}/munge.sock
-NodeName=n[1-4] CPUs=8 RealMemory=4000
+AccountingStorageTRES=gres/gpu
+GresTypes=gpu
+MaxJobCount=30000
+MaxArraySize=30000
+NodeName=n[1-4] CPUs=8 RealMemory=4000 Gres=gpu:2
 PartitionName=train Nodes=ALL Default=YES State=UP
 """,
+    "gres.conf": f"Name=gpu File={FOLDER}/gpu[0-1]\n",
     "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
     "slurmdbd.conf": f"""{_AUTH}DbdHost=ctl
 PidFile={FOLDER}/slurmdbd.pid
@@ -43,7 +54,12 @@ StorageUser=root
 def start():
     for name, text in _FILES.items():
         (FOLDER / name).write_text(text)
-    (FOLDER / "slurmdbd.conf").chmod(0o600)
+    (FOLDER / "jwt.key").write_bytes(os.urandom(32))
+    for secret in ("slurmdbd.conf", "jwt.key"):
+        (FOLDER / secret).chmod(0o600)
+    # Slurm only counts these; they are copies of /dev/null and /dev/zero.
+    for index, minor in enumerate((3, 5)):
+        run("mknod", FOLDER / f"gpu{index}", "c", 1, minor)
     run("mungekey", "-c", "-k", FOLDER / "munge.key")
     files = (
         f"--{option}={FOLDER}/munge.{suffix}"
@@ -77,10 +93,16 @@ def start():
     )
 
 
+def start_rest():
+    """On the controller's own loopback."""
+    options = ("-a", "rest_auth/jwt", "-u", "nobody", "-g", "nogroup", REST_URL.removeprefix("http://"))
+    start_on("ctl", "slurmrestd", "env", "SLURM_JWT=daemon", "slurmrestd", *options)
+    wait_for(lambda: run_on("ctl", "ss", "-Hltn", "sport = 6820"), "slurmrestd's start")
+
+
 def submit(*options, script):
-    return run_on(
-        "ctl", "sbatch", "--parsable", f"--output={FOLDER}/logs/job-%j.out", *options, "--wrap", script
-    ).strip()
+    output = f"--output={FOLDER}/logs/job-%j.out"
+    return run_on("ctl", *as_user("sbatch", "--parsable", output, *options, "--wrap", script)).strip()
 
 
 def train(nodes, name="train"):

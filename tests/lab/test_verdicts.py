@@ -1,39 +1,18 @@
 """The whole path on real input. The product learns of each fault only through its collectors."""
 
-import os
-import random
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from fabriclens.model.verdict import NETWORK_CAUSES
-from tests.lab import control, faults, machines, network, slurm
-from tests.lab.machines import NODES, run_on, wait_for
+from tests.lab import control, faults, network, slurm
+from tests.lab.machines import FOLDER, NODES, USER, LabError, as_user, run_on
 
 pytestmark = pytest.mark.lab
 
-SEED = int(os.environ.get("FABRICLENS_LAB_SEED") or random.randrange(10**6))
 PAIRS = (("n1", "n3"), ("n2", "n4"))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def lab():
-    control.up()
-    try:
-        yield
-    finally:
-        control.down()
-    assert not machines.FOLDER.exists()
-    assert machines.namespaces() == machines.cgroups() == []
-
-
-@pytest.fixture
-def chance(request, capsys):
-    with capsys.disabled():
-        print(f" [FABRICLENS_LAB_SEED={SEED}]", end="")
-    yield random.Random(f"{SEED} {request.node.name}")
-    print(control.log_tails())
-    slurm.cancel_all()
 
 
 def started(nodes, name):
@@ -57,7 +36,7 @@ def test_a_job_that_fills_its_own_uplink_is_healthy(chance):
     job = started(nodes, "alone")
     slurm.wait_for_steps(job, 60)
 
-    verdict = why()
+    verdict = why(env={"LOGNAME": USER})
 
     assert (verdict["job"], verdict["status"], verdict["findings"]) == (job, "healthy", [])
     fullest = re.search(r"fullest link, .*(?:up\d|spine).*, ran at (\d+)%", " ".join(verdict["ruled_out"]))
@@ -115,16 +94,31 @@ def test_a_starved_node_is_named_and_not_the_network(chance):
     assert not {finding["cause"] for finding in findings} & NETWORK_CAUSES
 
 
-def test_array_tasks_shorter_than_a_poll_arrive_with_their_names_and_steps(chance):
-    name = "a|b,c\n<d>"
-    array = slurm.submit("--array=3-4", f"--job-name={name}", script="srun sleep 0.2; srun sleep 0.2")
+def test_an_ordinary_user_records_a_job_and_judges_it_with_no_server(chance):
+    nodes = chance.choice(PAIRS)
+    node, out = chance.choice(nodes), FOLDER / "logs/recorded"
+    job = slurm.train(nodes, "recorded")
+    slurm.wait_for_steps(job, 20)
+    with ThreadPoolExecutor(1) as pool:
+        command = as_user(
+            *control.FABRICLENS, "record", out, "--job", job, "--duration=45", "--interval=1", "--json"
+        )
+        recording = pool.submit(run_on, "ctl", *command)
+        slurm.wait_for_steps(job, 100)
+        faults.cpu(node, 7)
+        try:
+            assert json.loads(recording.result())["skipped"] == 0
+        finally:
+            faults.cpu(node, clear=True)
 
-    def ended():
-        tasks = {run["alias"]: run for run in control.ask("jobs")["jobs"] if run["state"] == "COMPLETED"}
-        return tasks if tasks.keys() >= {f"{array}_3", f"{array}_4"} else None
+    verdict = json.loads(run_on("ctl", *as_user(*control.FABRICLENS, "why", "--logs", out, "--json")))
 
-    task = wait_for(ended, "the tasks' report")[f"{array}_3"]
-
-    assert (task["name"], task["hosts"], task["user"]) == (name, 1, "root")
-    assert wait_for(lambda: why(f"{array}_3.1"), "the step's report")["job"] == task["job"]
-    assert run_on("ctl", "sacct", "-nXj", f"{array}_3", "-o", "JobIDRaw").strip() == task["job"]
+    print(verdict)
+    assert (verdict["job"], verdict["steps"], verdict["hosts"]) == (job, ["0"], 2)
+    assert (verdict["findings"][0]["cause"], place(verdict["findings"][0])) == (
+        "cpu_contention",
+        (node, None),
+    )
+    assert why(job)["steps"] == ["0"]
+    with pytest.raises(LabError, match=f"belongs to {USER}; only its owner"):
+        run_on("ctl", *control.FABRICLENS, "record", "--job", job)

@@ -1,0 +1,32 @@
+"""From a command's options to what its files may not say of themselves."""
+
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fabriclens.config import checked_pattern, load_config
+from fabriclens.model.errors import BadInputError
+from fabriclens.service.gathering import Hints
+
+
+def make_hints(
+    job: str | None,
+    step: str | None,
+    host: str | None,
+    zone: str | None,
+    patterns: list[str] | None,
+    config: Path | None,
+) -> Hints:
+    for pattern in patterns or ():
+        try:
+            checked_pattern(pattern)
+        except ValueError as error:
+            raise BadInputError(f"--pattern {pattern}: {error}") from None
+    try:
+        time_zone = ZoneInfo(zone) if zone else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise BadInputError(
+            f"--timezone {zone}: not a known zone; use a name such as UTC or Europe/Paris"
+        ) from None
+    return Hints(
+        job, step, host, time_zone, [*(patterns or ()), *load_config(config).agent.progress_patterns]
+    )

@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from fabriclens.cli.options import AsJson, ConfigFile, Host, LogsJob, LogsStep, Patterns, Zone
+from fabriclens.model import units
+
+ROWS_SHOWN, LONGEST_DETAIL = 3, 200
+
+
+def inspect(
+    files: Annotated[
+        list[Path], Argument(help="Logs, dumps, reports of other programs, or folders of them.")
+    ],
+    job: LogsJob = None,
+    step: LogsStep = None,
+    host: Host = None,
+    timezone: Zone = None,
+    pattern: Patterns = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Recognise files by their content, and show what is read from them."""
+    from fabriclens.cli.hints import make_hints
+    from fabriclens.cli.output import note
+    from fabriclens.service.inspection import inspect_files
+
+    found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config))
+    if as_json:
+        print(json.dumps(found, indent=2, default=str))
+        return
+    for part in found["parts"]:
+        skipped = f", {part['skipped']:,} torn or odd lines skipped" if part["skipped"] else ""
+        print(units.printable(f"{units.listing(part['files'], 2)}: {part['format']}{skipped}"))
+        for name, value in part["details"].items():
+            if value not in (None, [], {}):
+                print(f"  {name}: {_brief(value)}")
+    for kind, rows in found["records"].items():
+        print(f"{kind}: {units.count(len(rows), 'record')}")
+        for row in rows[:ROWS_SHOWN]:
+            print(f"  {_brief(row)}")
+    for text in found["notes"]:
+        note(text)
+
+
+def _brief(value: Any) -> str:
+    text = json.dumps(value, default=str)
+    return text if len(text) <= LONGEST_DETAIL else f"{text[:LONGEST_DETAIL]}... (--json shows all)"

@@ -1,0 +1,92 @@
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fabriclens.cli.options import AsJson, ConfigFile
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError
+
+Seconds = Annotated[
+    float, Option("--duration", metavar="SECONDS", min=1, max=86_400, help="How long to sample.")
+]
+Every = Annotated[
+    float, Option("--interval", metavar="SECONDS", min=0.2, max=60, help="The time between samples.")
+]
+
+
+def record(
+    out: Annotated[
+        Path | None, Argument(help="The folder to write. Default: fabriclens-JOB.", show_default=False)
+    ] = None,
+    job: Annotated[str | None, Option(envvar="SLURM_JOB_ID", help="One of your running jobs.")] = None,
+    seconds: Seconds = 120,
+    interval: Every = 2,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sample your own running job into a recording, with no root and no server. Ctrl-C ends it early."""
+    from fabriclens.cli.output import note
+    from fabriclens.collectors.sampling import own_running_job, sample_job
+    from fabriclens.collectors.scheduler.commands import slurm_commands
+    from fabriclens.config import load_config
+    from fabriclens.recordings.writing import prepare_folder, write_records
+
+    if not job:
+        raise BadInputError("name one of your running jobs with --job")
+    settings = load_config(config)
+    slurm = slurm_commands(settings.collect.timeout_s)
+    own = own_running_job(slurm, job)
+    out = out or Path(f"fabriclens-{own.job}")
+    prepare_folder(out)
+    sampler = [
+        sys.executable,
+        "-m",
+        "fabriclens",
+        "sample",
+        f"--job={own.job}",
+        f"--duration={seconds}",
+        f"--interval={interval}",
+    ]
+    note(f"Sampling job {own.job} on {units.count(len(own.hosts), 'host')} for {units.duration(seconds)} ...")
+    sampled = sample_job(slurm, own, sampler + ([f"--config={config.resolve()}"] if config else []), seconds)
+    files, rejected = write_records(out, sampled.records, settings.cluster)
+    if as_json:
+        answer = {
+            "folder": str(out),
+            "files": files,
+            "skipped": sampled.torn_lines + rejected,
+            "notes": sampled.notes,
+        }
+        print(json.dumps(answer, indent=2))
+        return
+    for text in sampled.notes:
+        note(text)
+    print(
+        units.printable(
+            f"Wrote {units.count(len(files), 'file')} to {out}. For a verdict: "
+            f"fabriclens why --logs {shlex.quote(str(out))}"
+        )
+    )
+
+
+def sample(
+    job: Annotated[str, Option()], seconds: Seconds, interval: Every, config: ConfigFile = None
+) -> None:
+    """What `record` runs on each node."""
+    from fabriclens.collectors.sampling import sample_node
+    from fabriclens.config import load_config
+
+    own = load_config(config).agent
+    pace = {
+        "interval_s": interval,
+        "topology_interval_s": min(own.topology_interval_s, 5 * interval),
+        "ras_interval_s": 30,
+    }
+    sample_node(
+        own.model_copy(update=pace | {"name": os.environ.get("SLURMD_NODENAME", own.name)}), job, seconds
+    )

@@ -1,0 +1,127 @@
+"""Which of a cluster's sources work, from what they last reported."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.model import units
+from fabriclens.model.clocks import check_clock
+from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.reports import Check, Checkup, SourceState
+from fabriclens.model.times import LATEST_S, moment
+from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
+from fabriclens.store.engine import Engine
+from fabriclens.store.sources import read_last_heard, read_source_states
+
+LOOK_BACK_S, STALE_S = 3600, 300
+_RUN_AGENT = "Run `fabriclens agent` there."
+
+
+def check_clusters(engine: Engine, query: ClusterQuery) -> Checkup:
+    names = [name for name in read_clusters(engine) if query.cluster in (None, name)]
+    checks = [check.model_copy(update={"cluster": name}) for name in names for check in _checks(engine, name)]
+    nothing = Check(
+        source="samples", state="absent", text="No samples are stored. Run `fabriclens agent` on the nodes."
+    )
+    return Checkup(checks=checks or [nothing])
+
+
+def _checks(engine: Engine, name: str) -> Iterator[Check]:
+    now, buckets = time.time(), read_buckets(engine, name, 0, LATEST_S)
+    # One clock that runs ahead must not make all the others stale.
+    past = read_buckets(engine, name, 0, now)
+    last = read_extent(engine, name, (past or buckets)[-1:])[1]
+    last = min(last, now) if past else last
+    if now - last > STALE_S:
+        text = (
+            f"The last sample is from {moment(last):%Y-%m-%d %H:%M:%S} UTC; the checks below are as of then."
+        )
+        yield Check(source="samples", state="stale", text=text)
+    cluster = Cluster(engine, name, max(0, last - LOOK_BACK_S), last)
+    yield from _coverage(cluster)
+    yield from _collectors(cluster)
+
+
+def _grouped(source: str, states: dict[str, tuple[SourceState, str]]) -> Iterator[Check]:
+    groups = defaultdict(list)
+    for device, state in sorted(states.items()):
+        groups[state].append(device)
+    return (
+        Check(source=source, state=state, devices=devices, text=text)
+        for (state, text), devices in groups.items()
+    )
+
+
+def _coverage(cluster: Cluster) -> Iterator[Check]:
+    fabric = cluster.fabric
+    topology = fabric.at(cluster.end).topology
+    switches = set(topology.graph) - fabric.hosts
+    running = {run.job for run in cluster.runs if math.isinf(run.end)}
+    for source, kind, column, expected, remedy in (
+        ("host counters", "port_samples", "device", fabric.hosts, _RUN_AGENT),
+        ("CPU and I/O waits", "host_samples", "host", fabric.hosts, _RUN_AGENT),
+        (
+            "GPU samples",
+            "gpu_samples",
+            "host",
+            fabric.hosts,
+            "If they have GPUs, run `fabriclens agent` there, or set agent.dcgm_url.",
+        ),
+        (
+            "switch counters",
+            "port_samples",
+            "device",
+            switches,
+            "Run `fabriclens agent --switch` there, or send their `port_samples`.",
+        ),
+        (
+            "step times of running jobs",
+            "iterations",
+            "job",
+            running,
+            "Have them print their step time, or set agent.progress_patterns.",
+        ),
+    ):
+        heard = read_last_heard(
+            cluster.engine, cluster.name, kind, column, cluster.start, cluster.end + LOOK_BACK_S
+        )
+        states: dict[str, tuple[SourceState, str]] = {}
+        for name in expected:
+            fresh = heard.get(name, 0) >= cluster.end - STALE_S
+            stale = f"Nothing for over {units.duration(STALE_S)}. {remedy}"
+            states[name] = (
+                ("works", "") if fresh else ("stale", stale) if name in heard else ("absent", remedy)
+            )
+        yield from _grouped(source, states)
+    uncabled: tuple[SourceState, str] = ("absent", "Run lldpd on hosts and switches, or import `links`.")
+    yield from _grouped(
+        "cabling", {h: ("works", "") if topology.ports_of(h) else uncabled for h in fabric.hosts}
+    )
+    if not cluster.runs:
+        yield Check(
+            source="jobs",
+            state="absent",
+            text="No job ran in the last hour. If some did, run `fabriclens collect`.",
+        )
+
+
+def _collectors(cluster: Cluster) -> Iterator[Check]:
+    rows = read_source_states(cluster.engine, cluster.name, cluster.start, LATEST_S)
+    by_collector: dict[str, dict[str, tuple[SourceState, str]]] = defaultdict(dict)
+    for row in rows:
+        # By the server's clock.
+        silent = row["last"] - (row["offset_s"] or 0) < cluster.end - STALE_S
+        stale: tuple[SourceState, str] = ("stale", "It has stopped reporting; restart it, and see its log.")
+        by_collector[row["collector"]][row["device"]] = (
+            stale if silent else (row["last_state"], row["last_text"])
+        )
+    for collector, states in by_collector.items():
+        yield from _grouped(f"collector {collector}", states)
+    latest = sorted((row for row in rows if row["offset_s"] is not None), key=lambda row: row["last"])
+    yield from _grouped("clocks", {row["device"]: check_clock(row["offset_s"]) for row in latest})
+    if not latest:
+        yield Check(
+            source="clocks", state="absent", text="Only a running agent compares its clock with the server's."
+        )

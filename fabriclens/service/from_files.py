@@ -1,0 +1,77 @@
+"""Judge a job from its files alone, in a database that lasts for one question."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from fabriclens.correlator.summary import summarise
+from fabriclens.formats.files import Part
+from fabriclens.formats.parsed import Parsed
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.queries import JobsQuery, WhyQuery
+from fabriclens.model.verdict import Cause, Verdict
+from fabriclens.recordings.reading import checked_recording
+from fabriclens.service.filing import batches_for
+from fabriclens.service.gathering import Gathered, Hints, gather
+from fabriclens.service.lens import Lens
+
+
+def why_from_files(paths: Sequence[Path], hints: Hints, query: WhyQuery) -> Verdict:
+    gathered = gather(paths, hints)
+    with (
+        checked_recording(gathered.recordings) as recording,
+        tempfile.TemporaryDirectory(prefix="fabriclens-") as scratch,
+        closing(Lens.open(Path(scratch), create=True)) as lens,
+    ):
+        lens.store_all(recording.batches())
+        stored = lens.jobs(JobsQuery(cluster=query.cluster)).jobs
+        named = sorted(
+            {*(run.job for run in stored), *(str(row["job"]) for row in gathered.records.get("jobs", ()))}
+        )
+        if not hints.job and named and gathered.job not in named:
+            if len(named) > 1:
+                raise BadInputError(f"these files hold several jobs; name one of {units.listing(named, 8)}")
+            hints = replace(hints, job=named[0])
+            gathered = gather(paths, hints)
+        if not named:
+            _place_on_hosts(gathered)
+        cluster = stored[0].cluster if stored else query.cluster
+        lens.store_all(batches_for(lens, gathered, lambda end: gather(paths, hints, latest=end), cluster))
+        if not lens.jobs(JobsQuery()).jobs:
+            formats = sorted({part.parsed.format for part in gathered.parts})
+            raise BadInputError(
+                f"these files ({', '.join(formats)}) tell of no job; "
+                "`fabriclens inspect` shows what they hold"
+            )
+        verdict = lens.why(gathered.job, query)
+    verdict.blind_spots = [*gathered.notes, *verdict.blind_spots]
+    if verdict.status == "unknown" and not (gathered.recordings or verdict.pace):
+        steps = len(gathered.records.get("iterations", ()))
+        verdict.summary = summarise(
+            verdict,
+            "these files show no hang or fallback, "
+            f"and {units.count(steps, 'step time')} cannot show a slowdown",
+        )
+    if not any(finding.cause == Cause.TRANSPORT_FALLBACK for finding in verdict.findings):
+        verdict.ruled_out += [
+            f"Transport: {details['sends_with_gpudirect']:,} of NCCL's {details['sends']:,} sending "
+            "connections use GPUDirect RDMA."
+            for part in gathered.parts
+            if (details := part.parsed.details).get("sends_with_gpudirect")
+        ]
+    return verdict
+
+
+def _place_on_hosts(gathered: Gathered) -> None:
+    """A kernel log among a job's logs is of one of its hosts."""
+    records = gathered.records
+    own = {"job": gathered.job, "step": gathered.step}
+    hosts = {row["device"] for row in records.get("events", ()) if row["kind"] == "xid"}
+    if "placements" not in records and hosts:
+        placed = Parsed(
+            "kernel-log", {"placements": [{**own, "host": host} for host in sorted(map(str, hosts))]}
+        )
+        gathered.parts.append(Part([], placed))
