@@ -16,13 +16,13 @@ from fabriclens.collectors.node.assembly import node_collectors
 from fabriclens.collectors.node.processes import SAMPLER_MARK
 from fabriclens.collectors.polling import Poller, stop_on_signals
 from fabriclens.collectors.scheduler.commands import Commands
-from fabriclens.collectors.scheduler.slurm import SAMPLER_STEP, working
+from fabriclens.collectors.scheduler.slurm import working
 from fabriclens.collectors.spans import SpanTracker
 from fabriclens.config import AgentConfig
 from fabriclens.formats.slurm.entries import Entry, to_records
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
-from fabriclens.model.records import KINDS, Records
+from fabriclens.model.records import KINDS, SAMPLER_STEP, Records
 
 # srun may take long to start a step, but not for ever.
 START_WITHIN_S = 120

@@ -22,6 +22,8 @@ STANDARD_ERRORS = 3.5
 LEAST_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
 # Of the slowdown in its time, this much must come and go with it.
 CIRCUMSTANTIAL_STEP = 0.65
+# Or else this much of its time must be in bursts that begin and end with a change of pace.
+LEAST_MATCHED = 0.85
 # One late iteration is a hiccup, not a finding.
 LEAST_LOST_S, LEAST_ITERATIONS, LEAST_SAMPLES = 3.0, 2.5, 1.0
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
@@ -208,11 +210,12 @@ def _fit(
 
 
 def _edges_match(pace: Pace, bursts: list[_Burst], blur: float) -> bool:
-    """Whether the pace changed at both ends of every burst, be it only from one slow level to another."""
+    """Whether the pace changed at both ends of all bursts but blips, be it only between slow levels."""
     changes = np.array([time for span in pace.slowdowns for level in pace.levels(span) for time in level])
-    return len(changes) > 0 and all(
-        np.abs(changes - time).min() <= 1.5 * blur for b in bursts for time in b.span
-    )
+    if not len(changes):
+        return False
+    matched = [b for b in bursts if all(np.abs(changes - time).min() <= 1.5 * blur for time in b.span)]
+    return sum(b.seconds for b in matched) >= LEAST_MATCHED * sum(b.seconds for b in bursts)
 
 
 def _circumstantial(suspect: Suspect) -> bool:

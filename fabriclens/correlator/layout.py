@@ -8,7 +8,7 @@ from functools import cached_property
 from fabriclens.correlator.paths import Demand
 from fabriclens.correlator.runs import Run
 from fabriclens.correlator.topology import Port, Topology
-from fabriclens.model.records import HELPER_STEPS
+from fabriclens.model.records import HELPER_STEPS, SAMPLER_STEP
 from fabriclens.store.facts import Fact
 
 # Collective libraries keep most traffic between like-numbered NICs; the rest is possible, not likely.
@@ -126,7 +126,8 @@ def lay_out(
         return by_step
 
     listed, placed, connected = of_run(steps), of_run(placements), of_run(connections)
-    names = {*listed, *placed, *timed}
+    samplers = {step for step, facts in listed.items() if any(f["name"] == SAMPLER_STEP for f in facts)}
+    names = {*listed, *placed, *timed} - samplers
     working = (names - HELPER_STEPS) | set(timed) or set(sorted(names)[:1]) or {"0"}
     everywhere = [fact for facts in placed.values() for fact in facts]
     layouts = []

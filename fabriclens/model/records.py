@@ -12,6 +12,8 @@ Records = dict[str, list[Record]]
 DEFAULT_CLUSTER = "default"
 # Steps that Slurm makes around the real work.
 HELPER_STEPS = frozenset({"batch", "extern", "interactive"})
+# The name of the step of `fabriclens record`, which is no part of the job's work.
+SAMPLER_STEP = "fabriclens-record"
 
 
 class Type(Enum):

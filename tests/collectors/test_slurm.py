@@ -48,7 +48,7 @@ class Programs:
 
 
 def test_an_array_task_its_step_their_hosts_and_its_gpus():
-    records = Programs([JOB], [STEP, ["7_3.1", "1005", "m1", "fabriclens-record"]]).slurm().read(2000).records
+    records = Programs([JOB], [STEP]).slurm().read(2000).records
     [job], [step] = records["jobs"], records["steps"]
     assert [job[name] for name in ("job", "alias", "name", "uid", "start", "end")] == [
         "8",
@@ -139,7 +139,11 @@ def test_a_cut_listing_is_an_error_and_not_an_empty_cluster():
         Programs([JOB[:4]]).slurm().read(2000)
 
 
-def rest(tmp_path, answer, token="SLURM_JWT=a.b.c\n"):
+# Its middle part is {"sun":"slurm"}.
+TOKEN = "a.eyJzdW4iOiJzbHVybSJ9.c"
+
+
+def rest(tmp_path, answer, token=f"SLURM_JWT={TOKEN}\n"):
     (tmp_path / "token").write_text(token)
     config = CollectConfig(rest_url="http://127.0.0.1:1", rest_token_file=str(tmp_path / "token"))
     return Slurm(Rest(config, httpx.MockTransport(answer)), config)
@@ -154,7 +158,8 @@ def test_slurmrestd_is_asked_in_its_newest_version_and_never_for_the_queue(tmp_p
     asked = []
 
     def answer(request):
-        assert request.headers["X-SLURM-USER-TOKEN"] == "a.b.c"
+        assert request.headers["X-SLURM-USER-TOKEN"] == TOKEN
+        assert request.headers["X-SLURM-USER-NAME"] == "slurm"
         asked.append(request.url.path)
         name = files.get(request.url.path)
         return (

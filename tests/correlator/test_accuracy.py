@@ -13,6 +13,7 @@ from tests.support import SHARED, shared
 CASES = sorted(str(truth.parent.relative_to(SHARED)) for truth in SHARED.glob("practice/*/*/truth.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES or ["practice"])
 def test_a_practice_recording(lens, case):
     with checked_recording([shared(case)]) as recording:

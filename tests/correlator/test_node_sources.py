@@ -7,8 +7,9 @@ import pytest
 from fabriclens.correlator.gpu_names import GpuNames
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
+from fabriclens.recordings.reading import checked_recording
 from tests.correlator.scenes import DURING, VICTIM, hurt, roots, scene, why
-from tests.support import T0, store
+from tests.support import FIXTURES, T0, store
 
 ALWAYS = ((-math.inf, math.inf),)
 
@@ -129,3 +130,24 @@ def test_a_step_within_its_jobs_last_second_is_known(lens):
         steps=[{"job": "1", "step": "1", "start": T0 + 1, "end": T0 + 1}],
     )
     assert lens.why("1.1", WhyQuery()).status == "unknown"
+
+
+def test_neither_the_samplers_step_nor_a_programs_start_is_judged(lens):
+    span = {"job": "1", "start": T0, "end": T0 + 60}
+    steps = [span | {"step": "0", "end": T0 + 3}, span | {"step": "1", "name": "fabriclens-record"}]
+    store(
+        lens,
+        jobs=[span],
+        steps=steps,
+        placements=[span | {"step": step, "host": "n1"} for step in "01"],
+        host_samples=[{"ts": T0 + second, "host": "n1", "io_pressure": 0.9} for second in range(60)],
+    )
+    verdict = lens.why("1", WhyQuery())
+    assert (verdict.steps, verdict.findings) == (["0"], [])
+
+
+def test_congestion_is_named_though_the_job_stays_a_little_slow_after_it(lens):
+    with checked_recording([FIXTURES / "recordings/slow-after-collision"]) as recording:
+        lens.store_all(recording.batches())
+    verdict = lens.why("victim", WhyQuery())
+    assert sorted(roots(verdict)) == [("congestion", "leaf1 up2"), ("unexplained", "")]

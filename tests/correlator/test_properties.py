@@ -102,6 +102,7 @@ def test_shifting_all_times(judge, seed, micros):
     assert_same(gist(judge(case), shift=micros / MICROS), gist(judge(case, shifted)))
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     SEEDS,

@@ -29,6 +29,8 @@ state = "{FOLDER}/state"
 [serve]
 host = "{MANAGEMENT_IPS["ctl"]}"
 data = "{FOLDER}/data"
+# On two cores, detection in the background would slow the jobs. `impact` still brings it up to date.
+detect_interval_s = 3600
 
 [agent]
 interval_s = 1

@@ -55,6 +55,7 @@ def test_a_shared_uplink_and_the_other_job_are_named(chance):
         other = slurm.train(theirs, "neighbour")
         slurm.wait_for_steps(other, 90)
         first = why("victim")["findings"][0]
+        slurm.cancel_all()
     finally:
         faults.collide(f"{leaf}:{uplink}", clear=True)
 

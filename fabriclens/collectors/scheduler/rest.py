@@ -4,6 +4,7 @@ The controller can only list all jobs, the queue included. So where there is acc
 come from there, and the controller is asked only about single jobs.
 """
 
+import base64
 import os
 import re
 from collections.abc import Mapping
@@ -72,8 +73,11 @@ class Rest:
         raise UnavailableError("slurmrestd offers no version that is known here; set collect.rest_version")
 
     def _get(self, path: str, parameters: Mapping[str, str]) -> httpx.Response:
+        token = self._token()
         try:
-            response = self._http.get(path, params=parameters, headers={"X-SLURM-USER-TOKEN": self._token()})
+            response = self._http.get(
+                path, params=parameters, headers={"X-SLURM-USER-TOKEN": token, **_user_header(token)}
+            )
         except httpx.HTTPError as error:
             raise UnavailableError(f"no answer from slurmrestd ({error or type(error).__name__})") from None
         if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
@@ -93,6 +97,16 @@ class Rest:
                 "slurmrestd needs a token: put that of `scontrol token` in collect.rest_token_file"
             )
         return token
+
+
+def _user_header(token: str) -> dict[str, str]:
+    """Older Slurms want the token's user named again."""
+    try:
+        claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        user = str(claims.get("sun") or claims.get("username") or "")
+    except (ValueError, IndexError, AttributeError):
+        return {}
+    return {"X-SLURM-USER-NAME": user} if re.fullmatch(r"[!-~]+", user) else {}
 
 
 def _json(response: httpx.Response) -> dict[str, Any]:

@@ -15,8 +15,6 @@ from fabriclens.formats.slurm.entries import ALLOCATION, Entry, to_records
 from fabriclens.model import units
 from fabriclens.model.errors import UnavailableError
 
-# The step of `fabriclens record`, which is no part of the job's work.
-SAMPLER_STEP = "fabriclens-record"
 # Accounting is written late, so each poll looks back over this much; the very first, further.
 OVERLAP_S, FIRST_LOOK_BACK_S = 120, 3600
 # An outage is filled in by this much per poll, so that no call is large.
@@ -41,9 +39,7 @@ def slurm_collector(config: CollectConfig, state: Path | None) -> Collector:
 
 
 def working(entries: list[Entry]) -> list[Entry]:
-    return [
-        e for e in entries if e.has_run and e.step != ALLOCATION and not (e.step and e.name == SAMPLER_STEP)
-    ]
+    return [entry for entry in entries if entry.has_run and entry.step != ALLOCATION]
 
 
 class Slurm:

@@ -17,6 +17,8 @@ from fabriclens.store.series import Floats
 LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
 # Every host waits on storage in a checkpoint, so that must last longer to count.
 SHORTEST_S, SHORTEST_SAMPLES = 45, 3.5
+# Any program waits for files and CPUs while it starts.
+STARTING_S = 20
 # A job cannot lose much more time than it spends waiting.
 MOST_COST = 1.35
 MOST_HOSTS = 8
@@ -147,7 +149,8 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
 def _lasts(window: StepWindow, active: Mask) -> bool:
     longest = max((end - start for start, end in window.grid.spans(active)), default=0)
     needed = max(SHORTEST_S, SHORTEST_SAMPLES * window.hosts.spacing_s)
-    return (window.grid.seconds(active) >= needed and longest >= needed / 2) or bool(active.all())
+    throughout = bool(active.all()) and longest >= STARTING_S
+    return (window.grid.seconds(active) >= needed and longest >= needed / 2) or throughout
 
 
 def _explain(
