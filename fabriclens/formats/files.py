@@ -1,27 +1,37 @@
 """Read any mix of files by their content. The logs and dumps among them are taken to be of one job."""
 
+import gzip
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO, cast
 
 import orjson
 
+from fabriclens.formats.counters import LONGEST_GAP_S, Meter
+from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu.xids import KernelLog
 from fabriclens.formats.job_output import LONGEST_LINE, JobOutput
 from fabriclens.formats.nccl import debug_log, flight_recorder, ras
 from fabriclens.formats.nccl.benchmark import Benchmark
 from fabriclens.formats.opening import open_bytes, open_text
+from fabriclens.formats.packets.sflow import is_sflow
+from fabriclens.formats.packets.sflow_files import read_datagram
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.progress.timeline import Timeline
 from fabriclens.formats.rdma import sysfs
-from fabriclens.formats.recognition import JSON_FORMATS, TEXT_FORMATS
+from fabriclens.formats.recognition import JSON_FORMATS, NEVER_IN_LOGS, TEXT_FORMATS
+from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 
 HEAD_LENGTH = 1 << 16
 # A larger file can only be a log.
 LARGEST_DOCUMENT = 1 << 29
+# pcap in both byte orders and both precisions, and pcapng.
+_CAPTURE_MAGIC = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
 _WRONG_SHAPE = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
@@ -48,6 +58,7 @@ class FileReader:
 
     def add(self, path: Path) -> None:
         origin = replace(self._origin, time=round(min(self._origin.time, path.stat().st_mtime), 3))
+        origin = replace(origin, file=path.name.split(".")[0])
         try:
             if path.is_dir():
                 self._parts.append(Part([path], sysfs.describe(sysfs.read_tree(path), origin)))
@@ -75,6 +86,7 @@ class FileReader:
             for parsed in self._shared(origin)
             if parsed.format in self._fed
         ]
+        _add_samples(parts)
         for part in parts:
             for row in part.parsed.records.get("rank_states", ()):
                 row["ts"] = row["ts"] or origin.time
@@ -101,10 +113,18 @@ class FileReader:
                 return self._add_document(
                     path, flight_recorder.load_pickle(stream.read(LARGEST_DOCUMENT)), origin
                 )
+            if parsed := _read_packets(stream, origin):
+                self._parts.append(Part([path], parsed))
+                return True
         with open_text(path, "replace") as stream:
             head = stream.read(HEAD_LENGTH)
             if "\0" in head[:1000]:
                 raise UnknownFormatError(_why_unknown(path))
+            if captures.is_capture(head):
+                self._parts.append(
+                    Part([path], captures.read_capture(head + stream.read(LARGEST_DOCUMENT), origin))
+                )
+                return True
             if re.match(r'\s*(\{\s*"|\[\s*\{)', head) and not _is_json_lines(head):
                 return self._add_document(path, _json(head + stream.read(LARGEST_DOCUMENT)), origin)
             head = head.replace("\r\n", "\n")
@@ -112,7 +132,7 @@ class FileReader:
             if not readers and not ras.is_ras_text(head):
                 return False
         # A job may print its topology or `scontrol show job` at the top of its log.
-        if self._add_lines(path, origin):
+        if not (readers and readers[0] in NEVER_IN_LOGS) and self._add_lines(path, origin):
             return True
         with open_text(path, "replace") as stream:
             text = stream.read(LARGEST_DOCUMENT).replace("\r\n", "\n")
@@ -157,6 +177,31 @@ class FileReader:
         for name in found - {""}:
             self._fed[name].append(path)
         return bool(found - {""})
+
+
+def _read_packets(stream: gzip.GzipFile | io.BufferedReader, origin: Origin) -> Parsed | None:
+    start = stream.peek(8)[:8]
+    if start[:4].hex() in _CAPTURE_MAGIC:
+        # Not at the top: scapy is slow to load.
+        from fabriclens.formats.packets.pcap import read_pcap
+
+        return read_pcap(cast("IO[bytes]", stream), origin)
+    return read_datagram(stream.read(1 << 16), origin) if is_sflow(start) else None
+
+
+def _add_samples(parts: list[Part]) -> None:
+    """Running totals become amounts, also from one file to the next of its format."""
+    meters: dict[str, Meter] = defaultdict(Meter)
+    counted = [part.parsed for part in parts if part.parsed.readings]
+    for parsed in sorted(counted, key=lambda parsed: max(reading.ts for reading in parsed.readings)):
+        for kind, rows in meters[parsed.format].records(sorted(parsed.readings, key=lambda r: r.ts)).items():
+            parsed.records[kind] = [*parsed.records.get(kind, ()), *rows]
+        parsed.readings = []
+    if counted and not any(parsed.records["port_samples"] for parsed in counted):
+        counted[0].notes.append(
+            "Running totals give samples only with a second reading of the same port, at most "
+            f"{units.duration(LONGEST_GAP_S)} later and in the same command."
+        )
 
 
 def _is_json_lines(head: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
+from fabriclens.formats.counters import PortReading
 from fabriclens.model.records import Records
 
 UNKNOWN_HOST = "unknown"
@@ -23,6 +24,15 @@ class Origin:
     host: str = UNKNOWN_HOST
     zone: tzinfo | None = None
     """Of times that name none. Default: this machine's."""
+    file: str = ""
+    """The file's name without its ending."""
+    port: str | None = None
+    gbps: float | None = None
+    """Of the link on which packets were captured."""
+
+    def device(self, own_name: str | None = None) -> str:
+        """Whose report a file is: as the user says, as it says itself, or as it is named."""
+        return self.host if self.host != UNKNOWN_HOST else own_name or self.file or UNKNOWN_HOST
 
     @property
     def in_step(self) -> dict[str, str]:
@@ -39,6 +49,8 @@ class Parsed:
     skipped: int = 0
     """Torn lines and odd rows."""
     notes: list[str] = field(default_factory=list)
+    readings: list[PortReading] = field(default_factory=list)
+    """Running totals. Two readings of a port, also from two files, give a sample."""
 
 
 def without_colour(text: str) -> str:

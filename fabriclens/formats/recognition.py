@@ -3,10 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+from fabriclens.formats.cabling import lldp, plans
+from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu import affinity, dcgm, smi
+from fabriclens.formats.infiniband import counters, discovery, tables
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.prometheus import metrics, series
 from fabriclens.formats.rdma import ethtool, sysfs, tool
 from fabriclens.formats.slurm import json_replies, sacct, scontrol, topology
+from fabriclens.formats.snmp import walks
 
 # Each test sees the start of the text.
 TEXT_FORMATS: tuple[tuple[Callable[[str], bool], Callable[[str, Origin], Parsed]], ...] = (
@@ -20,8 +25,27 @@ TEXT_FORMATS: tuple[tuple[Callable[[str], bool], Callable[[str, Origin], Parsed]
     (scontrol.is_pids, scontrol.read_pids),
     (sacct.is_table, sacct.read_table),
     (topology.is_topology, topology.read_topology),
+    (discovery.is_discovery, discovery.read_discovery),
+    (discovery.is_link_info, discovery.read_link_info),
+    (tables.is_tables, tables.read_tables),
+    (tables.is_trace, tables.read_trace),
+    (counters.is_perfquery, counters.read_perfquery),
+    (counters.is_query_errors, counters.read_query_errors),
+    (lldp.is_text, lldp.read_text),
+    (walks.is_walk, walks.read_walk),
+    (metrics.is_scrape, metrics.read_scrape),
+    (plans.is_dot, plans.read_dot),
+    (plans.is_cable_list, plans.read_cable_list),
 )
 JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Parsed]], ...] = (
     (json_replies.is_reply, json_replies.read_reply),
     (tool.is_json, tool.read_json),
+    (lldp.is_json, lldp.read_json),
+    (counters.is_ufm_stream, counters.read_ufm_stream),
+    (series.is_reply, metrics.read_reply),
+    (captures.is_sonic, captures.read_sonic),
+)
+# These run to megabytes, and are not searched for a job's lines too.
+NEVER_IN_LOGS = frozenset(
+    {discovery.read_discovery, discovery.read_link_info, tables.read_tables, walks.read_walk}
 )

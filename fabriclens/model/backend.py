@@ -10,9 +10,11 @@ from fabriclens.model.queries import (
     JobsQuery,
     OffendersQuery,
     RunQuery,
+    TopologyQuery,
     WhyQuery,
 )
 from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders
+from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 
 
@@ -24,6 +26,8 @@ class Backend(Protocol):
     def flows(self, job: str, query: RunQuery) -> JobFlows: ...
 
     def doctor(self, query: ClusterQuery) -> Checkup: ...
+
+    def topology(self, query: TopologyQuery) -> Survey: ...
 
     def jobs(self, query: JobsQuery) -> JobList: ...
 

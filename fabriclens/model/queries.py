@@ -16,6 +16,10 @@ class ClusterQuery(BaseModel):
     cluster: str | None = None
 
 
+class TopologyQuery(ClusterQuery):
+    at: Seconds | None = Field(default=None, description="Default: now. " + _TIME)
+
+
 class WindowQuery(ClusterQuery):
     start: Seconds | None = Field(default=None, alias="from", description=_TIME)
     end: Seconds | None = Field(default=None, alias="to", description=_TIME)

@@ -78,6 +78,7 @@ _TS = _required(Type.TIME, "ts")
 _SPAN = _required(Type.TIME, "start") + _optional(Type.TIME, "end")
 _LOOSE_SPAN = _optional(Type.TIME, "start end")
 _STEP = _required(Type.NAME, "job step")
+_NETWORK = Column("network", Type.NAME, choices=("compute", "storage", "management"))
 
 _ALL = (
     _kind(
@@ -88,6 +89,7 @@ _ALL = (
             Column("role", Type.NAME, required=True, choices=("host", "switch")),
             Column("load_balancing", Type.NAME, choices=("ecmp", "static", "adaptive")),
         ],
+        _optional(Type.NAME, "guid address alias"),
     ),
     _kind(
         "links",
@@ -95,13 +97,24 @@ _ALL = (
         _required(Type.NAME, "device port peer_device peer_port"),
         _optional(Type.NUMBER, "gbps"),
         _LOOSE_SPAN,
+        _optional(Type.INDEX, "planned discovered"),
+        [Column("medium", Type.NAME, choices=("cable", "internal", "sketch"))],
     ),
     _kind(
         "ports",
         "device port start",
         _required(Type.NAME, "device port"),
-        [Column("network", Type.NAME, choices=("compute", "storage", "management"))],
-        _optional(Type.NAME, "plane parent guid mac"),
+        [_NETWORK],
+        _optional(Type.NAME, "plane parent guid mac alias"),
+        _optional(Type.INDEX, "if_index"),
+        _LOOSE_SPAN,
+    ),
+    _kind(
+        "port_labels",
+        "devices ports network plane start",
+        _required(Type.NAME, "devices ports"),
+        [_NETWORK],
+        _optional(Type.NAME, "plane"),
         _LOOSE_SPAN,
     ),
     _kind(
@@ -186,6 +199,7 @@ _ALL = (
         _optional(Type.NUMBER, "gbps pcie_gbps"),
         _optional(Type.COUNT, "cnp_ignored unpaused_bytes"),
         _optional(Type.INDEX, "mtu pfc_mask priority"),
+        _optional(Type.NUMBER, "rx_power_mw tx_power_mw"),
     ),
     _kind(
         "qp_samples",

@@ -7,6 +7,13 @@ from fabriclens.service.gathering import Hints
 from fabriclens.service.inspection import inspect_files
 from tests.support import T0, shared
 
+ENDS = ("device", "port", "peer_device", "peer_port")
+
+
+def cable(*ends):
+    """From "DEVICE PORT" twice."""
+    return frozenset(tuple(end.rsplit(" ", 1)) for end in ends)
+
 
 class Read:
     def __init__(self, *paths, **hints):
@@ -19,6 +26,9 @@ class Read:
         rows = [row for row in self.records.get(kind, []) if all(row.get(k) == v for k, v in where.items())]
         return [row.get(names[0]) if len(names) == 1 else tuple(map(row.get, names)) for row in rows]
 
+    def cables(self):
+        return {frozenset((row[:2], row[2:])) for row in self.column("links", *ENDS)}
+
     def one(self, kind, *names, **where):
         [value] = self.column(kind, *names, **where)
         return value
@@ -28,11 +38,11 @@ def sample(path, **hints):
     return Read(shared(f"samples/{path}"), **hints)
 
 
-def written(folder, content, name="file"):
-    """Last changed at T0."""
+def written(folder, content, name="file", age_s=0):
+    """Last changed this long before T0."""
     file = folder / name
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    os.utime(file, (T0, T0))
+    os.utime(file, (T0, T0 - age_s))
     return file
 
 

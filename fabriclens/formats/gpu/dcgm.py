@@ -3,14 +3,12 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
-
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
 
 from fabriclens.formats.gpu.pci import pci_name, pcie_gbps
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, whole_number
+from fabriclens.formats.prometheus.series import Series, parse_exposition
 
 # DCGM's markers for "no value": the top of 64 bits, of a double's 48, and of 32 bits.
 _BLANK_FROM, _BLANK_DOUBLE, _BLANK_32 = 0x7FFFFFFFFFFFF000, 140737488355328, 0x7FFFFFF0
@@ -21,11 +19,18 @@ def is_dcgm(head: str) -> bool:
 
 
 def read_dcgm(text: str, origin: Origin) -> Parsed:
+    series, skipped = parse_exposition(text, origin.time, lambda name: name.startswith("DCGM_FI_"))
+    parsed = read_scrape(((one, one.points[0][1]) for one in series), origin)
+    parsed.skipped += skipped
+    return parsed
+
+
+def read_scrape(samples: Iterable[tuple[Series, float]], origin: Origin) -> Parsed:
     parsed = Parsed("dcgm-exporter", details={"gpus": []})
     # By GPU, then by MIG instance. An instance has its GPU's UUID, and is not added to it.
     values: dict[tuple[str, str], dict[str, dict[str, float | None]]] = defaultdict(lambda: defaultdict(dict))
     labelled = {}
-    for sample in _samples(text, parsed):
+    for sample, value in samples:
         labels = sample.labels
         own_host = (labels.get("Hostname") or labels.get("hostname") or UNKNOWN_HOST).split(".")[0]
         host = own_host if origin.host == UNKNOWN_HOST else origin.host
@@ -33,7 +38,9 @@ def read_dcgm(text: str, origin: Origin) -> Parsed:
             parsed.skipped += 1
             continue
         labelled[host, gpu] = labels
-        values[host, gpu][labels.get("GPU_I_ID", "")][sample.name.removeprefix("DCGM_FI_")] = _value(sample)
+        values[host, gpu][labels.get("GPU_I_ID", "")][sample.name.removeprefix("DCGM_FI_")] = _unless_blank(
+            value
+        )
     for (host, gpu), instances in values.items():
         labels, whole = labelled[host, gpu], instances.pop("", {})
         # Under MIG the whole GPU's clocks and power may be reported only with each instance.
@@ -58,18 +65,7 @@ def read_dcgm(text: str, origin: Origin) -> Parsed:
     return parsed
 
 
-def _samples(text: str, parsed: Parsed) -> Iterator[Sample]:
-    """Line by line, so that a torn one costs no other."""
-    for line in map(str.strip, text.splitlines()):
-        if line.startswith("DCGM_FI_"):
-            try:
-                yield from next(iter(text_string_to_metric_families(line))).samples
-            except (ValueError, IndexError, StopIteration):
-                parsed.skipped += 1
-
-
-def _value(sample: Sample) -> float | None:
-    value = sample.value
+def _unless_blank(value: float) -> float | None:
     blank = value >= _BLANK_FROM or 0 <= value - _BLANK_DOUBLE < 16 or 0 <= value - _BLANK_32 < 16
     return None if blank or math.isnan(value) or value < 0 else value
 

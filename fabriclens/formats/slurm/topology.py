@@ -1,4 +1,4 @@
-"""topology.conf and `scontrol show topology`. They name no ports, so they give no cables."""
+"""topology.conf and `scontrol show topology`. They name no ports, so their links are only a sketch."""
 
 import re
 
@@ -36,4 +36,10 @@ def read_topology(text: str, origin: Origin) -> Parsed:
         else:
             roles |= dict.fromkeys(hosts, "host")
     parsed.records["devices"] = [{"device": device, "role": role} for device, role in roles.items()]
+    parsed.records["links"] = [
+        {"device": switch, "port": f"to-{below}", "peer_device": below, "peer_port": f"to-{switch}"}
+        | {"planned": 1, "medium": "sketch", "observed": origin.time}
+        for switch, members in parsed.details["switches"].items()
+        for below in members.get("switches") or members["hosts"]
+    ]
     return parsed

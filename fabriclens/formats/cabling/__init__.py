@@ -1,0 +1,1 @@
+"""Cables, as neighbours report them and as plans want them."""

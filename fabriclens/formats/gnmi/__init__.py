@@ -1,0 +1,1 @@
+"""gNMI notifications, live or saved, and each vendor's leaves."""

@@ -1,0 +1,132 @@
+"""Saved notifications: protojson, gnmic's output, paths with values, and SONiC's tables."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fabriclens.formats.gnmi.mapping import any_vendor
+from fabriclens.formats.gnmi.switch import Switch
+from fabriclens.formats.gnmi.updates import Notification, flatten, from_message, parse_path
+from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.names import host_of
+
+_START = re.compile(r"^(?:\[\s*)?\{", re.MULTILINE)
+_NOTIFICATION = re.compile(r'"timestamp": *"?\d{16,19}')
+_UPDATES = re.compile(r'"(?:updates?|deletes?)": *\[')
+_SONIC = re.compile(r'"(?:SAI_(?:PORT|QUEUE)_STAT_\w+|COUNTERS[_:]\w[\w:]*|PORT_TABLE:\w+)":')
+
+
+def is_capture(head: str) -> bool:
+    return bool(_START.search(head) and _NOTIFICATION.search(head) and _UPDATES.search(head))
+
+
+def _documents(text: str, parsed: Parsed) -> Iterator[dict[str, Any]]:
+    """gnmic writes one object after another, and its own messages in between."""
+    decoder, position = json.JSONDecoder(), 0
+    while start := _START.search(text, position):
+        parsed.skipped += bool(text[position : start.start()].strip())
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            # Its remains are counted with the next.
+            position = start.end()
+            continue
+        yield from (
+            item
+            for item in (document if isinstance(document, list) else [document])
+            if isinstance(item, dict)
+        )
+    parsed.skipped += bool(text[position:].strip())
+
+
+def _from_protojson(document: dict[str, Any]) -> Notification:
+    from google.protobuf import json_format
+    from pygnmi.spec.v080 import gnmi_pb2
+
+    try:
+        return from_message(
+            json_format.ParseDict(document, gnmi_pb2.Notification(), ignore_unknown_fields=True)
+        )
+    except json_format.ParseError as error:
+        raise BadInputError(f"not a gNMI notification: {error}") from None
+
+
+def _from_text_paths(document: dict[str, Any]) -> Notification:
+    prefix, leaves = parse_path(document.get("prefix", "")), []
+    for update in document.get("updates", ()):
+        values = update["values"].values() if "values" in update else [update.get("value", update.get("val"))]
+        path = prefix + parse_path(update.get("Path", update.get("path", "")))
+        leaves += [leaf for value in values for leaf in flatten(path, value)]
+    deletes = [prefix + parse_path(path) for path in document.get("deletes", ())]
+    return Notification(
+        int(document["timestamp"]) / 1e9, leaves, deletes, host_of(document.get("source", ""))
+    )
+
+
+def _notifications(documents: Iterable[dict[str, Any]]) -> Iterator[Notification]:
+    for document in documents:
+        if "updates" in document or "deletes" in document:
+            yield _from_text_paths(document)
+        elif isinstance(document.get("update"), dict):
+            yield _from_protojson(document["update"])
+        elif "update" in document or "delete" in document:
+            yield _from_protojson(document)
+        else:
+            yield from map(_from_protojson, document.get("notification", ()))
+
+
+def read_capture(text: str, origin: Origin) -> Parsed:
+    parsed = Parsed("gnmi")
+    notifications = list(_notifications(_documents(text.strip(), parsed)))
+    if not notifications:
+        raise BadInputError("not valid JSON, or cut short before its first gNMI notification")
+    return _read(notifications, origin, parsed)
+
+
+def _read(notifications: list[Notification], origin: Origin, parsed: Parsed) -> Parsed:
+    switches: dict[str, Switch] = {}
+    several = len({notification.source for notification in notifications}) > 1
+    for notification in notifications:
+        name = (several and notification.source) or origin.device(notification.source)
+        switch = switches[name] = switches.get(name) or Switch(name, any_vendor())
+        for path in notification.deletes:
+            switch.delete(path)
+        switch.add(notification.ts or origin.time, notification.leaves)
+    observed = max(notification.ts for notification in notifications) or origin.time
+    ports: dict[str, dict[str, float]] = {}
+    for name, switch in switches.items():
+        for reading in switch.take():
+            parsed.readings.append(reading)
+            ports.setdefault(f"{name} {reading.port}" if several else reading.port, {}).update(
+                reading.summary()
+            )
+        devices = [{"device": name, "role": "switch"}] * bool(switch.understood)
+        for kind, rows in (switch.facts() | {"devices": [*map(dict, devices)]}).items():
+            parsed.records[kind] += [row | {"observed": observed} for row in rows]
+    parsed.details = {
+        "notifications": len(notifications),
+        "leaves": sum(len(notification.leaves) for notification in notifications),
+        "deletes": sum(len(notification.deletes) for notification in notifications),
+        "ports": ports,
+        "neighbours": [n._asdict() for switch in switches.values() for n in switch.neighbours()],
+    }
+    if not any(switch.understood for switch in switches.values()):
+        parsed.notes.append("None of these gNMI leaves is in a vendor's mapping.")
+    return parsed
+
+
+def is_sonic(document: object) -> bool:
+    return isinstance(document, dict) and bool(_SONIC.search(json.dumps(document, default=str)))
+
+
+def read_sonic(document: dict[str, Any], origin: Origin) -> Parsed:
+    """The value of a path in COUNTERS_DB or APPL_DB, or a dump of the whole database."""
+    tables = {key: row.get("value", row) if isinstance(row, dict) else row for key, row in document.items()}
+    if "COUNTERS_PORT_NAME_MAP" in tables:
+        oids = tables["COUNTERS_PORT_NAME_MAP"] | tables.get("COUNTERS_QUEUE_NAME_MAP", {})
+        tables = {name: tables.get(f"COUNTERS:{oid}") for name, oid in oids.items()}
+    elif not any(isinstance(row, dict) for row in tables.values()):
+        tables = {origin.port or "unknown": tables}
+    return _read([Notification(origin.time, list(flatten((), tables)), [])], origin, Parsed("sonic-db"))

@@ -1,0 +1,79 @@
+"""A notification of any encoding, as paths to single leaves."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+# JSON does not say which of a list entry's fields is its key.
+_KEYS = ("name", "interface-id", "queue-name", "id", "index", "priority", "lane_number", "cmapName")
+_ELEMENT = re.compile(r"([^/\[]*)((?:\[[^\]]*\])*)(?:/|$)")
+
+Element = tuple[str, tuple[tuple[str, str], ...]]
+"""A name without its module, and its keys."""
+Path = tuple[Element, ...]
+
+
+class Notification(NamedTuple):
+    ts: float
+    leaves: list[tuple[Path, Any]]
+    deletes: list[Path]
+    source: str = ""
+
+
+def _bare(name: str) -> str:
+    """A module's name is in lower case, unlike SONiC's tables and ports."""
+    module, colon, rest = name.partition(":")
+    return rest if colon and (module.islower() or module.startswith("Cisco")) and rest[:1].isalpha() else name
+
+
+def parse_path(text: str) -> Path:
+    """A key's value may hold slashes and colons."""
+    return tuple(
+        (_bare(name), tuple(re.findall(r"\[([^=\]]*)=([^\]]*)\]", keys)))
+        for name, keys in _ELEMENT.findall(re.sub(r"^[\w-]+:/", "", text))
+        if name or keys
+    )
+
+
+def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from flatten((*path, (_bare(name), ())), inner)
+    elif isinstance(value, list) and path:
+        for position, entry in enumerate(value):
+            if isinstance(entry, dict):
+                key = next(((k, str(entry[k])) for k in _KEYS if k in entry), ("", str(position)))
+                yield from flatten((*path[:-1], (path[-1][0], path[-1][1] or (key,))), entry)
+    elif value is not None:
+        yield path, value
+
+
+def _path_of(message: Any) -> Path:
+    return tuple((_bare(e.name), tuple(sorted(e.key.items())) if e.key else ()) for e in message.elem)
+
+
+def _value_of(typed: Any) -> object:
+    kind = typed.WhichOneof("value")
+    value = getattr(typed, kind) if kind else None
+    if kind in ("json_val", "json_ietf_val"):
+        try:
+            return orjson.loads(value or b"")
+        except orjson.JSONDecodeError:
+            return None
+    if kind == "decimal_val":
+        return typed.decimal_val.digits / 10 ** min(typed.decimal_val.precision, 18)
+    if isinstance(value, bytes):
+        # Junos sends its optics' readings so.
+        return struct.unpack(">f", value)[0] if len(value) == 4 else None
+    return value if isinstance(value, int | float | str) else None
+
+
+def from_message(message: Any) -> Notification:
+    """`message` is gNMI's Notification."""
+    prefix = _path_of(message.prefix)
+    leaves = [leaf for u in message.update for leaf in flatten(prefix + _path_of(u.path), _value_of(u.val))]
+    deletes = [path for deleted in message.delete if (path := prefix + _path_of(deleted))]
+    return Notification(message.timestamp / 1e9, leaves, deletes)

@@ -1,0 +1,1 @@
+"""What infiniband-diags and OpenSM print."""

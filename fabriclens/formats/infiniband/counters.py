@@ -1,0 +1,142 @@
+"""Port counters of `perfquery`, `ibqueryerrors` and UFM Telemetry's stream."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fabriclens.formats.counters import Counter, PortReading, Totals
+from fabriclens.formats.infiniband.subnet import End, Node, Subnet
+from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, whole_number
+from fabriclens.model import units
+from fabriclens.model.names import guid_name
+from fabriclens.model.records import Record
+
+# Data is counted in words of four bytes, whatever the link's width.
+COUNTERS = {
+    "PortXmitData": Counter("tx_bytes", scale=4),
+    "PortRcvData": Counter("rx_bytes", scale=4),
+    "PortXmitPkts": Counter("tx_packets"),
+    "PortRcvPkts": Counter("rx_packets"),
+    "PortXmitWait": Counter("xmit_wait"),
+    "PortXmitDiscards": Counter("tx_discards"),
+    "PortRcvErrors": Counter("rx_errors", "frames"),
+    "SymbolErrorCounter": Counter("rx_errors", "symbols"),
+    "LinkDownedCounter": Counter("link_downs"),
+}
+# `ibqueryerrors` lists these only where they are not zero.
+ERRORS = tuple(COUNTERS)[4:]
+_BITS = {"link_downs": 8, "rx_errors": 16, "tx_discards": 16}
+_ALL_PORTS = 255
+_PERFQUERY = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\d+)", re.MULTILINE)
+_NODE = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]{1,16}) )?"(.*)"')
+_PORT = re.compile(r"GUID (0x[0-9a-f]{1,16}) port (\d{1,3}):")
+_ADAPTER = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
+_UFM = {
+    "Infiniband_MBOut": Counter("tx_bytes"),
+    "Infiniband_MBIn": Counter("rx_bytes"),
+    "Infiniband_PckOut": COUNTERS["PortXmitPkts"],
+    "Infiniband_PckIn": COUNTERS["PortRcvPkts"],
+    "Infiniband_XmitWait": COUNTERS["PortXmitWait"],
+    "Infiniband_XmtDiscards": COUNTERS["PortXmitDiscards"],
+    "Infiniband_RcvErrors": COUNTERS["PortRcvErrors"],
+    "Infiniband_SymbolErrors": COUNTERS["SymbolErrorCounter"],
+    "Infiniband_LinkDowned": COUNTERS["LinkDownedCounter"],
+}
+UFM_COUNTERS = _UFM | COUNTERS | {f"{name}Extended": counter for name, counter in COUNTERS.items()}
+
+
+def unless_saturated(counter: Counter, total: int) -> int | None:
+    """A narrow counter stops at its ceiling. A wide one hardly ever reads just that."""
+    return None if total == 2 ** _BITS.get(counter.column, 32) - 1 else total
+
+
+def totals_of(values: Mapping[str, int], counters: Mapping[str, Counter] = COUNTERS) -> Totals:
+    # In the table's order, so that an extended counter replaces its narrow namesake.
+    return {c: unless_saturated(c, values[name]) for name, c in counters.items() if name in values}
+
+
+def saturated(readings: list[PortReading]) -> list[str]:
+    return [f"{r.device} {r.port} {c.column}" for r in readings for c, v in r.totals.items() if v is None]
+
+
+def _described(name: str, readings: list[PortReading], raw: list[dict[str, int]]) -> Parsed:
+    ports = [
+        {"device": reading.device, "port": reading.port, "totals": reading.summary(), "counters": counters}
+        for reading, counters in zip(readings, raw, strict=True)
+    ]
+    stuck = saturated(readings)
+    notes = [f"These counters are saturated, so their rate is unknown: {units.listing(stuck)}."] * bool(stuck)
+    return Parsed(name, details={"ports": ports, "saturated": stuck}, readings=readings, notes=notes)
+
+
+def is_perfquery(head: str) -> bool:
+    return bool(_PERFQUERY.search(head))
+
+
+def read_perfquery(text: str, origin: Origin) -> Parsed:
+    ports: dict[tuple[str, str], dict[str, int]] = {}
+    _, *blocks = _PERFQUERY.split(text)
+    for lid, port, body in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
+        if int(port) != _ALL_PORTS:
+            device = origin.device() if origin.host != UNKNOWN_HOST or not lid else f"lid{lid}"
+            found = re.findall(r"^\s*(?!\w*Select)(\w+):\.*(\d{1,20})\s*$", body, re.MULTILINE)
+            known = ports.setdefault((device, port), {})
+            # The extended counters may come before the basic ones.
+            known |= {name: max(int(value), known.get(name, 0)) for name, value in found}
+    readings = [PortReading(origin.time, *place, totals_of(values)) for place, values in ports.items()]
+    return _described("perfquery", readings, list(ports.values()))
+
+
+def is_query_errors(head: str) -> bool:
+    return bool(_NODE.search(head) or re.search(r"## Summary: \d+ nodes checked", head))
+
+
+def parse_query_errors(text: str) -> tuple[dict[End, dict[str, int]], Subnet]:
+    """By GUID and number. `port ALL` only repeats them."""
+    ports: dict[End, dict[str, int]] = {}
+    subnet, head = Subnet(), None
+    for line in map(str.strip, text.splitlines()):
+        if line.startswith(("Errors", "Data")):
+            head = _NODE.match(line)
+        elif head and (port := _PORT.match(line)) and int(port[2]) not in (0, _ALL_PORTS):
+            end = End(guid_name(port[1]) or "", int(port[2]))
+            is_switch = guid_name(head[1] or "") == end.guid and not _ADAPTER.search(head[2])
+            subnet.nodes[end.guid] = Node(end.guid, is_switch, head[2])
+            values = re.findall(r"\[(\w+) == (\d{1,20})(?: \([^)]*\))?\]", line)
+            ports[end] = {name: int(value) for name, value in values}
+    return ports, subnet
+
+
+def read_query_errors(text: str, origin: Origin) -> Parsed:
+    ports, subnet = parse_query_errors(text)
+    readings = [PortReading(origin.time, *subnet.place(end), totals_of(v)) for end, v in ports.items()]
+    parsed = _described("ibqueryerrors", readings, list(ports.values()))
+    for checked, what, bad in re.findall(r"(\d+) (nodes|ports) checked, (\d+) ", text):
+        parsed.details |= {f"{what}_checked": int(checked), f"bad_{what}": int(bad)}
+    return parsed
+
+
+def is_ufm_stream(document: object) -> bool:
+    rows = document.get("values") if isinstance(document, dict) else None
+    return isinstance(rows, list) and any(isinstance(row, dict) and "port_guid" in row for row in rows)
+
+
+def read_ufm_stream(document: dict[str, Any], origin: Origin) -> Parsed:
+    """Whatever their names say, its traffic counters are bytes."""
+    rows = [row for row in document["values"] if isinstance(row, dict) and "port_guid" in row]
+    readings, raw = [], []
+    ports: list[Record] = []
+    for row in rows:
+        port_guid, number = guid_name(str(row["port_guid"])), whole_number(row.get("port_num"))
+        if not port_guid or number is None:
+            continue
+        numbers = ((name.partition("_u_")[0], whole_number(value)) for name, value in row.items())
+        raw.append({name: value for name, value in numbers if value is not None})
+        device = guid_name(str(row.get("node_guid"))) or port_guid
+        ts = raw[-1].pop("timestamp", 0) / 1e6 or origin.time
+        readings.append(PortReading(ts, device, str(number), totals_of(raw[-1], UFM_COUNTERS)))
+        ports.append({"device": device, "port": str(number), "guid": port_guid})
+    parsed = _described("ufm-telemetry", readings, raw)
+    parsed.records["ports"] += ports
+    parsed.skipped = len(document["values"]) - len(readings)
+    return parsed

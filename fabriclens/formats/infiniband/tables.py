@@ -1,0 +1,94 @@
+"""Forwarding tables of `ibroute`, `dump_fts` and OpenSM, and the paths of `ibtracert`."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from fabriclens.formats.infiniband.subnet import switch_name
+from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.model import units
+from fabriclens.model.records import Record
+
+_HEAD = re.compile(r"Unicast lids \[[^\]]*\] of switch .*?guid (0x[0-9a-f]{16}) \('?(.*?)'?\):")
+_ROW = re.compile(r"0x[0-9a-f]{4} +(\d{3})(?:.*?(Switch|Adapter|Router) portguid (0x[0-9a-f]{16}))?")
+_HOP = re.compile(r'\[(\d+)\] -> \w+ port \{(0x[0-9a-f]{16})\}\[(\d+)\] lid (\d+)-\d+ "(.*)"')
+_FROM = re.compile(r'From \w+ \{0x[0-9a-f]{16}\} portnum \d+ lid (\d+)-\d+ "(.*)"')
+_ITSELF, _NO_ROUTE = 0, 255
+
+
+@dataclass
+class Table:
+    guid: str
+    description: str
+    entries: int = 0
+    whole: bool = False
+    """A failed query ends a table without its footer."""
+    routes: list[tuple[str, int]] = field(default_factory=list)
+    """To adapters: the port's GUID, and the way out. LIDs are reassigned, so they name nothing."""
+
+
+def is_tables(head: str) -> bool:
+    return bool(_HEAD.search(head))
+
+
+def parse_tables(text: str) -> tuple[list[Table], int]:
+    """Also returns how many rows were torn, or name no GUID."""
+    tables: list[Table] = []
+    skipped = 0
+    for line in map(str.strip, text.splitlines()):
+        if tables and line.startswith("0x"):
+            row = _ROW.match(line)
+            tables[-1].entries += bool(row)
+            if not row or (not row[3] and int(row[1]) != _NO_ROUTE):
+                skipped += 1
+            elif row[2] != "Switch" and int(row[1]) not in (_ITSELF, _NO_ROUTE):
+                tables[-1].routes.append((row[3], int(row[1])))
+        elif head := _HEAD.match(line):
+            tables.append(Table(head[1], head[2]))
+        elif tables and line.endswith("lids dumped"):
+            tables[-1].whole = True
+    return tables, skipped
+
+
+def route_records(tables: Iterable[Table], name_of: Callable[[Table], str]) -> list[Record]:
+    named = ((name_of(table), table) for table in tables)
+    return [
+        {"device": name, "destination": guid, "out_port": str(port)}
+        for name, table in named
+        for guid, port in dict.fromkeys(table.routes)
+    ]
+
+
+def read_tables(text: str, origin: Origin) -> Parsed:
+    tables, skipped = parse_tables(text)
+    uses = Counter(switch_name(table.description) for table in tables)
+
+    def name_of(table: Table) -> str:
+        name = switch_name(table.description)
+        return name if name and uses[name] == 1 else table.guid
+
+    routes = [route | {"observed": origin.time} for route in route_records(tables, name_of)]
+    entries = {name_of(table): table.entries for table in tables}
+    parsed = Parsed("ib-forwarding-tables", {"routes": routes}, {"entries": entries}, skipped)
+    if cut := [name_of(table) for table in tables if not table.whole]:
+        parsed.notes.append(f"The table of {units.listing(cut)} is cut short.")
+    if skipped and not routes:
+        parsed.notes.append("These tables name no GUIDs; dump them without -n.")
+    return parsed
+
+
+def is_trace(head: str) -> bool:
+    return bool(_FROM.search(head))
+
+
+def read_trace(text: str, origin: Origin) -> Parsed:
+    paths: list[dict[str, Any]] = []
+    for line in map(str.strip, text.splitlines()):
+        if start := _FROM.match(line):
+            paths.append({"from": start[2], "lid": int(start[1]), "hops": []})
+        elif paths and (hop := _HOP.match(line)):
+            reached = {"to": hop[5], "guid": hop[2], "in_port": int(hop[3]), "lid": int(hop[4])}
+            paths[-1]["hops"].append({"out_port": int(hop[1])} | reached)
+    return Parsed("ibtracert", details={"paths": paths})

@@ -1,0 +1,1 @@
+"""sFlow datagrams and packet captures."""

@@ -1,0 +1,1 @@
+"""Exporters' metrics, scraped or read from Prometheus."""

@@ -1,0 +1,177 @@
+"""What each exporter's metrics mean. A Counter stands for a level too, where its column is one."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from fabriclens.formats.counters import WHOLE_HOST, Counter
+from fabriclens.formats.gnmi.mapping import COUNTS, any_vendor
+from fabriclens.formats.infiniband.counters import COUNTERS, UFM_COUNTERS
+from fabriclens.formats.rdma.counters import ETHTOOL
+from fabriclens.formats.rdma.names import nic_name
+from fabriclens.model.names import guid_name, host_of, short_name
+
+Labels = Mapping[str, str]
+_PER_GBPS = 8e-9
+# These are named for bytes, and already multiplied.
+_SENT, _RECEIVED = Counter("tx_bytes"), Counter("rx_bytes")
+_SPEED = Counter("gbps", scale=_PER_GBPS)
+
+
+class Exporter(NamedTuple):
+    name: str
+    pattern: str
+    """Of its metrics' names, for Python and for Prometheus."""
+    meaning: Callable[[str], Counter | None]
+    place: Callable[[Labels, str], tuple[str | None, str | None]]
+    """From the labels and the scraped host: the device and the port."""
+    parts: tuple[str, ...] = ()
+    """The labels that tell a port's queues or priorities apart."""
+    saturates: bool = False
+
+
+def _table(prefix: str, **metrics: Counter) -> tuple[str, Callable[[str], Counter | None]]:
+    return f"{prefix}(?:{'|'.join(metrics)})", lambda name: metrics.get(re.sub(f"^{prefix}", "", name))
+
+
+def _ethtool(name: str) -> Counter | None:
+    """node_exporter spells out rx and tx."""
+    own = name.removeprefix("node_ethtool_").replace("received", "rx").replace("transmitted", "tx")
+    if not (meaning := ETHTOOL.meaning(own)):
+        return None
+    return Counter(meaning[0], own, 1e-6 if meaning[0].endswith("_s") else 1, meaning[1] - 10)
+
+
+@cache
+def _gnmic_leaves() -> dict[str, Counter]:
+    """gnmic joins a path with underscores, behind a prefix that the site chooses."""
+    return {
+        re.sub(r"[^A-Za-z0-9]+", "_", rule.pattern.rpartition("*/")[2]): Counter(
+            rule.leaf.column, rule.pattern, rule.leaf.scale, rule.leaf.fallback
+        )
+        for rule in any_vendor().rules
+        if not rule.port_above_leaf and (rule.leaf.column in COUNTS or rule.leaf.column == "queue_max_bytes")
+    }
+
+
+def _gnmic(name: str) -> Counter | None:
+    return next((counter for leaf, counter in _gnmic_leaves().items() if name.endswith(leaf)), None)
+
+
+def _first(labels: Labels, *names: str) -> str | None:
+    return next(filter(None, map(labels.get, names)), None)
+
+
+def _at_gnmic(labels: Labels, host: str) -> tuple[str | None, str | None]:
+    device = _first(labels, "source", "target")
+    port = _first(labels, "interface_name", "interface_interface_id", "If_list_name")
+    return device and short_name(host_of(device)), port
+
+
+def _at_adapter(labels: Labels, host: str) -> tuple[str | None, str | None]:
+    number = labels.get("port", "")
+    return host, nic_name(
+        labels["device"], int(number)
+    ) if "device" in labels and number.isdecimal() else None
+
+
+def _by_guid(labels: Labels, host: str) -> tuple[str | None, str | None]:
+    guid = guid_name(_first(labels, "guid", "node_guid", "port_guid", "source") or "")
+    return guid, _first(labels, "port", "port_num", "Port_Number")
+
+
+@cache
+def exporters() -> tuple[Exporter, ...]:
+    def at_interface(labels: Labels, host: str) -> tuple[str | None, str | None]:
+        return host, labels.get("device")
+
+    return (
+        Exporter(
+            "node_exporter",
+            *_table(
+                "node_network_",
+                transmit_bytes_total=_SENT,
+                receive_bytes_total=_RECEIVED,
+                transmit_packets_total=Counter("tx_packets"),
+                receive_packets_total=Counter("rx_packets"),
+                transmit_drop_total=Counter("tx_discards"),
+                receive_drop_total=Counter("rx_discards"),
+                receive_errs_total=Counter("rx_errors"),
+                carrier_down_changes_total=Counter("link_downs"),
+                speed_bytes=_SPEED,
+                carrier=Counter("up"),
+            ),
+            at_interface,
+        ),
+        # A shaper's drops never reach the interface's own counter.
+        Exporter(
+            "node_exporter",
+            *_table("node_qdisc_", drops_total=Counter("tx_discards", "qdisc")),
+            at_interface,
+            ("kind",),
+        ),
+        Exporter("node_exporter", "node_ethtool_.*(?:_phy|pause.*)", _ethtool, at_interface),
+        Exporter(
+            "node_exporter",
+            *_table(
+                "node_pressure_",
+                cpu_waiting_seconds_total=Counter("cpu_pressure"),
+                io_waiting_seconds_total=Counter("io_pressure"),
+            ),
+            lambda _, host: (host, WHOLE_HOST),
+        ),
+        Exporter(
+            "node_exporter",
+            *_table(
+                "node_infiniband_",
+                port_data_transmitted_bytes_total=_SENT,
+                port_data_received_bytes_total=_RECEIVED,
+                port_packets_transmitted_total=COUNTERS["PortXmitPkts"],
+                port_packets_received_total=COUNTERS["PortRcvPkts"],
+                port_transmit_wait_total=COUNTERS["PortXmitWait"],
+                port_discards_transmitted_total=COUNTERS["PortXmitDiscards"],
+                port_errors_received_total=COUNTERS["PortRcvErrors"],
+                symbol_error_total=COUNTERS["SymbolErrorCounter"],
+                link_downed_total=COUNTERS["LinkDownedCounter"],
+                rate_bytes_per_second=_SPEED,
+            ),
+            _at_adapter,
+            saturates=True,
+        ),
+        Exporter(
+            "infiniband_exporter",
+            *_table(
+                "infiniband_(?:switch|hca)_port_",
+                transmit_data_bytes_total=_SENT,
+                receive_data_bytes_total=_RECEIVED,
+                transmit_packets_total=COUNTERS["PortXmitPkts"],
+                receive_packets_total=COUNTERS["PortRcvPkts"],
+                transmit_wait_total=COUNTERS["PortXmitWait"],
+                transmit_discards_total=COUNTERS["PortXmitDiscards"],
+                receive_errors_total=COUNTERS["PortRcvErrors"],
+                symbol_error_total=COUNTERS["SymbolErrorCounter"],
+                link_downed_total=COUNTERS["LinkDownedCounter"],
+                rate_bytes_per_second=_SPEED,
+            ),
+            _by_guid,
+            saturates=True,
+        ),
+        Exporter("ufm-telemetry", *_table("", **UFM_COUNTERS), _by_guid, saturates=True),
+        Exporter(
+            "gnmic",
+            f".*(?:{'|'.join(_gnmic_leaves())})",
+            _gnmic,
+            _at_gnmic,
+            (
+                *("queue_name", "queue_queue_name", "priority_index", "pfc_priority_index", "tx_queue_index"),
+                *("switch_priority_priority", "jnx_pfc_statistics_priority", "QueuingStats_list_cmapName"),
+            ),
+        ),
+    )
+
+
+@cache
+def meaning_of(name: str) -> tuple[Exporter, Counter] | None:
+    found = ((e, e.meaning(name)) for e in exporters() if re.fullmatch(e.pattern, name))
+    return next(((exporter, counter) for exporter, counter in found if counter), None)

@@ -1,0 +1,1 @@
+"""SNMP walks, and what their tables mean."""

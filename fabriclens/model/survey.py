@@ -1,0 +1,41 @@
+"""The answer of `topology`."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from fabriclens.model.verdict import Location
+
+ProblemKind = Literal["miscabled_rail", "slow_link", "link_down", "miscabled", "missing", "unplanned", "loop"]
+
+
+class CablingProblem(BaseModel):
+    kind: ProblemKind
+    location: Location
+    peer: Location | None
+    text: str
+
+
+class FabricNetwork(BaseModel):
+    network: str
+    plane: str | None
+    inferred: bool = Field(description="No label says what it is for.")
+    hosts: int
+    nics: int
+    switches: list[str]
+    gbps: float | None = Field(description="The most common speed of its NICs.")
+
+
+class Survey(BaseModel):
+    cluster: str
+    at: datetime
+    hosts: int
+    switches: int
+    links: int
+    tiers: list[int] = Field(description="The number of switches in each, from the leaves up.")
+    networks: list[FabricNetwork]
+    rails: dict[str, list[str]] = Field(description="The leaves that take each NIC.")
+    bonds: int
+    problems: list[CablingProblem]
+    blind_spots: list[str] = []
