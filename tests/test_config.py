@@ -34,6 +34,10 @@ def test_the_server_listens_on_loopback_by_default():
     [
         ("[agent]\nintervall_s = 1", "unknown key agent.intervall_s (did you mean agent.interval_s?)"),
         ("[dashboard]\nx = 1", "unknown key dashboard"),
+        ("[[collect.snmp]]\nswitches = ['a']\ncomunity = 'x'", "did you mean collect.snmp.community?"),
+        ("[[collect.snmp]]\nswitches = ['a']", "either community (v2c) or user (v3)"),
+        ("[[collect.gnmi]]\nswitches = ['leaf[1-']", "collect.gnmi.0.switches"),
+        ("[[collect.prometheus]]\nurl = 'prom:9090'", "must start with http"),
         ("[serve]\nport = 70000", "serve.port"),
         ("[agent]\nprogress_patterns = ['step (\\d+)']", "needs a group"),
         ("[agent]\nprogress_patterns = ['(']", "not a regular expression"),
@@ -46,7 +50,16 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 
 def test_the_documented_config_holds_every_key(tmp_path):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)[1]
-    config = load(tmp_path, example)
-    for section in (config, config.serve, config.agent, config.collect):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
+    config = load(tmp_path, "\n".join(examples[:2]))
+    collect, topology = config.collect, config.topology
+    sources = (
+        *collect.gnmi,
+        *collect.snmp,
+        collect.sflow,
+        *collect.infiniband,
+        *collect.prometheus,
+        *collect.exporters,
+    )
+    for section in (config, config.serve, config.agent, collect, *sources, topology, *topology.labels):
         assert section.model_fields_set == set(type(section).model_fields)

@@ -1,19 +1,30 @@
 from fabriclens.cli.options import ConfigFile, Server
+from fabriclens.model.errors import BadInputError
+
+# A large fabric gives 100,000 samples in one poll.
+MOST_SAMPLES = 2_000_000
 
 
 def collect(server: Server = None, config: ConfigFile = None) -> None:
-    """Report the cluster's Slurm jobs, steps and layouts. Run one per cluster."""
+    """Report the cluster's Slurm jobs, and its switches and cables. Run one per cluster."""
     from fabriclens.cli.output import start_logging
+    from fabriclens.collectors.fabric.assembly import fabric_collectors
     from fabriclens.collectors.loop import run_collectors, state_file
     from fabriclens.collectors.scheduler.slurm import slurm_collector
     from fabriclens.config import load_config
 
     settings = load_config(config)
     start_logging()
+    accounted = state_file(settings, "collect", "accounted")
+    collectors = [slurm_collector(settings.collect, accounted)] if settings.collect.slurm else []
+    collectors += fabric_collectors(settings)
+    if not collectors:
+        raise BadInputError("there is nothing to collect: collect.slurm is false, and no other source is set")
     run_collectors(
-        [slurm_collector(settings.collect, state_file(settings, "collect", "accounted"))],
+        collectors,
         settings,
         server or settings.server,
         source="slurm",
         name="collect",
+        most_samples=MOST_SAMPLES,
     )

@@ -18,6 +18,8 @@ class Reading:
     """Kinds of fact that `records` lists in full, so that one that is no longer listed has ended."""
     limits: list[str] = field(default_factory=list)
     """What it could not see, each with the setting that would close the gap."""
+    all_along: bool = False
+    """The facts of the very first reading held before it too."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Collector:
     """Takes the time. A fact may leave out `start` to mean "since it was first seen"."""
     backs_off: bool = False
     """It asks a service that others depend on, so it asks less often while that is slow or failing."""
+    source: str | None = None
+    """Default: the process's, and this name."""
 
     def attempt(self, now: float) -> Outcome:
         try:

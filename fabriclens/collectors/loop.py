@@ -11,7 +11,7 @@ from urllib.parse import quote
 from fabriclens.client import Client
 from fabriclens.collectors.base import Collector, Outcome
 from fabriclens.collectors.polling import Poller, stop_on_signals
-from fabriclens.collectors.sender import Sender
+from fabriclens.collectors.sender import MOST_SAMPLES, Sender
 from fabriclens.collectors.spans import SpanTracker
 from fabriclens.config import Config
 from fabriclens.model.errors import FabriclensError
@@ -27,12 +27,18 @@ def state_file(config: Config, *names: str) -> Path:
 
 
 def run_collectors(
-    collectors: Sequence[Collector], config: Config, server: str, *, source: str, name: str
+    collectors: Sequence[Collector],
+    config: Config,
+    server: str,
+    *,
+    source: str,
+    name: str,
+    most_samples: int = MOST_SAMPLES,
 ) -> None:
     """Until SIGTERM or SIGINT."""
     stop = stop_on_signals()
     with closing(Client(server, timeout_s=30)) as client:
-        sender = Sender(client)
+        sender = Sender(client, most_samples)
 
         def deliver(records: Records) -> None:
             label = {"cluster": config.cluster, "source": source}

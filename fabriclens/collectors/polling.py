@@ -31,7 +31,9 @@ class Poller:
     ) -> None:
         self.collector, self._spans, self._deliver = collector, spans, deliver
         # Each is a source of its own, so that two of them may report one port or one rank.
-        self._source = source if source == collector.name else f"{source}-{collector.name}"
+        self._source = collector.source or (
+            source if source == collector.name else f"{source}-{collector.name}"
+        )
         self._outcome: Outcome | None = None
         self._busy_since: float | None = None
         self._failures = 0

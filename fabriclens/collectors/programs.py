@@ -8,7 +8,10 @@ from fabriclens.model.errors import UnavailableError
 
 
 def run_program(
-    command: Sequence[str], timeout_s: float, environment: Mapping[str, str] | None = None
+    command: Sequence[str],
+    timeout_s: float,
+    environment: Mapping[str, str] | None = None,
+    fine: Sequence[int] = (0,),
 ) -> str:
     try:
         done = subprocess.run(
@@ -23,7 +26,7 @@ def run_program(
         raise UnavailableError(f"{command[0]} gave no answer in {timeout_s:g} s") from None
     except OSError as error:
         raise UnavailableError(f"{command[0]} cannot be run: {error.strerror}") from None
-    if done.returncode:
+    if done.returncode not in fine:
         complaint = done.stderr.decode(errors="replace").strip().splitlines()
         raise UnavailableError(
             f"{command[0]} exited with {done.returncode}: {complaint[-1] if complaint else 'no message'}"

@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 
 # Open facts are repeated now and then: the server may be new, or a message lost.
 REPEAT_S = 120
-# These run to hundreds on each node.
-BULKY_KINDS, BULKY_REPEAT_S = frozenset({"queue_pairs", "connections"}), 3600
+# These run to hundreds on each node, and a fabric's facts to many thousands.
+BULKY_KINDS, BULKY_ROWS, BULKY_REPEAT_S = frozenset({"queue_pairs", "connections"}), 20_000, 3600
 
 
 class SpanTracker:
@@ -22,7 +22,7 @@ class SpanTracker:
     def __init__(self, state: Path | None) -> None:
         self._state = state
         self._known: dict[tuple[object, ...], tuple[str, Record]] = {}
-        self._repeated = self._repeated_bulky = 0.0
+        self._repeated: dict[str, float] = {}
         try:
             saved = orjson.loads(state.read_bytes()) if state and state.exists() else []
             self._known = {_identity(kind, row): (kind, row) for kind, row in saved}
@@ -32,35 +32,42 @@ class SpanTracker:
     def news(self, reading: Reading, now: float) -> Records:
         """The samples, and the facts that began, changed or ended."""
         news: Records = {}
-        repeat = now - self._repeated >= REPEAT_S
-        repeat_bulky = now - self._repeated_bulky >= BULKY_REPEAT_S
-        listed = {}
+        listed, repeated = {}, set()
         for kind, rows in reading.records.items():
             if KINDS[kind].is_sample:
                 news[kind] = list(rows)
                 continue
+            bulky = kind in BULKY_KINDS or len(rows) > BULKY_ROWS
+            if now - self._repeated.get(kind, 0) >= (BULKY_REPEAT_S if bulky else REPEAT_S):
+                self._repeated[kind] = now
+                repeated.add(kind)
             for row in rows:
                 listed[_identity(kind, row)] = (kind, row)
-        before = self._known
-        self._known = {}
+        told = {kind for kind in reading.records if not KINDS[kind].is_sample} | reading.complete
+        if not told:
+            return {kind: rows for kind, rows in news.items() if rows}
+        before, since = self._known, None if reading.all_along and not self._known else now
+        # A reading may leave out a kind that has not changed.
+        self._known = {identity: known for identity, known in before.items() if known[0] not in told}
         for identity, (kind, row) in listed.items():
             old = before[identity][1] if identity in before else None
             if KINDS[kind].is_span and "start" not in row:
-                row = {**row, "start": old["start"] if old else now, "first_seen": 1}
+                row = {**row, "start": old["start"] if old else since, "first_seen": 1}
             if old and old.get("end") is not None and row.get("end") is None:
                 row = old
             self._known[identity] = (kind, row)
-            if row != old or ((repeat_bulky if kind in BULKY_KINDS else repeat) and row.get("end") is None):
+            if row != old or (kind in repeated and row.get("end") is None):
                 news.setdefault(kind, []).append(_sent(row, now))
         for identity, (kind, row) in before.items():
-            if identity not in listed and kind in reading.complete and row.get("end") is None:
+            if (
+                identity not in listed
+                and kind in reading.complete
+                and KINDS[kind].is_span
+                and row.get("end") is None
+            ):
                 news.setdefault(kind, []).append(
                     _sent({**row, "end": max(now, float(row["start"] or 0))}, now)
                 )
-        if repeat:
-            self._repeated = now
-        if repeat_bulky:
-            self._repeated_bulky = now
         if self._known != before:
             self._save()
         return {kind: rows for kind, rows in news.items() if rows}

@@ -5,11 +5,22 @@ import os
 import re
 import socket
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
+from fabriclens.config.base import Interval, Section
+from fabriclens.config.fabric import (
+    ExporterConfig,
+    GnmiConfig,
+    InfinibandConfig,
+    PrometheusConfig,
+    SflowConfig,
+    SnmpConfig,
+    TopologyConfig,
+)
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import DEFAULT_CLUSTER
 
@@ -30,7 +41,6 @@ CollectorName = Literal[
     "logs",
     "ras",
 ]
-Interval = Annotated[float, Field(ge=0.1, le=3600)]
 
 
 def _state_home() -> Path:
@@ -47,18 +57,14 @@ def checked_pattern(pattern: str) -> str:
     return pattern
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class ServeConfig(_Section):
+class ServeConfig(Section):
     host: str = "127.0.0.1"
     port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=lambda: _state_home() / "data")
     detect_interval_s: Interval = 30
 
 
-class AgentConfig(_Section):
+class AgentConfig(Section):
     name: str = Field(default_factory=lambda: socket.gethostname().split(".")[0], min_length=1)
     role: Literal["host", "switch"] = "host"
     interval_s: Interval = 5
@@ -76,7 +82,8 @@ class AgentConfig(_Section):
     sys: Path = Path("/sys")
 
 
-class CollectConfig(_Section):
+class CollectConfig(Section):
+    slurm: bool = True
     interval_s: Interval = 15
     timeout_s: Interval = 30
     accounting: bool = True
@@ -85,15 +92,23 @@ class CollectConfig(_Section):
     rest_url: str = ""
     rest_version: str = Field(default="", pattern=r"^(v\d+\.\d+\.\d+)?$")
     rest_token_file: str = ""
+    cable_plans: list[Path] = []
+    gnmi: list[GnmiConfig] = []
+    snmp: list[SnmpConfig] = []
+    sflow: SflowConfig | None = None
+    infiniband: list[InfinibandConfig] = []
+    prometheus: list[PrometheusConfig] = []
+    exporters: list[ExporterConfig] = []
 
 
-class Config(_Section):
+class Config(Section):
     cluster: str = Field(default=DEFAULT_CLUSTER, min_length=1)
     server: str = f"http://127.0.0.1:{DEFAULT_PORT}"
     state: Path = Field(default_factory=_state_home)
     serve: ServeConfig = Field(default_factory=ServeConfig)
     agent: AgentConfig = Field(default_factory=AgentConfig)
     collect: CollectConfig = Field(default_factory=CollectConfig)
+    topology: TopologyConfig = Field(default_factory=TopologyConfig)
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -116,9 +131,14 @@ def load_config(path: Path | None = None) -> Config:
         raise BadInputError(f"{path}: {'; '.join(problems)}") from None
 
 
+def _keys(section: type[Section]) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, Section):
+                yield from (f"{name}.{key}" for key in _keys(inner))
+
+
 def _unknown_key(key: str) -> str:
-    known = []
-    for name, value in Config():
-        known += [name, *(f"{name}.{inner}" for inner, _ in value)] if isinstance(value, _Section) else [name]
-    close = difflib.get_close_matches(key, known, n=1)
+    close = difflib.get_close_matches(re.sub(r"\.\d+(?=\.)", "", key), list(_keys(Config)), n=1)
     return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")

@@ -149,8 +149,8 @@ def test_lldp_neighbours_become_cables():
         *(neighbour("mgmt", name, "ifname", "mgmt", "") for name in ("n2", "n3")),
     ]
     links = parse_neighbours("n1", json.dumps({"lldp": [{"interface": heard}]}))
-    assert [tuple(link.values())[1:] for link in links] == [
-        ("eth0", "leaf1", "swp1"),
+    assert [tuple(link.values())[1:4] for link in links] == [
+        ("eth0", "leaf1.example.org", "swp1"),
         ("eth1", "leaf2", "swp2"),
         ("eth2", "leaf3", "ge-0/0/15"),
     ]
@@ -159,6 +159,8 @@ def test_lldp_neighbours_become_cables():
 
 def test_lldp_of_real_switches():
     files = sorted(shared("samples/topology/lldp-cumulus").glob("*.json"))
-    links = {tuple(link.values()) for file in files for link in parse_neighbours(file.stem, file.read_text())}
+    links = {
+        tuple(link.values())[:4] for file in files for link in parse_neighbours(file.stem, file.read_text())
+    }
     assert len(links) == 42
     assert ("leaf01", "swp2", "spine02", "swp1") in links

@@ -1,10 +1,7 @@
 """Cables, from lldpd's neighbours."""
 
 import os
-import re
 import shutil
-from collections import defaultdict
-from typing import Any
 
 import orjson
 
@@ -12,6 +9,8 @@ from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.netlink import matches_any
 from fabriclens.collectors.programs import run_program
 from fabriclens.config import AgentConfig
+from fabriclens.formats.cabling.lldp import lldpd_neighbours
+from fabriclens.formats.cabling.neighbours import neighbour_links
 from fabriclens.model.records import Record
 
 TIMEOUT_S = 10
@@ -40,33 +39,4 @@ class Neighbours:
 
 
 def parse_neighbours(device: str, json0: str) -> list[Record]:
-    heard = defaultdict(set)
-    for interface in _first(orjson.loads(json0), "lldp").get("interface", []):
-        peer = _first(_first(interface, "chassis"), "name").get("value")
-        if peer and (port := _port_name(_first(interface, "port"))):
-            heard[interface["name"]].add((_short_name(peer), port))
-    # Several neighbours on one port are behind a switch that does not speak LLDP: that is no cable.
-    single = ((port, *next(iter(peers))) for port, peers in heard.items() if len(peers) == 1)
-    return [
-        {"device": device, "port": port, "peer_device": peer, "peer_port": far} for port, peer, far in single
-    ]
-
-
-def _first(node: dict[str, Any], key: str) -> dict[str, Any]:
-    first: dict[str, Any] = (node.get(key) or [{}])[0]
-    return first
-
-
-def _port_name(port: dict[str, Any]) -> str | None:
-    """By default lldpd gives a MAC address as the id, and the name as the description."""
-    identifier, description = _first(port, "id"), _first(port, "descr").get("value")
-    named = identifier.get("type") in ("ifname", "ifalias") or (
-        identifier.get("type") == "local" and not str(identifier.get("value")).isdigit()
-    )
-    name: str | None = identifier.get("value") if named else description
-    return name
-
-
-def _short_name(name: str) -> str:
-    """As the agent names its own host."""
-    return name if re.fullmatch(r"[\d.]+", name) else name.split(".")[0]
+    return neighbour_links(device, lldpd_neighbours(orjson.loads(json0)))

@@ -1,0 +1,52 @@
+"""Exporters, scraped directly."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import httpx
+
+from fabriclens.collectors.fabric.watching import Watcher, until_beat
+from fabriclens.collectors.fabric.web import checked_url, client_options, without_ignored
+from fabriclens.config.fabric import ExporterConfig
+from fabriclens.formats.parsed import Origin
+from fabriclens.formats.prometheus.metrics import read_series, wanted_names
+from fabriclens.formats.prometheus.series import parse_exposition
+from fabriclens.model.errors import UnavailableError
+from fabriclens.model.names import short_name
+
+
+class Exporters(Watcher):
+    def __init__(self, configs: Sequence[ExporterConfig]) -> None:
+        watches = {}
+        for config in configs:
+            urls = [checked_url(url, "collect.exporters.urls") for url in config.urls]
+            options = client_options(config, urls[0], "collect.exporters")
+            for url in urls:
+                # Without its password, and apart from the host's other exporters.
+                name = f"{url.host}:{url.port or url.scheme}{url.path.removesuffix('/metrics')}"
+                watches[name] = partial(self._watch, config, name, url, options)
+        super().__init__("exporters", watches)
+
+    async def _watch(
+        self, config: ExporterConfig, name: str, url: httpx.URL, options: dict[str, Any]
+    ) -> None:
+        async with httpx.AsyncClient(**options) as http:
+            while True:
+                asked_at = time.time()
+                try:
+                    response = await http.get(url)
+                except httpx.HTTPError as error:
+                    raise UnavailableError(f"No answer: {str(error) or type(error).__name__}.") from None
+                if not response.is_success:
+                    raise UnavailableError(f"It answers with HTTP status {response.status_code}.")
+                ts = (asked_at + time.time()) / 2
+                series, _ = parse_exposition(response.text, ts, wanted_names().fullmatch)
+                if not series:
+                    raise UnavailableError(
+                        "It has none of the metrics that are read; the URL should end in /metrics."
+                    )
+                parsed = read_series(without_ignored(series, config), Origin(ts, file=short_name(url.host)))
+                self.report(name, parsed.readings, parsed.records)
+                await until_beat(config.interval_s)

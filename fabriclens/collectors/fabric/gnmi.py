@@ -1,0 +1,205 @@
+"""Switches over gNMI's streaming."""
+
+import asyncio
+import itertools
+import math
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fabriclens.collectors.fabric.watching import Watcher
+from fabriclens.config.fabric import GnmiConfig, revealed, split_address
+from fabriclens.formats.gnmi.mapping import Subscription, load_vendor
+from fabriclens.formats.gnmi.switch import Switch
+from fabriclens.formats.gnmi.updates import from_message, parse_path
+from fabriclens.formats.packets.sflow_records import Directory
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.model.names import is_address
+from fabriclens.model.records import Record, Records
+
+# This process runs Slurm's commands, and no child uses gRPC.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc
+from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
+
+SILENT_INTERVALS = 4
+FACTS_EVERY_S = 30
+_BEST_ENCODINGS_FIRST = (gnmi_pb2.PROTO, gnmi_pb2.JSON_IETF, gnmi_pb2.JSON)
+# What switches answer to a path that they lack.
+_REFUSALS = (
+    *(grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND),
+    *(grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL, grpc.StatusCode.ABORTED),
+)
+
+
+def _content(file: Path | None, key: str) -> bytes | None:
+    try:
+        return file.read_bytes() if file else None
+    except OSError as error:
+        raise BadInputError(f"collect.gnmi.{key}: {file}: {error.strerror}") from None
+
+
+class _Group:
+    """Switches of one vendor, with the same credentials."""
+
+    def __init__(self, config: GnmiConfig) -> None:
+        self.config, self.vendor = config, load_vendor(config.vendor)
+        password = revealed(config.password, "collect.gnmi.password")
+        self.metadata = (("username", config.user), ("password", password)) if config.user else ()
+        if bool(config.key_file) != bool(config.certificate_file):
+            raise BadInputError("collect.gnmi: give both certificate_file and key_file, or neither")
+        self._tls = [
+            _content(getattr(config, key), key) for key in ("ca_file", "key_file", "certificate_file")
+        ]
+
+    def channel(self, host: str, port: int) -> Any:
+        options: list[tuple[str, object]] = [
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.max_receive_message_length", 1 << 26),
+        ]
+        options += [("grpc.ssl_target_name_override", self.config.server_name)] * bool(
+            self.config.server_name
+        )
+        # Otherwise a new channel inherits the back-off of the last one.
+        options.append(("grpc.use_local_subchannel_pool", 1))
+        target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
+        if self.config.tls:
+            return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*self._tls), options)
+        return grpc.aio.insecure_channel(target, options)
+
+
+class _Clock:
+    """The switch's stamps, moved onto our clock. They say best how far apart two readings are."""
+
+    def __init__(self, interval_s: float) -> None:
+        self._interval_s, self._behind_s = interval_s, math.inf
+
+    def time_of(self, stamp: float, arrived: float) -> float:
+        self._behind_s = min(self._behind_s, arrived - stamp)
+        # EOS stamps an unchanged counter with an old time.
+        return (
+            stamp + self._behind_s if arrived - stamp - self._behind_s < 0.8 * self._interval_s else arrived
+        )
+
+
+class _Session:
+    def __init__(self, group: _Group, channel: Any, switch: Switch) -> None:
+        self._group, self._stub, self._switch = group, gnmi_pb2_grpc.gNMIStub(channel), switch
+        self._clock, self._encoding = _Clock(group.config.interval_s), gnmi_pb2.JSON
+        self.heard = time.time()
+        self.refused: list[str] = []
+
+    async def negotiate(self) -> None:
+        request, timeout_s = gnmi_pb2.CapabilityRequest(), self._group.config.timeout_s
+        try:
+            offer = await self._stub.Capabilities(request, metadata=self._group.metadata, timeout=timeout_s)
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        else:
+            self._encoding = next(
+                (e for e in _BEST_ENCODINGS_FIRST if e in offer.supported_encodings), gnmi_pb2.JSON
+            )
+
+    def _subscribe(self, wanted: Sequence[Subscription]) -> Any:
+        asked = gnmi_pb2.SubscriptionList(mode=gnmi_pb2.SubscriptionList.STREAM, encoding=self._encoding)
+        asked.prefix.target = wanted[0].target
+        for _, origin, path in wanted:
+            elements = [gnmi_pb2.PathElem(name=name, key=dict(keys)) for name, keys in parse_path(path)]
+            asked.subscription.add(
+                path=gnmi_pb2.Path(origin=origin, elem=elements),
+                mode=gnmi_pb2.SAMPLE,
+                sample_interval=round(self._group.config.interval_s * 1e9),
+            )
+        return self._stub.Subscribe(metadata=self._group.metadata), gnmi_pb2.SubscribeRequest(subscribe=asked)
+
+    async def _stream(self, wanted: Sequence[Subscription]) -> None:
+        call, request = self._subscribe(wanted)
+        try:
+            # Some switches end a stream whose requests have ended, so ours never do.
+            await call.write(request)
+            while (response := await call.read()) is not grpc.aio.EOF:
+                if response.HasField("update"):
+                    notification, self.heard = from_message(response.update), time.time()
+                    for path in notification.deletes:
+                        self._switch.delete(path)
+                    self._switch.add(self._clock.time_of(notification.ts, self.heard), notification.leaves)
+        finally:
+            call.cancel()
+        raise UnavailableError("It ended the stream.")
+
+    async def follow(self, wanted: Sequence[Subscription]) -> None:
+        """One path that a switch lacks fails the whole stream, so a refused one is split."""
+        try:
+            await self._stream(wanted)
+        except grpc.aio.AioRpcError as error:
+            if error.code() not in _REFUSALS:
+                raise
+            if len(wanted) == 1:
+                self.refused.append(f"{wanted[0].path} ({error.details()})")
+                return
+        async with asyncio.TaskGroup() as halves:
+            for half in (wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :]):
+                halves.create_task(self.follow(half))
+
+
+class Gnmi(Watcher):
+    def __init__(self, configs: Sequence[GnmiConfig], directory: Directory | None = None) -> None:
+        watches = {
+            name: partial(
+                self._watch, group, name, split_address(address, group.config.port or group.vendor.port)
+            )
+            for group in map(_Group, configs)
+            for name, address in group.config.by_name().items()
+        }
+        super().__init__("gnmi", watches, directory)
+
+    async def _watch(self, group: _Group, name: str, address: tuple[str, int]) -> None:
+        switch = Switch(name, group.vendor)
+        by_target = itertools.groupby(
+            sorted(group.vendor.subscriptions, key=lambda s: s.target), lambda s: s.target
+        )
+        try:
+            async with group.channel(*address) as channel:
+                session = _Session(group, channel, switch)
+                await session.negotiate()
+                async with asyncio.TaskGroup() as tasks:
+                    for _, wanted in by_target:
+                        tasks.create_task(session.follow(list(wanted)))
+                    tasks.create_task(self._pass_on(group.config, session, switch, address[0]))
+        except Exception as failure:
+            error: BaseException = failure
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            if isinstance(error, grpc.aio.AioRpcError):
+                raise UnavailableError(f"gNMI failed, {error.code().name}: {error.details()}") from None
+            raise error from None
+
+    async def _pass_on(self, config: GnmiConfig, session: _Session, switch: Switch, host: str) -> None:
+        listed_at = -math.inf
+        device: Record = {
+            "device": switch.device,
+            "role": "switch",
+            "address": host if is_address(host) else None,
+        }
+        while True:
+            await asyncio.sleep(config.interval_s / 4)
+            refused = f"It refuses {units.listing(sorted(session.refused), 3)}." * bool(session.refused)
+            if time.time() - session.heard > SILENT_INTERVALS * config.interval_s + config.timeout_s:
+                raise UnavailableError(refused or "It has stopped sending.")
+            if not (readings := switch.take(quiet_since=time.time() - config.interval_s / 2)):
+                if switch.not_understood and not switch.understood:
+                    self.report(
+                        switch.device, [], {}, "None of its leaves is in the mapping; check `vendor`."
+                    )
+                continue
+            facts: Records = {}
+            if time.monotonic() - listed_at >= min(FACTS_EVERY_S, 3 * config.interval_s):
+                facts, listed_at = switch.facts() | {"devices": [{**device}]}, time.monotonic()
+                switch.forget_neighbours(before=time.time() - SILENT_INTERVALS * config.interval_s)
+            self.report(switch.device, readings, facts, refused)

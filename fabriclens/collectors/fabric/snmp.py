@@ -1,0 +1,139 @@
+"""Switches over SNMP v2c and v3."""
+
+import asyncio
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from pyasn1.type import univ
+from pysnmp.hlapi.v3arch import asyncio as snmp
+
+from fabriclens.collectors.fabric.watching import Watcher, until_beat
+from fabriclens.config.fabric import SnmpConfig, revealed, split_address
+from fabriclens.formats.packets.sflow_records import Directory
+from fabriclens.formats.snmp import mibs
+from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.model.names import is_address, short_name
+from fabriclens.model.records import Records
+
+VALUES_PER_REQUEST = 48
+MOST_ROWS = 100_000
+SHORTEST_PASSWORD = 8
+_TOO_BIG = 1
+_AUTH = {
+    "md5": snmp.USM_AUTH_HMAC96_MD5,
+    "sha": snmp.USM_AUTH_HMAC96_SHA,
+    "sha256": snmp.USM_AUTH_HMAC192_SHA256,
+    "sha512": snmp.USM_AUTH_HMAC384_SHA512,
+}
+_PRIVACY = {"aes": snmp.USM_PRIV_CFB128_AES, "aes256": snmp.USM_PRIV_CFB256_AES}
+_NO_OCTETS = "It serves no 64-bit octet counters; let the view include ifXTable."
+_NO_LLDP = "It lists no LLDP neighbours; switch LLDP on, and let the view include 1.0.8802."
+
+
+class _Group:
+    """Switches with the same credentials."""
+
+    def __init__(self, config: SnmpConfig) -> None:
+        self.config = config
+        if not config.user:
+            self.credentials = snmp.CommunityData(revealed(config.community, "collect.snmp.community"))
+            return
+        auth, privacy = (
+            revealed(getattr(config, k), f"collect.snmp.{k}") for k in ("auth_password", "privacy_password")
+        )
+        if any(0 < len(password) < SHORTEST_PASSWORD for password in (auth, privacy)):
+            raise BadInputError(f"collect.snmp: a v3 password has at least {SHORTEST_PASSWORD} characters")
+        protocols = (_AUTH[config.auth] if auth else None, _PRIVACY[config.privacy] if privacy else None)
+        self.credentials = snmp.UsmUserData(config.user, auth or None, privacy or None, *protocols)
+
+    @cached_property
+    def engine(self) -> Any:
+        return snmp.SnmpEngine()
+
+    async def target(self, address: str) -> Any:
+        host, port = split_address(address, self.config.port)
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+        except OSError as error:
+            raise UnavailableError(f"Its name cannot be resolved: {error.strerror}.") from None
+        family, *_, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        kind = snmp.UdpTransportTarget if family == socket.AF_INET else snmp.Udp6TransportTarget
+        return await kind.create(place[:2], timeout=self.config.timeout_s / 2, retries=1)
+
+    async def walk(self, target: Any, columns: Collection[str]) -> dict[str, dict[str, int | bytes]]:
+        """All columns side by side, so that one port's counters are of one moment."""
+        walk: dict[str, dict[str, int | bytes]] = defaultdict(dict)
+        roots = {column: tuple(map(int, column.split("."))) for column in columns}
+        cursors, most = dict(roots), VALUES_PER_REQUEST
+        while cursors:
+            asked = list(cursors)[:most]
+            rows = max(1, most // len(asked))
+            names = [(univ.ObjectIdentifier(cursors[column]), univ.Null("")) for column in asked]
+            failure, status, _, values = await snmp.bulk_cmd(
+                self.engine, self.credentials, target, snmp.ContextData(), 0, rows, *names, lookupMib=False
+            )
+            if not failure and status == _TOO_BIG and most > 1:
+                most //= 2
+                continue
+            if failure or status or not values:
+                reason = failure or (status and status.prettyPrint()) or "an empty reply"
+                raise UnavailableError(f"SNMP failed: {reason}. Check the address and the credentials.")
+            for position, (name, value) in enumerate(values):
+                column, oid = asked[position % len(asked)], tuple(name)
+                if column not in cursors:
+                    continue
+                root = roots[column]
+                # An agent that goes backwards, or on for ever, must not hold its task.
+                if oid[: len(root)] != root or oid <= cursors[column] or len(walk[column]) > MOST_ROWS:
+                    del cursors[column]
+                    continue
+                cursors[column], index = oid, ".".join(map(str, oid[len(root) :]))
+                if isinstance(value, univ.Integer):
+                    walk[column][index] = int(value)
+                elif isinstance(value, univ.OctetString) and not isinstance(value, univ.Null):
+                    walk[column][index] = value.asOctets()
+        return {column: rows for column, rows in walk.items() if rows}
+
+
+class Snmp(Watcher):
+    def __init__(self, configs: Sequence[SnmpConfig], directory: Directory | None = None) -> None:
+        watches = {
+            name: partial(self._watch, group, name, address)
+            for group in map(_Group, configs)
+            for name, address in group.config.by_name().items()
+        }
+        super().__init__("snmp", watches, directory)
+
+    async def _watch(self, group: _Group, name: str, address: str) -> None:
+        target, config = await group.target(address), group.config
+        # Each start of this watch follows a silence, in which the switch may have restarted.
+        boot, uptime, listed_at = time.time(), 0, -config.topology_interval_s
+        known: dict[str, dict[str, int | bytes]] = {}
+        served: Collection[str] = ()
+        while True:
+            asked_at = time.time()
+            walk = await group.walk(target, mibs.OCTETS)
+            ts, relist = (
+                (asked_at + time.time()) / 2,
+                time.monotonic() - listed_at >= config.topology_interval_s,
+            )
+            # Most vendors' tables are absent, so only those that answered are asked for each time.
+            walk |= await group.walk(
+                target, {*mibs.COUNTERS, *mibs.STATES} - {*mibs.OCTETS} if relist else served
+            )
+            before, uptime = uptime, mibs.Tables(walk).number(mibs.UPTIME) or 0
+            boot = ts if uptime < before else boot
+            if relist or uptime < before:
+                known, listed_at = await group.walk(target, mibs.FACTS), time.monotonic()
+                served = walk.keys() - mibs.OCTETS.keys()
+            tables = mibs.Tables(known | walk)
+            device = short_name(tables.system_name or name) if is_address(name) else name
+            facts: Records = tables.facts(device)
+            facts["devices"] = [tables.as_switch(device) | {"address": target.transport_address[0]}]
+            limit = _NO_OCTETS if mibs.OCTETS.keys() - walk.keys() else "" if facts["links"] else _NO_LLDP
+            self.report(name, tables.readings(device, ts, boot), facts, limit)
+            await until_beat(config.interval_s)

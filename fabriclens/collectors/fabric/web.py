@@ -1,0 +1,40 @@
+"""What asking Prometheus and scraping an exporter share."""
+
+import fnmatch
+import ssl
+from functools import lru_cache
+from typing import Any
+
+import httpx
+
+from fabriclens.client import trusts_proxy
+from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, revealed
+from fabriclens.formats.prometheus.series import Series
+from fabriclens.model.errors import BadInputError
+
+
+def checked_url(text: str, key: str) -> httpx.URL:
+    try:
+        return httpx.URL(text)
+    except httpx.InvalidURL as error:
+        raise BadInputError(f"{key} is not an address: {error}") from None
+
+
+def client_options(config: PrometheusConfig | ExporterConfig, url: httpx.URL, section: str) -> dict[str, Any]:
+    token = revealed(config.token, f"{section}.token")
+    try:
+        verify = ssl.create_default_context(cafile=config.ca_file)
+    except OSError as error:
+        raise BadInputError(f"{section}.ca_file: {config.ca_file}: {error.strerror}") from None
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return {"headers": headers, "verify": verify, "timeout": config.timeout_s, "trust_env": trusts_proxy(url)}
+
+
+@lru_cache(maxsize=1 << 14)
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def without_ignored(series: list[Series], config: PrometheusConfig | ExporterConfig) -> list[Series]:
+    patterns = tuple(config.ignore_ports)
+    return [one for one in series if not _matches(one.labels.get("device", ""), patterns)]

@@ -1,0 +1,83 @@
+"""Against a real snmpd, on loopback."""
+
+import socket
+from contextlib import closing, contextmanager
+
+import pytest
+
+from fabriclens.collectors.fabric.snmp import Snmp
+from fabriclens.config.fabric import SnmpConfig
+from fabriclens.formats.packets.sflow_records import Directory
+from fabriclens.model.errors import BadInputError
+from tests.collectors.watching import Heard, free_port, started
+
+V3 = {
+    "user": "lens",
+    "auth": "sha256",
+    "auth_password": "env:LENS_AUTH",
+    "privacy_password": "privacy-secret",
+}
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("snmpd"), free_port(socket.SOCK_DGRAM)
+    (folder / "conf").write_text(
+        f"agentaddress udp:127.0.0.1:{port}\nrocommunity lens 127.0.0.1\nsysName leaf9.example.org\n"
+        "createUser lens SHA-256 auth-secret AES privacy-secret\nrouser lens priv\n"
+    )
+    with started(
+        "snmpd",
+        "-f",
+        "-C",
+        "-c",
+        folder / "conf",
+        "-I",
+        "-smux",
+        env={"MIBS": "", "SNMP_PERSISTENT_DIR": str(folder)},
+    ):
+        yield f"127.0.0.1:{port}"
+
+
+@contextmanager
+def polling(*configs, directory=None):
+    with closing(Snmp([SnmpConfig(interval_s=0.5, **config) for config in configs], directory)) as snmp:
+        yield Heard(snmp)
+
+
+def test_v2c_and_v3_report_while_a_dead_switch_and_a_wrong_password_are_named(address, monkeypatch):
+    monkeypatch.setenv("LENS_AUTH", "auth-secret")
+    directory = Directory()
+    with socket.socket(type=socket.SOCK_DGRAM) as mute:
+        mute.bind(("127.0.0.1", 0))
+        silent = f"127.0.0.1:{mute.getsockname()[1]}"
+        with polling(
+            {"community": "lens", "switches": [address], "addresses": {"slow": silent}, "timeout_s": 3600},
+            {"addresses": {"secure": address}, **V3},
+            {"addresses": {"locked": address}, **V3, "auth_password": "another-secret"},
+            {"community": "lens", "addresses": {"dead": silent}, "timeout_s": 0.2},
+            directory=directory,
+        ) as heard:
+            for device in ("leaf9", "secure"):
+                rows = heard.until("port_samples", 3, device=device, port="lo")
+                assert all(row["tx_bytes"] >= 0 and row["gbps"] == 0.01 for row in rows)
+            assert "timeout" in heard.until("source_states", device="dead", state="failed")[0]["text"]
+            heard.until("source_states", device="locked", state="failed")
+    assert {row["device"] for row in heard.rows("port_samples")} == {"leaf9", "secure"}
+    assert heard.rows("devices", device="secure")[0]["alias"] == "leaf9.example.org"
+    assert directory.ports["leaf9", 1] == "lo"
+    assert "no LLDP neighbours" in heard.limits
+    assert "secret" not in heard.limits
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (V3, r"auth_password: \$LENS_AUTH is not set"),
+        (V3 | {"auth_password": "short"}, "at least 8"),
+        ({"community": "file:/absent"}, "/absent cannot be read"),
+    ],
+)
+def test_bad_credentials_stop_the_start(config, words):
+    with pytest.raises(BadInputError, match=words):
+        Snmp([SnmpConfig(switches=["127.0.0.1"], **config)])

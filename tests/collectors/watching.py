@@ -1,0 +1,65 @@
+"""Collectors that listen or poll by themselves, and the real programs that they talk to."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+
+import pytest
+
+from fabriclens.recordings.batches import check_body
+from tests.conftest import FULL
+from tests.support import eventually
+
+PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin"
+
+
+class Heard:
+    """All that a collector has reported so far."""
+
+    def __init__(self, collector):
+        self._collector, self.records, self.limits = collector, defaultdict(list), ""
+
+    def read(self):
+        reading = self._collector.read(time.time())
+        assert check_body(reading.records)[1].rejected == []
+        for kind, rows in reading.records.items():
+            self.records[kind] += rows
+        self.limits = " ".join(reading.limits)
+
+    def rows(self, kind, **where):
+        return [row for row in self.records[kind] if all(row.get(k) == v for k, v in where.items())]
+
+    def until(self, kind, count=1, **where):
+        return eventually(lambda: self.read() or (len(rows := self.rows(kind, **where)) >= count and rows))
+
+    def until_limited(self, words):
+        eventually(lambda: self.read() or words in self.limits)
+
+
+def free_port(kind=socket.SOCK_STREAM):
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def need(*programs):
+    absent = [name for name in programs if not shutil.which(name, path=PATH)]
+    assert not (absent and FULL), f"the full tests need {absent}"
+    if absent:
+        pytest.skip(f"needs {', '.join(absent)}; see docs/lab.md")
+
+
+@contextmanager
+def started(*command, env=None, **options):
+    need(command[0])
+    environment = os.environ | {"PATH": PATH} | (env or {})
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    with subprocess.Popen(list(map(str, command)), env=environment, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
