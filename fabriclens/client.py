@@ -18,6 +18,7 @@ from fabriclens.model.queries import (
     JobsQuery,
     OffendersQuery,
     RunQuery,
+    TopologyQuery,
     WhyQuery,
 )
 from fabriclens.model.records import Records
@@ -31,6 +32,7 @@ from fabriclens.model.reports import (
     Receipt,
     ServerStatus,
 )
+from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -79,6 +81,9 @@ class Client:
 
     def doctor(self, query: ClusterQuery) -> Checkup:
         return self._answer(Checkup, "GET", "doctor", params=_parameters(query))
+
+    def topology(self, query: TopologyQuery) -> Survey:
+        return self._answer(Survey, "GET", "topology", params=_parameters(query))
 
     def jobs(self, query: JobsQuery) -> JobList:
         return self._answer(JobList, "GET", "jobs", params=_parameters(query))

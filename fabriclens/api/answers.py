@@ -4,8 +4,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from fabriclens.model.queries import ClusterQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
+from fabriclens.model.queries import (
+    ClusterQuery,
+    ImpactQuery,
+    JobsQuery,
+    OffendersQuery,
+    RunQuery,
+    TopologyQuery,
+    WhyQuery,
+)
 from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders, ServerStatus
+from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.lens import Lens
 
@@ -42,6 +51,11 @@ def answer_routes(lens: Lens) -> APIRouter:
     def doctor(query: Annotated[ClusterQuery, Query()]) -> Checkup:
         """Which sources work, which are missing or stale, and whether the clocks agree."""
         return lens.doctor(query)
+
+    @routes.get("/topology")
+    def topology(query: Annotated[TopologyQuery, Query()]) -> Survey:
+        """The fabric's tiers, networks and rails, and what is wrong with its cabling."""
+        return lens.topology(query)
 
     @routes.get("/impact")
     def impact(query: Annotated[ImpactQuery, Query()]) -> Impact:

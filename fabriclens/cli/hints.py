@@ -15,6 +15,8 @@ def make_hints(
     zone: str | None,
     patterns: list[str] | None,
     config: Path | None,
+    port: str | None = None,
+    gbps: float | None = None,
 ) -> Hints:
     for pattern in patterns or ():
         try:
@@ -27,6 +29,6 @@ def make_hints(
         raise BadInputError(
             f"--timezone {zone}: not a known zone; use a name such as UTC or Europe/Paris"
         ) from None
-    return Hints(
-        job, step, host, time_zone, [*(patterns or ()), *load_config(config).agent.progress_patterns]
-    )
+    settings = load_config(config)
+    patterns = [*(patterns or ()), *settings.agent.progress_patterns]
+    return Hints(job, step, host, time_zone, patterns, port, gbps, settings.topology)

@@ -6,7 +6,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, ConfigFile, Data, Host, LogsJob, LogsStep, Patterns, Server, Zone
+from fabriclens.cli.options import (
+    AsJson,
+    CapturePort,
+    CaptureSpeed,
+    ConfigFile,
+    Data,
+    Host,
+    LogsJob,
+    LogsStep,
+    Patterns,
+    Server,
+    Zone,
+)
 
 
 def import_(
@@ -17,6 +29,8 @@ def import_(
     job: LogsJob = None,
     step: LogsStep = None,
     host: Host = None,
+    port: CapturePort = None,
+    gbps: CaptureSpeed = None,
     timezone: Zone = None,
     pattern: Patterns = None,
     cluster: Annotated[
@@ -40,7 +54,7 @@ def import_(
 
     address, hints = (
         server_address(data, server, config),
-        make_hints(job, step, host, timezone, pattern, config),
+        make_hints(job, step, host, timezone, pattern, config, port, gbps),
     )
     gathered = gather(recordings, hints, strict=True)
     filing = (

@@ -4,7 +4,17 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from fabriclens.cli.options import AsJson, ConfigFile, Host, LogsJob, LogsStep, Patterns, Zone
+from fabriclens.cli.options import (
+    AsJson,
+    CapturePort,
+    CaptureSpeed,
+    ConfigFile,
+    Host,
+    LogsJob,
+    LogsStep,
+    Patterns,
+    Zone,
+)
 from fabriclens.model import units
 
 ROWS_SHOWN, LONGEST_DETAIL = 3, 200
@@ -17,6 +27,8 @@ def inspect(
     job: LogsJob = None,
     step: LogsStep = None,
     host: Host = None,
+    port: CapturePort = None,
+    gbps: CaptureSpeed = None,
     timezone: Zone = None,
     pattern: Patterns = None,
     config: ConfigFile = None,
@@ -27,7 +39,7 @@ def inspect(
     from fabriclens.cli.output import note
     from fabriclens.service.inspection import inspect_files
 
-    found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config))
+    found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config, port, gbps))
     if as_json:
         print(json.dumps(found, indent=2, default=str))
         return

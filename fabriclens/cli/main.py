@@ -22,6 +22,7 @@ from fabriclens.cli import (
     path,
     record,
     serve,
+    topology,
     why,
 )
 from fabriclens.model.errors import FabriclensError
@@ -36,6 +37,7 @@ for service in (
     record.record,
     export.export,
     doctor.doctor,
+    topology.topology,
     serve.serve,
     agent.agent,
     collect.collect,

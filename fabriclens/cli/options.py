@@ -37,7 +37,11 @@ At = Annotated[
 Step = Annotated[str | None, Option("--step", help="Only this step.")]
 Cluster = Annotated[str | None, Option("--cluster", help="Only this cluster.")]
 Limit = Annotated[int, Option("--limit", min=1, help="At most this many rows.")]
-Host = Annotated[str | None, Option("--host", help="The host of files that name none, such as a kernel log.")]
+Host = Annotated[str | None, Option("--host", help="The host or switch of files that name none.")]
+CapturePort = Annotated[str | None, Option("--port", help="The port on which packets were captured.")]
+CaptureSpeed = Annotated[
+    float | None, Option("--gbps", min=0.001, help="Its speed, which sets the length of a pause.")
+]
 Zone = Annotated[
     str | None,
     Option(

@@ -2,22 +2,28 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from fabriclens.correlator.fabric import Fabric
 from fabriclens.correlator.gpu_names import GpuNames
+from fabriclens.correlator.grid import Span
 from fabriclens.correlator.layout import StepLayout, lay_out
 from fabriclens.correlator.paths import Exposure, Router
 from fabriclens.correlator.runs import Run, list_runs
+from fabriclens.correlator.topology import Port
 from fabriclens.store.engine import Engine
 from fabriclens.store.facts import Fact, read_facts
-from fabriclens.store.observations import Event, read_events
+from fabriclens.store.observations import Event, FlowTotal, read_events, read_flows
+from fabriclens.store.series import Bins, Readings, read_ports
 from fabriclens.store.timings import read_timed_steps
 
 # An outage's first event may lie before the window, and a crash's after it.
 EVENT_MARGIN_S = 300
+_OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
 
 class Cluster:
@@ -38,12 +44,37 @@ class Cluster:
         events = read_events(
             self.engine, self.name, max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
         )
-        return [
-            replace(event, component=self.gpu_names.of(event.device, event.component))
-            if event.kind == "xid"
-            else event
-            for event in events
+        return [self._renamed(event) for event in events]
+
+    def _renamed(self, event: Event) -> Event:
+        if event.kind == "xid":
+            return replace(event, component=self.gpu_names.of(event.device, event.component))
+        if event.kind not in _OF_PORTS:
+            return event
+        port = self.fabric.names.port(event.device, event.component)
+        return replace(event, device=port.device, component=port.name)
+
+    def read_ports(self, ports: Sequence[Port], bins: Bins, measures: Sequence[str]) -> Readings:
+        """Under all their spellings. Each spelling is another source of the same port."""
+        names = self.fabric.names
+        others = [
+            (row, n, s)
+            for row, port in enumerate(ports)
+            for n, s in enumerate(names.other_spellings(port), 1)
         ]
+        readings = read_ports(self.engine, self.name, [*ports, *(s for _, _, s in others)], bins, measures)
+        if not others:
+            return readings
+        row, spelling = np.array([*((row, 0) for row in range(len(ports))), *(o[:2] for o in others)]).T
+        source = readings.source * (spelling.max() + 1) + spelling[readings.series]
+        return replace(readings, series=row[readings.series], source=source)
+
+    def read_flows(self, devices: Sequence[str], spans: Sequence[Span]) -> list[FlowTotal]:
+        names, renamed = self.fabric.names, []
+        for flow in read_flows(self.engine, self.name, names.device_spellings(devices), spans):
+            into, out = names.port(flow.device, flow.in_port), names.port(flow.device, flow.out_port)
+            renamed.append(replace(flow, device=into.device, in_port=into.name, out_port=out.name))
+        return renamed
 
     @cached_property
     def gpu_names(self) -> GpuNames:

@@ -7,6 +7,7 @@ victims come from the same judgement as `why`.
 import hashlib
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -131,7 +132,8 @@ def _harm_to(cluster: Cluster, run: Run, span: Span) -> Iterator[Episode]:
 def _episode(
     cluster: str, cause: str, location: Location | None, peer: Location | None, span: Span
 ) -> Episode:
-    start, end = (moment(round(time, 3)) for time in span)
+    # Down, so that one that begins with the last sample is not beyond it.
+    start, end = (moment(math.floor(time * 1000) / 1000) for time in span)
     return Episode(
         id="", cluster=cluster, cause=str(cause), location=location, peer=peer, start=start, end=end
     )

@@ -1,11 +1,16 @@
 """A cluster's cabling and routes through time."""
 
 import bisect
+import fnmatch
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 
+from fabriclens.correlator.cabling import Cabling, current, ends_of
 from fabriclens.correlator.grid import Span
+from fabriclens.correlator.names import Names
 from fabriclens.correlator.paths import Router
 from fabriclens.correlator.routes import RouteTable
 from fabriclens.correlator.topology import Label, Port, Topology
@@ -14,42 +19,58 @@ from fabriclens.store.facts import Fact, read_facts, read_placed_hosts
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
 MOST_EPOCHS = 8
-
-
-def _ends(link: Fact) -> tuple[Port, Port]:
-    return Port(link["device"], link["port"]), Port(link["peer_device"], link["peer_port"])
-
-
-def _end_replaced_links(links: list[Fact]) -> None:
-    """A newer link on either port ends the older. The same cable, reported again, keeps its speed."""
-    latest: dict[Port, Fact] = {}
-    for link in sorted(links, key=lambda link: (link["start"], link["observed"] or 0)):
-        for port in _ends(link):
-            if older := latest.get(port):
-                older["end"] = min(older["end"], link["start"])
-                if _ends(older) == _ends(link) and link["gbps"] is None:
-                    link["gbps"] = older["gbps"]
-            latest[port] = link
+_HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
 
 
 class Fabric:
     def __init__(self, engine: Engine, cluster: str, start: float, end: float) -> None:
         equal = {"cluster": cluster}
-        self._devices = read_facts(engine, "devices", equal=equal)
-        roles = {device["device"]: device["role"] for device in self._devices}
-        placed = {host for host in read_placed_hosts(engine, cluster) if host not in roles}
-        self.hosts = frozenset(placed | {device for device, role in roles.items() if role == "host"})
-        self.links = read_facts(engine, "links", end=end, equal=equal)
-        _end_replaced_links(self.links)
-        self._ports, self._addresses, self.routes = (
-            read_facts(engine, kind, start=start, end=end, equal=equal)
-            for kind in ("ports", "addresses", "routes")
+        devices, links = (
+            read_facts(engine, "devices", equal=equal),
+            read_facts(engine, "links", end=end, equal=equal),
         )
-        facts = itertools.chain(self.links, self._ports, self._addresses, self.routes)
+        self._ports, self._addresses, self.routes, self._labels = (
+            read_facts(engine, kind, start=start, end=end, equal=equal)
+            for kind in ("ports", "addresses", "routes", "port_labels")
+        )
+        self._placed = frozenset(read_placed_hosts(engine, cluster))
+        ends = [end for link in links for end in ends_of(link)]
+        self.names = names = Names(self._placed, devices, self._ports, self._addresses, ends)
+        self.cabling = Cabling(links, names)
+        self.links = [*self.cabling.discovered, *self.cabling.planned]
+        for facts, column in ((self._ports, "port"), (self._addresses, "port"), (self.routes, "out_port")):
+            for fact in facts:
+                fact["device"], fact[column] = names.port(fact["device"], fact[column])
+        roles = {names.device(device["device"]): device["role"] for device in devices}
+        hosts = {name for name in self._placed if name not in roles} | {
+            n for n in roles if roles[n] == "host"
+        }
+        self.hosts = frozenset(hosts | self._look_like_hosts(set(roles) | hosts))
+        self._adaptive = frozenset(
+            names.device(d["device"]) for d in devices if d["load_balancing"] == "adaptive"
+        )
+        facts = [
+            *self.links,
+            *self.cabling.sketched,
+            *self._ports,
+            *self._addresses,
+            *self.routes,
+            *self._labels,
+        ]
         self._changes = sorted(
             {time for fact in facts for time in (fact["start"], fact["end"]) if start < time < end}
         )
         self._routers: dict[int, Router] = {}
+
+    def _look_like_hosts(self, known: set[str]) -> set[str]:
+        """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
+        verdicts: dict[str, bool] = {}
+        for link in self.links:
+            for near, far in itertools.permutations(ends_of(link)):
+                if near.device not in known:
+                    alike = bool(_HOST_PORT.fullmatch(near.name)) and not _HOST_PORT.fullmatch(far.name)
+                    verdicts[near.device] = verdicts.get(near.device, True) and alike
+        return {device for device, is_host in verdicts.items() if is_host}
 
     def at(self, time: float) -> Router:
         epoch = bisect.bisect_right(self._changes, time)
@@ -66,28 +87,47 @@ class Fabric:
         return [(span, self.at((a + b) / 2)) for span, (a, b) in zip(borders, kept, strict=True)]
 
     def _topology(self, time: float) -> Topology:
-        def current(facts: Iterable[Fact]) -> list[Fact]:
-            return sorted((f for f in facts if f["start"] <= time < f["end"]), key=lambda fact: fact["start"])
-
-        peers, nominal, labels, parents = {}, {}, {}, {}
+        peers, nominal = self.cabling.at(time)
+        ports = current(self._ports, time)
+        labels, parents = {}, self._bonds_by_mac(ports, peers)
         addresses: dict[Port, tuple[str, ...]] = defaultdict(tuple)
-        for link in current(self.links):
-            one, other = _ends(link)
-            peers[one], peers[other] = other, one
-            if link["gbps"]:
-                nominal[one] = nominal[other] = link["gbps"]
-        for fact in current(self._addresses):
+        for fact in current(self._addresses, time):
             addresses[Port(fact["device"], fact["port"])] += (fact["ip"].split("/")[0],)
-        for fact in current(self._ports):
+        for fact in ports:
             port = Port(fact["device"], fact["port"])
             if fact["network"] or fact["plane"]:
                 labels[port] = Label(fact["network"], fact["plane"])
             if fact["parent"]:
-                parents[port] = Port(port.device, fact["parent"])
+                parents[port] = self.names.port(port.device, fact["parent"])
             if fact["guid"]:
                 addresses[port] += (fact["guid"],)
-        adaptive = frozenset(
-            device["device"] for device in self._devices if device["load_balancing"] == "adaptive"
+        for rule in current(self._labels, time):
+            for port in {*peers, *addresses}:
+                if fnmatch.fnmatchcase(port.device, rule["devices"]) and fnmatch.fnmatchcase(
+                    port.name, rule["ports"]
+                ):
+                    known = labels.get(port, Label())
+                    labels[port] = Label(rule["network"] or known.network, rule["plane"] or known.plane)
+        routes = RouteTable(
+            (r["device"], r["destination"], r["out_port"]) for r in current(self.routes, time)
         )
-        routes = RouteTable((r["device"], r["destination"], r["out_port"]) for r in current(self.routes))
-        return Topology(peers, self.hosts, nominal, labels, parents, dict(addresses), adaptive, routes)
+        topology = Topology(
+            peers, self.hosts, nominal, labels, parents, dict(addresses), self._adaptive, routes, self._placed
+        )
+        if not self.cabling.sketched:
+            return topology
+        nics = {host: topology.compute_ports(host) for host in self.hosts}
+        return replace(topology, peers=peers | self.cabling.sketch(time, peers, nics))
+
+    def _bonds_by_mac(self, ports: list[Fact], peers: Mapping[Port, Port]) -> dict[Port, Port]:
+        """A bond and its members share one MAC address."""
+        groups = defaultdict(set)
+        for fact in ports:
+            if fact["mac"] and fact["device"] in self.hosts:
+                groups[fact["device"], fact["mac"]].add(Port(fact["device"], fact["port"]))
+        return {
+            member: min(group.difference(members))
+            for group in groups.values()
+            if 2 <= len(members := [port for port in group if port in peers]) < len(group)
+            for member in members
+        }

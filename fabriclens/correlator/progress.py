@@ -10,7 +10,7 @@ from fabriclens.correlator.cluster import Cluster
 from fabriclens.correlator.grid import Grid, Mask, average, first_known, quantile, ratio
 from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout, seat_ports
 from fabriclens.correlator.topology import Port, Topology
-from fabriclens.store.series import Floats, read_ports
+from fabriclens.store.series import Floats
 from fabriclens.store.timings import Beats, StepScope, read_collectives, read_iterations
 
 MOST_SLOTS = 20_000
@@ -166,9 +166,7 @@ def _traffic(
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
     ports = list(dict.fromkeys([*nics, *(topology.peers[nic] for nic in nics if nic in topology.peers)]))
-    laid = grid.lay(
-        read_ports(cluster.engine, cluster.name, ports, grid, ("tx_bytes", "rx_bytes")), len(ports)
-    )
+    laid = grid.lay(cluster.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
     row = {port: position for position, port in enumerate(ports)}
 
     def total(group: tuple[Port, ...], own: str, facing: str) -> Floats:

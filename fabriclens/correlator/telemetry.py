@@ -13,6 +13,7 @@ from fabriclens.store.series import PORT_MEASURES, Floats, Readings
 # share of time; rules compare such values with each other and keep absolute limits loose.
 TICK_S = 4e-9
 PAUSE_FRAME_S = 1e-4
+MOST_OVER_NOMINAL = 1.3
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,10 @@ class PortCounters:
         """Traffic as a share of the speed that the link had then."""
         nominal = np.array([self._topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
         gbps = first_known(self.own("gbps", ports), self.facing("gbps", ports), nominal)
-        return np.minimum(ratio(self.sent(ports) / 125e6, gbps), 1)
+        sent = self.sent(ports) / 125e6
+        # A shaped or virtual link is slower than its port says, unless its traffic proves the plan wrong.
+        shaped = (nominal < gbps) & ~(sent > MOST_OVER_NOMINAL * nominal).any(axis=1, keepdims=True)
+        return np.minimum(ratio(sent, np.where(shaped, nominal, gbps)), 1)
 
     def per_packet(self, measure: str, ports: Sequence[Port]) -> Floats:
         return self.own(measure, ports) / np.maximum(self.packets(ports), 1)

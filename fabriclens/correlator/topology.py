@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import networkx as nx
 
+from fabriclens.correlator.networks import MANAGEMENT_SPEED_RATIO, Island, classify
 from fabriclens.correlator.routes import RouteTable
 from fabriclens.model.verdict import Location
-
-# Without labels, a host port this much slower than the host's fastest is taken for management.
-MANAGEMENT_SPEED_RATIO = 5
 
 
 class Port(NamedTuple):
@@ -51,6 +49,7 @@ class Topology:
     """IP addresses and GUIDs: what a route may name."""
     adaptive: frozenset[str] = frozenset()
     routes: RouteTable = field(default_factory=RouteTable)
+    job_hosts: frozenset[str] = frozenset()
 
     _parallel: dict[tuple[str, int | None, bool], list[Port]] = field(default_factory=dict)
 
@@ -62,11 +61,33 @@ class Topology:
     def tiers(self) -> Mapping[str, int]:
         """Hosts are tier 0, their switches tier 1, and so on."""
         cabled_hosts = sorted(self.hosts & set(self.graph))
-        return {
-            device: tier
-            for tier, layer in enumerate(nx.bfs_layers(self.graph, cabled_hosts))
-            for device in layer
-        }
+        layers = [dict.fromkeys(layer) for layer in nx.bfs_layers(self.graph, cabled_hosts)]
+        tiers = {device: tier for tier, layer in enumerate(layers) for device in layer}
+        # A leaf without hosts hangs on another leaf's spines; a core joins those of several pods.
+        for switch in layers[3] if len(layers) > 3 else ():
+            first, *others = self.graph[switch]
+            leaves = (leaf for leaf in self.graph[first] if leaf in layers[1])
+            if others and any(all(leaf in self.graph[spine] for spine in others) for leaf in leaves):
+                tiers[switch] = 1
+        return tiers
+
+    @cached_property
+    def islands(self) -> Mapping[str, Island]:
+        """By switch."""
+        between = nx.Graph((a, b) for a, b in self.graph.edges if a not in self.hosts and b not in self.hosts)
+        between.add_nodes_from(set(self.graph) - self.hosts)
+        islands = [Island(frozenset(switches)) for switches in nx.connected_components(between)]
+        by_switch = {switch: island for island in islands for switch in island.switches}
+        for port, peer in self.peers.items():
+            if port.device in self.hosts and peer.device in by_switch:
+                by_switch[peer.device].nics[port.device].append(self.nominal_gbps.get(port))
+        classify(islands, self.job_hosts)
+        return by_switch
+
+    def network(self, nic: Port) -> str:
+        """As it is labelled, or else as its island seems to be."""
+        island = self.islands.get(self.peers[nic].device) if nic in self.peers else None
+        return self.label(nic).network or (island.network if island else "compute")
 
     @cached_property
     def _by_device(self) -> Mapping[str, list[Port]]:
@@ -126,6 +147,8 @@ class Topology:
         if labelled := [port for port in ports if self.label(port).network == "compute"]:
             return labelled
         ports = [port for port in ports if self.label(port).network is None]
+        if len(ports) > 1:
+            ports = [port for port in ports if self.network(port) == "compute"] or ports
         slowest = max((self.nominal_gbps.get(port, 0) for port in ports), default=0) / MANAGEMENT_SPEED_RATIO
         return [port for port in ports if self.nominal_gbps.get(port, math.inf) > slowest]
 

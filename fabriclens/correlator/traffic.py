@@ -10,7 +10,7 @@ from fabriclens.correlator.layout import StepLayout
 from fabriclens.correlator.paths import Demand, Exposure, Router
 from fabriclens.correlator.topology import Port, Topology
 from fabriclens.model.verdict import Basis
-from fabriclens.store.observations import FlowTotal, read_flows
+from fabriclens.store.observations import FlowTotal
 
 # If this many samples were due on a link and none came, the job was not on it.
 SAMPLES_TO_RULE_OUT = 6
@@ -115,7 +115,7 @@ class Traffic:
         key = (devices, during.tobytes())
         if key not in self._sightings:
             spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MOST_SPANS]
-            flows = read_flows(self._cluster.engine, self._cluster.name, devices, spans)
+            flows = self._cluster.read_flows(devices, spans)
             self._sightings[key] = [sighting for flow in flows for sighting in self._sighted(flow)]
         return self._sightings[key]
 

@@ -38,7 +38,7 @@ def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
     for sample in read_troubled_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
-        port, time = Port(sample.device, sample.port), (sample.start, sample.end)
+        port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
         if "fell" in sample.signs:
             end = topology.cable(port)[0]
             if not any(overlap((time[0] - 5, time[1] + 5), outage) for outage in logged[end]):

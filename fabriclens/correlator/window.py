@@ -17,7 +17,7 @@ from fabriclens.correlator.topology import Port
 from fabriclens.correlator.traffic import Traffic
 from fabriclens.store.observations import Event
 from fabriclens.store.rank_states import RankState, read_rank_states
-from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval, read_ports
+from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval
 from fabriclens.store.timings import StepScope, read_last_numbers, read_lateness
 
 ASSUMED_INTERVAL_S = 10.0
@@ -50,7 +50,13 @@ class StepWindow:
         self.nics = layout.nics(self.topology)
         leaves = sorted({self.topology.peers[nic].device for nic in self.nics if nic in self.topology.peers})
         at_hosts, at_leaves = (
-            read_interval(cluster.engine, cluster.name, devices, self.start, self.end)
+            read_interval(
+                cluster.engine,
+                cluster.name,
+                cluster.fabric.names.device_spellings(devices),
+                self.start,
+                self.end,
+            )
             for devices in (layout.hosts, leaves)
         )
         polling = Polling(
@@ -86,11 +92,10 @@ class StepWindow:
 
     @cached_property
     def counters(self) -> PortCounters:
-        engine, name = self.cluster.engine, self.cluster.name
         counters = PortCounters(
             self.grid,
             self.topology,
-            lambda ports: read_ports(engine, name, ports, self.grid, list(PORT_MEASURES)),
+            lambda ports: self.cluster.read_ports(ports, self.grid, list(PORT_MEASURES)),
         )
         counters.fetch([*self.ports, *self.nics])
         return counters

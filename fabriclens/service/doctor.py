@@ -74,7 +74,7 @@ def _coverage(cluster: Cluster) -> Iterator[Check]:
             "port_samples",
             "device",
             switches,
-            "Run `fabriclens agent --switch` there, or send their `port_samples`.",
+            "Add them to [[collect.gnmi]] or [[collect.snmp]], or run `fabriclens agent --switch` there.",
         ),
         (
             "step times of running jobs",
@@ -87,6 +87,10 @@ def _coverage(cluster: Cluster) -> Iterator[Check]:
         heard = read_last_heard(
             cluster.engine, cluster.name, kind, column, cluster.start, cluster.end + LOOK_BACK_S
         )
+        if column == "device":
+            heard = {
+                fabric.names.device(name): last for name, last in sorted(heard.items(), key=lambda h: h[1])
+            }
         states: dict[str, tuple[SourceState, str]] = {}
         for name in expected:
             fresh = heard.get(name, 0) >= cluster.end - STALE_S

@@ -1,8 +1,8 @@
-"""Judge a job from its files alone, in a database that lasts for one question."""
+"""Answer from files alone, in a database that lasts for one question."""
 
 import tempfile
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,22 +11,41 @@ from fabriclens.formats.files import Part
 from fabriclens.formats.parsed import Parsed
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import JobsQuery, WhyQuery
+from fabriclens.model.queries import JobsQuery, TopologyQuery, WhyQuery
+from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.filing import batches_for
+from fabriclens.service.filing import batches_for, file_records
 from fabriclens.service.gathering import Gathered, Hints, gather
 from fabriclens.service.lens import Lens
+from fabriclens.store.facts import read_cabled_clusters
 
 
-def why_from_files(paths: Sequence[Path], hints: Hints, query: WhyQuery) -> Verdict:
-    gathered = gather(paths, hints)
+@contextmanager
+def _passing_lens(gathered: Gathered) -> Iterator[Lens]:
+    """It holds the recordings."""
     with (
         checked_recording(gathered.recordings) as recording,
         tempfile.TemporaryDirectory(prefix="fabriclens-") as scratch,
         closing(Lens.open(Path(scratch), create=True)) as lens,
     ):
         lens.store_all(recording.batches())
+        yield lens
+
+
+def survey_files(paths: Sequence[Path], hints: Hints, query: TopologyQuery) -> Survey:
+    gathered = gather(paths, hints)
+    with _passing_lens(gathered) as lens:
+        cluster = query.cluster or next(iter(read_cabled_clusters(lens.engine)), None)
+        lens.store_all(file_records(gathered, lambda _: (), cluster))
+        survey = lens.topology(query)
+    survey.blind_spots = [*gathered.notes, *survey.blind_spots]
+    return survey
+
+
+def why_from_files(paths: Sequence[Path], hints: Hints, query: WhyQuery) -> Verdict:
+    gathered = gather(paths, hints)
+    with _passing_lens(gathered) as lens:
         stored = lens.jobs(JobsQuery(cluster=query.cluster)).jobs
         named = sorted(
             {*(run.job for run in stored), *(str(row["job"]) for row in gathered.records.get("jobs", ()))}

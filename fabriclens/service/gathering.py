@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 
+from fabriclens.config.fabric import TopologyConfig
 from fabriclens.formats.files import FileReader, Part, UnknownFormatError
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin
 from fabriclens.formats.rdma.sysfs import is_tree
@@ -29,6 +30,9 @@ class Hints:
     host: str | None = None
     zone: tzinfo | None = None
     patterns: Sequence[str] = ()
+    port: str | None = None
+    gbps: float | None = None
+    topology: TopologyConfig = field(default_factory=TopologyConfig)
 
 
 @dataclass
@@ -78,7 +82,13 @@ def gather(
     """In a folder, a file of another format is passed over, and unless `strict` a damaged one too."""
     gathered = Gathered(hints.job or job_name(paths), hints.step or "0")
     origin = Origin(
-        latest or time.time(), gathered.job, gathered.step, hints.host or UNKNOWN_HOST, hints.zone
+        latest or time.time(),
+        gathered.job,
+        gathered.step,
+        hints.host or UNKNOWN_HOST,
+        hints.zone,
+        port=hints.port,
+        gbps=hints.gbps,
     )
     reader, passed_over = FileReader(origin, hints.patterns), []
     for path in dict.fromkeys(paths):
@@ -99,6 +109,10 @@ def gather(
                         raise
                     gathered.notes.append(f"Passed over {error}.")
     gathered.parts, gathered.written = reader.parts(), reader.last_change
+    for part in gathered.parts:
+        records = hints.topology.applied(part.parsed.records)
+        if records.get("links"):
+            records["port_labels"] = hints.topology.label_records()
     if not gathered.parts and not gathered.recordings:
         reason = f" {gathered.notes[0]}" if gathered.notes else ""
         raise BadInputError(

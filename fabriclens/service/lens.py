@@ -14,6 +14,7 @@ from fabriclens.model.queries import (
     JobsQuery,
     OffendersQuery,
     RunQuery,
+    TopologyQuery,
     WhyQuery,
 )
 from fabriclens.model.reports import (
@@ -26,6 +27,7 @@ from fabriclens.model.reports import (
     Receipt,
     ServerStatus,
 )
+from fabriclens.model.survey import Survey
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
 from fabriclens.recordings.batches import Batch, check_body
@@ -34,6 +36,7 @@ from fabriclens.service.export import export_csv
 from fabriclens.service.impact import Episodes
 from fabriclens.service.jobs import list_jobs
 from fabriclens.service.offenders import rank_offenders
+from fabriclens.service.topology import survey_cluster
 from fabriclens.store.buckets import bucket_of, read_clusters, read_stale
 from fabriclens.store.embedded import EmbeddedEngine
 from fabriclens.store.engine import Engine
@@ -95,6 +98,9 @@ class Lens:
 
     def doctor(self, query: ClusterQuery) -> Checkup:
         return check_clusters(self.engine, query)
+
+    def topology(self, query: TopologyQuery) -> Survey:
+        return survey_cluster(self.engine, query)
 
     def jobs(self, query: JobsQuery) -> JobList:
         return list_jobs(self.engine, query)

@@ -79,6 +79,11 @@ def read_job_hosts(engine: Engine, jobs: Sequence[str]) -> list[tuple[str, str, 
     return [(row["cluster"], row["job"], row["host"], row["start"] / MICROS) for row in table.to_pylist()]
 
 
+def read_cabled_clusters(engine: Engine) -> list[str]:
+    table = engine.query("SELECT DISTINCT cluster FROM links ORDER BY cluster", {})
+    return list(table["cluster"].to_pylist())
+
+
 def read_placed_hosts(engine: Engine, cluster: str) -> set[str]:
     table = engine.query(
         "SELECT DISTINCT host FROM placements WHERE cluster = {cluster}", {"cluster": cluster}

@@ -17,6 +17,15 @@ def read_last_heard(
     return {row["name"]: row["last"] / MICROS for row in rows.to_pylist()}
 
 
+def read_last_speeds(engine: Engine, cluster: str, start: float, end: float) -> dict[tuple[str, str], float]:
+    rows = engine.query(
+        f"SELECT device, port, argMax(gbps, ts) AS speed FROM port_samples WHERE {within(start, end)} "
+        "AND isNotNull(gbps) GROUP BY device, port ORDER BY max(ts)",
+        {"cluster": cluster},
+    )
+    return {(row["device"], row["port"]): row["speed"] for row in rows.to_pylist()}
+
+
 def read_source_states(engine: Engine, cluster: str, start: float, end: float) -> list[dict[str, Any]]:
     """The last report of each device's collectors."""
     rows = engine.query(

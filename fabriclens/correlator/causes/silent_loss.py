@@ -57,15 +57,30 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
             excess[row] * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble) and not lost_bytes[row] <= 0
         )
         if plain and lasting and confirmed:
+            active = _when_lossy(window, missing[row], sent[row]) if steady else _whole(window, during)
+            share = (
+                shares[row] if active.all() or not steady else _share(window, missing[row], sent[row], active)
+            )
             yield Suspect(
                 Cause.LINK_ERRORS,
                 window.topology.peers[ports[row]].location,
-                np.ones_like(during) if steady else _whole(window, during),
-                partial(_explain_missing, window, ports[row], float(shares[row])),
+                active,
+                partial(_explain_missing, window, ports[row], float(share)),
                 strength=float(shares[row]),
                 convincing=True,
                 subject="missing",
             )
+
+
+def _share(window: StepWindow, missing: Floats, sent: Floats, during: Mask) -> float:
+    return float(ratio(window.grid.mean(missing, during), window.grid.mean(sent, during)))
+
+
+def _when_lossy(window: StepWindow, missing: Floats, sent: Floats) -> Mask:
+    """A loss that only the whole window makes plain may still belong to its slowdowns."""
+    slow: Mask = np.any([np.zeros(window.grid.size, bool), *window.stretches], axis=0)
+    confined = _share(window, missing, sent, window.quiet) < _share(window, missing, sent, slow) / 3
+    return slow if confined else np.ones_like(slow)
 
 
 def _counted_losses(window: StepWindow, during: Mask) -> float:

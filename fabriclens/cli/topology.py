@@ -1,0 +1,85 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError
+
+if TYPE_CHECKING:
+    from fabriclens.model.survey import Survey
+
+
+def topology(
+    files: Annotated[
+        list[Path] | None,
+        Argument(
+            help="Survey these alone, with no server: ibnetdiscover, LLDP, cable lists.", show_default=False
+        ),
+    ] = None,
+    at: Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")] = None,
+    cluster: Cluster = None,
+    data: Data = None,
+    server: Server = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Summarise the fabric, and report miscabled rails, slow links and differences from the cable plan."""
+    from fabriclens.cli.asking import connect, make_query
+    from fabriclens.cli.output import print_json
+    from fabriclens.model.queries import TopologyQuery
+
+    query = make_query(TopologyQuery, at=at, cluster=cluster)
+    if files and data:
+        raise BadInputError("give files or --data, not both")
+    if files:
+        from fabriclens.cli.hints import make_hints
+        from fabriclens.service.from_files import survey_files
+
+        survey = survey_files(files, make_hints(None, None, None, None, None, config), query)
+    else:
+        with connect(data, server, config) as backend:
+            survey = backend.topology(query)
+    (print_json if as_json else _print_survey)(survey)
+
+
+def _print_survey(survey: "Survey") -> None:
+    from fabriclens.cli.output import note, print_table
+
+    tiers = f" in {units.count(len(survey.tiers), 'tier')} ({' + '.join(map(str, survey.tiers))})"
+    parts = [
+        units.count(survey.hosts, "host"),
+        f"{survey.switches:,} switch{'es' * (survey.switches != 1)}{tiers * bool(survey.tiers)}",
+        units.count(survey.links, "link"),
+        *([f"rails {units.listing(list(survey.rails), 16)}"] if survey.rails else []),
+        *([units.count(survey.bonds, "bond")] if survey.bonds else []),
+    ]
+    print(units.printable(f"{'; '.join(parts)}."), end="\n\n")
+    if survey.networks:
+        print_table(
+            ("NETWORK", "PLANE", "HOSTS", "NICS", "GB/S", "SWITCHES"),
+            (
+                (
+                    n.network + " (inferred)" * n.inferred,
+                    *(
+                        n.plane,
+                        n.hosts,
+                        n.nics,
+                        n.gbps and units.number(n.gbps),
+                        units.listing(n.switches, 3),
+                    ),
+                )
+                for n in survey.networks
+            ),
+        )
+        print()
+    if survey.problems:
+        print_table(
+            ("PROBLEM", "PORT", "PEER", "WHAT"),
+            ((p.kind, p.location, p.peer, p.text) for p in survey.problems),
+        )
+    else:
+        print("No cabling problem was found in what is known.")
+    for spot in survey.blind_spots:
+        note(spot)

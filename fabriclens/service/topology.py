@@ -1,0 +1,36 @@
+"""A cluster's fabric at one time."""
+
+import time
+
+from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.survey import survey
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError, NotFoundError
+from fabriclens.model.queries import TopologyQuery
+from fabriclens.model.survey import Survey
+from fabriclens.store.buckets import read_buckets, read_extent
+from fabriclens.store.engine import Engine
+from fabriclens.store.facts import read_cabled_clusters
+from fabriclens.store.sources import read_last_speeds
+
+SPEEDS_OF_LAST_S = 600
+
+
+def survey_cluster(engine: Engine, query: TopologyQuery) -> Survey:
+    names = [name for name in read_cabled_clusters(engine) if query.cluster in (None, name)]
+    if not names:
+        raise NotFoundError(
+            "no cables are known; run lldpd and the agent, or import a cable list or ibnetdiscover"
+        )
+    if len(names) > 1:
+        raise BadInputError(
+            f"there are several clusters; name one of {units.listing(names, 8)} with --cluster"
+        )
+    at, speeds = time.time() if query.at is None else query.at, {}
+    fabric = Fabric(engine, names[0], at, at)
+    if buckets := read_buckets(engine, names[0], 0, at):
+        # In a recording, the last samples may be long past.
+        last = min(at, read_extent(engine, names[0], buckets[-1:])[1])
+        reported = read_last_speeds(engine, names[0], max(0, last - SPEEDS_OF_LAST_S), last)
+        speeds = {fabric.names.port(*port): gbps for port, gbps in reported.items()}
+    return survey(fabric, names[0], at, speeds)
