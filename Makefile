@@ -20,7 +20,8 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 soft-roce: $(VENV)/.test
-	FABRICLENS_FULL_TESTS=1 $(BIN)/python -m pytest tests/soft_roce
+	bash tests/lab/install-packages soft-roce
+	FABRICLENS_SOFT_ROCE=1 $(BIN)/python -m pytest tests/soft_roce
 
 lab-tools: $(VENV)/.lab
 

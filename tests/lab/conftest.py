@@ -6,6 +6,12 @@ import pytest
 from tests.lab import control, machines, slurm
 
 SEED = int(os.environ.get("FABRICLENS_LAB_SEED") or random.randrange(10**6))
+# The first stops the lab's agents, and the second leaves accounting busy for a minute.
+LAST = ("test_without_agents.py", "test_a_queue_of_20000_jobs")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [name in item.nodeid for name in reversed(LAST)])
 
 
 @pytest.fixture(scope="session")

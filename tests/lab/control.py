@@ -6,6 +6,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +15,8 @@ from tests.lab import machines, network, slurm
 from tests.lab.machines import FOLDER, MANAGEMENT_IPS, NODES, SWITCHES, LabError, run_on, start_on, wait_for
 
 PROGRAMS = (
-    "ip tc ss nft ethtool nsenter setpriv lldpd munged mariadbd slurmctld slurmd slurmdbd slurmrestd sbatch"
+    "ip tc ss nft ethtool nsenter setpriv lldpd munged mariadbd slurmctld slurmd slurmdbd slurmrestd sbatch "
+    "snmpd snmpset pmacctd prometheus prometheus-node-exporter"
 )
 FABRICLENS = (sys.executable, "-m", "fabriclens")
 # As the manual has it: no root, and on hosts the capabilities that show other users' jobs.
@@ -22,7 +24,6 @@ AS_AGENT = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--groups=adm")
 _CAPABILITIES = "+sys_ptrace,+dac_read_search,+setuid,+setgid,+kill"
 WITH_CAPABILITIES = (f"--inh-caps={_CAPABILITIES}", f"--ambient-caps={_CAPABILITIES}")
 _CONFIG = f"""
-cluster = "lab"
 server = "http://{MANAGEMENT_IPS["ctl"]}:8471"
 state = "{FOLDER}/state"
 
@@ -65,19 +66,38 @@ def up():
     try:
         machines.create()
         network.build()
-        (FOLDER / "fabriclens.toml").write_text(_CONFIG)
+        configure("lab", FOLDER / "fabriclens.toml")
         start_on("ctl", "serve", *FABRICLENS, "serve")
         slurm.start()
-        start_on("ctl", "collect", *FABRICLENS, "collect")
-        for node in NODES:
-            start_on(node, "agent", *AS_AGENT, *WITH_CAPABILITIES, *FABRICLENS, "agent")
-        for switch in SWITCHES:
-            start_on(switch, "agent", *AS_AGENT, *FABRICLENS, "agent", "--switch")
+        start_collectors(FOLDER / "fabriclens.toml", NODES, SWITCHES)
         wait_for(lambda: len(_reported_cables()) == len(network.CABLES), "the report of every cable")
     except BaseException:
         print(log_tails(), file=sys.stderr)
         down()
         raise
+
+
+def configure(cluster, file, more=""):
+    """`more` goes on with the [collect] section."""
+    file.write_text(f'cluster = "{cluster}"{_CONFIG}{more}')
+    return file
+
+
+def start_collectors(config, nodes=(), switches=()):
+    option = f"--config={config}"
+    pids = [
+        start_on("ctl", "collect", *FABRICLENS, "collect", option),
+        *(start_on(n, "agent", *AS_AGENT, *WITH_CAPABILITIES, *FABRICLENS, "agent", option) for n in nodes),
+        *(start_on(s, "agent", *AS_AGENT, *FABRICLENS, "agent", "--switch", option) for s in switches),
+    ]
+    with (FOLDER / "collectors.pids").open("a") as started:
+        print(*pids, file=started)
+
+
+def stop_collectors():
+    for pid in (FOLDER / "collectors.pids").read_text().split():
+        os.kill(int(pid), signal.SIGTERM)
+    (FOLDER / "collectors.pids").unlink()
 
 
 def down():

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.lab import monitoring
 from tests.lab.machines import (
     FOLDER,
     MANAGED,
@@ -98,8 +99,10 @@ def build():
     for leaf in ("leaf1", "leaf2"):
         route(leaf)
     (FOLDER / "lldpd.conf").write_text("configure lldp tx-interval 2\nconfigure lldp portidsubtype ifname\n")
+    monitoring.start_snmp(CABLES)
     for machine in (*NODES, *SWITCHES):
-        start_on(machine, "lldpd", "lldpd", "-d", "-I", "eth0,swp*,up*", "-O", FOLDER / "lldpd.conf")
+        agentx = ("-x", "-X", "/run/agentx") if machine in SWITCHES else ()
+        start_on(machine, "lldpd", "lldpd", "-d", *agentx, "-I", "eth0,swp*,up*", "-O", FOLDER / "lldpd.conf")
 
 
 def _lay(cable):

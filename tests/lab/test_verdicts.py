@@ -15,9 +15,9 @@ pytestmark = pytest.mark.lab
 PAIRS = (("n1", "n3"), ("n2", "n4"))
 
 
-def started(nodes, name):
+def started(nodes, name, steps=110):
     job = slurm.train(nodes, name)
-    slurm.wait_for_steps(job, 110)
+    slurm.wait_for_steps(job, steps)
     return job
 
 
@@ -33,8 +33,7 @@ def place(finding):
 
 def test_a_job_that_fills_its_own_uplink_is_healthy(chance):
     nodes = chance.choice(PAIRS)
-    job = started(nodes, "alone")
-    slurm.wait_for_steps(job, 60)
+    job = started(nodes, "alone", steps=150)
 
     verdict = why(env={"LOGNAME": USER})
 
@@ -80,46 +79,32 @@ def test_a_lossy_link_is_named(chance):
     assert place(first) in cable.ends
 
 
-def test_a_starved_node_is_named_and_not_the_network(chance):
-    node = chance.choice(NODES)
-    job = started(NODES, "starved")
-    faults.cpu(node, 7)
-    try:
-        slurm.wait_for_steps(job, 45)
-        findings = why(env={"SLURM_JOB_ID": job})["findings"]
-    finally:
-        faults.cpu(node, clear=True)
-
-    assert (findings[0]["cause"], place(findings[0])) == ("cpu_contention", (node, None))
-    assert findings[0]["ranks"] == [NODES.index(node)]
-    assert not {finding["cause"] for finding in findings} & NETWORK_CAUSES
-
-
-def test_an_ordinary_user_records_a_job_and_judges_it_with_no_server(chance):
-    nodes = chance.choice(PAIRS)
-    node, out = chance.choice(nodes), FOLDER / "logs/recorded"
-    job = slurm.train(nodes, "recorded")
-    slurm.wait_for_steps(job, 20)
+def test_a_starved_node_is_named_by_the_server_and_from_its_users_own_recording(chance):
+    node, out = chance.choice(NODES), FOLDER / "logs/recorded"
+    job = started(NODES, "starved", steps=10)
     with ThreadPoolExecutor(1) as pool:
-        command = as_user(
-            *control.FABRICLENS, "record", out, "--job", job, "--duration=45", "--interval=1", "--json"
-        )
-        recording = pool.submit(run_on, "ctl", *command)
+        options = ("--job", job, "--duration=55", "--interval=1", "--json")
+        recording = pool.submit(run_on, "ctl", *as_user(*control.FABRICLENS, "record", out, *options))
         slurm.wait_for_steps(job, 100)
         faults.cpu(node, 7)
         try:
+            slurm.wait_for_steps(job, 30)
             assert json.loads(recording.result())["skipped"] == 0
+            served = why(env={"SLURM_JOB_ID": job})
+            with pytest.raises(LabError, match=f"belongs to {USER}; only its owner"):
+                run_on("ctl", *control.FABRICLENS, "record", "--job", job)
         finally:
             faults.cpu(node, clear=True)
+    slurm.cancel_all()
+    recorded = json.loads(run_on("ctl", *as_user(*control.FABRICLENS, "why", "--logs", out, "--json")))
 
-    verdict = json.loads(run_on("ctl", *as_user(*control.FABRICLENS, "why", "--logs", out, "--json")))
-
-    print(verdict)
-    assert (verdict["job"], verdict["steps"], verdict["hosts"]) == (job, ["0"], 2)
-    assert (verdict["findings"][0]["cause"], place(verdict["findings"][0])) == (
-        "cpu_contention",
-        (node, None),
-    )
-    assert why(job)["steps"] == ["0"]
-    with pytest.raises(LabError, match=f"belongs to {USER}; only its owner"):
-        run_on("ctl", *control.FABRICLENS, "record", "--job", job)
+    print(recorded)
+    for verdict in (served, recorded):
+        first = verdict["findings"][0]
+        assert (verdict["job"], verdict["steps"], verdict["hosts"]) == (job, ["0"], 4)
+        assert (first["cause"], place(first), first["ranks"]) == (
+            "cpu_contention",
+            (node, None),
+            [NODES.index(node)],
+        )
+        assert not {finding["cause"] for finding in verdict["findings"]} & NETWORK_CAUSES

@@ -1,6 +1,7 @@
 """The RDMA collectors on a real kernel, against what iproute2 says of the same queue pairs."""
 
 import json
+import os
 
 import pytest
 
@@ -8,7 +9,7 @@ from fabriclens.model.queries import RunQuery
 from tests.soft_roce import machine
 from tests.support import store
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.skipif(not os.environ.get("FABRICLENS_SOFT_ROCE"), reason="run `make soft-roce`")
 
 
 def test_live_queue_pairs_become_flows(tmp_path, lens):
