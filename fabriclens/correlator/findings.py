@@ -9,7 +9,7 @@ from fabriclens.correlator.suspects import Explanation
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Cause, Confidence, Finding, Location, Loss
+from fabriclens.model.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
 from fabriclens.store.series import Floats
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
@@ -76,21 +76,34 @@ def cost(finding: Finding) -> float:
     return finding.lost_s
 
 
+def _joined(spans: Iterable[Loss]) -> list[Loss]:
+    """Both directions of a cable may suffer at once."""
+    joined: list[Loss] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start < (last := joined[-1]).end:
+            losses = [lost for lost in (last.lost_s, span.lost_s) if lost is not None]
+            joined[-1] = Loss(
+                start=last.start, end=max(last.end, span.end), lost_s=sum(losses) if losses else None
+            )
+        else:
+            joined.append(span)
+    return joined
+
+
 def combine(findings: Iterable[Finding]) -> list[Finding]:
     """One finding per root across steps, the costliest first. Its evidence is from its costliest step."""
     by_root = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: -cost(finding)):
         ranks = tuple(finding.ranks) if finding.cause == Cause.SLOW_RANK else ()
-        by_root[finding.cause, finding.location, ranks].append(finding)
+        ends = (finding.location, finding.peer) if finding.cause in CABLE_CAUSES else (finding.location,)
+        by_root[finding.cause, frozenset(ends), ranks].append(finding)
     combined = []
     for parts in by_root.values():
         losses = [part.lost_s for part in parts if part.lost_s is not None]
         update = {
             "steps": sorted({step for part in parts for step in part.steps}),
             "aggressors": sorted({job for part in parts for job in part.aggressors}),
-            "intervals": sorted(
-                (span for part in parts for span in part.intervals), key=lambda span: span.start
-            ),
+            "intervals": _joined(span for part in parts for span in part.intervals),
             "lost_s": round(sum(losses), 1) if losses else None,
         }
         combined.append(parts[0].model_copy(update=update))

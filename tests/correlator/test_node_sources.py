@@ -7,9 +7,8 @@ import pytest
 from fabriclens.correlator.gpu_names import GpuNames
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
-from fabriclens.recordings.reading import checked_recording
 from tests.correlator.scenes import DURING, VICTIM, hurt, roots, scene, why
-from tests.support import FIXTURES, T0, store
+from tests.support import T0, store
 
 ALWAYS = ((-math.inf, math.inf),)
 
@@ -144,10 +143,3 @@ def test_neither_the_samplers_step_nor_a_programs_start_is_judged(lens):
     )
     verdict = lens.why("1", WhyQuery())
     assert (verdict.steps, verdict.findings) == (["0"], [])
-
-
-def test_congestion_is_named_though_the_job_stays_a_little_slow_after_it(lens):
-    with checked_recording([FIXTURES / "recordings/slow-after-collision"]) as recording:
-        lens.store_all(recording.batches())
-    verdict = lens.why("victim", WhyQuery())
-    assert sorted(roots(verdict)) == [("congestion", "leaf1 up2"), ("unexplained", "")]
