@@ -10,8 +10,11 @@ import httpx
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from fabriclens.model import reports
+from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest, TrialRequest, Trials
 from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
 from fabriclens.model.queries import (
+    AskQuery,
     ClusterQuery,
     ExportQuery,
     ImpactQuery,
@@ -93,6 +96,21 @@ class Client:
 
     def offenders(self, query: OffendersQuery) -> Offenders:
         return self._answer(Offenders, "GET", "offenders", params=_parameters(query))
+
+    def ask(self, query: AskQuery) -> reports.Answer:
+        return self._answer(reports.Answer, "GET", "ask", params=_parameters(query))
+
+    def alerts(self, query: AlertsQuery) -> Alerts:
+        return self._answer(Alerts, "GET", "alerts", params=_parameters(query))
+
+    def silence(self, request: SilenceRequest) -> Silence:
+        return self._answer(Silence, "POST", "alerts/silences", json=request.model_dump())
+
+    def lift_silence(self, silence_id: str) -> Silence:
+        return self._answer(Silence, "DELETE", f"alerts/silences/{_segment(silence_id)}")
+
+    def try_destinations(self, request: TrialRequest) -> Trials:
+        return self._answer(Trials, "POST", "alerts/test", json=request.model_dump())
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         with self._response("GET", f"records/{kind}", params=_parameters(query)) as response:

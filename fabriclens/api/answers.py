@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from fabriclens.model.queries import (
+    AskQuery,
     ClusterQuery,
     ImpactQuery,
     JobsQuery,
@@ -13,7 +14,16 @@ from fabriclens.model.queries import (
     TopologyQuery,
     WhyQuery,
 )
-from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders, ServerStatus
+from fabriclens.model.reports import (
+    Answer,
+    Checkup,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    ServerStatus,
+)
 from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.lens import Lens
@@ -46,6 +56,11 @@ def answer_routes(lens: Lens) -> APIRouter:
     def flows(job: str, query: Annotated[RunQuery, Query()]) -> JobFlows:
         """The job's RDMA queue pairs, each with its peer where that can be told."""
         return lens.flows(job, query)
+
+    @routes.get("/ask")
+    def ask(query: Annotated[AskQuery, Query()]) -> Answer:
+        """A plain question: why a job is slow, or which jobs were hit."""
+        return lens.ask(query)
 
     @routes.get("/doctor")
     def doctor(query: Annotated[ClusterQuery, Query()]) -> Checkup:

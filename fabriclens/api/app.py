@@ -1,26 +1,37 @@
-"""The application: routes, and errors as `{"error": "one line"}`."""
+"""The application: routes, the dashboard, and errors as `{"error": "one line"}`."""
 
+from typing import Any
+
+from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
 
 from fabriclens import __version__
+from fabriclens.api.alerts import alert_routes
 from fabriclens.api.answers import answer_routes
 from fabriclens.api.records import TooLargeError, record_routes
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.dashboards.app import create_dashboard
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError, describe_problems
 from fabriclens.service.lens import Lens
 
 _STATUS = {NotFoundError: 404, TooLargeError: 413, UnavailableError: 503}
 
 
-def create_app(lens: Lens) -> FastAPI:
+def create_app(lens: Lens, alerts: AlertsConfig | None = None) -> FastAPI:
     app = FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?")
     app.include_router(record_routes(lens), prefix="/api/v1")
     app.include_router(answer_routes(lens), prefix="/api/v1")
+    app.include_router(alert_routes(lens, alerts or AlertsConfig()), prefix="/api/v1")
+    dashboard: Any = WSGIMiddleware(create_dashboard(lens))
 
-    @app.get("/", include_in_schema=False)
-    def home() -> RedirectResponse:
-        return RedirectResponse("docs")
+    async def elsewhere(scope: Scope, receive: Receive, send: Send) -> None:
+        unknown = JSONResponse({"error": "there is no such route; /openapi.json lists them"}, 404)
+        await (unknown if scope["path"].startswith("/api/") else dashboard)(scope, receive, send)
+
+    app.router.default = elsewhere
 
     @app.exception_handler(FabriclensError)
     def refuse(_: Request, error: FabriclensError) -> JSONResponse:

@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,13 +10,12 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fabriclens.config import load_config
-from fabriclens.model import units
 from fabriclens.model.backend import Backend
-from fabriclens.model.errors import BadInputError, NotFoundError, describe_problems
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.errors import BadInputError, describe_problems
+from fabriclens.model.times import parse_age
+from fabriclens.questions.whose import users_job
 
 Query = TypeVar("Query", bound=BaseModel)
-_AGE_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def server_address(data: Path | None, server: str | None, config: Path | None) -> str | None:
@@ -40,8 +38,8 @@ def connect(data: Path | None, server: str | None, config: Path | None) -> closi
 
 def make_query(shape: type[Query], **fields: object) -> Query:
     for name in ("start", "end", "at"):
-        if age := re.fullmatch(r"-?(\d+(?:\.\d+)?)([smhd])", str(fields.get(name))):
-            fields[name] = max(0, time.time() - float(age[1]) * _AGE_UNITS[age[2]])
+        if (age := parse_age(str(fields.get(name)))) is not None:
+            fields[name] = max(0, time.time() - age)
     given = {shape.model_fields[name].alias or name: value for name, value in fields.items()}
     try:
         return shape.model_validate(given)
@@ -55,16 +53,15 @@ def caller() -> str | None:
     return None
 
 
-def own_job(backend: Backend, cluster: str | None) -> str:
+def own_job(backend: Backend, cluster: str | None, window: dict[str, float] | None = None) -> str:
     """The allocation that this shell is in, or else the caller's one running job."""
-    if inside := os.environ.get("SLURM_JOB_ID"):
-        return inside
-    if (user := caller()) is None:
-        raise BadInputError("your user name is not known; name a job")
-    running = backend.jobs(JobsQuery(user=user, running=True, cluster=cluster)).jobs
-    if not running:
-        raise NotFoundError(f"{user} has no running job; name one (`fabriclens jobs` lists them)")
-    if len(running) > 1:
-        names = [f"{run.job} ({run.name})" if run.name else run.job for run in running]
-        raise BadInputError(f"{user} has {len(running)} running jobs; name one of {units.listing(names, 8)}")
-    return running[0].job
+    inside = None if window else os.environ.get("SLURM_JOB_ID")
+    return inside or users_job(backend, caller(), cluster, window or {})
+
+
+def local_zone() -> str:
+    import tzlocal
+
+    with suppress(LookupError, ValueError, OSError):
+        return tzlocal.get_localzone_name() or "UTC"
+    return "UTC"

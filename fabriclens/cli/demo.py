@@ -1,47 +1,96 @@
 import json
+import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fabriclens.cli.options import AsJson
-from fabriclens.model.errors import BadInputError
+from fabriclens.model.errors import BadInputError, UnavailableError
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from fabriclens.service.lens import Lens
 
 
 def demo(
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the demo's data in this new folder.")
     ] = None,
+    serve: Annotated[
+        bool | None,
+        typer.Option("--serve/--no-serve", help="Go on to serve the dashboard. Default: in a terminal."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="The dashboard's. Default: 8471, or a free one.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show verdicts for a real recording and for a simulated 512-GPU cluster."""
-    from fabriclens.cli.impact import print_episodes
-    from fabriclens.cli.verdict_text import print_verdict
-    from fabriclens.demo.tour import tour
-    from fabriclens.model.verdict import Verdict
+    """Show verdicts for a real recording and for a simulated 512-GPU cluster, and their dashboard."""
     from fabriclens.service.lens import Lens
 
     if data and data.is_dir() and any(data.iterdir()):
         raise BadInputError(f"{data} is not empty; the demo's data needs a folder of its own")
-    with (
-        tempfile.TemporaryDirectory(prefix="fabriclens-") as scratch,
-        closing(Lens.open(data or Path(scratch), create=True)) as lens,
-    ):
-        if as_json:
-            stops = [
-                {"caption": c, "command": command, "answer": a.model_dump(mode="json")}
-                for c, command, a in tour(lens)
-            ]
-            print(json.dumps(stops, indent=2))
+    if serve is None:
+        serve = sys.stdout.isatty() and sys.stdin.isatty() and not as_json
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(port)) if serve else None
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fabriclens-"))
+        lens = stack.enter_context(closing(Lens.open(data or Path(scratch), create=True)))
+        _show_tour(lens, as_json)
+        if listener:
+            from fabriclens.api.app import create_app
+            from fabriclens.api.server import answer_on, url_of
+
+            app = create_app(lens)
+            print(
+                f"The dashboard is at {url_of(listener)} ; Ctrl-C ends the demo.", file=sys.stderr, flush=True
+            )
+            answer_on(listener, app)
+        elif not as_json:
+            hint = f"--data {data}" if data else "--data DIR, after `fabriclens demo --data DIR`"
+            print(f"To ask more, run `fabriclens jobs`, `why`, `path` or `offenders` with {hint}.")
+            print("For the dashboard, run `fabriclens demo --serve`.")
+
+
+def _listen(port: int | None) -> "socket":
+    from fabriclens.api.server import listen
+    from fabriclens.config import DEFAULT_PORT
+
+    try:
+        return listen("127.0.0.1", DEFAULT_PORT if port is None else port)
+    except UnavailableError:
+        if port is not None:
+            raise
+        return listen("127.0.0.1", 0)
+
+
+def _show_tour(lens: "Lens", as_json: bool) -> None:
+    from fabriclens.cli.impact import print_episodes
+    from fabriclens.cli.progress import progress
+    from fabriclens.cli.verdict_text import print_verdict
+    from fabriclens.demo.tour import tour
+    from fabriclens.model.verdict import Verdict
+
+    stops = tour(lens)
+    if as_json:
+        answers = [
+            {"caption": c, "command": words, "answer": a.model_dump(mode="json")} for c, words, a in stops
+        ]
+        print(json.dumps(answers, indent=2), flush=True)
+        return
+    while True:
+        with progress("Working"):
+            stop = next(stops, None)
+        if not stop:
             return
-        for caption, command, answer in tour(lens):
-            typer.secho(f"# {caption}\n$ fabriclens {command}", fg="cyan")
-            if isinstance(answer, Verdict):
-                print_verdict(answer)
-            else:
-                print_episodes(answer.episodes)
-            print(flush=True)
-    hint = f"--data {data}" if data else "--data DIR, after `fabriclens demo --data DIR`"
-    print(f"To ask more, run `fabriclens jobs`, `why`, `path` or `offenders` with {hint}.")
+        caption, command, answer = stop
+        typer.secho(f"# {caption}\n$ fabriclens {command}", fg="cyan")
+        if isinstance(answer, Verdict):
+            print_verdict(answer)
+        else:
+            print_episodes(answer.episodes)
+        print(flush=True)

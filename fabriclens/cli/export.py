@@ -1,4 +1,5 @@
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -22,12 +23,19 @@ def export(
 ) -> None:
     """Write stored records as a recording, for a support ticket or a move."""
     from fabriclens.cli.asking import connect, make_query
+    from fabriclens.cli.progress import progress
     from fabriclens.model.queries import ExportQuery
+    from fabriclens.model.records import KINDS
     from fabriclens.recordings.writing import write_recording
 
     query = make_query(ExportQuery, job=job, start=start, end=end, at=at, cluster=cluster)
-    with connect(data, server, config) as backend:
-        files = write_recording(out, lambda kind: backend.export(kind, query))
+    with connect(data, server, config) as backend, progress("Exporting", len(KINDS)) as advance:
+
+        def csv_of(kind: str) -> Iterator[str]:
+            yield from backend.export(kind, query)
+            advance(1)
+
+        files = write_recording(out, csv_of)
     if as_json:
         print(json.dumps({"folder": str(out), "files": files}, indent=2))
     else:

@@ -1,10 +1,10 @@
 """From a command's options to what its files may not say of themselves."""
 
 from pathlib import Path
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from fabriclens.config import checked_pattern, load_config
 from fabriclens.model.errors import BadInputError
+from fabriclens.model.times import zone_named
 from fabriclens.service.gathering import Hints
 
 
@@ -23,12 +23,7 @@ def make_hints(
             checked_pattern(pattern)
         except ValueError as error:
             raise BadInputError(f"--pattern {pattern}: {error}") from None
-    try:
-        time_zone = ZoneInfo(zone) if zone else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise BadInputError(
-            f"--timezone {zone}: not a known zone; use a name such as UTC or Europe/Paris"
-        ) from None
+    time_zone = zone_named(zone) if zone else None
     settings = load_config(config)
     patterns = [*(patterns or ()), *settings.agent.progress_patterns]
     return Hints(job, step, host, time_zone, patterns, port, gbps, settings.topology)

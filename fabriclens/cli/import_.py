@@ -1,8 +1,9 @@
 import itertools
 import json
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -19,6 +20,9 @@ from fabriclens.cli.options import (
     Server,
     Zone,
 )
+
+if TYPE_CHECKING:
+    from fabriclens.recordings.batches import Batch
 
 
 def import_(
@@ -45,6 +49,7 @@ def import_(
     from fabriclens.cli.asking import server_address
     from fabriclens.cli.hints import make_hints
     from fabriclens.cli.output import note
+    from fabriclens.cli.progress import progress
     from fabriclens.client import Client
     from fabriclens.config import load_config
     from fabriclens.recordings.reading import checked_recording
@@ -56,23 +61,33 @@ def import_(
         server_address(data, server, config),
         make_hints(job, step, host, timezone, pattern, config, port, gbps),
     )
-    gathered = gather(recordings, hints, strict=True)
+    with progress("Reading"):
+        gathered = gather(recordings, hints, strict=True)
     filing = (
         gathered,
         lambda end: gather(recordings, hints, latest=end, strict=True),
         cluster or load_config(config).cluster,
     )
-    with checked_recording(gathered.recordings) as recording:
+    with ExitStack() as stack:
+        with progress("Checking"):
+            recording = stack.enter_context(checked_recording(gathered.recordings))
+        advance = stack.enter_context(progress("Storing", recording.rows.total() or None))
+
+        def counted() -> Iterator["Batch"]:
+            for batch in recording.batches():
+                yield batch
+                advance(batch.table.num_rows)
+
         if data:
             from fabriclens.service.lens import Lens
 
             with closing(Lens.open(data, create=True)) as lens:
                 logs = batches_for(lens, *filing)
-                lens.store_all(itertools.chain(recording.batches(), logs))
+                lens.store_all(itertools.chain(counted(), logs))
         else:
             with closing(Client(address or "")) as client:
                 logs = batches_for(client, *filing)
-                recording.skipped += upload(client, itertools.chain(recording.batches(), logs))
+                recording.skipped += upload(client, itertools.chain(counted(), logs))
     recording.rows.update({batch.kind.name: batch.table.num_rows for batch in logs})
     if torn := sum(part.parsed.skipped for part in gathered.parts):
         recording.skipped.append(f"{torn:,} torn or odd lines")

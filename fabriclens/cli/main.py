@@ -9,6 +9,8 @@ import typer
 from fabriclens import __version__
 from fabriclens.cli import (
     agent,
+    alerts,
+    ask,
     collect,
     demo,
     doctor,
@@ -29,7 +31,16 @@ from fabriclens.model.errors import FabriclensError
 from fabriclens.model.units import printable
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (why.why, jobs.jobs, impact.impact, path.path, flows.flows, offenders.offenders, demo.demo):
+for command in (
+    why.why,
+    ask.ask,
+    jobs.jobs,
+    impact.impact,
+    path.path,
+    flows.flows,
+    offenders.offenders,
+    demo.demo,
+):
     app.command()(command)
 app.command("import")(import_.import_)
 for service in (
@@ -43,6 +54,7 @@ for service in (
     collect.collect,
 ):
     app.command()(service)
+app.add_typer(alerts.alerts, name="alerts")
 app.command(hidden=True)(record.sample)
 
 

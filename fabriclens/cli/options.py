@@ -5,11 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fabriclens.cli.completion import complete_job
+
 _TIME = "Unix seconds, ISO 8601 with a zone, or an age such as 90m, 2h or 7d."
 
 JOB_HELP = "An id, JOB.STEP, an array task such as 7_3, or a name. Default: your running job."
 
-Job = Annotated[str | None, Argument(help=JOB_HELP, show_default=False)]
+Job = Annotated[str | None, Argument(help=JOB_HELP, show_default=False, autocompletion=complete_job)]
 Data = Annotated[
     Path | None, Option("--data", metavar="DIR", help="Use the embedded database in this folder.")
 ]

@@ -31,6 +31,7 @@ def record(
 ) -> None:
     """Sample your own running job into a recording, with no root and no server. Ctrl-C ends it early."""
     from fabriclens.cli.output import note
+    from fabriclens.cli.progress import progress
     from fabriclens.collectors.sampling import own_running_job, sample_job
     from fabriclens.collectors.scheduler.commands import slurm_commands
     from fabriclens.config import load_config
@@ -53,7 +54,10 @@ def record(
         f"--interval={interval}",
     ]
     note(f"Sampling job {own.job} on {units.count(len(own.hosts), 'host')} for {units.duration(seconds)} ...")
-    sampled = sample_job(slurm, own, sampler + ([f"--config={config.resolve()}"] if config else []), seconds)
+    with progress("Sampling"):
+        sampled = sample_job(
+            slurm, own, sampler + ([f"--config={config.resolve()}"] if config else []), seconds
+        )
     files, rejected = write_records(out, sampled.records, settings.cluster)
     if as_json:
         answer = {

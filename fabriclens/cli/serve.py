@@ -11,7 +11,7 @@ def serve(
     port: Annotated[int | None, Option(min=0, max=65535, help="Default: 8471. 0 picks a free one.")] = None,
     config: ConfigFile = None,
 ) -> None:
-    """Take records in, find episodes, and answer over HTTP."""
+    """Take records in, send alerts, and serve the API and the dashboard."""
     from fabriclens.api import server
     from fabriclens.cli.output import start_logging
     from fabriclens.config import load_config
@@ -19,6 +19,6 @@ def serve(
     given = {
         name: value for name, value in (("data", data), ("host", host), ("port", port)) if value is not None
     }
-    settings = load_config(config).serve.model_copy(update=given)
+    settings = load_config(config)
     start_logging()
-    server.serve(settings)
+    server.serve(settings.serve.model_copy(update=given), settings.alerts)

@@ -1,8 +1,10 @@
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from fabriclens.cli.completion import complete_job
 from fabriclens.cli.options import (
     JOB_HELP,
     AsJson,
@@ -22,7 +24,15 @@ from fabriclens.model.errors import BadInputError
 
 
 def why(
-    words: Annotated[list[str] | None, Argument(metavar="[JOB]", help=JOB_HELP, show_default=False)] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[JOB]",
+            help=f"{JOB_HELP} Or the rest of a question: is job 4242 slow.",
+            show_default=False,
+            autocompletion=complete_job,
+        ),
+    ] = None,
     logs: Annotated[
         list[Path] | None,
         Option(
@@ -35,6 +45,10 @@ def why(
     end: To = None,
     at: At = None,
     baseline: Annotated[str | None, Option(metavar="JOB", help="Compare with this earlier job.")] = None,
+    html: Annotated[
+        Path | None,
+        Option("--html", metavar="FILE", help="Also write a self-contained report, for a ticket."),
+    ] = None,
     host: Host = None,
     timezone: Zone = None,
     pattern: Patterns = None,
@@ -45,8 +59,8 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say why a job is slow: the cause, the place and the minutes."""
-    from fabriclens.cli.asking import caller, connect, make_query, own_job
-    from fabriclens.cli.output import print_json
+    from fabriclens.cli.asking import caller, connect, local_zone, make_query, own_job
+    from fabriclens.cli.output import note, print_json
     from fabriclens.cli.verdict_text import print_verdict
     from fabriclens.model.queries import WhyQuery
 
@@ -55,6 +69,8 @@ def why(
     )
     # An option takes one value, so further paths arrive as arguments.
     words = words or []
+    if len(words) == 1 and not logs and words[0].lower().startswith(("is ", "was ", "did ", "does ")):
+        words = words[0].split()
     job = words.pop(0) if words and not (logs and _is_path(words[0])) else None
     if logs:
         from fabriclens.cli.hints import make_hints
@@ -65,10 +81,29 @@ def why(
         hints = make_hints(job, step, host, timezone, pattern, config)
         verdict = why_from_files([*logs, *map(Path, words)], hints, query)
     elif words:
-        raise BadInputError(f"name one job, not also {words[0]}; files go after --logs")
+        from fabriclens.model.times import zone_named
+        from fabriclens.questions.reading import read_question
+
+        if any(word.isdigit() and job and job.isdigit() for word in words) or (
+            len(words) == 1 and _is_path(words[0])
+        ):
+            raise BadInputError(f"name one job, not also {words[0]}; files go after --logs")
+        now = datetime.now(zone_named(timezone or local_zone()))
+        question = read_question(" ".join(["why", job or "", *words]), now)
+        if question.window and (start or end):
+            raise BadInputError("give a time in the question or with --from and --to, not both")
+        query = WhyQuery.model_validate(query.model_dump(by_alias=True) | question.window)
+        with connect(data, server, config) as backend:
+            job = question.job or own_job(backend, cluster, question.window)
+            verdict = backend.why(job, query)
+        note(f"Read as: {question.reading(job)}")
     else:
         with connect(data, server, config) as backend:
             verdict = backend.why(job or own_job(backend, cluster), query)
+    if html:
+        from fabriclens.cli.verdict_html import verdict_html
+
+        html.write_text(verdict_html(verdict), encoding="utf-8")
     (print_json if as_json else print_verdict)(verdict)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, ValidationError
 
+from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.base import Interval, Section
 from fabriclens.config.fabric import (
     ExporterConfig,
@@ -61,7 +62,7 @@ class ServeConfig(Section):
     host: str = "127.0.0.1"
     port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=lambda: _state_home() / "data")
-    detect_interval_s: Interval = 30
+    detect_interval_s: Interval = 5
 
 
 class AgentConfig(Section):
@@ -109,6 +110,7 @@ class Config(Section):
     agent: AgentConfig = Field(default_factory=AgentConfig)
     collect: CollectConfig = Field(default_factory=CollectConfig)
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
+    alerts: AlertsConfig = Field(default_factory=AlertsConfig)
 
 
 def load_config(path: Path | None = None) -> Config:

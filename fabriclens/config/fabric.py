@@ -18,7 +18,7 @@ _NONE = SecretStr("")
 
 
 def revealed(secret: SecretStr, key: str) -> str:
-    """Read only by `collect`, so that all users may read the config."""
+    """Read only where it is used, so that all users may read the config."""
     kind, _, name = (text := secret.get_secret_value()).partition(":")
     try:
         return (

@@ -101,11 +101,11 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
         known[_root(old)].append(old)
     pieces: dict[int, list[Episode]] = {bucket: [] for bucket in versions}
     for group in _groups(found):
-        whole = _combined(group)
+        whole = combined(group)
         episode_id = _inherited_id(whole, known[_root(whole)]) or _new_id(whole)
         for bucket, held in pieces.items():
             if parts := [part for episode in group if (part := _clipped(episode, bucket))]:
-                held.append(_combined(parts).model_copy(update={"id": episode_id}))
+                held.append(combined(parts).model_copy(update={"id": episode_id}))
     write_found(
         engine, name, {bucket: _STORED.dump_json(held).decode() for bucket, held in pieces.items()}, versions
     )
@@ -119,13 +119,14 @@ def _harm_to(cluster: Cluster, run: Run, span: Span) -> Iterator[Episode]:
     focus = (max(span[0], own.start), min(span[1], own.end))
     layouts = [layout for layout in own.steps_of(run) if overlap((layout.start, layout.end), focus)]
     judged = [judge_step(StepWindow(own, layout, focus), run) for layout in longest_steps(layouts, focus)]
-    gpus = len({gpu for layout in layouts for gpu in layout.gpus})
+    gpus = len({gpu for layout in layouts for gpu in layout.gpus}) or run.gpus or 0
     for finding in findings_of(judged):
         for interval in finding.intervals:
             time = (interval.start.timestamp(), interval.end.timestamp())
             episode = _episode(cluster.name, finding.cause, finding.location, finding.peer, time)
             episode.victims = [Victim(job=run.job, lost_s=interval.lost_s, gpus=gpus)]
-            episode.aggressors = finding.aggressors
+            episode.aggressors, episode.confidence = finding.aggressors, finding.confidence
+            episode.evidence, episode.action = finding.evidence, finding.action
             yield episode
 
 
@@ -164,10 +165,11 @@ def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
 
 
 def _joined(pieces: Iterable[Episode]) -> list[Episode]:
-    return [_combined(group) for group in _groups(pieces)]
+    return [combined(group) for group in _groups(pieces)]
 
 
-def _combined(parts: list[Episode]) -> Episode:
+def combined(parts: list[Episode]) -> Episode:
+    """The first part, grown by the time and the jobs of the others."""
     by_job = defaultdict(list)
     for part in parts:
         for victim in part.victims:
@@ -182,8 +184,12 @@ def _combined(parts: list[Episode]) -> Episode:
         )
         for job, hits in sorted(by_job.items())
     ]
+    telling = max(parts, key=lambda part: (bool(part.victims), part.lost_s))
     return parts[0].model_copy(
         update={
+            "confidence": telling.confidence,
+            "evidence": telling.evidence,
+            "action": telling.action,
             "start": min(part.start for part in parts),
             "end": max(part.end for part in parts),
             "victims": sorted(victims, key=lambda victim: -(victim.lost_s or 0)),

@@ -86,6 +86,16 @@ class Fabric:
         borders = itertools.pairwise([start, *(first for first, _ in kept[1:]), end])
         return [(span, self.at((a + b) / 2)) for span, (a, b) in zip(borders, kept, strict=True)]
 
+    def last_known(self, start: float, end: float) -> Topology:
+        """As it is at the end, with the cables that were lost on the way: discovery drops a fallen link."""
+        topology = self.at(end).topology
+        peers = dict(topology.peers)
+        lost = (link for link in self.links if start <= link["end"] <= end)
+        for one, other in map(ends_of, sorted(lost, key=lambda link: -link["end"])):
+            if one not in peers and other not in peers:
+                peers[one], peers[other] = other, one
+        return topology if len(peers) == len(topology.peers) else replace(topology, peers=peers, _parallel={})
+
     def _topology(self, time: float) -> Topology:
         peers, nominal = self.cabling.at(time)
         ports = current(self._ports, time)

@@ -24,7 +24,7 @@ def job_path(engine: Engine, reference: str, query: RunQuery) -> JobPath:
     path = JobPath(job=run.job, cluster=run.cluster, run_start=moment(run.start), links=[])
     for layout in longest_steps(layouts, focus):
         window = StepWindow(cluster, layout, focus)
-        path.links += _links(window)
+        path.links += step_links(window)
         cabled = {nic.device for nic in window.nics if nic in window.topology.peers}
         if len(layout.hosts) < 2:
             path.blind_spots.append(
@@ -39,7 +39,7 @@ def job_path(engine: Engine, reference: str, query: RunQuery) -> JobPath:
     return path
 
 
-def _links(window: StepWindow) -> list[PathLink]:
+def step_links(window: StepWindow) -> list[PathLink]:
     topology, traffic = window.topology, window.traffic
     during = window.grid.cover([window.focus]) > 0
     exposure = traffic.exposure(during, every_epoch=True)

@@ -36,13 +36,13 @@ class PortCounters:
     """Each method gives one row per port asked for. Counters are per second."""
 
     def __init__(self, grid: Grid, topology: Topology, read: Callable[[Sequence[Port]], Readings]) -> None:
-        self._grid, self._topology, self._read = grid, topology, read
+        self._grid, self.topology, self._read = grid, topology, read
         self._rows: dict[Port | None, int] = {None: 0}
         self._values: dict[str, Floats | None] = dict.fromkeys(PORT_MEASURES)
 
     def fetch(self, ports: Iterable[Port]) -> None:
         """Read these ports and their peers in one query."""
-        peers = self._topology.peers
+        peers = self.topology.peers
         missing = sorted(
             {end for port in ports for end in (port, peers.get(port, port)) if end not in self._rows}
         )
@@ -63,7 +63,7 @@ class PortCounters:
     def facing(self, measure: str, ports: Sequence[Port]) -> Floats:
         """What the other end of each cable counted."""
         self.fetch(ports)
-        return self._take(measure, [self._topology.peers.get(port) for port in ports])
+        return self._take(measure, [self.topology.peers.get(port) for port in ports])
 
     def sent(self, ports: Sequence[Port]) -> Floats:
         return first_known(self.own("tx_bytes", ports), self.facing("rx_bytes", ports))
@@ -79,7 +79,7 @@ class PortCounters:
 
     def load(self, ports: Sequence[Port]) -> Floats:
         """Traffic as a share of the speed that the link had then."""
-        nominal = np.array([self._topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
+        nominal = np.array([self.topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
         gbps = first_known(self.own("gbps", ports), self.facing("gbps", ports), nominal)
         sent = self.sent(ports) / 125e6
         # A shaped or virtual link is slower than its port says, unless its traffic proves the plan wrong.

@@ -18,7 +18,7 @@ Trouble = tuple[Cause, Location, Location | None, Span]
 
 
 def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
-    topology = cluster.fabric.at((span[0] + span[1]) / 2).topology
+    topology = cluster.fabric.last_known(cluster.start, span[1])
     sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
     logged: dict[Port, list[Span]] = defaultdict(list)
     down_since = {}

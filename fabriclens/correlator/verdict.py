@@ -28,6 +28,10 @@ STALE_S = 300
 
 
 def why(engine: Engine, reference: str, query: WhyQuery) -> Verdict:
+    return judge_job(engine, reference, query)[0]
+
+
+def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict, list[StepJudgement]]:
     run, step = find_run(engine, reference, query)
     chosen = (
         find_run(engine, query.baseline, RunQuery(cluster=run.cluster, user=run.user))[0]
@@ -64,7 +68,7 @@ def why(engine: Engine, reference: str, query: WhyQuery) -> Verdict:
         total_s = sum(overlap((layout.start, layout.end), focus) for layout in layouts)
         verdict.status, remark = _status(run, judged, verdict.findings, total_s)
     verdict.summary = summarise(verdict, remark)
-    return verdict
+    return verdict, judged
 
 
 def scope(

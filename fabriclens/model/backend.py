@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
 from fabriclens.model.queries import (
+    AskQuery,
     ClusterQuery,
     ExportQuery,
     ImpactQuery,
@@ -13,7 +15,7 @@ from fabriclens.model.queries import (
     TopologyQuery,
     WhyQuery,
 )
-from fabriclens.model.reports import Checkup, Impact, JobFlows, JobList, JobPath, Offenders
+from fabriclens.model.reports import Answer, Checkup, Impact, JobFlows, JobList, JobPath, Offenders
 from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 
@@ -34,6 +36,14 @@ class Backend(Protocol):
     def impact(self, query: ImpactQuery) -> Impact: ...
 
     def offenders(self, query: OffendersQuery) -> Offenders: ...
+
+    def ask(self, query: AskQuery) -> Answer: ...
+
+    def alerts(self, query: AlertsQuery) -> Alerts: ...
+
+    def silence(self, request: SilenceRequest) -> Silence: ...
+
+    def lift_silence(self, silence_id: str) -> Silence: ...
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         """The records of one kind as CSV, in pieces."""

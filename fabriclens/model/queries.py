@@ -61,3 +61,10 @@ class OffendersQuery(WindowQuery):
 class ExportQuery(WindowQuery):
     job: str | None = None
     at: Seconds | None = Field(default=None, description="Picks the run that covers this time. " + _TIME)
+
+
+class AskQuery(ClusterQuery):
+    q: str = Field(max_length=500, description="Why a job is slow, or which jobs were hit, in plain English.")
+    user: str | None = Field(default=None, description='Whose job "my job" is.')
+    job: str | None = Field(default=None, description='The job that "my job" is, if that is known.')
+    timezone: str = Field(default="UTC", description='The zone of times such as "last night".')

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from fabriclens.model.verdict import Basis, Interval, Location
+from fabriclens.model.verdict import Basis, Confidence, Interval, Location, Verdict
 
 SourceState = Literal["works", "limited", "absent", "stale", "failed"]
 
@@ -63,6 +63,13 @@ class Episode(BaseModel):
     end: datetime
     victims: list[Victim] = []
     aggressors: list[str] = []
+    confidence: Confidence | None = Field(default=None, description="Null where no job was slowed.")
+    evidence: list[str] = Field(default=[], description="From the verdict of the job that lost most.")
+    action: str | None = None
+
+    @property
+    def lost_s(self) -> float:
+        return sum(victim.lost_s or 0 for victim in self.victims)
 
     @property
     def gpu_hours(self) -> float:
@@ -73,6 +80,12 @@ class Impact(BaseModel):
     window: Interval | None
     episodes: list[Episode]
     blind_spots: list[str] = []
+
+
+class Answer(BaseModel):
+    reading: str = Field(description="The question as it was understood.")
+    verdict: Verdict | None = None
+    impact: Impact | None = None
 
 
 class Offender(BaseModel):

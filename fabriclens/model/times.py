@@ -1,11 +1,16 @@
 """Times are Unix seconds in Python, whole microseconds in the store, and ISO 8601 in answers."""
 
 import math
+import re
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fabriclens.model.errors import BadInputError
 
 MICROS = 1_000_000
 # The year 2200. Anything later is nearly always milliseconds given as seconds.
 LATEST_S = 7_258_118_400
+UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -36,9 +41,24 @@ def parse_micros(value: object) -> int:
     return micros
 
 
+def parse_age(text: str) -> float | None:
+    """The seconds of a text such as 90m; None for any other text."""
+    age = re.fullmatch(r"-?([0-9]+(?:\.[0-9]+)?)([smhd])", text)
+    return float(age[1]) * UNIT_S[age[2]] if age else None
+
+
 def moment(seconds: float) -> datetime:
     return _EPOCH + timedelta(microseconds=to_micros(seconds))
 
 
 def clock(seconds: float) -> str:
     return f"{moment(round(seconds)):%H:%M:%S}"
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise BadInputError(
+            f"time zone {name}: not a known zone; use a name such as UTC or Europe/Paris"
+        ) from None

@@ -63,3 +63,11 @@ def ranges(numbers: Iterable[int]) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive a terminal or forge a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

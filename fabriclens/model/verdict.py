@@ -53,6 +53,8 @@ _WORDS = {
     "qos_mismatch": "a QoS mismatch",
     "bad_placement": "its placement",
     "unexplained": "something that was not measured",
+    "device_down": "a device going down",
+    "telemetry_lost": "a loss of telemetry",
 }
 
 

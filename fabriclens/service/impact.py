@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 
 from fabriclens.correlator.episodes import catch_up, read_episodes
 from fabriclens.correlator.grid import Span
@@ -29,16 +31,30 @@ class Episodes:
         self._detecting = threading.Lock()
         self._in_background = False
 
-    def detect_until(self, stop: threading.Event, interval_s: float) -> None:
+    def detect_until(
+        self, stop: threading.Event, interval_s: float, then: Callable[[str, float], None] | None = None
+    ) -> None:
+        """`then` gets each cluster's name, and the time up to which its episodes are known."""
         self._in_background = True
-        waiting = 0
-        while not stop.wait(0.01 if waiting else interval_s):
+        rest_s = interval_s
+        while not stop.wait(rest_s):
+            began, waiting = time.monotonic(), 0
             try:
-                # Two passes: the present, which is always stale, and one of any backlog.
-                waiting = sum(self._catch_up(name, (0, LATEST_S), 2) for name in read_clusters(self._engine))
+                for name in read_clusters(self._engine):
+                    now = time.time()
+                    # Two passes: the present, which is always stale, and one of any backlog.
+                    waiting += self._catch_up(name, (0, LATEST_S), 2)
+                    if then:
+                        then(name, now)
             except FabriclensError as error:
                 waiting = 0
                 log.warning("detection failed and will be tried again: %s", error)
+            except Exception:
+                waiting = 0
+                log.exception("detection failed and will be tried again")
+            # On a large cluster, half of the time is left to ingest and questions.
+            took_s = time.monotonic() - began
+            rest_s = 0.01 if waiting else max(interval_s - took_s, took_s)
 
     def impact(self, query: ImpactQuery) -> Impact:
         clusters = [name for name in read_clusters(self._engine) if query.cluster in (None, name)]

@@ -1,13 +1,17 @@
 """Every use case, on one database."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fabriclens import __version__
+from fabriclens.alerts.book import AlertBook
 from fabriclens.correlator.flows import job_flows
 from fabriclens.correlator.job_path import job_path
 from fabriclens.correlator.verdict import why
+from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
 from fabriclens.model.queries import (
+    AskQuery,
     ClusterQuery,
     ExportQuery,
     ImpactQuery,
@@ -18,6 +22,7 @@ from fabriclens.model.queries import (
     WhyQuery,
 )
 from fabriclens.model.reports import (
+    Answer,
     Checkup,
     Impact,
     JobFlows,
@@ -31,6 +36,7 @@ from fabriclens.model.survey import Survey
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
 from fabriclens.recordings.batches import Batch, check_body
+from fabriclens.service.ask import answer
 from fabriclens.service.doctor import check_clusters
 from fabriclens.service.export import export_csv
 from fabriclens.service.impact import Episodes
@@ -48,8 +54,8 @@ ROWS_PER_COMMIT = 500_000
 
 
 class Lens:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, book: AlertBook | None = None) -> None:
+        self.engine, self.book = engine, book or AlertBook(Path(":memory:"))
         self.episodes = Episodes(engine)
         self._writer = Writer(engine)
 
@@ -61,9 +67,10 @@ class Lens:
         except BaseException:
             engine.close()
             raise
-        return cls(engine)
+        return cls(engine, AlertBook(folder / "alerts.sqlite"))
 
     def close(self) -> None:
+        self.book.close()
         self.engine.close()
 
     def store_all(self, batches: Iterable[Batch]) -> None:
@@ -111,6 +118,18 @@ class Lens:
     def offenders(self, query: OffendersQuery) -> Offenders:
         impact = self.impact(ImpactQuery.model_validate(query.model_dump()))
         return rank_offenders(impact, query.limit)
+
+    def ask(self, query: AskQuery) -> Answer:
+        return answer(self, query)
+
+    def alerts(self, query: AlertsQuery) -> Alerts:
+        return self.book.listing(query, time.time())
+
+    def silence(self, request: SilenceRequest) -> Silence:
+        return self.book.silence(request, time.time())
+
+    def lift_silence(self, silence_id: str) -> Silence:
+        return self.book.lift(silence_id)
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         return export_csv(self.engine, kind, query)

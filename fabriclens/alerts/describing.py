@@ -1,0 +1,177 @@
+"""From the episodes of one root to its incident: how grave it is, and in what words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabriclens.alerts.roots import is_infrastructure, ports_of, root_of
+from fabriclens.alerts.situation import Situation
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.correlator.episodes import combined
+from fabriclens.correlator.findings import ASSUMED_SHARE
+from fabriclens.correlator.grid import merge_spans
+from fabriclens.model import units
+from fabriclens.model.alerts import DEVICE_DOWN, TELEMETRY_LOST, HitJob, Incident, Light, Severity, gravity
+from fabriclens.model.links import link, place_link, stamp
+from fabriclens.model.reports import Episode
+from fabriclens.model.verdict import CABLE_CAUSES, Cause, Location, cause_in_words
+
+CONTEXT_S = 900
+# For trouble that slowed no job, so that no verdict says what to do.
+_ACTIONS: dict[str, str] = {
+    Cause.LINK_DOWN: "Reseat or replace the cable and its optics.",
+    Cause.LINK_ERRORS: "Clean or replace the cable and its optics.",
+    Cause.PFC_STORM: "Check this NIC's PCIe link and firmware, and the PFC watchdog on its switch port.",
+    Cause.GPU_FAULT: "Drain the host, and look up the Xid in its kernel log.",
+    DEVICE_DOWN: "Check its power and console, and keep new jobs off the hosts that depend on it.",
+    TELEMETRY_LOST: "Check the collectors and the management network; `fabriclens doctor` lists each source.",
+}
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """All that is known of one root."""
+
+    id: str
+    episodes: list[Episode]
+    down: list[str]
+    mass: bool
+    links_down: int
+    """Those not yet seen up again."""
+
+    @property
+    def silent(self) -> list[str]:
+        places = (e.location for e in self.episodes if e.cause == TELEMETRY_LOST)
+        return sorted({place.device for place in places if place and place.device})
+
+    @property
+    def bursts(self) -> list[tuple[float, float]]:
+        return merge_spans((e.start.timestamp(), e.end.timestamp()) for e in self.episodes)
+
+
+def describe(trouble: Trouble, before: Incident | None, now: Situation, config: AlertsConfig) -> Incident:
+    whole = combined(trouble.episodes)
+    lead = max(trouble.episodes, key=lambda e: (e.gpu_hours, e.lost_s, e.cause != TELEMETRY_LOST, e.start))
+    cause, location, peer = lead.cause, lead.location, lead.peer
+    devices = sorted({*trouble.down, *trouble.silent})
+    if trouble.down or trouble.mass or cause == TELEMETRY_LOST:
+        cause, named = (DEVICE_DOWN, trouble.down) if trouble.down else (TELEMETRY_LOST, trouble.silent)
+        location, peer = Location(device=named[0]) if len(named) == 1 else None, None
+    own = cause == lead.cause
+    light = now.light(ports_of(lead)) if cause in CABLE_CAUSES else []
+    incident = Incident(
+        id=trouble.id,
+        cluster=whole.cluster,
+        cause=cause,
+        severity=_severity(trouble, now, config),
+        summary="",
+        location=location,
+        peer=peer,
+        light=light,
+        devices=devices,
+        start=whole.start,
+        last_seen=whole.end,
+        bursts=len(trouble.bursts),
+        victims=_victims(whole, before, now),
+        aggressors=whole.aggressors,
+        lost_s=round(whole.lost_s, 1),
+        gpu_hours=round(whole.gpu_hours, 3),
+        confidence=lead.confidence if own else None,
+        evidence=[*_facts(trouble, cause), *(lead.evidence if own else ()), *map(_light_in_words, light)],
+        action=(lead.action if own else None) or _ACTIONS.get(cause, "See the dashboard."),
+        link="",
+    )
+    if before:
+        # A page is not taken back because an estimate wavered.
+        incident.severity = max(incident.severity, before.severity, key=gravity)
+    incident.summary = f"{units.sentence(_what(incident, trouble))}{_cost(incident)}."
+    incident.link = config.dashboard_url.rstrip("/") + _view(incident)
+    return incident
+
+
+def _severity(trouble: Trouble, now: Situation, config: AlertsConfig) -> Severity:
+    # What these cost cannot be measured: the measurements went with them.
+    if trouble.mass or any(device not in now.topology.hosts for device in trouble.down):
+        return "critical"
+    if not any(map(is_infrastructure, trouble.episodes)):
+        return "info"
+    losses = [
+        (ASSUMED_SHARE * (e.end - e.start).total_seconds() if v.lost_s is None else v.lost_s, v.gpus)
+        for e in trouble.episodes
+        for v in e.victims
+    ]
+    gpu_hours = sum(seconds * gpus for seconds, gpus in losses) / 3600
+    return "critical" if any(s for s, _ in losses) and gpu_hours >= config.page_gpu_hours else "warning"
+
+
+def _victims(whole: Episode, before: Incident | None, now: Situation) -> list[HitJob]:
+    earlier = {victim.job: victim for victim in before.victims} if before else {}
+    victims = []
+    for victim in whole.victims:
+        job = HitJob(**victim.model_dump())
+        if known := now.runs.get(victim.job) or earlier.get(victim.job):
+            job.name, job.user, job.partition = known.name, known.user, known.partition
+        victims.append(job)
+    return victims
+
+
+def _what(incident: Incident, trouble: Trouble) -> str:
+    if incident.cause == DEVICE_DOWN:
+        return f"{_devices(trouble.down)} went down"
+    if incident.cause == TELEMETRY_LOST:
+        return f"{_devices(trouble.silent)} stopped reporting"
+    where = f" on {incident.location}" if incident.location else ""
+    if incident.peer:
+        where += f" {'↔' if incident.cause in CABLE_CAUSES else '→'} {incident.peer}"
+    return cause_in_words(incident.cause) + where
+
+
+def _devices(names: Sequence[str]) -> str:
+    return f"device {names[0]}" if len(names) == 1 else f"{len(names):,} devices ({units.listing(names)})"
+
+
+def _cost(incident: Incident) -> str:
+    if not incident.victims:
+        return ""
+    jobs = units.jobs([victim.job for victim in incident.victims])
+    if not incident.lost_s:
+        return f": it slows {jobs}"
+    hours = f" ({units.number(incident.gpu_hours)} GPU-hours)" if incident.gpu_hours else ""
+    return f": {jobs} lost {units.duration(incident.lost_s)}{hours}"
+
+
+def _facts(trouble: Trouble, cause: str) -> list[str]:
+    fallen = {root_of(episode) for episode in trouble.episodes if episode.cause == Cause.LINK_DOWN}
+    facts = []
+    if cause == DEVICE_DOWN:
+        facts.append(f"{units.count(len(fallen), 'link')} fell together")
+    elif not any(episode.victims for episode in trouble.episodes) and cause != TELEMETRY_LOST:
+        kinds = Counter(episode.cause for episode in trouble.episodes)
+        seen = ", ".join(f"{cause_in_words(kind)} {units.count(n, 'time')}" for kind, n in kinds.items())
+        facts.append(f"seen: {seen}; no job is known to have been slowed")
+    if trouble.links_down:
+        facts.append(f"{units.count(trouble.links_down, 'link')} not seen up since")
+    if trouble.silent:
+        since = min(episode.start for episode in trouble.episodes if episode.cause == TELEMETRY_LOST)
+        facts.append(f"{units.listing(trouble.silent, 12)} fell silent at {since:%Y-%m-%d %H:%M:%S} UTC")
+    return facts
+
+
+def _light_in_words(light: Light) -> str:
+    levels = (("receives", light.rx_dbm), ("sends", light.tx_dbm))
+    return f"{light.location} " + " and ".join(
+        f"{way} {dbm:.1f} dBm" for way, dbm in levels if dbm is not None
+    )
+
+
+def _view(incident: Incident) -> str:
+    context = {"cluster": incident.cluster, "from": stamp(incident.start.timestamp() - CONTEXT_S)}
+    if incident.cause == TELEMETRY_LOST:
+        return link("/", **context)
+    if incident.location and (incident.location.port or not incident.victims):
+        return place_link(incident.location, **context)
+    return (
+        link("/job", job=incident.victims[0].job, **context)
+        if incident.victims
+        else link("/fabric", **context)
+    )

@@ -1,0 +1,53 @@
+"""Which devices have stopped reporting."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.store.latest import read_last_polls
+
+FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600
+MISSED_POLLS = 3
+# After this long, a silent device or a fallen link is taken to have been removed.
+FOLLOW_S = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Heard:
+    stamp: float
+    """By the device's clock."""
+    noticed: float
+    """By ours, so that neither a slow clock nor our own restart passes for silence."""
+    interval_s: float = 0
+
+
+class Hearing:
+    def __init__(self, silent_after_s: float, known_silent: Iterable[tuple[str, float]] = ()) -> None:
+        self._silent_after_s = silent_after_s
+        self._look_back_s = FIRST_LOOK_BACK_S
+        self.heard = {device: Heard(stamp, 0) for device, stamp in known_silent}
+        self.silent: dict[str, float] = {}
+        """The time of each one's last sample."""
+
+    def listen(self, cluster: Cluster, now: float) -> None:
+        polls = read_last_polls(cluster.engine, cluster.name, now - self._look_back_s, now + LOOK_BACK_S)
+        self._look_back_s = LOOK_BACK_S
+        for spelling, stamp, interval_s in polls:
+            device = cluster.fabric.names.device(spelling)
+            if device != spelling:
+                self.heard.pop(spelling, None)
+            if device not in self.heard or stamp > self.heard[device].stamp + 0.01:
+                self.heard[device] = Heard(stamp, now, interval_s)
+        self.heard = {device: heard for device, heard in self.heard.items() if now - heard.stamp < FOLLOW_S}
+        self.silent = {
+            device: heard.stamp
+            for device, heard in self.heard.items()
+            if now - heard.noticed > max(self._silent_after_s, MISSED_POLLS * heard.interval_s)
+        }
+
+    def reports(self, device: str) -> bool:
+        return device in self.heard and device not in self.silent
+
+    def is_overdue(self, device: str, since: float) -> bool:
+        """Not silent yet, but not heard since then either."""
+        return self.reports(device) and self.heard[device].stamp < since

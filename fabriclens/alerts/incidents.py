@@ -1,0 +1,163 @@
+"""Open, grow, merge and resolve one cluster's incidents."""
+
+import itertools
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import networkx as nx
+
+from fabriclens.alerts.describing import Trouble, describe
+from fabriclens.alerts.hearing import FOLLOW_S
+from fabriclens.alerts.roots import find_outages, ports_of, root_of, ties
+from fabriclens.alerts.situation import Situation
+from fabriclens.alerts.tracked import Tracked
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.model import units
+from fabriclens.model.alerts import TELEMETRY_LOST
+from fabriclens.model.reports import Episode
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import Cause
+
+# A root that came back after a pause must stay away for twice that, up to this many times the usual.
+MOST_PATIENCE = 6
+FEWEST_IN_A_MASS = 3
+
+
+def memory_s(config: AlertsConfig) -> float:
+    """How far back episodes and resolved incidents still matter."""
+    return max(3600, MOST_PATIENCE * config.resolve_after_s)
+
+
+def advance(known: Sequence[Tracked], now: Situation, config: AlertsConfig) -> list[Tracked]:
+    """`known` holds the open incidents and those lately resolved. Returns all that were or are open."""
+    still_open = sorted((t for t in known if not t.incident.resolved), key=lambda t: t.incident.start)
+    closed = {root: t for t in sorted(known, key=_last_seen) if t.incident.resolved for root in t.roots}
+    episodes = _current(still_open, closed, now)
+    falls = [episode for episode in episodes if episode.cause == Cause.LINK_DOWN]
+    now.fetch([port for fall in falls for port in ports_of(fall)])
+    outages = find_outages(falls, now.topology, now.hearing) if falls else []
+
+    by_root = defaultdict(list)
+    for episode in episodes:
+        by_root[root_of(episode)].append(episode)
+    graph: nx.Graph[str] = nx.Graph()
+    graph.add_nodes_from(by_root)
+    if falls or now.hearing.silent:
+        graph.add_edges_from(ties(episodes, outages, now.topology))
+    for tracked in still_open:
+        nx.add_path(graph, tracked.roots)
+
+    advanced = []
+    for roots in nx.connected_components(graph):
+        own = sorted((e for root in roots for e in by_root[root]), key=lambda e: (e.start, e.id))
+        # The one that was announced lives on.
+        earlier = sorted((t for t in still_open if t.roots[0] in roots), key=lambda t: not t.told)
+        down = {o.device for o in outages if o.root in roots}.union(*(t.down for t in earlier))
+        pauses = [
+            own[0].start.timestamp() - _last_seen(closed[root]) for root in roots if own and root in closed
+        ]
+        if not own:
+            advanced += [_resolved(t, now, "Later data showed no such trouble.") for t in earlier]
+        elif tracked_now := _advanced(sorted(roots), own, sorted(down), earlier, pauses, now, config):
+            merged = f"It is part of incident {tracked_now.incident.id}."
+            advanced += [tracked_now, *(_resolved(t, now, merged, roots=[]) for t in earlier[1:])]
+    return advanced
+
+
+def _last_seen(tracked: Tracked) -> float:
+    return tracked.incident.last_seen.timestamp()
+
+
+def _current(still_open: Sequence[Tracked], closed: dict[str, Tracked], now: Situation) -> list[Episode]:
+    """The episodes as detection has them now, and those of open incidents that it no longer looks at."""
+    kept = {
+        episode.id: episode
+        for tracked in still_open
+        for episode in tracked.episodes
+        if episode.cause == TELEMETRY_LOST or episode.end.timestamp() < now.cluster.start
+    }
+    for episode in now.episodes():
+        past = closed.get(root_of(episode))
+        if not past or not past.incident.resolved or episode.end > past.incident.resolved:
+            kept[episode.id] = episode
+    return list(kept.values())
+
+
+def _advanced(
+    roots: list[str],
+    episodes: list[Episode],
+    down: list[str],
+    earlier: list[Tracked],
+    pauses: list[float],
+    now: Situation,
+    config: AlertsConfig,
+) -> Tracked | None:
+    before = earlier[0] if earlier else None
+    silent = [e for e in episodes if e.cause == TELEMETRY_LOST and e.end == moment(now.now)]
+    is_mass = len(silent) >= max(FEWEST_IN_A_MASS, config.page_silent_share * len(now.hearing.heard))
+    fallen = list(_still_down(episodes, now))
+    trouble = Trouble(
+        before.incident.id if before else uuid.uuid4().hex[:12],
+        episodes,
+        down,
+        is_mass or any(tracked.mass for tracked in earlier),
+        len(fallen),
+    )
+    bursts = trouble.bursts
+    pauses = [
+        *pauses,
+        *(b[0] - a[1] for a, b in itertools.pairwise(bursts)),
+        *(t.longest_pause_s for t in earlier),
+    ]
+    longest = max(pauses, default=0)
+    patience = min(max(config.resolve_after_s, 2 * longest), MOST_PATIENCE * config.resolve_after_s)
+    # The few that do not return from a mass loss get an incident of their own.
+    lasting = bool(fallen) or (is_mass if trouble.mass and not down else bool(silent))
+    past = [e.end.timestamp() for e in episodes if e not in silent]
+    last = now.now if lasting else max([*past, _last_seen(before) if before else 0])
+    if not before and (now.now - last >= config.resolve_after_s or _awaits_news(fallen, down, now)):
+        return None
+    incident = describe(trouble, before.incident if before else None, now, config)
+    incident.last_seen = moment(last)
+    tracked = Tracked(
+        incident=incident,
+        roots=roots,
+        episodes=episodes,
+        down=down,
+        mass=trouble.mass,
+        longest_pause_s=longest,
+        told=before.told if before else {},
+    )
+    if now.now - bursts[-1][1] > FOLLOW_S:
+        return _resolved(
+            tracked, now, f"After {units.duration(FOLLOW_S)} without news it is no longer followed."
+        )
+    if now.now - last >= patience and not _is_unseen(tracked, now):
+        return _resolved(tracked, now, f"It has not been seen for {units.duration(now.now - last)}.")
+    return tracked
+
+
+def _still_down(episodes: Sequence[Episode], now: Situation) -> Iterator[Episode]:
+    latest = {root_of(episode): episode for episode in episodes if episode.cause == Cause.LINK_DOWN}
+    return (fall for fall in latest.values() if not now.is_up(ports_of(fall), fall.start.timestamp()))
+
+
+def _awaits_news(fallen: Sequence[Episode], down: Sequence[str], now: Situation) -> bool:
+    """The far end's next poll tells a cable from a dead device."""
+    return not down and any(
+        now.hearing.is_overdue(port.device, fall.start.timestamp() + 0.001)
+        for fall in fallen
+        for port in ports_of(fall)
+    )
+
+
+def _is_unseen(tracked: Tracked, now: Situation) -> bool:
+    """Trouble at a device that has fallen silent is not known to be over."""
+    place = tracked.incident.location
+    return bool(place and place.device in now.hearing.silent)
+
+
+def _resolved(tracked: Tracked, now: Situation, why: str, **changes: object) -> Tracked:
+    incident = tracked.incident.model_copy(update={"resolved": moment(now.now), "resolution": why})
+    return tracked.model_copy(update={"incident": incident, "episodes": [], **changes})

@@ -1,0 +1,45 @@
+"""Who is to be told what, after an incident has changed."""
+
+import uuid
+from collections.abc import Sequence
+
+from fabriclens.alerts.tracked import Event, Message, Told, Tracked
+from fabriclens.config.alerts import DestinationConfig
+from fabriclens.model.alerts import DEVICE_DOWN, Incident, Silence, gravity
+
+
+def message(
+    destination: str, event: Event, incident: Incident, told: Told, before: Told | None = None
+) -> Message:
+    return Message(
+        id=f"msg_{uuid.uuid4().hex}",
+        destination=destination,
+        event=event,
+        incident=incident,
+        told=told,
+        before=before,
+    )
+
+
+def announce(
+    tracked: Tracked, destinations: Sequence[DestinationConfig], silences: Sequence[Silence]
+) -> list[Message]:
+    """Notes in `tracked` what was told. Whoever heard of an incident hears of its end, silenced or not."""
+    incident = tracked.incident
+    if incident.resolved:
+        return [message(name, "resolved", incident, told) for name, told in tracked.told.items()]
+    if any(silence.covers(incident) for silence in silences):
+        return []
+    messages, news = [], Told.of(incident)
+    for destination in destinations:
+        before = tracked.told.get(destination.label)
+        if _is_worse(news, before) if before else destination.wants(incident):
+            messages.append(
+                message(destination.label, "updated" if before else "opened", incident, news, before)
+            )
+            tracked.told = tracked.told | {destination.label: news}
+    return messages
+
+
+def _is_worse(news: Told, before: Told) -> bool:
+    return gravity(news.severity) > gravity(before.severity) or news.cause == DEVICE_DOWN != before.cause

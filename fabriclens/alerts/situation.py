@@ -1,0 +1,90 @@
+"""One cluster at one moment, as far as incidents need it."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from fabriclens.alerts.hearing import LOOK_BACK_S, Hearing
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.episodes import read_episodes
+from fabriclens.correlator.runs import Run
+from fabriclens.correlator.topology import Port, Topology
+from fabriclens.model.alerts import TELEMETRY_LOST, Light
+from fabriclens.model.reports import Episode
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.latest import PortState, read_port_states
+
+# What optics report when they see nothing.
+DARK_DBM = -40.0
+
+
+class Situation:
+    def __init__(self, cluster: Cluster, hearing: Hearing) -> None:
+        self.cluster, self.hearing, self.now = cluster, hearing, cluster.end
+        hearing.listen(cluster, self.now)
+        self._states: dict[Port, list[PortState]] = {}
+
+    @cached_property
+    def topology(self) -> Topology:
+        return self.cluster.fabric.last_known(self.cluster.start, self.now)
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        return {run.job: run for run in self.cluster.runs}
+
+    def episodes(self) -> list[Episode]:
+        """Each silent device counts as one. A full link that slowed no job is a busy link."""
+        found = read_episodes(self.cluster.engine, self.cluster.name, (self.cluster.start, self.now))
+        silences = [
+            Episode(
+                id=f"silent {device} {since:.0f}",
+                cluster=self.cluster.name,
+                cause=TELEMETRY_LOST,
+                location=Location(device=device),
+                start=moment(since),
+                end=moment(self.now),
+            )
+            for device, since in self.hearing.silent.items()
+        ]
+        return [e for e in found if e.victims or e.cause != Cause.CONGESTION] + silences
+
+    def fetch(self, ports: Sequence[Port]) -> None:
+        """Read these ports' states in one query."""
+        names = self.cluster.fabric.names
+        spellings = {p: [p, *names.other_spellings(p)] for p in ports if p not in self._states}
+        if spellings:
+            every = [spelling for group in spellings.values() for spelling in group]
+            span = (self.now - LOOK_BACK_S, self.now + LOOK_BACK_S)
+            read = read_port_states(self.cluster.engine, self.cluster.name, every, *span)
+            self._states |= {p: [read[s] for s in group if s in read] for p, group in spellings.items()}
+
+    def is_up(self, ends: Sequence[Port], fell: float) -> bool:
+        """Only if the latest news since its fall says so."""
+        self.fetch(ends)
+        news = [(state.ts, state.up) for end in ends for state in self._states[end] if state.up is not None]
+        news += [
+            (event.ts, event.kind == "link_up")
+            for event in self.cluster.events
+            if event.kind in ("link_up", "link_down") and (event.device, event.component) in ends
+        ]
+        return max([(fell, False), *news])[1]
+
+    def light(self, ends: Sequence[Port]) -> list[Light]:
+        self.fetch(ends)
+        latest = {
+            end: state
+            for end in ends
+            for state in sorted(self._states[end], key=lambda state: state.ts)
+            if (state.rx_power_mw, state.tx_power_mw) != (None, None)
+        }
+        return [
+            Light(location=end.location, rx_dbm=_dbm(state.rx_power_mw), tx_dbm=_dbm(state.tx_power_mw))
+            for end, state in latest.items()
+        ]
+
+
+def _dbm(milliwatts: float | None) -> float | None:
+    if milliwatts is None:
+        return None
+    return round(max(DARK_DBM, 10 * math.log10(milliwatts)), 1) if milliwatts else DARK_DBM

@@ -1,0 +1,47 @@
+"""One look at a cluster: bring its incidents up to date, and queue what is to be said."""
+
+import logging
+
+from fabriclens.alerts.book import AlertBook
+from fabriclens.alerts.hearing import Hearing
+from fabriclens.alerts.incidents import advance, memory_s
+from fabriclens.alerts.routing import announce
+from fabriclens.alerts.situation import Situation
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.model.alerts import TELEMETRY_LOST
+from fabriclens.model.units import printable
+from fabriclens.store.buckets import read_buckets
+from fabriclens.store.engine import Engine
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(self, engine: Engine, book: AlertBook, config: AlertsConfig) -> None:
+        self._engine, self._book, self._config = engine, book, config
+        self._hearings: dict[str, Hearing] = {}
+
+    def look(self, name: str, now: float) -> None:
+        """The cluster's episodes must be up to date."""
+        since = max(0, now - memory_s(self._config))
+        known = self._book.tracked(since, name)
+        if name not in self._hearings:
+            if not known and not read_buckets(self._engine, name, since, now):
+                return
+            silent = [
+                (episode.location.device, episode.start.timestamp())
+                for tracked in known
+                for episode in tracked.episodes
+                if episode.cause == TELEMETRY_LOST and episode.location and episode.location.device
+            ]
+            self._hearings[name] = Hearing(self._config.silent_after_s, silent)
+        situation = Situation(Cluster(self._engine, name, since, now), self._hearings[name])
+        advanced, silences = advance(known, situation, self._config), self._book.silences(now)
+        messages = [m for tracked in advanced for m in announce(tracked, self._config.destinations, silences)]
+        before = {tracked.incident.id: tracked for tracked in known}
+        self._book.record([t for t in advanced if t != before.get(t.incident.id)], messages)
+        for incident in (tracked.incident for tracked in advanced):
+            if incident.severity != "info" and (incident.resolved or incident.id not in before):
+                state = "resolved" if incident.resolved else "opened"
+                log.info("incident %s %s: %s", incident.id, state, printable(incident.summary))

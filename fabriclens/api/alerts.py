@@ -1,0 +1,36 @@
+"""Routes for incidents and silences."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from fabriclens.alerts.trial import try_destinations
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest, TrialRequest, Trials
+from fabriclens.service.lens import Lens
+
+
+def alert_routes(lens: Lens, config: AlertsConfig) -> APIRouter:
+    routes = APIRouter(prefix="/alerts", tags=["alerts"])
+
+    @routes.get("")
+    def alerts(query: Annotated[AlertsQuery, Query()]) -> Alerts:
+        """Incidents, silences, and the messages that have not gone out."""
+        return lens.alerts(query)
+
+    @routes.post("/silences")
+    def silence(request: SilenceRequest) -> Silence:
+        """Send no new alerts for what fits, for a while."""
+        return lens.silence(request)
+
+    @routes.delete("/silences/{silence_id:path}")
+    def lift(silence_id: str) -> Silence:
+        """End a silence early."""
+        return lens.lift_silence(silence_id)
+
+    @routes.post("/test")
+    def test(request: TrialRequest) -> Trials:
+        """Send a test incident, and its end, to the configured destinations."""
+        return try_destinations(config, request.destination)
+
+    return routes

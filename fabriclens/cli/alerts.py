@@ -1,0 +1,129 @@
+from contextlib import closing
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Limit, Server
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError, UnavailableError
+
+alerts = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="List, silence and test alerts.")
+
+
+@alerts.command("list")
+def list_(
+    resolved: Annotated[bool, Option("--all", help="Also list resolved incidents.")] = False,
+    limit: Limit = 100,
+    cluster: Cluster = None,
+    data: Data = None,
+    server: Server = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show incidents, silences, and messages that have not gone out."""
+    from fabriclens.cli.asking import connect, make_query
+    from fabriclens.cli.output import note, print_json, print_table, when
+    from fabriclens.model.alerts import AlertsQuery
+
+    with connect(data, server, config) as backend:
+        answer = backend.alerts(make_query(AlertsQuery, resolved=resolved, limit=limit, cluster=cluster))
+    if as_json:
+        print_json(answer)
+        return
+    rows = [
+        (
+            it.id,
+            "resolved" if it.resolved else "silenced" if it.id in answer.silenced else "open",
+            it.severity,
+            when(it.start),
+            it.summary,
+        )
+        for it in answer.incidents
+    ]
+    if rows:
+        print_table(("INCIDENT", "STATE", "SEVERITY", "START (UTC)", "WHAT"), rows)
+    else:
+        print("No incident is known." if resolved else "No incident is open.")
+    if answer.total > len(rows):
+        note(f"{answer.total - len(rows):,} more; raise --limit.")
+    for it in answer.silences:
+        scope = it.model_dump(exclude={"id", "until"}, exclude_defaults=True)
+        note(f"Silence {it.id} until {when(it.until)} UTC: {', '.join(f'{k} {v}' for k, v in scope.items())}")
+    for backlog in answer.backlogs:
+        note(
+            f"{backlog.destination}: {units.count(backlog.waiting, 'message')} waiting, "
+            f"{backlog.refused:,} refused" + (f" ({backlog.error})" if backlog.error else "")
+        )
+
+
+@alerts.command()
+def silence(
+    incident: Annotated[str | None, Argument(help="An id from `alerts list`.", show_default=False)] = None,
+    device: Annotated[str | None, Option(help="Incidents at this host or switch.")] = None,
+    port: Annotated[str | None, Option(help="Only at this port of it.")] = None,
+    cause: Annotated[str | None, Option(help="Incidents of this cause.")] = None,
+    length: Annotated[str, Option("--for", metavar="LENGTH", help="Such as 90m, 2h or 7d.")] = "2h",
+    comment: Annotated[str, Option(help="Why.")] = "",
+    lift: Annotated[str | None, Option(metavar="ID", help="End this silence instead.")] = None,
+    cluster: Cluster = None,
+    data: Data = None,
+    server: Server = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send no new alerts for an incident, a device, a cause or a cluster, for a while."""
+    from fabriclens.cli.asking import connect, make_query
+    from fabriclens.cli.output import print_json, when
+    from fabriclens.model.alerts import SilenceRequest
+    from fabriclens.model.times import parse_age
+
+    scope = {"incident": incident, "device": device, "port": port, "cause": cause, "cluster": cluster}
+    if lift and any(scope.values()):
+        raise BadInputError("--lift takes only the id of a silence")
+    if not (seconds := parse_age(length)):
+        raise BadInputError(f"--for {length}: give a length such as 90m, 2h or 7d")
+    request = None if lift else make_query(SilenceRequest, seconds=seconds, comment=comment, **scope)
+    with connect(data, server, config) as backend:
+        done = backend.silence(request) if request else backend.lift_silence(lift or "")
+    if as_json:
+        print_json(done)
+    else:
+        print(f"Silence {done.id} " + ("is lifted." if lift else f"holds until {when(done.until)} UTC."))
+
+
+@alerts.command()
+def test(
+    destination: Annotated[str | None, Argument(help="Its name. Default: all.", show_default=False)] = None,
+    server: Server = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a test incident and its end.
+
+    It goes from here if the config has destinations and no server is named, else from the server.
+    """
+    from fabriclens.cli.output import print_json, print_table
+    from fabriclens.client import Client
+    from fabriclens.config import load_config
+    from fabriclens.model.alerts import TrialRequest
+
+    settings = load_config(config)
+    if settings.alerts.destinations and not server:
+        from fabriclens.alerts.trial import try_destinations
+
+        linked = settings.alerts.model_copy(
+            update={"dashboard_url": settings.alerts.dashboard_url or settings.server}
+        )
+        answer = try_destinations(linked, destination)
+    else:
+        with closing(Client(server or settings.server)) as client:
+            answer = client.try_destinations(TrialRequest(destination=destination))
+    if as_json:
+        print_json(answer)
+    else:
+        print_table(
+            ("DESTINATION", "RESULT"), ((t.destination, t.error or "delivered") for t in answer.trials)
+        )
+    if failed := [trial.destination for trial in answer.trials if trial.error]:
+        raise UnavailableError(f"the test did not reach {units.listing(failed, 12)}")

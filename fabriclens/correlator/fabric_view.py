@@ -1,0 +1,124 @@
+"""The fabric's links under one measure at one time, and one port through time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.grid import Grid, first_known, overlap
+from fabriclens.correlator.panels import Panel, port_panels
+from fabriclens.correlator.runs import Run
+from fabriclens.correlator.telemetry import PortCounters
+from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.window import ASSUMED_INTERVAL_S
+from fabriclens.model.errors import NotFoundError
+from fabriclens.model.verdict import Basis
+from fabriclens.store.series import PORT_MEASURES, Floats, read_interval
+
+MOST_POINTS = 720
+# Long enough to hold a sample of a switch that is polled once a minute.
+MOMENT_S = 60
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    unit: str
+    bands: tuple[float, ...]
+    """Where each colour after the first begins."""
+    counters: tuple[str, ...]
+    of: Callable[[PortCounters, Sequence[Port]], Floats]
+
+
+def _discards(counters: PortCounters, ports: Sequence[Port]) -> Floats:
+    return np.fmax(counters.own("tx_discards", ports), counters.facing("rx_discards", ports))
+
+
+def _speed_lost(counters: PortCounters, ports: Sequence[Port]) -> Floats:
+    gbps, topology = counters.gbps(ports), counters.topology
+    nominal = np.array([topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
+    lost: Floats = 100 * np.maximum(0, 1 - first_known(gbps / nominal, np.where(gbps == 0, 0, np.nan)))
+    return lost
+
+
+_PAUSES = ("pause_sent_s", "pause_received_s")
+_FRAMES = ("pause_sent_frames", "pause_received_frames")
+MEASURES: Mapping[str, Measure] = {
+    "load": Measure(
+        "Load", "%", (40, 65, 85), ("tx_bytes", "rx_bytes", "gbps"), lambda c, p: 100 * c.load(p)
+    ),
+    "ecn": Measure(
+        "ECN marks", "per s", (1e3, 1e4, 1e5), ("ecn_marked",), lambda c, p: c.own("ecn_marked", p)
+    ),
+    "paused": Measure("Paused", "% of time", (0.5, 5, 20), _PAUSES, lambda c, p: 100 * c.paused(p)),
+    "pauses": Measure("Pause frames", "per s", (10, 300, 3000), _FRAMES, PortCounters.pause_frames),
+    "waits": Measure(
+        "Credit waits", "ticks per s", (1e6, 1e7, 5e7), ("xmit_wait",), lambda c, p: c.own("xmit_wait", p)
+    ),
+    "errors": Measure(
+        "Damaged frames", "per s", (0.01, 1, 100), ("rx_errors",), lambda c, p: c.facing("rx_errors", p)
+    ),
+    "discards": Measure("Discards", "per s", (0.01, 10, 1000), ("tx_discards", "rx_discards"), _discards),
+    "speed": Measure("Speed lost", "%", (1, 40, 90), ("gbps",), _speed_lost),
+}
+
+
+def measure_links(
+    cluster: Cluster, topology: Topology, ports: Sequence[Port], measure: Measure, at: float
+) -> dict[Port, float]:
+    """Each directed link's mean over the minute before. NaN where it was not measured."""
+    grid = Grid.even(max(0, at - MOMENT_S), max(1, at), MOMENT_S, 1)
+    counters = PortCounters(grid, topology, lambda wanted: cluster.read_ports(wanted, grid, measure.counters))
+    return dict(zip(ports, measure.of(counters, ports)[:, 0].tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Tenant:
+    run: Run
+    basis: Basis
+    outward: bool
+    inward: bool
+
+
+@dataclass(frozen=True)
+class PortView:
+    port: Port
+    peer: Port | None
+    gbps: float | None
+    panels: list[Panel]
+    tenants: list[Tenant]
+
+
+def view_port(cluster: Cluster, device: str, name: str) -> PortView:
+    fabric, span = cluster.fabric, (cluster.start, cluster.end)
+    topology, port = fabric.last_known(*span), fabric.names.port(device, name)
+    peer = topology.peers.get(port)
+    ends = [port, peer] if peer else [port]
+    spellings = fabric.names.device_spellings([end.device for end in ends])
+    interval_s = read_interval(cluster.engine, cluster.name, spellings, *span) or ASSUMED_INTERVAL_S
+    grid = Grid.even(*span, interval_s, MOST_POINTS)
+    counters = PortCounters(
+        grid, topology, lambda ports: cluster.read_ports(ports, grid, list(PORT_MEASURES))
+    )
+    panels = port_panels(counters, grid.edges, ends)
+    if not peer and not panels:
+        raise NotFoundError(f"no cable or sample of {port} is known in this time")
+    return PortView(port, peer, topology.nominal_gbps.get(port), panels, _tenants(cluster, port, peer))
+
+
+def _tenants(cluster: Cluster, port: Port, peer: Port | None) -> list[Tenant]:
+    tenants, epochs = [], cluster.fabric.epochs(cluster.start, cluster.end)
+    for run in cluster.runs:
+        exposures = [
+            cluster.exposure(layout, router)
+            for layout in cluster.layouts
+            if layout.job == run.job and run.start <= layout.start < run.end
+            for span, router in epochs
+            if overlap(span, (layout.start, layout.end))
+        ]
+        outward, inward = (any(end in exposure.shares for exposure in exposures) for end in (port, peer))
+        if outward or inward:
+            certain = any(end in exposure.certain for exposure in exposures for end in (port, peer))
+            tenants.append(Tenant(run, "routed" if certain else "possible", outward, inward))
+    return tenants

@@ -1,0 +1,1 @@
+"""The dashboard. Each page is a function from its address to components."""

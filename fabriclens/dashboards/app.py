@@ -1,0 +1,139 @@
+"""The Dash application: one callback, which draws the page that the address names."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dash import ALL, ClientsideFunction, Dash, Input, Output, dcc, html
+from flask import Flask, Response
+
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.address import Address
+from fabriclens.dashboards.pages.fabric import fabric_page
+from fabriclens.dashboards.pages.job import job_page
+from fabriclens.dashboards.pages.overview import overview_page
+from fabriclens.dashboards.pages.port import port_page
+from fabriclens.dashboards.pages.question import question_page
+from fabriclens.dashboards.pages.timeline import timeline_page
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError
+from fabriclens.model.times import clock
+from fabriclens.service.browsing import data_extents
+from fabriclens.service.lens import Lens
+
+log = logging.getLogger(__name__)
+
+_HERE = Path(__file__).parent
+PAGES: Mapping[str, Callable[[Visit], Page]] = {
+    "/": overview_page,
+    "/timeline": timeline_page,
+    "/job": job_page,
+    "/fabric": fabric_page,
+    "/port": port_page,
+    "/ask": question_page,
+}
+
+
+def create_dashboard(lens: Lens) -> Any:
+    """A WSGI application."""
+    server: Any = Flask(__name__, static_folder=None)
+    dashboard: Any = Dash(
+        __name__,
+        server=server,
+        assets_folder=str(_HERE / "assets"),
+        index_string=(_HERE / "frame.html").read_text(encoding="utf-8"),
+        title="fabriclens",
+        update_title="",
+        suppress_callback_exceptions=True,
+        add_log_handler=False,
+    )
+    dashboard.layout = html.Div(
+        [dcc.Store("visit"), dcc.Store("drawn"), html.Main(html.P("Loading…", className="empty"), id="page")]
+    )
+
+    def show(visit: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
+        visit = visit or {}
+        return draw(lens, str(visit.get("url", "/"))), visit
+
+    dashboard.callback(
+        Output("page", "children"), Output("drawn", "data"), Input("visit", "data"), prevent_initial_call=True
+    )(show)
+    dashboard.clientside_callback(ClientsideFunction("fabriclens", "drawn"), Input("drawn", "data"))
+    dashboard.clientside_callback(
+        ClientsideFunction("fabriclens", "chartEvent"),
+        Input({"chart": ALL}, "clickData"),
+        Input({"chart": ALL}, "relayoutData"),
+        prevent_initial_call=True,
+    )
+    policy = (
+        f"default-src 'self'; script-src 'self' {' '.join(dashboard.csp_hashes())}; "
+        "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:"
+    )
+
+    def load_nothing_from_elsewhere(response: Response) -> Response:
+        response.headers["Content-Security-Policy"] = policy
+        return response
+
+    server.after_request(load_nothing_from_elsewhere)
+    return server
+
+
+def draw(lens: Lens, url: str) -> list[Any]:
+    try:
+        address = Address.parse(url, time.time())
+        if address.path not in PAGES:
+            raise NotFoundError(f"there is no page {address.path}")
+        if not (extents := data_extents(lens.engine)):
+            return [_welcome()]
+        visit = Visit(lens, address, extents)
+        return _framed(visit, PAGES[address.path](visit))
+    except UnavailableError as error:
+        return [parts.problem(str(error), "Try again in a moment, and see the server's log.")]
+    except FabriclensError as error:
+        return [parts.problem(str(error), "Change the time range, or search for a job, host or port above.")]
+    except Exception:
+        log.exception("the page %r could not be drawn", url)
+        return [
+            parts.problem(
+                "this page could not be drawn", "The server's log has the details; please report them."
+            )
+        ]
+
+
+def _framed(visit: Visit, page: Page) -> list[Any]:
+    clusters = {
+        name: visit.to(
+            visit.address.path if visit.address.path in ("/timeline", "/fabric") else "/", cluster=name
+        )
+        for name in sorted(visit.extents)
+    }
+    start, end = page.span
+    heading = [
+        html.H1(units.printable(page.title)),
+        parts.choices(clusters, page.cluster or visit.cluster, "Cluster") if len(clusters) > 1 else None,
+        html.P(
+            [
+                f"{parts.span_in_words(start, end)} · ",
+                html.A("Link to this view", href=visit.pinned(page.span, page.cluster)),
+                f" · updated {clock(time.time())}",
+            ],
+            className="range",
+        ),
+    ]
+    return [html.Div(heading, className="heading"), *page.body]
+
+
+def _welcome() -> Any:
+    steps = [
+        html.Li(
+            [html.Code("fabriclens agent"), " on each node, and ", html.Code("fabriclens collect"), " once"]
+        ),
+        html.Li([html.Code("fabriclens import RECORDING --server URL"), " for a recording"]),
+        html.Li([html.Code("fabriclens demo --serve"), " to see a simulated cluster"]),
+    ]
+    return parts.card(
+        "No samples are stored yet", html.P("This page fills by itself once you run"), html.Ul(steps)
+    )

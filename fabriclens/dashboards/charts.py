@@ -1,0 +1,210 @@
+"""Plotly figures as plain data. Their text takes its colour from the style sheet."""
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from dash import dcc
+
+from fabriclens.correlator.grid import Span, merge_spans
+from fabriclens.correlator.job_view import Heat
+from fabriclens.correlator.panels import Panel
+from fabriclens.dashboards.palette import BLUE, CURVES, FAINT, look_of
+from fabriclens.model import units
+from fabriclens.model.times import moment
+from fabriclens.store.series import Floats
+
+Figure = dict[str, Any]
+# However short it was, an episode takes up this share of a time axis.
+LEAST_WIDTH = 1 / 220
+PANEL_PX, HEAT_PX, GAP_PX = 92, 190, 36
+_CLEAR = "rgba(0,0,0,0)"
+_HEAT_COLOURS = [
+    [0, "rgba(138,147,160,0.14)"],
+    [0.15, "rgba(138,147,160,0.14)"],
+    [0.5, "#e69f00"],
+    [1, "#b33c00"],
+]
+
+
+def text(*lines: str) -> str:
+    """Plotly reads tags in labels, so a name must be escaped."""
+    return "<br>".join(html.escape(units.printable(line), quote=False) for line in lines)
+
+
+def at(seconds: float) -> str:
+    """Without a zone, which Plotly would turn into the browser's."""
+    return f"{moment(seconds):%Y-%m-%d %H:%M:%S.%f}"[:-3]
+
+
+def visible(span: Span, within: Span) -> Span:
+    start, end = max(span[0], within[0]), min(span[1], within[1])
+    least = LEAST_WIDTH * (within[1] - within[0])
+    if end - start >= least:
+        return start, end
+    start = min(max((start + end - least) / 2, within[0]), within[1] - least)
+    return start, start + least
+
+
+def time_axis(span: Span) -> Figure:
+    return {
+        "type": "date",
+        "range": [at(span[0]), at(span[1])],
+        "gridcolor": FAINT,
+        "title": {"text": "UTC", "standoff": 4},
+    }
+
+
+def chart(name: str, data: list[Figure], layout: Figure, height: int) -> Any:
+    """A click follows the link in a point's `customdata`; a zoom along time becomes the view's range."""
+    shared = {
+        "height": height,
+        "paper_bgcolor": _CLEAR,
+        "plot_bgcolor": _CLEAR,
+        "font": {"family": "system-ui, sans-serif", "size": 12},
+        "margin": {"l": 56, "r": 12, "t": 24, "b": 46},
+        "hovermode": "closest",
+        "showlegend": False,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "hoverlabel": {
+            "bgcolor": "#1f2630",
+            "bordercolor": "#8a93a0",
+            "font": {"color": "#fff"},
+            "align": "left",
+        },
+    }
+    return dcc.Graph(
+        id={"chart": name},
+        figure={"data": data, "layout": shared | layout},
+        config={"displayModeBar": False, "showTips": False, "doubleClick": "autosize"},
+        style={"height": f"{height}px"},
+    )
+
+
+def _numbers(values: Floats) -> list[float | None]:
+    return [float(f"{value:.4g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def stacked(name: str, span: Span, rows: Sequence[Panel | Heat], shaded: Iterable[tuple[str, Span]]) -> Any:
+    """Panels on one time axis, with spans shaded in the colour of their cause."""
+    heights = [HEAT_PX if isinstance(row, Heat) else PANEL_PX for row in rows]
+    total = sum(heights) + GAP_PX * (len(rows) - 1)
+    layout: Figure = {"annotations": [], "shapes": []}
+    data: list[Figure] = []
+    colours: dict[str, str] = {}
+    spans: dict[str, list[Span]] = {}
+    for cause, when in shaded:
+        if when[1] >= span[0] and when[0] <= span[1]:
+            spans.setdefault(cause, []).append(visible(when, span))
+    top = total
+    for number, (row, height) in enumerate(zip(rows, heights, strict=True), start=1):
+        axis, domain = f"y{number}" if number > 1 else "y", [max(0, (top - height) / total), top / total]
+        scale = {
+            "domain": domain,
+            "fixedrange": True,
+            "gridcolor": FAINT,
+            "zerolinecolor": FAINT,
+            "automargin": True,
+        }
+        title = f"<b>{text(row.title)}</b> ({text(row.unit)})"
+        if isinstance(row, Heat):
+            data.append(_heat(row, axis, domain))
+            ticks = list(range(0, len(row.rows), math.ceil(len(row.rows) / 6)))
+            labels = [
+                text(units.shortened(row.rows[tick].split(" to ")[0].split(" (")[0], 16)) for tick in ticks
+            ]
+            scale |= {
+                "autorange": "reversed",
+                "tickvals": ticks,
+                "ticktext": labels,
+                "showgrid": False,
+                "zeroline": False,
+            }
+        else:
+            for label, values in row.curves.items():
+                colour = colours.setdefault(label, CURVES[len(colours) % len(CURVES)]) if label else BLUE
+                dashed = list(row.curves).index(label) > 0
+                data.append(
+                    _curve(row, label, values, axis, {"color": colour, "dash": "dot" if dashed else "solid"})
+                )
+                title += (
+                    f'   <span style="fill:{colour}">{"┅" if dashed else "━"}</span> {text(label)}'
+                    if label
+                    else ""
+                )
+            scale |= {"rangemode": "tozero", "nticks": 4}
+            layout["shapes"] += [
+                _shade(cause, when, domain) for cause in spans for when in merge_spans(spans[cause])
+            ]
+        layout[f"yaxis{axis[1:]}"] = scale
+        place = {
+            "x": 0,
+            "y": domain[1],
+            "xref": "paper",
+            "yref": "paper",
+            "xanchor": "left",
+            "yanchor": "bottom",
+        }
+        layout["annotations"].append(place | {"text": title, "showarrow": False})
+        layout["xaxis"] = time_axis(span) | {"anchor": axis}
+        top -= height + GAP_PX
+    return chart(name, data, layout | {"hovermode": "x"}, total + 70)
+
+
+def _curve(panel: Panel, label: str, values: Floats, axis: str, line: Figure) -> Figure:
+    # Each value holds from its bin's start to its end, so that a lone one is a dash and not nothing.
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "x": [at(edge) for edge in np.repeat(panel.edges, 2)[1:-1].tolist()],
+        "y": _numbers(np.repeat(values, 2)),
+        "yaxis": axis,
+        "line": line | {"width": 1.6},
+        "meta": [text(label), text(panel.unit)],
+        "hovertemplate": "%{y:,.4~r} %{meta[1]} %{meta[0]}<extra></extra>",
+    }
+
+
+def _shade(cause: str, span: Span, domain: list[float]) -> Figure:
+    box = {
+        "x0": at(span[0]),
+        "x1": at(span[1]),
+        "y0": domain[0],
+        "y1": domain[1],
+        "xref": "x",
+        "yref": "paper",
+    }
+    return box | {
+        "type": "rect",
+        "fillcolor": look_of(cause).colour,
+        "opacity": 0.2,
+        "line": {"width": 0},
+        "layer": "below",
+    }
+
+
+def _heat(heat: Heat, axis: str, domain: list[float]) -> Figure:
+    return {
+        "type": "heatmap",
+        "x": [at(edge) for edge in heat.edges.tolist()],
+        "y": list(range(len(heat.rows))),
+        "z": [_numbers(row) for row in heat.values],
+        "text": [[text(label)] * (len(heat.edges) - 1) for label in heat.rows],
+        "yaxis": axis,
+        "zmin": 0,
+        "zmax": max(heat.full_scale, float(np.nanquantile(heat.values, 0.999))),
+        "colorscale": _HEAT_COLOURS,
+        "hoverongaps": False,
+        "hovertemplate": f"%{{text}}: %{{z:,.3~r}} {heat.unit}<extra></extra>",
+        "colorbar": {
+            "y": domain[0],
+            "yanchor": "bottom",
+            "len": domain[1] - domain[0],
+            "thickness": 10,
+            "outlinewidth": 0,
+            "ypad": 0,
+            "x": 1,
+        },
+    }

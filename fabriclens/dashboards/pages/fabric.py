@@ -1,0 +1,162 @@
+"""The fabric by tier, coloured by one measure at one time."""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dash import html
+
+from fabriclens.correlator.fabric_view import MEASURES, MOMENT_S, Measure, measure_links
+from fabriclens.correlator.topology import Port
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.charts import at, chart, text, time_axis
+from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
+from fabriclens.dashboards.grouping import Group, Plan
+from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError, NotFoundError
+from fabriclens.model.links import stamp
+from fabriclens.model.reports import Episode
+
+MOMENTS = 80
+
+
+def fabric_page(visit: Visit) -> Page:
+    given = visit.address.given
+    if not (measure := MEASURES.get(given.get("measure", "load"))):
+        raise BadInputError(f"there is no measure '{given['measure']}'; there are {', '.join(MEASURES)}")
+    time = visit.address.time("at") or min(visit.span[1], visit.last_sample)
+    cluster = visit.cluster_in(min(visit.span[0], time - MOMENT_S), time)
+    plan = Plan(cluster.fabric.last_known(cluster.start, time))
+    if not plan.topology.peers:
+        nothing = "No cables are known at this time. Run lldpd and the agent, or import a cable list."
+        return Page("Fabric", visit.span, [parts.card("Links", parts.empty(nothing))])
+    ends = [cluster.fabric.names.device(given[name]) for name in ("device", "through") if name in given]
+    if unknown := [device for device in ends if device not in plan.order]:
+        raise NotFoundError(f"no cable of {unknown[0]} is known at this time")
+    focus = plan.between(ends[0], ends[-1]) if ends else []
+    ports = plan.links_of(focus) if focus else list(plan.topology.peers)
+    values = measure_links(cluster, plan.topology, ports, measure, time)
+    links = {port: _drawn(value, measure) for port, value in values.items()}
+    episodes = visit.impact().episodes
+    if inside := set(focus):
+        episodes = [e for e in episodes if any(end and end.device in inside for end in (e.location, e.peer))]
+
+    def open_group(group: Group) -> str:
+        return visit.changed(
+            device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
+        )
+
+    measures = {other.title: visit.changed(measure=name) for name, other in MEASURES.items()}
+    cables = (
+        f"{units.count(len(ports) // 2, 'cable')}; a bundle has the colour of its worst. Click a group to "
+        "open it."
+    )
+    body = [
+        parts.card(
+            f"{measure.title} in the minute up to {parts.when(time)} UTC",
+            parts.choices(measures, measure.title, "Measure"),
+            _moments(visit, time, episodes),
+            fabric_map(
+                visit, plan, links, _strokes(measure), open_group, apart=focus if len(focus) == 1 else ()
+            ),
+            html.A("Back to the whole fabric", href=visit.changed(device=None, through=None))
+            if focus
+            else None,
+            note=cables,
+        ),
+        _worst(visit, plan, values, measure, every=len(focus) == 1),
+        parts.card("Episodes here", parts.episode_table(visit, episodes[::-1]))
+        if focus and episodes
+        else None,
+    ]
+    title = "Fabric" if not focus else focus[0] if len(focus) == 1 else f"{focus[0]} to {focus[-1]}"
+    return Page(title, visit.span, body)
+
+
+def _strokes(measure: Measure) -> list[Stroke]:
+    """Wider as well as warmer, so that colour is never the only sign."""
+    low, middle, high = (f"{units.number(band)} {measure.unit}" for band in measure.bands)
+    return [
+        Stroke(f"under {low}", "rgba(138,147,160,0.35)", 1),
+        Stroke("not measured", GREY, 1, "dot"),
+        Stroke(f"from {low}", BLUE, 1.6),
+        Stroke(f"from {middle}", ORANGE, 2.8),
+        Stroke(f"from {high}", RED, 4.5, marked=True),
+    ]
+
+
+def _drawn(value: float, measure: Measure) -> Drawn:
+    if math.isnan(value):
+        return Drawn(1, 0, "not measured")
+    band = bisect.bisect_right(measure.bands, value)
+    return Drawn(band and band + 1, value, f"{measure.title}: {units.number(value)} {measure.unit}")
+
+
+def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
+    """A strip of the range to choose a time from, marked where episodes lie."""
+    start, end = visit.span
+    width = (end - start) / MOMENTS
+    worst: dict[int, Episode] = {}
+    for episode in sorted(episodes, key=lambda episode: (bool(episode.victims), episode.gpu_hours)):
+        first, last = (int((time.timestamp() - start) / width) for time in (episode.start, episode.end))
+        worst |= dict.fromkeys(range(max(0, first), min(last + 1, MOMENTS)), episode)
+    times = [start + (slot + 1) * width for slot in range(MOMENTS)]
+    for slot, episode in worst.items():
+        # In a long range, a slot's end would miss the burst in it.
+        times[slot] = min(times[slot], episode.end.timestamp())
+    strip = {
+        "type": "bar",
+        "x": [at(start + (slot + 0.5) * width) for slot in range(MOMENTS)],
+        "y": [1] * MOMENTS,
+        "marker": {"color": [ORANGE if slot in worst else FAINT for slot in range(MOMENTS)]},
+        "hovertext": [text(f"Show {parts.when(time)} UTC") for time in times],
+        "hoverinfo": "text",
+        "customdata": [visit.changed(at=stamp(time)) for time in times],
+    }
+    line = {
+        "type": "line",
+        "x0": at(chosen),
+        "x1": at(chosen),
+        "y0": -0.3,
+        "y1": 1.3,
+        "line": {"color": BLUE, "width": 3},
+    }
+    layout = {
+        "xaxis": time_axis(visit.span) | {"showgrid": False, "title": None},
+        "yaxis": {
+            "range": [-0.3, 1.3],
+            "tickvals": [0.5],
+            "ticktext": ["time"],
+            "fixedrange": True,
+            "showgrid": False,
+            "zeroline": False,
+        },
+        "shapes": [line],
+        "bargap": 0.15,
+        "margin": {"l": 56, "r": 12, "t": 4, "b": 36},
+    }
+    return chart("moments", [strip], layout, 66)
+
+
+def _worst(visit: Visit, plan: Plan, values: Mapping[Port, float], measure: Measure, *, every: bool) -> Any:
+    measured = sorted(
+        (port for port in values if not math.isnan(values[port])), key=lambda port: -values[port]
+    )
+    rows = [
+        (
+            parts.place_link(visit, port.location),
+            parts.place_link(visit, plan.topology.peers[port].location),
+            units.number(values[port]),
+        )
+        for port in measured[: 256 if every else 10]
+    ]
+    unseen = len(values) - len(measured)
+    note = f"{unseen:,} of {len(values):,} directions have no such sample in this minute." if unseen else ""
+    table = html.Div(
+        parts.table(("From", "To", f"{measure.title} ({measure.unit})"), rows, 256), className="scrolls"
+    )
+    nothing = parts.empty("Nothing reported this measure then. Choose another, or see `fabriclens doctor`.")
+    return parts.card("Highest links", table if rows else nothing, note=note)

@@ -1,0 +1,183 @@
+"""One job: the verdict, then what it rests on."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from dash import html
+
+from fabriclens.correlator.job_view import Heat, JobView, view_job
+from fabriclens.correlator.panels import Panel
+from fabriclens.correlator.topology import Port
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.charts import stacked
+from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
+from fabriclens.dashboards.grouping import Plan, natural
+from fabriclens.dashboards.palette import RED
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units, wording
+from fabriclens.model.queries import WhyQuery
+from fabriclens.model.verdict import Finding, Location, Verdict, cause_in_words
+
+_MOODS = {"healthy": "good", "unknown": "unsure"}
+_BASES = ("possible", "routed", "seen")
+_STROKES = (
+    Stroke("possible", "rgba(138,147,160,0.45)", 1, "dot"),
+    Stroke("routed", "rgba(86,180,233,0.6)", 1.2),
+    Stroke("seen in sampled flows", "rgba(42,134,196,0.6)", 1.4),
+    Stroke("culprit", RED, 4, marked=True),
+)
+
+
+def job_page(visit: Visit) -> Page:
+    address = visit.address
+    asked = {name: address.time(name) for name in ("from", "to", "at")}
+    query = WhyQuery.model_validate(asked | {name: address.given.get(name) for name in ("cluster", "step")})
+    view = view_job(visit.lens.engine, address.needed("job"), query)
+    verdict = view.verdict
+    if verdict.cluster in visit.extents:
+        visit.cluster = verdict.cluster
+    span = (verdict.window.start.timestamp(), verdict.window.end.timestamp())
+    closing = wording.closing_sections(verdict)
+    narrowed = asked["from"] is not None or asked["to"] is not None
+    whole = (
+        [" · ", html.A("Judge its whole life", href=visit.changed(**{"from": None, "to": None}))]
+        if narrowed
+        else []
+    )
+    body = [
+        parts.banner(
+            _MOODS.get(verdict.status, "bad"),
+            verdict.summary,
+            [units.printable(wording.facts(verdict)), *whole],
+        ),
+        *(
+            _finding(visit, number, finding, verdict)
+            for number, finding in enumerate(verdict.findings, start=1)
+        ),
+        _charts(view, span),
+        _path(visit, view),
+        parts.columns(
+            _layout(visit, view),
+            parts.card("What else is known", parts.sections(closing)) if closing else None,
+        ),
+    ]
+    return Page(f"Job {verdict.job}", span, body, verdict.cluster)
+
+
+def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> Any:
+    entries: dict[str, list[Any]] = {
+        "where": [parts.cable(visit, finding.cause, finding.location, finding.peer)]
+        if finding.location
+        else [],
+        **wording.finding_sections(finding, verdict),
+    }
+    if finding.aggressors:
+        at = (
+            finding.intervals[0].start.timestamp() + finding.intervals[0].seconds / 2
+            if finding.intervals
+            else None
+        )
+        entries["shared"] = [
+            ["with job ", parts.listed(parts.job_link(visit, job, at=at) for job in finding.aggressors)]
+        ]
+    return parts.card(f"{number}. {wording.heading(finding)}", parts.sections(entries))
+
+
+def _charts(view: JobView, span: tuple[float, float]) -> Any:
+    rows: list[Panel | Heat] = [row for row in (view.pace, *view.evidence, view.heat) if row]
+    if not rows or not view.layout:
+        return parts.card(
+            "Pace",
+            parts.empty(
+                "Nothing shows this job's pace. Have it print its step time, and run `fabriclens "
+                "agent` on its hosts."
+            ),
+        )
+    shaded = [
+        (f.cause, (it.start.timestamp(), it.end.timestamp()))
+        for f in view.verdict.findings
+        for it in f.intervals
+    ]
+    span = (max(span[0], view.layout.start), min(span[1], view.layout.end))
+    note = "Findings are shaded; a gap is a checkpoint or missing data. Drag to zoom."
+    return parts.card(
+        f"Pace and evidence of step {view.layout.step}", stacked("job", span, rows, shaded), note=note
+    )
+
+
+def _path(visit: Visit, view: JobView) -> Any:
+    if not view.topology or not view.links:
+        single = view.layout and len(view.layout.hosts) == 1
+        why = (
+            "It runs on one host."
+            if single
+            else "Its cables are not known. Run lldpd, or import a cable list."
+        )
+        return parts.card("Path through the fabric", parts.empty(why))
+    links = {
+        Port(link.device, link.port): Drawn(
+            _BASES.index(link.basis),
+            link.share,
+            f"{link.basis}; {units.percent(link.share)} of the step's traffic expected",
+        )
+        for link in view.links
+    }
+    culprits = set()
+    for finding in reversed(view.verdict.findings):
+        place = finding.location or Location()
+        if (port := Port(place.device or "", place.port or "")) in view.topology.peers:
+            links[port] = Drawn(len(_BASES), finding.lost_s or 0, cause_in_words(finding.cause))
+        culprits |= {place.device} if place.device else set()
+    drawn = fabric_map(
+        visit,
+        Plan(view.topology),
+        links,
+        _STROKES,
+        lambda group: visit.to(
+            "/fabric", device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
+        ),
+        culprits=culprits,
+    )
+    return parts.card("Path through the fabric", drawn, note="Click a link's marker or a device.")
+
+
+def _layout(visit: Visit, view: JobView) -> Any:
+    if not view.layout or not view.topology:
+        return parts.card(
+            "Layout", parts.empty("No step is known in this range. Widen it, or run `fabriclens collect`.")
+        )
+    steps = [
+        (
+            html.A(layout.step, href=visit.changed(step=layout.step)),
+            parts.when(layout.start),
+            parts.when(layout.end) if math.isfinite(layout.end) else "running",
+            f"{len(layout.hosts):,}",
+            f"{len(layout.gpus):,}",
+        )
+        for layout in view.layouts
+    ]
+    seats = defaultdict(list)
+    leaves: dict[str, set[str]] = defaultdict(set)
+    for seat in view.layout.seats:
+        seats[seat.host].append(seat)
+    for nic in view.layout.nics(view.topology):
+        leaves[nic.device] |= {view.topology.peers[nic].device} if nic in view.topology.peers else set()
+    blamed = {finding.location.device for finding in view.verdict.findings if finding.location}
+    hosts = [
+        (
+            parts.place_link(visit, Location(device=host)),
+            units.ranges({seat.rank for seat in seats[host] if seat.rank is not None}) or "-",
+            str(len({seat.gpu for seat in seats[host]} - {None}) or "-"),
+            units.listing(sorted(leaves[host], key=natural), 3) or "-",
+        )
+        for host in sorted(seats, key=lambda host: (blamed.isdisjoint({host, *leaves[host]}), natural(host)))
+    ]
+    every = html.A("All steps", href=visit.changed(step=None)) if "step" in visit.address.given else None
+    return parts.card(
+        "Layout",
+        parts.table(("Step", "Start (UTC)", "End", "Hosts", "GPUs"), steps, 24),
+        every,
+        html.Div(parts.table(("Host", "Ranks", "GPUs", "Leaves"), hosts, 256), className="scrolls"),
+        note="Hosts nearest to a finding come first.",
+    )

@@ -1,0 +1,204 @@
+"""Is anything wrong now, who suffers, what it costs, and what is not being measured."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from dash import html
+
+from fabriclens.alerts.roots import root_of
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.palette import look_of
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.reports import Check, Episode, Impact
+from fabriclens.model.verdict import Cause, cause_in_words
+from fabriclens.service.doctor import STALE_S
+
+NOW_S = 300
+_COUNTERS = ("host counters", "switch counters")
+
+
+def overview_page(visit: Visit) -> Page:
+    impact = visit.impact()
+    checks = visit.lens.doctor(ClusterQuery(cluster=visit.cluster)).checks
+    gaps = [check for check in checks if _is_gap(check)]
+    silent = {device for check in gaps for device in check.devices}
+    harmful = [episode for episode in impact.episodes if episode.victims]
+    figures = {
+        "GPU-hours lost": units.number(sum(episode.gpu_hours for episode in harmful)),
+        "jobs hit": f"{len({victim.job for episode in harmful for victim in episode.victims}):,}",
+        "episodes that cost time": f"{len(harmful):,}",
+    }
+    body = [
+        _now(visit, silent),
+        parts.tiles(
+            (figures if impact.window else dict.fromkeys(figures, "?"))
+            | {"silent devices": f"{len(silent):,}"}
+        ),
+        parts.columns(_sufferers(visit, impact), _by_cause(harmful)),
+        _incidents(visit),
+        _collectors(gaps, checks),
+    ]
+    return Page("Overview", visit.span, body)
+
+
+def _is_gap(check: Check) -> bool:
+    of_devices = check.source in (*_COUNTERS, "GPU samples") or check.source.startswith("collector ")
+    return of_devices and (
+        check.state in ("stale", "failed") or (check.state == "absent" and check.source in _COUNTERS)
+    )
+
+
+def _now(visit: Visit, silent: set[str]) -> Any:
+    last = visit.last_sample
+    impact = visit.impact((last - NOW_S, last))
+    troubles = [e for e in impact.episodes if e.victims or e.cause != Cause.CONGESTION]
+    roots = list(
+        {root_of(episode): episode for episode in sorted(troubles, key=lambda e: -e.gpu_hours)}.values()
+    )
+    lines = [_trouble(visit, episode) for episode in roots[:4]] + impact.blind_spots
+    if visit.address.now - last > STALE_S:
+        then = (
+            f"{units.count(len(roots), 'problem')} in the {units.duration(NOW_S)} before that"
+            if roots
+            else ""
+        )
+        headline = f"Cannot tell about now: the last sample is from {parts.when(last)} UTC."
+        return parts.banner(
+            "unsure",
+            headline,
+            "Unless this is a recording, check the agents and `fabriclens collect`.",
+            then,
+            *lines,
+        )
+    if roots:
+        return parts.banner(
+            "bad", f"{units.count(len(roots), 'problem')} in the last {units.duration(NOW_S)}.", *lines
+        )
+    lasting = [
+        it for it in visit.lens.alerts(AlertsQuery(cluster=visit.cluster)).incidents if it.severity != "info"
+    ]
+    if lasting:
+        return parts.banner("bad", f"{units.count(len(lasting), 'open incident')}.", lasting[0].summary)
+    if silent or impact.blind_spots:
+        unseen = (
+            f"{units.count(len(silent), 'device')} cannot be seen; they are listed below." if silent else ""
+        )
+        return parts.banner(
+            "unsure",
+            f"No trouble found in the last {units.duration(NOW_S)}, but not all is known.",
+            unseen,
+            *lines,
+        )
+    return parts.banner("good", f"No trouble found in the last {units.duration(NOW_S)}.")
+
+
+def _trouble(visit: Visit, episode: Episode) -> list[Any]:
+    where = [" on ", parts.place_link(visit, episode.location)] if episode.location else []
+    jobs = [parts.job_link(visit, victim.job, at=parts.middle(episode)) for victim in episode.victims]
+    slowed = [f" slowed {'job' if len(jobs) == 1 else 'jobs'} ", parts.listed(jobs)] if jobs else []
+    return [
+        units.sentence(cause_in_words(episode.cause)),
+        *where,
+        *slowed,
+        f", last seen {episode.end:%H:%M:%S} UTC.",
+    ]
+
+
+def _sufferers(visit: Visit, impact: Impact) -> Any:
+    hits = defaultdict(list)
+    for episode in impact.episodes:
+        for victim in episode.victims:
+            hits[victim.job].append((victim, episode))
+    names = {run.job: run.name for run in visit.cluster_in(*visit.span).runs}
+    costs = {job: sum((v.lost_s or 0) * v.gpus for v, _ in own) / 3600 for job, own in hits.items()}
+    rows = []
+    for job in sorted(hits, key=lambda job: -costs[job]):
+        _, worst = max(hits[job], key=lambda hit: hit[0].lost_s or 0)
+        losses = [victim.lost_s for victim, _ in hits[job] if victim.lost_s is not None]
+        rows.append(
+            (
+                parts.job_link(visit, job, names.get(job), parts.middle(worst)),
+                parts.lost(sum(losses) if losses else None),
+                units.number(costs[job]) if losses else "unknown",
+                parts.cause_label(worst.cause),
+                parts.place_link(visit, worst.location),
+            )
+        )
+    if rows:
+        content = parts.table(("Job", "Time lost", "GPU-hours", "Main cause", "Where"), rows)
+    elif impact.window:
+        content = parts.empty("No job is known to have lost time in this range.")
+    else:
+        content = parts.empty("No samples are stored for this range. Choose another above.")
+    return parts.card("Jobs that suffer", content, note=" ".join(impact.blind_spots) if impact.window else "")
+
+
+def _by_cause(episodes: Sequence[Episode]) -> Any:
+    hours: dict[str, float] = defaultdict(float)
+    for episode in episodes:
+        hours[episode.cause] += episode.gpu_hours
+    bars = [
+        html.Div(
+            [
+                html.Span(cause.replace("_", " ")),
+                html.Div(
+                    html.I(
+                        style={
+                            "width": f"{100 * cost / max(hours.values()):.1f}%",
+                            "background": look_of(cause).colour,
+                        }
+                    )
+                ),
+                html.Strong(units.number(cost)),
+            ]
+        )
+        for cause, cost in Counter(hours).most_common()
+        if cost
+    ]
+    nothing = parts.empty("None are known. They count only where a job's GPUs are known.")
+    return parts.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
+
+
+def _incidents(visit: Visit) -> Any:
+    alerts = visit.lens.alerts(AlertsQuery(cluster=visit.cluster))
+    rows = [
+        (
+            it.severity + (", silenced" if it.id in alerts.silenced else ""),
+            parts.when(it.start),
+            it.summary,
+            parts.place_link(visit, it.location),
+            it.id,
+        )
+        for it in alerts.incidents
+    ]
+    stuck = [
+        f"Alerts to {b.destination} are not going out: {b.error}."
+        for b in alerts.backlogs
+        if b.error and b.waiting
+    ]
+    if not rows and not stuck:
+        return None
+    return parts.card(
+        "Open incidents",
+        parts.table(("Severity", "Since (UTC)", "What", "Where", "Id"), rows),
+        note=" ".join(stuck),
+    )
+
+
+def _collectors(gaps: Sequence[Check], checks: Sequence[Check]) -> Any:
+    if gaps:
+        rows = [(gap.source, gap.state, units.listing(gap.devices, 6), gap.text) for gap in gaps]
+        return parts.card(
+            "Silent collectors", parts.table(("Source", "State", "Devices", "What to do"), rows)
+        )
+    heard = {check.source: len(check.devices) for check in checks if check.state == "works"}
+    hosts, switches = (heard.get(source, 0) for source in _COUNTERS)
+    told = (
+        f"None. As of the last sample, {units.count(hosts, 'host')} and {switches:,} switches report "
+        "their counters."
+    )
+    return parts.card("Silent collectors", parts.empty(told))

@@ -1,0 +1,96 @@
+"""One cable: the counters of both its ends, the jobs on it, and its history."""
+
+from typing import Any
+
+import numpy as np
+from dash import html
+
+from fabriclens.correlator.fabric_view import PortView, view_port
+from fabriclens.correlator.panels import Panel
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.charts import stacked
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.verdict import Location
+
+HISTORY_S = 30 * 86_400
+
+
+def port_page(visit: Visit) -> Page:
+    start, end = visit.span
+    view = view_port(
+        visit.cluster_in(start, end), visit.address.needed("device"), visit.address.needed("port")
+    )
+    history = visit.impact((min(start, end - HISTORY_S), end), device=view.port.device, port=view.port.name)
+    current = [episode for episode in history.episodes if episode.end.timestamp() >= start]
+    shaded = [(e.cause, (e.start.timestamp(), e.end.timestamp())) for e in current]
+    changing = [panel for panel in view.panels if not panel.is_flat]
+    steady = "; ".join(_steady(panel) for panel in view.panels if panel.is_flat)
+    far = (
+        ["Cabled to ", parts.place_link(visit, view.peer.location)]
+        if view.peer
+        else ["Its cable is not known"]
+    )
+    far += [f" at {units.number(view.gbps)} Gb/s" if view.gbps else "", ". All ports of "]
+    far += [parts.place_link(visit, Location(device=view.port.device)), "."]
+    if current:
+        hours = sum(episode.gpu_hours for episode in current)
+        cost = f", costing {units.number(hours)} GPU-hours" if hours else ""
+        mood, headline = (
+            "bad" if any(e.victims for e in current) else "unsure",
+            f"{units.count(len(current), 'episode')} in this range{cost}.",
+        )
+    elif view.panels and not history.blind_spots:
+        mood, headline = "good", "No episode in the samples of this range."
+    else:
+        mood, headline = (
+            "unsure",
+            "Cannot tell: "
+            + (
+                "it is still being analysed."
+                if view.panels
+                else "neither end has sent counters in this range."
+            ),
+        )
+    nothing = parts.empty(
+        "No counter changed." if view.panels else "Widen the range, or see `fabriclens doctor`."
+    )
+    past = (
+        parts.episode_table(visit, history.episodes[::-1], 20)
+        if history.episodes
+        else parts.empty("No episode is known.")
+    )
+    body = [
+        parts.banner(mood, headline, far),
+        parts.card(
+            "Both ends",
+            stacked("port", visit.span, changing, shaded) if changing else nothing,
+            html.P(f"Steady: {steady}.", className="note") if steady else None,
+            note="Episodes are shaded; a gap is missing data. Drag to zoom.",
+        ),
+        _tenants(visit, view, {victim.job for episode in current for victim in episode.victims}),
+        parts.card("History", past, note=f"The {units.duration(HISTORY_S)} up to the range's end."),
+    ]
+    return Page(str(view.port), visit.span, body)
+
+
+def _steady(panel: Panel) -> str:
+    value = float(np.nanmax(next(iter(panel.curves.values()))))
+    return f"{panel.title} {units.number(value)}" + (f" {panel.unit}" if value else "")
+
+
+def _tenants(visit: Visit, view: PortView, victims: set[str]) -> Any:
+    rows = [
+        (
+            parts.job_link(visit, it.run.job, it.run.name, it.run.start + 0.001),
+            it.run.user or "-",
+            "both ways" if it.outward and it.inward else "out" if it.outward else "in",
+            "routed over it" if it.basis == "routed" else "one of its equal-cost paths",
+            "yes" if it.run.job in victims else "no",
+        )
+        for it in sorted(
+            view.tenants, key=lambda it: (it.run.job not in victims, it.basis != "routed", -it.run.start)
+        )
+    ]
+    table = parts.table(("Job", "User", "Direction", "Known as", "Slowed here"), rows, 30)
+    return parts.card("Jobs on it", table if rows else parts.empty("No known job crosses it in this range."))

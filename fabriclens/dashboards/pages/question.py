@@ -1,0 +1,127 @@
+"""The box at the top: a plain question, or a search for a job, host or port."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from dash import html
+
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.pages.job import job_page
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.links import stamp
+from fabriclens.model.queries import JobsQuery
+from fabriclens.model.times import zone_named
+from fabriclens.model.verdict import Location
+from fabriclens.questions.reading import EXAMPLES, Question, read_question
+from fabriclens.service.browsing import Matches, search
+
+LONGEST = 500
+
+
+def question_page(visit: Visit) -> Page:
+    asked, zone = visit.address.given.get("q", "").strip()[:LONGEST], visit.address.given.get("tz", "UTC")
+    now, is_short = datetime.now(zone_named(zone)), 0 < len(asked.split()) <= 2
+    if is_short and (matches := search(visit.lens.engine, visit.cluster, asked, visit.last_sample)):
+        return Page(f"Search: {asked}", visit.span, _found(visit, matches))
+    try:
+        question = read_question(asked, now)
+    except BadInputError as error:
+        reason = str(error).partition(". Ask, for example")[0]
+        reason = (
+            f"no job, host or port matches '{asked}'"
+            if is_short
+            else reason
+            if asked
+            else "ask or search above"
+        )
+        examples = [html.Li(html.A(example, href=visit.changed(q=example))) for example in EXAMPLES]
+        help_ = html.P(
+            "Or search for a job's id, name or user, a host, a switch, or a port such as leaf03 swp15."
+        )
+        body = [
+            parts.banner("unsure", f"{units.sentence(reason)}."),
+            parts.card("What you can ask", html.Ul(examples), help_),
+        ]
+        return Page("Question", visit.span, body)
+    window = {name: stamp(time) for name, time in question.window.items()}
+    # The question's time counts, unless the answer has been zoomed since.
+    visit = replace(visit, address=replace(visit.address, given={**window, **visit.address.given}))
+    if question.kind == "impact":
+        return _hit_jobs(visit, replace(question, mine=False), question.mine)
+    if not question.job:
+        return _choose_job(visit, question)
+    page = job_page(
+        replace(visit, address=replace(visit.address, given={**visit.address.given, "job": question.job}))
+    )
+    return replace(page, body=[_reading(question.reading()), *page.body])
+
+
+def _reading(text: str) -> Any:
+    return html.P([html.Span("Read as: "), units.printable(text)], className="reading")
+
+
+def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
+    impact = visit.impact()
+    episodes = question.harmful(impact.episodes)
+    if episodes:
+        content = parts.episode_table(visit, sorted(episodes, key=lambda e: -e.gpu_hours), 100)
+    elif impact.window:
+        held = parts.span_in_words(impact.window.start.timestamp(), impact.window.end.timestamp())
+        content = parts.empty(f"No such job was found in the samples, which run from {held}.")
+    else:
+        content = parts.empty("Cannot tell. Ask about another time.")
+    jobs = {victim.job for episode in episodes for victim in episode.victims}
+    notes = ["The dashboard does not know who you are, so these are everyone's."] if about_own else []
+    title = f"{units.count(len(jobs), 'job')} hit" if jobs else "Jobs hit"
+    return Page(
+        "Question",
+        visit.span,
+        [_reading(question.reading()), parts.card(title, content, note=" ".join(notes + impact.blind_spots))],
+    )
+
+
+def _choose_job(visit: Visit, question: Question) -> Page:
+    query = JobsQuery.model_validate(
+        {"cluster": visit.cluster, "running": not question.window, **question.window}
+    )
+    rows = [
+        (
+            parts.job_link(visit, run.job, run.name, run.start.timestamp() + 0.001),
+            run.user or "-",
+            parts.when(run.start),
+        )
+        for run in visit.lens.jobs(query).jobs
+    ]
+    content = (
+        parts.table(("Job", "User", "Start (UTC)"), rows, 100)
+        if rows
+        else parts.empty("None is running. Search for its id.")
+    )
+    note = "The dashboard does not know who you are. Choose one, or search for your user name."
+    return Page(
+        "Question",
+        visit.span,
+        [_reading("Why is your job slow?"), parts.card("Which job is yours?", content, note=note)],
+    )
+
+
+def _found(visit: Visit, matches: Matches) -> list[Any]:
+    runs = [
+        (
+            parts.job_link(visit, run.job, run.name, run.start + 0.001),
+            run.user or "-",
+            parts.when(run.start),
+            run.state or "-",
+        )
+        for run in matches.runs
+    ]
+    devices = parts.listed((parts.place_link(visit, Location(device=name)) for name in matches.devices), 200)
+    ports = parts.listed((parts.place_link(visit, port.location) for port in matches.ports), 200)
+    return [
+        parts.card("Jobs", parts.table(("Job", "User", "Start (UTC)", "State"), runs, 50)) if runs else None,
+        parts.card("Hosts and switches", devices) if matches.devices else None,
+        parts.card("Ports", ports) if matches.ports else None,
+    ]

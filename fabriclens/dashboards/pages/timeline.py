@@ -1,0 +1,167 @@
+"""Jobs against time, with the episodes that hit them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from dash import html
+
+from fabriclens.correlator.grid import Span
+from fabriclens.correlator.runs import Run
+from fabriclens.dashboards import parts
+from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, visible
+from fabriclens.dashboards.palette import FAINT, GREY, look_of
+from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.model import units
+from fabriclens.model.reports import Episode
+from fabriclens.model.verdict import cause_in_words
+
+ROWS_PER_PAGE, ROW_PX = 30, 30
+NO_VICTIM = ""
+
+
+def timeline_page(visit: Visit) -> Page:
+    impact, runs = visit.impact(), visit.cluster_in(*visit.span).runs
+    episodes = sorted(impact.episodes, key=lambda e: (-e.gpu_hours, -e.lost_s, not e.victims))
+    chosen_id = visit.address.given.get("episode")
+    chosen = next((episode for episode in episodes if episode.id == chosen_id), None)
+    if not runs and not episodes:
+        nothing = "No job and no episode is known in this range. Widen it, or run `fabriclens collect`."
+        return Page("Timeline", visit.span, [parts.card("Jobs and episodes", parts.empty(nothing))])
+    involved = [job for e in episodes for job in (*(victim.job for victim in e.victims), *e.aggressors)]
+    jobs = list(dict.fromkeys([*involved, *(run.job for run in reversed(runs))]))
+    pages = max(1, math.ceil(len(jobs) / ROWS_PER_PAGE))
+    asked = visit.address.given.get("page", "")
+    page = min(max(1, int(asked) if asked.isdecimal() and len(asked) < 9 else 1), pages)
+    rows = jobs[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]
+    rows += [NO_VICTIM] if any(not episode.victims for episode in episodes) else []
+    near = sorted({1, pages, *range(max(1, page - 3), min(pages, page + 3) + 1)})
+    paging = parts.choices(
+        {str(n): visit.changed(page=n) for n in near}, str(page), f"{len(jobs):,} jobs, the hardest hit first"
+    )
+    gone = parts.banner("unsure", "That episode is not in this range, or later data has corrected it.")
+    body = [
+        parts.card(
+            "Jobs and episodes",
+            _chart(visit, rows, runs, episodes, chosen),
+            paging if pages > 1 else None,
+            note=" ".join(["Click an episode or a job. Drag to zoom.", *impact.blind_spots]),
+        ),
+        _details(visit, chosen, runs) if chosen else gone if chosen_id else None,
+        parts.card("The costliest episodes", parts.episode_table(visit, episodes)) if episodes else None,
+    ]
+    return Page("Timeline", visit.span, body)
+
+
+def _bars(name: str, width: float, marker: Figure) -> Figure:
+    points: Figure = {"base": [], "x": [], "y": [], "hovertext": [], "customdata": []}
+    return points | {
+        "type": "bar",
+        "orientation": "h",
+        "name": name,
+        "width": width,
+        "marker": marker,
+        "hoverinfo": "text",
+    }
+
+
+def _add(bars: Figure, row: int, span: Span, hover: str, href: str) -> None:
+    values = (at(span[0]), 1000 * (span[1] - span[0]), row, hover, href)
+    for key, value in zip(("base", "x", "y", "hovertext", "customdata"), values, strict=True):
+        bars[key].append(value)
+
+
+def _chart(
+    visit: Visit, rows: list[str], runs: Sequence[Run], episodes: Sequence[Episode], chosen: Episode | None
+) -> Any:
+    row_of, names = {job: row for row, job in enumerate(rows)}, {run.job: run.name or "" for run in runs}
+    running = _bars("running", 0.7, {"color": FAINT})
+    for run in runs:
+        if run.job in row_of:
+            # Nothing is known of a job after the last sample.
+            life = visible((run.start, min(run.end, max(visit.last_sample, run.observed or 0))), visit.span)
+            about = text(f"Job {run.job} {units.shortened(run.name or '', 60)}", run.user or "")
+            _add(
+                running,
+                row_of[run.job],
+                life,
+                about,
+                visit.to("/job", job=run.job, at=f"{run.start + 0.001:.3f}"),
+            )
+    causing = _bars("causing congestion", 0.26, {"color": GREY})
+    by_cause: dict[str, Figure] = {}
+    taken: dict[tuple[str, str], list[Span]] = defaultdict(list)
+    outlines = []
+    for episode in sorted(episodes, key=lambda episode: episode is not chosen):
+        span = visible((episode.start.timestamp(), episode.end.timestamp()), visit.span)
+        look = look_of(episode.cause)
+        marker = {"color": look.colour, "pattern": {"shape": look.pattern, "size": 5, "fillmode": "overlay"}}
+        own = by_cause.setdefault(episode.cause, _bars(episode.cause.replace("_", " "), 0.7, marker))
+        hit = [victim.job for victim in episode.victims] or [NO_VICTIM]
+        for bars, job in [*((own, job) for job in hit), *((causing, job) for job in episode.aggressors)]:
+            # In a long range many share a few pixels; the costliest stands for them.
+            centre, others = (span[0] + span[1]) / 2, taken[job, bars["name"]]
+            if job in row_of and not any(a <= centre <= b for a, b in others):
+                others.append(span)
+                _add(bars, row_of[job], span, _hover(episode), visit.changed(episode=episode.id))
+                outlines += [_outline(row_of[job], span)] if episode is chosen else []
+    labels = [
+        text(units.shortened(f"{job} {names.get(job, '')}", 24)) if job else "no job slowed" for job in rows
+    ]
+    layout = {
+        "barmode": "overlay",
+        "showlegend": True,
+        "shapes": outlines,
+        "xaxis": time_axis(visit.span),
+        "yaxis": {
+            "tickvals": list(range(len(rows))),
+            "ticktext": labels,
+            "range": [len(rows) - 0.4, -0.6],
+            "fixedrange": True,
+            "automargin": True,
+            "showgrid": False,
+            "zeroline": False,
+        },
+    }
+    traces = [bars for bars in (running, causing, *by_cause.values()) if bars["x"]]
+    return chart("timeline", traces, layout, ROW_PX * len(rows) + 110)
+
+
+def _outline(row: int, span: Span) -> Figure:
+    box = {"x0": at(span[0]), "x1": at(span[1]), "y0": row - 0.45, "y1": row + 0.45}
+    return box | {"type": "rect", "line": {"color": GREY, "width": 2}}
+
+
+def _hover(episode: Episode) -> str:
+    length = units.duration((episode.end - episode.start).total_seconds())
+    return text(_title(episode), f"{length} from {parts.when(episode.start)} UTC")
+
+
+def _title(episode: Episode) -> str:
+    return units.sentence(cause_in_words(episode.cause)) + (
+        f" on {episode.location}" if episode.location else ""
+    )
+
+
+def _details(visit: Visit, episode: Episode, runs: Sequence[Run]) -> Any:
+    names, middle = {run.job: run.name for run in runs}, parts.middle(episode)
+    victims: list[Any] = [
+        [
+            parts.job_link(visit, v.job, names.get(v.job), middle),
+            f": time lost {parts.lost(v.lost_s)}" + (f", on {units.count(v.gpus, 'GPU')}" if v.gpus else ""),
+        ]
+        for v in episode.victims
+    ]
+    entries: dict[str, Sequence[Any]] = {
+        "root": [parts.cable(visit, episode.cause, episode.location, episode.peer)]
+        if episode.location
+        else [],
+        "when": [parts.span_in_words(episode.start.timestamp(), episode.end.timestamp())],
+        "victims": victims or ["No job is known to have been slowed."],
+        "aggressors": [parts.job_link(visit, job, names.get(job), middle) for job in episode.aggressors],
+        "evidence": episode.evidence,
+        "do this": [episode.action] if episode.action else [],
+    }
+    sure = f"{episode.confidence} confidence" if episode.confidence else ""
+    return html.Div(parts.card(_title(episode), parts.sections(entries), note=sure), id="episode")

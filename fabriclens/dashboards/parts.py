@@ -1,0 +1,154 @@
+"""Pieces that pages share. Dash sets every string as text, never as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from dash import html
+
+from fabriclens.dashboards.palette import look_of
+from fabriclens.dashboards.visit import Visit
+from fabriclens.model import units
+from fabriclens.model.reports import Episode
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import CABLE_CAUSES, Location
+from fabriclens.model.wording import Sections
+
+_MARKS = {"good": "✓", "bad": "!", "unsure": "?"}
+
+
+def card(title: str, *children: Any, note: str = "") -> Any:
+    heading = [html.H2(units.printable(title)), html.P(note, className="note") if note else None]
+    return html.Section([html.Header(heading), *children], className="card")
+
+
+def columns(*cards: Any) -> Any:
+    return html.Div(list(cards), className="columns")
+
+
+def empty(text: str) -> Any:
+    return html.P(units.printable(text), className="empty")
+
+
+def banner(mood: str, headline: str, *more: Any) -> Any:
+    text = html.Div([html.Strong(units.printable(headline)), *(html.P(line) for line in more if line)])
+    return html.Section(
+        [html.Span(_MARKS[mood], className="mark"), text], className=f"banner {mood}", role="status"
+    )
+
+
+def problem(cause: str, remedy: str) -> Any:
+    return banner(
+        "unsure",
+        f"{units.sentence(cause).rstrip('.')}.",
+        [remedy, " ", html.A("Back to the overview", href="/")],
+    )
+
+
+def tiles(values: Mapping[str, str]) -> Any:
+    return html.Div(
+        [html.Div([html.Strong(value), html.Span(label)]) for label, value in values.items()],
+        className="tiles",
+    )
+
+
+def choices(links: Mapping[str, str], chosen: str, label: str) -> Any:
+    options = [
+        html.A(name, href=href, className="chosen" if name == chosen else "") for name, href in links.items()
+    ]
+    return html.Nav([html.Span(label), *options], className="choices")
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], most: int = 12) -> Any:
+    body = [
+        html.Tr([html.Td(units.printable(c) if isinstance(c, str) else c) for c in row])
+        for row in rows[:most]
+    ]
+    shown = html.Table([html.Thead(html.Tr([html.Th(name) for name in header])), html.Tbody(body)])
+    more = html.P(f"and {len(rows) - most:,} more", className="note") if len(rows) > most else None
+    return html.Div([shown, more], className="table")
+
+
+def sections(entries: Sections | Mapping[str, Sequence[Any]]) -> Any:
+    rows = [
+        [html.Dt(units.sentence(label)), *(html.Dd(line) for line in lines)]
+        for label, lines in entries.items()
+        if lines
+    ]
+    return html.Dl([cell for row in rows for cell in row])
+
+
+def listed(items: Iterable[Any], most: int = 6) -> Any:
+    every = list(items)
+    more = [f" and {len(every) - most:,} more"] if len(every) > most else []
+    return html.Span([part for item in every[:most] for part in (", ", item)][1:] + more or "-")
+
+
+def job_link(visit: Visit, job: str, name: str | None = None, at: float | None = None) -> Any:
+    label = units.printable(f"{job} {units.shortened(name, 40)}" if name else job)
+    return html.A(label, href=visit.to("/job", job=job, at=at and f"{at:.3f}"))
+
+
+def place_link(visit: Visit, place: Location | None) -> Any:
+    return html.A(units.printable(str(place)), href=visit.to_place(place)) if place and place.device else "-"
+
+
+def cable(visit: Visit, cause: str, place: Location | None, peer: Location | None) -> Any:
+    far = [" ↔ " if cause in CABLE_CAUSES else " → ", place_link(visit, peer)] if peer else []
+    return html.Span([place_link(visit, place), *far])
+
+
+def cause_label(cause: str) -> Any:
+    look = look_of(cause)
+    return html.Span(
+        [html.I(className="swatch", style={"background": look.colour}), cause.replace("_", " ")],
+        className="cause",
+    )
+
+
+def when(time: datetime | float) -> str:
+    return f"{time if isinstance(time, datetime) else moment(time):%b %d %H:%M:%S}"
+
+
+def span_in_words(start: float, end: float) -> str:
+    first, last = moment(start), moment(end)
+    until = f"{last:%H:%M:%S}" if first.date() == last.date() else f"{last:%Y-%m-%d %H:%M:%S}"
+    return f"{first:%Y-%m-%d %H:%M:%S} to {until} UTC"
+
+
+def middle(episode: Episode) -> float:
+    return (episode.start.timestamp() + episode.end.timestamp()) / 2
+
+
+def lost(seconds: float | None) -> str:
+    return "unknown" if seconds is None else units.duration(seconds)
+
+
+def episode_table(visit: Visit, episodes: Sequence[Episode], most: int = 12) -> Any:
+    rows = [
+        (
+            html.A(when(episode.start), href=episode_link(visit, episode)),
+            units.duration((episode.end - episode.start).total_seconds()),
+            cause_label(episode.cause),
+            cable(visit, episode.cause, episode.location, episode.peer),
+            listed(
+                html.Span([job_link(visit, victim.job, at=middle(episode)), f" ({lost(victim.lost_s)})"])
+                for victim in episode.victims
+            ),
+            listed(job_link(visit, job, at=middle(episode)) for job in episode.aggressors),
+            units.number(episode.gpu_hours),
+        )
+        for episode in episodes[:most]
+    ]
+    header = ("Start (UTC)", "Lasted", "Cause", "Where", "Victims (time lost)", "Caused by", "GPU-hours")
+    return table(header, [*rows, *[()] * (len(episodes) - len(rows))], most)
+
+
+def episode_link(visit: Visit, episode: Episode) -> str:
+    if episode.end.timestamp() < visit.span[0]:
+        around = {
+            "from": f"{episode.start.timestamp() - 900:.0f}",
+            "to": f"{episode.end.timestamp() + 900:.0f}",
+        }
+        return visit.to("/timeline", episode=episode.id, **around)
+    return visit.to("/timeline", episode=episode.id)

@@ -1,0 +1,85 @@
+"""One request for a page, and the links that lead on from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.grid import Span
+from fabriclens.dashboards.address import Address
+from fabriclens.model import units
+from fabriclens.model.errors import NotFoundError
+from fabriclens.model.links import link, place_link, stamp
+from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.reports import Impact
+from fabriclens.model.verdict import Location
+from fabriclens.service.lens import Lens
+
+DEFAULT_RANGE_S = 86_400
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    span: Span
+    body: list[Any]
+    cluster: str | None = None
+
+
+@dataclass
+class Visit:
+    lens: Lens
+    address: Address
+    extents: Mapping[str, Span]
+
+    @cached_property
+    def cluster(self) -> str:
+        name = self.address.given.get("cluster") or next(iter(self.extents))
+        if name not in self.extents:
+            raise NotFoundError(
+                f"no samples of cluster '{name}' are stored; there are {units.listing(list(self.extents), 8)}"
+            )
+        return name
+
+    @property
+    def last_sample(self) -> float:
+        return self.extents[self.cluster][1]
+
+    @cached_property
+    def span(self) -> Span:
+        """By default, the last day that holds data."""
+        first, last = self.extents[self.cluster]
+        start, end = self.address.time("from"), self.address.time("to")
+        if end is None:
+            end = last if start is None else max(self.address.now, last, start + 60)
+        if start is None:
+            start = max(end - DEFAULT_RANGE_S, first if first < end else 0)
+        return max(0, min(start, end - 1)), max(1, end)
+
+    def cluster_in(self, start: float, end: float) -> Cluster:
+        return Cluster(self.lens.engine, self.cluster, max(0, start), end)
+
+    def impact(self, span: Span | None = None, **filters: str) -> Impact:
+        start, end = span or self.span
+        query = {"cluster": self.cluster, "from": max(0, start), "to": end, **filters}
+        return self.lens.impact(ImpactQuery.model_validate(query))
+
+    @property
+    def _carried(self) -> dict[str, str | None]:
+        named = self.cluster if len(self.extents) > 1 else None
+        return {"cluster": named, **{name: self.address.given.get(name) for name in ("from", "to")}}
+
+    def to(self, path: str, **given: str | float | None) -> str:
+        """Another page, in the same cluster and time range."""
+        return link(path, **{**given, **self._carried, **given})
+
+    def to_place(self, place: Location) -> str:
+        return place_link(place, **self._carried)
+
+    def changed(self, **given: str | float | None) -> str:
+        return link(self.address.path, **{**self.address.given, **given})
+
+    def pinned(self, span: Span, cluster: str | None) -> str:
+        fixed = {"cluster": cluster or self.cluster, "from": stamp(span[0]), "to": stamp(span[1] + 0.5)}
+        return self.changed(**fixed)

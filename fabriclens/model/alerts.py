@@ -1,0 +1,137 @@
+"""Incidents, and what is asked and answered about them."""
+
+from datetime import datetime
+from typing import Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.reports import Victim
+from fabriclens.model.verdict import Cause, Confidence, Location
+
+Severity = Literal["info", "warning", "critical"]
+DEVICE_DOWN, TELEMETRY_LOST = "device_down", "telemetry_lost"
+INCIDENT_CAUSES = (*map(str, Cause), DEVICE_DOWN, TELEMETRY_LOST)
+
+
+def gravity(severity: Severity) -> int:
+    return get_args(Severity).index(severity)
+
+
+def checked_cause(cause: str) -> str:
+    if cause not in INCIDENT_CAUSES:
+        raise ValueError(f"'{cause}' is no cause; the causes are {', '.join(INCIDENT_CAUSES)}")
+    return cause
+
+
+class HitJob(Victim):
+    name: str | None = None
+    user: str | None = None
+    partition: str | None = None
+
+
+class Light(BaseModel):
+    location: Location
+    rx_dbm: float | None
+    tx_dbm: float | None
+
+
+class Incident(BaseModel):
+    id: str
+    cluster: str
+    cause: str
+    severity: Severity
+    summary: str
+    location: Location | None = None
+    peer: Location | None = Field(default=None, description="The other end of the cable at `location`.")
+    light: list[Light] = []
+    devices: list[str] = Field(default=[], description="Those that went down or silent.")
+    start: datetime
+    last_seen: datetime
+    resolved: datetime | None = None
+    resolution: str | None = None
+    bursts: int = 1
+    victims: list[HitJob] = []
+    aggressors: list[str] = []
+    lost_s: float = 0
+    gpu_hours: float = 0
+    confidence: Confidence | None = None
+    evidence: list[str] = []
+    action: str
+    link: str
+
+
+class SilenceScope(BaseModel):
+    """An incident is silenced if all that is given fits it."""
+
+    incident: str | None = None
+    cluster: str | None = None
+    cause: str | None = None
+    device: str | None = None
+    port: str | None = None
+    comment: str = Field(default="", max_length=1000)
+
+    def covers(self, incident: Incident) -> bool:
+        ends = [end for end in (incident.location, incident.peer) if end]
+        ends += [Location(device=device) for device in incident.devices]
+        fitting = [self.device in (None, end.device) and self.port in (None, end.port) for end in ends]
+        # One device's maintenance must not hide the loss of many.
+        placed = all(fitting) if len(incident.devices) > 1 and not incident.location else any(fitting)
+        return (
+            self.incident in (None, incident.id)
+            and self.cluster in (None, incident.cluster)
+            and self.cause in (None, incident.cause)
+            and (placed or (self.device is None and self.port is None))
+        )
+
+
+class SilenceRequest(SilenceScope):
+    model_config = ConfigDict(extra="forbid")
+
+    seconds: float = Field(default=7200, gt=0, le=366 * 86_400)
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.incident or self.cluster or self.cause or self.device):
+            raise ValueError("name an incident, a device, a cause or a cluster to silence")
+        if self.cause is not None:
+            checked_cause(self.cause)
+        return self
+
+
+class Silence(SilenceScope):
+    id: str
+    until: datetime
+
+
+class Backlog(BaseModel):
+    destination: str
+    waiting: int
+    refused: int
+    error: str | None = Field(description="Why the latest of them did not go out.")
+
+
+class AlertsQuery(ClusterQuery):
+    resolved: bool = Field(default=False, description="Also list resolved incidents.")
+    limit: int = Field(default=100, ge=1, le=100_000)
+
+
+class Alerts(BaseModel):
+    incidents: list[Incident] = Field(description="Open ones first, then the gravest, then the latest.")
+    total: int
+    silenced: list[str] = Field(description="The ids of the incidents that a silence covers.")
+    silences: list[Silence]
+    backlogs: list[Backlog]
+
+
+class TrialRequest(BaseModel):
+    destination: str | None = Field(default=None, description="Default: all.")
+
+
+class Trial(BaseModel):
+    destination: str
+    error: str | None
+
+
+class Trials(BaseModel):
+    trials: list[Trial]

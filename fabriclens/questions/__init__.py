@@ -1,0 +1,1 @@
+"""Read two plain questions: why is a job slow, and which jobs were hit."""

@@ -1,0 +1,149 @@
+"""Find a stretch of time, such as "last night", in a question."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "mo": 30 * 86_400}
+_UNIT = r"(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?|months?)"
+_NUMBERS = "one two three four five six seven eight nine ten eleven twelve"
+_AMOUNTS = {word: n for n, word in enumerate(_NUMBERS.split(), 1)} | {
+    "a": 1,
+    "an": 1,
+    "half": 0.5,
+    "half an": 0.5,
+    "few": 3,
+    "a few": 3,
+    "couple of": 2,
+    "a couple of": 2,
+}
+_AMOUNT = rf"([0-9]{{1,5}}(?:\.[0-9]+)?|{'|'.join(sorted(_AMOUNTS, key=len, reverse=True))})"
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY = rf"(today|yesterday|this|last|(?:last )?(?:{'|'.join(_WEEKDAYS)})|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})"
+# In hours from the day's midnight.
+_PARTS = {"morning": (4, 12), "afternoon": (12, 18), "evening": (18, 24), "night": (18, 32)}
+_CLOCK = r"([0-9]{1,2}:[0-9]{2}(?: ?[ap]m)?|[0-9]{1,2} ?[ap]m|noon|midnight)"
+_HOUR = r"([0-9]{1,2}(?::[0-9]{2})?(?: ?[ap]m)?|noon|midnight)"
+AROUND = timedelta(minutes=30)
+JUST_NOW = timedelta(minutes=15)
+_ONE_DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Period:
+    start: datetime
+    end: datetime
+
+
+def take_period(text: str, now: datetime) -> tuple[Period | None, str]:
+    """The period, in the zone of `now`, and the text without it. Raises ValueError with the cause."""
+    taken: list[re.Match[str]] = []
+
+    def take(pattern: str, wanted: Callable[[re.Match[str]], bool] = lambda _: True) -> re.Match[str] | None:
+        nonlocal text
+        match = next(filter(wanted, re.finditer(rf"(?<!\S)(?:{pattern})(?!\S)", text, re.IGNORECASE)), None)
+        if match:
+            taken.append(match)
+            text = f"{text[: match.start()]} {text[match.end() :]}"
+        return match
+
+    if match := take(
+        rf"(?:(?:in|over|during|within|for) )?(?:the )?(?:last|past|previous) (?:{_AMOUNT} ?)?{_UNIT}"
+    ):
+        return Period(_before(now, match[1], match[2]), now), text
+    if match := take(rf"(since )?(?:about )?{_AMOUNT} ?{_UNIT} ago"):
+        then = _before(now, match[2], match[3])
+        margin = max(JUST_NOW, (now - then) / 4)
+        return Period(then, now) if match[1] else Period(then - margin, min(now, then + margin)), text
+    if take("right now|just now|at the moment|currently|now"):
+        return Period(_before(now, "15", "m"), now), text
+    if take("this week"):
+        return Period(_midnight(now.date() - timedelta(days=now.weekday()), now), now), text
+    if take("(?:over |during |at )?(?:the|this|last) weekend"):
+        saturday = _midnight(now.date() - timedelta(days=(now.weekday() - 5) % 7), now)
+        return Period(saturday, min(now, saturday + 2 * _ONE_DAY)), text
+
+    day = None
+    if match := take("(since )?(?:overnight|tonight|(?:during|in) the night)"):
+        day = _day("today" if "tonight" in match[0].lower() and now.hour >= 18 else "last", "night", now)
+    elif match := take(
+        rf"(since )?(?:on )?{_DAY}(?: ({'|'.join(_PARTS)}))?",
+        lambda m: bool(m[3]) or m[2].lower() not in ("this", "last"),
+    ):
+        day = _day(match[2].lower(), (match[3] or "").lower(), now)
+    since = bool(match and match[1])
+    period = day
+    if match := take(rf"(?:between|from) {_HOUR} (?:and|to|until|-) {_CLOCK}"):
+        first, last = _clock(match[1], like=match[2]), _clock(match[2])
+        start = _at(first, day, now)
+        end = datetime.combine(start.date(), last, now.tzinfo)
+        period = Period(start, end if end > start else end + _ONE_DAY)
+    elif match := take(rf"(?:(since|after|from)|(?:at )?(?:about|around)|at)? ?{_CLOCK}"):
+        then = _at(_clock(match[2]), day, now)
+        until = day.end if day and (match[1] or "").lower() != "since" else now
+        period = Period(then, until) if match[1] or since else Period(then - AROUND, then + AROUND)
+    if not period:
+        return None, text
+    if period.start >= now:
+        raise ValueError(f"'{' '.join(match[0].strip() for match in taken)}' lies in the future")
+    return Period(period.start, now if since else min(now, period.end)), text
+
+
+def _before(now: datetime, amount: str | None, unit: str) -> datetime:
+    number = 1 if amount is None else _AMOUNTS.get(amount.lower()) or float(amount)
+    seconds = number * _UNIT_S["mo" if unit.lower().startswith("mo") else unit[0].lower()]
+    if not 0 < seconds < now.timestamp():
+        raise ValueError(f"'{amount} {unit}' is no usable length of time")
+    # Through UTC, as an hour stays an hour when the clocks change.
+    return (now.astimezone(UTC) - timedelta(seconds=seconds)).astimezone(now.tzinfo)
+
+
+def _midnight(day: date, now: datetime) -> datetime:
+    return datetime.combine(day, time(), now.tzinfo)
+
+
+def _day(name: str, part: str, now: datetime) -> Period:
+    weekday = name.removeprefix("last ")
+    if weekday in _WEEKDAYS:
+        back = (now.weekday() - _WEEKDAYS.index(weekday)) % 7
+        day = now.date() - timedelta(days=back or (7 if name != weekday else 0))
+    elif name[0].isdigit():
+        try:
+            day = date.fromisoformat(name)
+        except ValueError:
+            day = date.min
+        if not 1971 <= day.year < 2200:
+            raise ValueError(f"'{name}' is no date")
+    else:
+        this_night = (name, part) == ("this", "night") and now.hour < 18
+        day = now.date() - _ONE_DAY * (name in ("yesterday", "last") or this_night)
+    first, last = _PARTS.get(part, (0, 24))
+    return Period(*(_midnight(day, now) + timedelta(hours=hours) for hours in (first, last)))
+
+
+def _clock(text: str, like: str = "") -> time:
+    """In "2 to 4pm", the second time tells the first one's half of the day."""
+    text = {"noon": "12:00pm", "midnight": "12:00am"}.get(text.lower(), text.lower())
+    hour, minute = (int(part or 0) for part in text.rstrip(" apm").partition(":")[::2])
+    half = text[-2:] if text.endswith("m") else None
+    if hour > (12 if half else 23) or minute > 59:
+        raise ValueError(f"'{text}' is no time of day")
+    if half:
+        hour = hour % 12 + 12 * (half == "pm")
+    elif like.lower().endswith(("am", "pm")) and hour <= 12:
+        end = _clock(like)
+        hour = min(
+            (hour % 12, hour % 12 + 12),
+            key=lambda h: (end.hour * 60 + end.minute - h * 60 - minute - 1) % 1440,
+        )
+    return time(hour, minute)
+
+
+def _at(clock: time, day: Period | None, now: datetime) -> datetime:
+    """On that day or in that night; with no day named, the last time that the clock showed it."""
+    if not day:
+        today = datetime.combine(now.date(), clock, now.tzinfo)
+        return today if today < now else today - _ONE_DAY
+    then = datetime.combine(day.start.date(), clock, now.tzinfo)
+    return then + _ONE_DAY if then < day.start and then + _ONE_DAY <= day.end else then

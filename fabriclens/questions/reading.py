@@ -1,0 +1,149 @@
+"""Every word must be accounted for, so that a question is never answered as another one."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from fabriclens.model import units
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.reports import Episode
+from fabriclens.model.verdict import CABLE_CAUSES, NETWORK_CAUSES, Cause
+from fabriclens.questions.periods import Period, take_period
+
+EXAMPLES = (
+    "why is my job slow?",
+    "why was job 4242 slow yesterday afternoon?",
+    "which jobs were hit by congestion last night?",
+    "which jobs were affected in the last 2 hours?",
+)
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_FILLER = _words(
+    "hey hi hello ok okay so please pls thanks fabriclens can could would you tell show give list "
+    "explain me us "
+    "i we do does did know want to wonder any idea is are was were be been being has have had get gets got "
+    "getting the a an this that there it its it's on in of for by from with due because up out all "
+    "again still "
+    "suddenly really very too much such way bit find see check go goes going went keep keeps seem seems feel "
+    "feels running ran usual normal than before expected"
+)
+_JOB = _words("job jobs run runs training workload workloads id number named called slurm")
+_MINE = _words("my our mine")
+_SLOW = _words(
+    "slow slowly slower slowed slowing slowdown slowness sluggish stuck hung hang hangs hanging "
+    "stalled stalling "
+    "crawling lagging underperforming wrong happened happening matter long longer forever healthy"
+)
+_WHY = (
+    _words(
+        "why why's what what's whats how come make makes making made cause causes causing caused "
+        "take takes taking took down"
+    )
+    | _SLOW
+)
+_HIT = _words(
+    "hit affected impacted hurt harmed suffer suffers suffered suffering slowed slow victims victim "
+    "lost lose "
+    "saw see experience experienced had"
+)
+_WHICH = (
+    _words("which what who whose anyone anybody anything down time trouble problems issues episodes cluster")
+    | _HIT
+)
+_TROUBLE = r"(?: (?:problems?|issues?|trouble|faults?))?"
+_CAUSES: dict[str, frozenset[Cause]] = {
+    r"(?:(?:network|fabric) )?congestion|congested links?|incast|(?:hash )?collisions?": frozenset(
+        {Cause.CONGESTION}
+    ),
+    r"(?:pfc|pause) storms?|pfc": frozenset({Cause.PFC_STORM}),
+    r"(?:link|crc|symbol) errors|packet loss|lossy links?": frozenset({Cause.LINK_ERRORS}),
+    r"link (?:flaps?|flapping|downs?|failures?)|flapping links?|links? going down": frozenset(
+        {Cause.LINK_DOWN}
+    ),
+    r"(?:bad|faulty|broken) (?:links?|cables?)|(?:link|cable) (?:problems?|issues?|faults?)": CABLE_CAUSES,
+    r"(?:gpu |thermal )?throttling|throttled gpus?": frozenset({Cause.GPU_THROTTLE}),
+    r"gpu (?:faults?|errors?|failures?)|xids?": frozenset({Cause.GPU_FAULT}),
+    r"cpu (?:contention|starvation)": frozenset({Cause.CPU_CONTENTION}),
+    r"(?:slow )?(?:storage|i/o|io)(?: stalls?)?" + _TROUBLE: frozenset({Cause.IO_STALL}),
+    r"(?:network|fabric)" + _TROUBLE: NETWORK_CAUSES,
+    **{str(cause): frozenset({cause}) for cause in Cause},
+}
+_QUOTED = re.compile(r"""(?<!\S)(?:"([^"]+)"|'([^']+)'|`([^`]+)`|“([^”]+)”)(?![^\s?!.,])""")
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Literal["why", "impact"]
+    job: str | None = None
+    """None stands for the asker's own."""
+    period: Period | None = None
+    causes: frozenset[Cause] = frozenset()
+    mine: bool = False
+
+    @property
+    def window(self) -> dict[str, float]:
+        return (
+            {"from": self.period.start.timestamp(), "to": self.period.end.timestamp()} if self.period else {}
+        )
+
+    def harmful(self, episodes: Iterable[Episode]) -> list[Episode]:
+        return [e for e in episodes if e.victims and (not self.causes or e.cause in self.causes)]
+
+    def reading(self, job: str | None = None) -> str:
+        when = " in the last 24 hours that hold data" if self.kind == "impact" else ""
+        if self.period:
+            when = f" from {self.period.start:%a %Y-%m-%d %H:%M %Z} to {self.period.end:%a %Y-%m-%d %H:%M %Z}"
+        if self.kind == "why":
+            return f"Why {'was' if self.period else 'is'} job {job or self.job} slow{when}?"
+        by = " or ".join(sorted(self.causes)) or "anything"
+        return f"Which {'of your ' if self.mine else ''}jobs were hit by {by}{when}?"
+
+
+def read_question(text: str, now: datetime) -> Question:
+    """Times of day are in the zone of `now`."""
+    try:
+        return _read(text, now)
+    except ValueError as error:
+        examples = ", ".join(f'"{example}"' for example in EXAMPLES)
+        raise BadInputError(f"cannot read the question: {error}. Ask, for example: {examples}") from None
+
+
+def _read(text: str, now: datetime) -> Question:
+    quoted = [next(filter(None, match)) for match in _QUOTED.findall(text)]
+    plain = _QUOTED.sub(" ", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    period, rest = take_period(" ".join(filter(None, (word.strip("?!.,;:#") for word in plain.split()))), now)
+    words = rest.split()
+    said = {word.lower() for word in words}
+    many = said & {"jobs", "runs", "workloads", "who", "anyone", "anybody", "which", "victims"}
+    if many and not said & {"why", "why's"} and said & _HIT:
+        causes: frozenset[Cause] = frozenset()
+        rest = " ".join(words)
+        for pattern, meant in _CAUSES.items():
+            rest, found = re.subn(rf"(?<!\S)(?:{pattern})(?!\S)", " ", rest, flags=re.IGNORECASE)
+            causes |= meant if found else frozenset()
+        known = _FILLER | _JOB | _MINE | _WHICH | {"or"}
+        _refuse([*quoted, *(word for word in rest.split() if word.lower() not in known)])
+        return Question("impact", period=period, causes=causes, mine=bool(said & {"my", "mine"}))
+    if not said & _SLOW:
+        raise ValueError("it asks neither why a job is slow nor which jobs were hit")
+    known = _FILLER | _JOB | _MINE | _WHY
+    names = [*quoted, *(word for word in words if word.lower() not in known)]
+    _refuse(
+        names if len(names) > 1 else [name for name in names if name.lower() in ("not", "isn't", "wasn't")]
+    )
+    if not names and not said & (_JOB | _MINE | {"it"}):
+        raise ValueError("it names no job")
+    # "Why is it slow now" asks about the running job, whose past is its baseline.
+    just_now = re.search(r"(?<!\S)(now|at the moment|currently)(?![^\s?!.,])", plain, re.IGNORECASE)
+    return Question("why", names[0].removesuffix("'s") if names else None, None if just_now else period)
+
+
+def _refuse(unknown: list[str]) -> None:
+    if unknown:
+        raise ValueError(f"what '{units.shortened(' '.join(unknown), 60)}' means in it is unclear")
