@@ -69,7 +69,9 @@ def refused(*arguments, env=None):
 
 @contextmanager
 def running(*arguments, env=None):
-    with subprocess.Popen(**_command(arguments, env), stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        **_command(arguments, env), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as process:
         try:
             yield process
         finally:

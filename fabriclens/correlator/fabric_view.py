@@ -1,16 +1,20 @@
 """The fabric's links under one measure at one time, and one port through time."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid, first_known, overlap
+from fabriclens.correlator.grid import Grid, Mask, Span, first_known, overlap
+from fabriclens.correlator.layout import StepLayout
 from fabriclens.correlator.panels import Panel, port_panels
 from fabriclens.correlator.runs import Run
 from fabriclens.correlator.telemetry import PortCounters
 from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.traffic import Traffic
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.verdict import Basis
@@ -104,21 +108,45 @@ def view_port(cluster: Cluster, device: str, name: str) -> PortView:
     panels = port_panels(counters, grid.edges, ends)
     if not peer and not panels:
         raise NotFoundError(f"no cable or sample of {port} is known in this time")
-    return PortView(port, peer, topology.nominal_gbps.get(port), panels, _tenants(cluster, port, peer))
+    return PortView(port, peer, topology.nominal_gbps.get(port), panels, _tenants(cluster, topology, ends))
 
 
-def _tenants(cluster: Cluster, port: Port, peer: Port | None) -> list[Tenant]:
-    tenants, epochs = [], cluster.fabric.epochs(cluster.start, cluster.end)
+def _tenants(cluster: Cluster, topology: Topology, ends: Sequence[Port]) -> list[Tenant]:
+    span = (cluster.start, cluster.end)
+    layouts = [it for it in cluster.layouts if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
+    if not layouts:
+        return []
+    grid = Grid.even(*span, 1, 1)
+    traffic, always = (
+        Traffic(cluster, layouts[0], grid, topology, cluster.fabric.epochs(*span)),
+        grid.mask([span]),
+    )
+    by_job = defaultdict(list)
+    for layout in layouts:
+        by_job[layout.job].append(layout)
+    tenants = []
     for run in cluster.runs:
-        exposures = [
-            cluster.exposure(layout, router)
-            for layout in cluster.layouts
-            if layout.job == run.job and run.start <= layout.start < run.end
-            for span, router in epochs
-            if overlap(span, (layout.start, layout.end))
+        own = [layout for layout in by_job[run.job] if run.start <= layout.start < run.end]
+        # Flows are sampled over the whole range, so only a step that fills it can be confirmed or ruled out.
+        ways = [
+            {
+                traffic.basis(end, always, layout)
+                if _fills(layout, span)
+                else _expected(traffic, end, always, layout)
+                for layout in own
+            }
+            - {None}
+            for end in ends
         ]
-        outward, inward = (any(end in exposure.shares for exposure in exposures) for end in (port, peer))
-        if outward or inward:
-            certain = any(end in exposure.certain for exposure in exposures for end in (port, peer))
-            tenants.append(Tenant(run, "routed" if certain else "possible", outward, inward))
+        if basis := next((b for b in get_args(Basis) if any(b in way for way in ways)), None):
+            tenants.append(Tenant(run, basis, bool(ways[0]), any(ways[1:])))
     return tenants
+
+
+def _fills(layout: StepLayout, span: Span) -> bool:
+    return overlap(span, (layout.start, layout.end)) >= 0.9 * (span[1] - span[0])
+
+
+def _expected(traffic: Traffic, port: Port, during: Mask, layout: StepLayout) -> Basis | None:
+    exposure = traffic.exposure(during, layout, every_epoch=True)
+    return "routed" if port in exposure.certain else "possible" if port in exposure.shares else None

@@ -11,7 +11,7 @@ from fabriclens.correlator.layout import StepLayout
 from fabriclens.correlator.panels import Panel, place_panels
 from fabriclens.correlator.topology import Topology
 from fabriclens.correlator.verdict import judge_job
-from fabriclens.correlator.window import StepWindow
+from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.reports import PathLink
 from fabriclens.model.units import ranks
@@ -83,7 +83,7 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
         window.topology,
         _pace(window),
         evidence,
-        _heat(window),
+        _heat(window, verdict),
         step_links(window),
     )
 
@@ -108,23 +108,24 @@ def _pace(window: StepWindow) -> Panel | None:
     return Panel("pace", f"Slowness, from {signal}", "times the usual", edges, {"": values})
 
 
-def _heat(window: StepWindow) -> Heat | None:
+def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
     layout, grid = window.layout, window.grid
     if late := window.lateness:
         title, unit, values = "Each rank's lag behind the early ranks", "ms", 1000 * late.seconds["late"]
         rows, full_scale = [f"rank {rank}" for rank in late.ranks], 200 * (window.iteration_s or 1)
+    elif layout.gpus and (not window.ports or any(f.cause == Cause.GPU_THROTTLE for f in verdict.findings)):
+        # An idle GPU lowers its clock.
+        clocks = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["sm_clock_mhz"])
+        title, unit, full_scale = "Each rank's GPU clock below the median", "%", 30
+        values = 100 * (1 - ratio(clocks, quantile(clocks, 0.5)))
+        rank_on = {(seat.host, seat.gpu): rank for rank, seat in layout.by_rank.items()}
+        rows = [f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}" for gpu in layout.gpus]
+    elif window.ports:
+        title, unit, full_scale = "Each host's traffic below its usual, for lack of per-rank timings", "%", 50
+        rows, values = _by_host(window)
     else:
-        clocks = window.gpus["sm_clock_mhz"] if layout.gpus else np.empty((0, grid.size))
-        by_clock = 100 * (1 - ratio(clocks, quantile(clocks, 0.5)))
-        if (by_clock > 5).any() or not window.ports:
-            title, unit, values, full_scale = "Each rank's GPU clock below the median", "%", by_clock, 30
-            rank_on = {(seat.host, seat.gpu): rank for rank, seat in layout.by_rank.items()}
-            rows = [
-                f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}" for gpu in layout.gpus
-            ]
-        else:
-            title, unit, full_scale = "Each host's traffic below its usual (no per-rank timings)", "%", 50
-            rows, values = _by_host(window)
+        return None
+    values = np.where(grid.widen(grid.cover(window.checkpoints) > 0, window.interval_s), np.nan, values)
     if not np.isfinite(values).any():
         return None
     edges, values = _peaks(grid, np.maximum(values, 0), window.focus, MOST_HEAT_BINS)

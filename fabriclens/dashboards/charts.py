@@ -53,7 +53,7 @@ def time_axis(span: Span) -> Figure:
         "type": "date",
         "range": [at(span[0]), at(span[1])],
         "gridcolor": FAINT,
-        "title": {"text": "UTC", "standoff": 4},
+        "title": {"text": "UTC", "standoff": 4, "font": {"size": 12}},
     }
 
 
@@ -134,7 +134,7 @@ def stacked(name: str, span: Span, rows: Sequence[Panel | Heat], shaded: Iterabl
                     if label
                     else ""
                 )
-            scale |= {"rangemode": "tozero", "nticks": 4}
+            scale |= {"rangemode": "tozero", "nticks": 4, "ticklabelstandoff": 4}
             layout["shapes"] += [
                 _shade(cause, when, domain) for cause in spans for when in merge_spans(spans[cause])
             ]

@@ -104,7 +104,8 @@ def fabric_map(
         "showlegend": True,
         "margin": {"l": 56, "r": 8, "t": 30, "b": 4},
     }
-    drawn = [trace for trace in (*lines, *handles) if trace["x"]]
+    # A trace without points would be left out of the legend.
+    drawn = [*(line if line["x"] else line | {"x": [None], "y": [None]} for line in lines), *handles]
     return chart("map", [*drawn, nodes], layout, TIER_PX * (tiers[-1] - tiers[0]) + 140)
 
 

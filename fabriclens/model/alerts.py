@@ -73,10 +73,7 @@ class SilenceScope(BaseModel):
 
     def covers(self, incident: Incident) -> bool:
         ends = [end for end in (incident.location, incident.peer) if end]
-        ends += [Location(device=device) for device in incident.devices]
-        fitting = [self.device in (None, end.device) and self.port in (None, end.port) for end in ends]
-        # One device's maintenance must not hide the loss of many.
-        placed = all(fitting) if len(incident.devices) > 1 and not incident.location else any(fitting)
+        placed = any(self.device in (None, end.device) and self.port in (None, end.port) for end in ends)
         return (
             self.incident in (None, incident.id)
             and self.cluster in (None, incident.cluster)

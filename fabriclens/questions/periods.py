@@ -20,7 +20,7 @@ _AMOUNTS = {word: n for n, word in enumerate(_NUMBERS.split(), 1)} | {
 }
 _AMOUNT = rf"([0-9]{{1,5}}(?:\.[0-9]+)?|{'|'.join(sorted(_AMOUNTS, key=len, reverse=True))})"
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_DAY = rf"(today|yesterday|this|last|(?:last )?(?:{'|'.join(_WEEKDAYS)})|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})"
+_DAY = rf"((?:last )?(?:{'|'.join(_WEEKDAYS)})|today|yesterday|this|last|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})"
 # In hours from the day's midnight.
 _PARTS = {"morning": (4, 12), "afternoon": (12, 18), "evening": (18, 24), "night": (18, 32)}
 _CLOCK = r"([0-9]{1,2}:[0-9]{2}(?: ?[ap]m)?|[0-9]{1,2} ?[ap]m|noon|midnight)"

@@ -31,7 +31,7 @@ _FILLER = _words(
     "getting the a an this that there it its it's on in of for by from with due because up out all "
     "again still "
     "suddenly really very too much such way bit find see check go goes going went keep keeps seem seems feel "
-    "feels running ran usual normal than before expected"
+    "feels running ran usual normal than expected"
 )
 _JOB = _words("job jobs run runs training workload workloads id number named called slurm")
 _MINE = _words("my our mine")
@@ -48,13 +48,25 @@ _WHY = (
     | _SLOW
 )
 _HIT = _words(
-    "hit affected impacted hurt harmed suffer suffers suffered suffering slowed slow victims victim "
+    "hit affect affects affected impacted hurt harmed suffer suffers suffered suffering slowed slow "
+    "victims victim "
     "lost lose "
     "saw see experience experienced had"
 )
 _WHICH = (
     _words("which what who whose anyone anybody anything down time trouble problems issues episodes cluster")
     | _HIT
+)
+_MANY = _words("jobs runs workloads who anyone anybody which victims")
+_NEGATIONS = _words("not isn't wasn't never")
+_OF_WHY = _FILLER | _JOB | _MINE | _WHY | {"before"}
+_OF_IMPACT = _FILLER | _JOB | _MINE | _WHICH | {"or", "when"}
+_NO_PROGRESS = re.compile(
+    r"\b(not|no longer) (making progress|progressing|moving|advancing)\b", re.IGNORECASE
+)
+# The verdict weighs every cause anyway.
+_SUSPICION = re.compile(
+    r"\b(because of|due to|by|is it) (the )?(network|fabric|congestion|storage|gpus?)\b", re.IGNORECASE
 )
 _TROUBLE = r"(?: (?:problems?|issues?|trouble|faults?))?"
 _CAUSES: dict[str, frozenset[Cause]] = {
@@ -118,30 +130,45 @@ def _read(text: str, now: datetime) -> Question:
     quoted = [next(filter(None, match)) for match in _QUOTED.findall(text)]
     plain = _QUOTED.sub(" ", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     period, rest = take_period(" ".join(filter(None, (word.strip("?!.,;:#") for word in plain.split()))), now)
-    words = rest.split()
-    said = {word.lower() for word in words}
-    many = said & {"jobs", "runs", "workloads", "who", "anyone", "anybody", "which", "victims"}
-    if many and not said & {"why", "why's"} and said & _HIT:
-        causes: frozenset[Cause] = frozenset()
-        rest = " ".join(words)
-        for pattern, meant in _CAUSES.items():
-            rest, found = re.subn(rf"(?<!\S)(?:{pattern})(?!\S)", " ", rest, flags=re.IGNORECASE)
-            causes |= meant if found else frozenset()
-        known = _FILLER | _JOB | _MINE | _WHICH | {"or"}
-        _refuse([*quoted, *(word for word in rest.split() if word.lower() not in known)])
+    said = set(rest.lower().split())
+    causes, without_causes = _take_causes(rest)
+    about_many = said & _MANY or (causes and said & {"any", "there"})
+    if about_many and not said & {"why", "why's"} and (said & _HIT or said >= {"there"}):
+        _refuse([*quoted, *(word for word in without_causes.split() if word.lower() not in _OF_IMPACT)])
         return Question("impact", period=period, causes=causes, mine=bool(said & {"my", "mine"}))
-    if not said & _SLOW:
+    rest, stopped = _NO_PROGRESS.subn(" ", _SUSPICION.sub(" ", rest))
+    if not said & _SLOW and not stopped:
         raise ValueError("it asks neither why a job is slow nor which jobs were hit")
-    known = _FILLER | _JOB | _MINE | _WHY
-    names = [*quoted, *(word for word in words if word.lower() not in known)]
-    _refuse(
-        names if len(names) > 1 else [name for name in names if name.lower() in ("not", "isn't", "wasn't")]
-    )
-    if not names and not said & (_JOB | _MINE | {"it"}):
+    # A verdict for now needs the job's past as its baseline.
+    is_now = re.search(r"(?<!\S)(now|at the moment|currently)(?![^\s?!.,])", plain, re.IGNORECASE)
+    return Question("why", _job_named(rest.split(), quoted), None if is_now else period)
+
+
+def _take_causes(text: str) -> tuple[frozenset[Cause], str]:
+    causes: frozenset[Cause] = frozenset()
+    text = " ".join(text.split())
+    for pattern, meant in _CAUSES.items():
+        text, found = re.subn(rf"(?<!\S)(?:{pattern})(?!\S)", " ", text, flags=re.IGNORECASE)
+        causes |= meant if found else frozenset()
+    return causes, text
+
+
+def _job_named(words: list[str], quoted: list[str]) -> str | None:
+    lower = [word.lower() for word in words]
+    unknown = [position for position, word in enumerate(lower) if word not in _OF_WHY]
+    names = [*quoted, *(words[position] for position in unknown)]
+    misplaced = [
+        p for p in unknown if lower[p] in _NEGATIONS or lower[p - 1 : p] in (["in"], ["on"], ["since"])
+    ]
+    _refuse(names if len(names) > 1 or misplaced else [])
+    if names:
+        return names[0].removesuffix("'s")
+    # A job may be called "training".
+    if _MINE.isdisjoint(lower) and "job" in lower[:-1] and lower[lower.index("job") + 1] in _JOB:
+        return words[lower.index("job") + 1]
+    if (_JOB | _MINE | {"it", "it's"}).isdisjoint(lower):
         raise ValueError("it names no job")
-    # "Why is it slow now" asks about the running job, whose past is its baseline.
-    just_now = re.search(r"(?<!\S)(now|at the moment|currently)(?![^\s?!.,])", plain, re.IGNORECASE)
-    return Question("why", names[0].removesuffix("'s") if names else None, None if just_now else period)
+    return None
 
 
 def _refuse(unknown: list[str]) -> None:

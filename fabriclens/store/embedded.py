@@ -25,6 +25,16 @@ _SETTINGS = (
     "max_partitions_per_insert_block = 0",
     "do_not_merge_across_partitions_select_final = 1",
     "async_insert = 0",
+    # Each query holds its own times, so what is compiled for it is never used again.
+    "compile_expressions = 0",
+    "compile_aggregate_expressions = 0",
+    "compile_sort_description = 0",
+    # Nothing reads these logs.
+    "log_queries = 0",
+    "log_processors_profiles = 0",
+    "memory_profiler_step = 0",
+    "query_profiler_cpu_time_period_ns = 0",
+    "query_profiler_real_time_period_ns = 0",
 )
 
 

@@ -16,7 +16,7 @@ from tests.lab.machines import FOLDER, MANAGEMENT_IPS, NODES, SWITCHES, LabError
 
 PROGRAMS = (
     "ip tc ss nft ethtool nsenter setpriv lldpd munged mariadbd slurmctld slurmd slurmdbd slurmrestd sbatch "
-    "snmpd snmpset pmacctd prometheus prometheus-node-exporter"
+    "snmpd snmpset pmacctd prometheus prometheus-node-exporter prometheus-alertmanager"
 )
 FABRICLENS = (sys.executable, "-m", "fabriclens")
 # As the manual has it: no root, and on hosts the capabilities that show other users' jobs.
@@ -67,7 +67,7 @@ def up():
         machines.create()
         network.build()
         configure("lab", FOLDER / "fabriclens.toml")
-        start_on("ctl", "serve", *FABRICLENS, "serve")
+        start_server(FOLDER / "fabriclens.toml")
         slurm.start()
         start_collectors(FOLDER / "fabriclens.toml", NODES, SWITCHES)
         wait_for(lambda: len(_reported_cables()) == len(network.CABLES), "the report of every cable")
@@ -81,6 +81,16 @@ def configure(cluster, file, more=""):
     """`more` goes on with the [collect] section."""
     file.write_text(f'cluster = "{cluster}"{_CONFIG}{more}')
     return file
+
+
+def start_server(config):
+    """In place of the one that runs. It yields the cores to the jobs."""
+    if (known := FOLDER / "serve.pid").exists():
+        os.kill(int(known.read_text()), signal.SIGTERM)
+        wait_for(
+            lambda: run_on("ctl", "flock", "-n", FOLDER / "data/lock", "echo", "free"), "the server's end"
+        )
+    known.write_text(str(start_on("ctl", "serve", "nice", *FABRICLENS, "serve", f"--config={config}")))
 
 
 def start_collectors(config, nodes=(), switches=()):

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fabriclens.model.verdict import NETWORK_CAUSES
+from fabriclens.model.verdict import CABLE_CAUSES, NETWORK_CAUSES
 from tests.lab import control, faults, network, slurm
-from tests.lab.machines import FOLDER, NODES, USER, LabError, as_user, run_on
+from tests.lab.machines import FOLDER, NODES, USER, LabError, as_user, run_on, wait_for
+from tests.lab.paging import paging, received
 
 pytestmark = pytest.mark.lab
 
@@ -63,20 +64,32 @@ def test_a_shared_uplink_and_the_other_job_are_named(chance):
     assert any(place(e) == (leaf, uplink) and job in [v["job"] for v in e["victims"]] for e in hit)
 
 
-def test_a_lossy_link_is_named(chance):
+def test_a_lossy_link_is_named_and_pages_once_and_resolves(chance):
     nodes = chance.choice(PAIRS)
     node = chance.choice(nodes)
     cable = network.cable_between(network.LEAF_OF[node], chance.choice((node, network.SPINE_TO[node])))
-    job = started(nodes, "lossy")
-    faults.loss(":".join(cable.ends[0]))
-    try:
-        slurm.wait_for_steps(job, 70)
-        first = why(f"{job}.0")["findings"][0]
-    finally:
-        faults.loss(":".join(cable.ends[0]), clear=True)
+    with paging(sorted(map(str, CABLE_CAUSES))):
+        job = started(nodes, "lossy")
+        faults.loss(":".join(cable.ends[0]))
+        try:
+            slurm.wait_for_steps(job, 70)
+            first = why(f"{job}.0")["findings"][0]
+            wait_for(lambda: received("/alertmanager"), "the page")
+        finally:
+            faults.loss(":".join(cable.ends[0]), clear=True)
+        wait_for(lambda: min(len(received("/webhook")), len(received("/alertmanager"))) > 1, "its end")
 
     assert first["cause"] == "link_errors"
     assert place(first) in cable.ends
+    opened, resolved = (body for _, body in received("/webhook"))
+    assert (opened["type"], resolved["type"]) == ("incident.opened", "incident.resolved")
+    incident = resolved["data"]
+    assert {place(incident), (incident["peer"]["device"], incident["peer"]["port"])} == set(cable.ends)
+    assert [victim["job"] for victim in incident["victims"]] == [job]
+    assert [(body["status"], body["commonLabels"]["incident"]) for _, body in received("/alertmanager")] == [
+        ("firing", opened["data"]["id"]),
+        ("resolved", opened["data"]["id"]),
+    ]
 
 
 def test_a_starved_node_is_named_by_the_server_and_from_its_users_own_recording(chance):

@@ -51,8 +51,8 @@ def fabric_page(visit: Visit) -> Page:
 
     measures = {other.title: visit.changed(measure=name) for name, other in MEASURES.items()}
     cables = (
-        f"{units.count(len(ports) // 2, 'cable')}; a bundle has the colour of its worst. Click a group to "
-        "open it."
+        f"{units.count(len(ports) // 2, 'cable')}; a bundle has the colour of its worst. "
+        "Click a group to open it, or a time; orange times hold episodes."
     )
     body = [
         parts.card(
@@ -78,7 +78,7 @@ def fabric_page(visit: Visit) -> Page:
 
 def _strokes(measure: Measure) -> list[Stroke]:
     """Wider as well as warmer, so that colour is never the only sign."""
-    low, middle, high = (f"{units.number(band)} {measure.unit}" for band in measure.bands)
+    low, middle, high = (f"{units.number(band)} {measure.unit}".replace(" %", "%") for band in measure.bands)
     return [
         Stroke(f"under {low}", "rgba(138,147,160,0.35)", 1),
         Stroke("not measured", GREY, 1, "dot"),

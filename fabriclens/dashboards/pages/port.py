@@ -14,6 +14,11 @@ from fabriclens.model import units
 from fabriclens.model.verdict import Location
 
 HISTORY_S = 30 * 86_400
+_KNOWN_AS = {
+    "seen": "seen in sampled flows",
+    "routed": "routed over it",
+    "possible": "one of its equal-cost paths",
+}
 
 
 def port_page(visit: Visit) -> Page:
@@ -85,12 +90,12 @@ def _tenants(visit: Visit, view: PortView, victims: set[str]) -> Any:
             parts.job_link(visit, it.run.job, it.run.name, it.run.start + 0.001),
             it.run.user or "-",
             "both ways" if it.outward and it.inward else "out" if it.outward else "in",
-            "routed over it" if it.basis == "routed" else "one of its equal-cost paths",
-            "yes" if it.run.job in victims else "no",
+            _KNOWN_AS[it.basis],
+            "slowed" if it.run.job in victims else "-",
         )
         for it in sorted(
-            view.tenants, key=lambda it: (it.run.job not in victims, it.basis != "routed", -it.run.start)
+            view.tenants, key=lambda it: (it.run.job not in victims, it.basis == "possible", -it.run.start)
         )
     ]
-    table = parts.table(("Job", "User", "Direction", "Known as", "Slowed here"), rows, 30)
+    table = parts.table(("Job", "User", "Direction", "Known as", "Harm"), rows, 30)
     return parts.card("Jobs on it", table if rows else parts.empty("No known job crosses it in this range."))

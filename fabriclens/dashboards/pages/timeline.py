@@ -30,6 +30,10 @@ def timeline_page(visit: Visit) -> Page:
         nothing = "No job and no episode is known in this range. Widen it, or run `fabriclens collect`."
         return Page("Timeline", visit.span, [parts.card("Jobs and episodes", parts.empty(nothing))])
     involved = [job for e in episodes for job in (*(victim.job for victim in e.victims), *e.aggressors)]
+    costs: dict[str, float] = defaultdict(float)
+    for victim in (victim for episode in episodes for victim in episode.victims):
+        costs[victim.job] += (victim.lost_s or 0) * max(1, victim.gpus)
+    involved.sort(key=lambda job: -costs[job])
     jobs = list(dict.fromkeys([*involved, *(run.job for run in reversed(runs))]))
     pages = max(1, math.ceil(len(jobs) / ROWS_PER_PAGE))
     asked = visit.address.given.get("page", "")
@@ -117,6 +121,7 @@ def _chart(
         "yaxis": {
             "tickvals": list(range(len(rows))),
             "ticktext": labels,
+            "ticklabelstandoff": 8,
             "range": [len(rows) - 0.4, -0.6],
             "fixedrange": True,
             "automargin": True,

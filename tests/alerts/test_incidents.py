@@ -1,0 +1,112 @@
+"""From simulated faults, through detection, to messages."""
+
+from dataclasses import replace
+
+import pytest
+
+from fabriclens.model.alerts import SilenceRequest
+from fabriclens.model.queries import WhyQuery
+from fabriclens.simulator.jobs import SimJob
+from fabriclens.simulator.records import emit
+from fabriclens.simulator.scene import Polling
+from tests.alerts.watching import Watching, events, hook
+from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, hurt, named, scene
+from tests.support import T0
+
+
+def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolves(lens):
+    base = scene(duration_s=1400)
+    watching = Watching(lens, page_gpu_hours=0.02, resolve_after_s=200)
+    watching.play(collision(base, ((300, 400), (520, 600), (760, 800))))
+
+    [opened] = watching.at(290, 410)
+    watching.restart()
+    assert watching.at(610, 1050) == []
+    [resolved] = watching.at(1200)
+    watching.restart()
+    assert watching.at(1250) == watching.open == []
+
+    first, last = opened.incident, resolved.incident
+    assert events([opened, resolved]) == [
+        ("opened", "congestion", "critical"),
+        ("resolved", "congestion", "critical"),
+    ]
+    assert (last.id, str(last.location), last.bursts) == (first.id, named(base, crossing(base)[1]), 3)
+    assert {(victim.job, victim.name) for victim in last.victims} == {("1", "victim"), ("2", "neighbour")}
+    assert last.lost_s == pytest.approx(2.2 * first.lost_s, rel=0.15)
+    assert "% full" in first.evidence[0]
+    assert "Spread the flows" in first.action
+    assert first.link.startswith(
+        f"http://lens/port?device={first.location.device}&port={first.location.port}&"
+    )
+
+
+def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_rest(lens):
+    routes = [
+        hook("default"),
+        hook("all", severity="info"),
+        hook("gpus", severity="info", causes=["gpu_throttle"]),
+        hook("long", severity="info", min_lost_s=10_000),
+        hook("batch", severity="info", partitions=["batch"]),
+    ]
+    third = SimJob("3", (8, 9), visibility="compute")
+    faulty = hurt(scene(jobs=(VICTIM, third)), clock={(0, 0): 0.6, (0, 1): 0.6}, roving_work={"3": 1.6})
+    partitioned = edited(
+        emit(faulty),
+        lambda kind, row: row | {"partition": "batch"} if (kind, row.get("job")) == ("jobs", "3") else row,
+    )
+
+    messages = Watching(lens, routes).play(batches=partitioned).at(560)
+
+    assert sorted((m.destination, m.incident.cause, m.incident.severity) for m in messages) == [
+        ("all", "gpu_throttle", "warning"),
+        ("all", "workload_imbalance", "info"),
+        ("batch", "workload_imbalance", "info"),
+        ("gpus", "gpu_throttle", "warning"),
+    ]
+
+
+def test_an_incident_pages_once_its_cost_passes_the_threshold_unless_it_is_silenced(lens):
+    base = scene()
+    watching = Watching(lens, [hook("pager"), hook("chat", severity="warning")], page_gpu_hours=0.15)
+    watching.play(hurt(base, ((300, 800),), damage={crossing(base)[1]: 0.004}))
+
+    assert events(watching.at(350)) == [("opened", "link_errors", "warning")]
+    silence = lens.book.silence(SilenceRequest(device=named(base, crossing(base)[1]).split()[0]), T0 + 360)
+    assert watching.at(780) == []
+    lens.lift_silence(silence.id)
+    assert [(m.destination, m.event, m.incident.severity) for m in watching.at(790)] == [
+        ("pager", "opened", "critical"),
+        ("chat", "updated", "critical"),
+    ]
+
+
+def test_a_recording_of_past_trouble_alerts_nobody(lens):
+    watching = Watching(lens, [hook(severity="info")], page_gpu_hours=0).play(collision(scene()))
+    assert watching.at(86_400) == watching.open == []
+
+
+@pytest.mark.slow
+def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(lens):
+    jobs = [
+        replace(VICTIM, checkpoint_every=150),
+        replace(NEIGHBOUR, transfer_s=1.5, compute_s=0.1, visibility="outside"),
+        SimJob("3", (3, 7, 8, 12), 400, 2500, pattern="all_to_all", visibility="collectives"),
+        SimJob("4", (9, 10, 13, 14), -50, pattern="incast", second_step_at=1700),
+        SimJob(
+            "5",
+            (11, 15),
+            1210,
+            3000,
+            compute_s=0.3,
+            transfer_s=1.2,
+            visibility="compute",
+            checkpoint_every=200,
+        ),
+    ]
+    polling = Polling(switch_interval_s=30, skew_s=2, lost_share=0.02)
+    busy = scene(jobs=jobs, polling=polling, duration_s=3600, hosts=16)
+    watching = Watching(lens, [hook(severity="info")], page_gpu_hours=0).play(busy)
+    # Every look sees only the past; some fall into a start-up, a checkpoint or a change of step.
+    assert events(watching.at(45, 341, 425, 900, 1245, 1710, 2505, 3010, 3600)) == []
+    assert lens.why("1", WhyQuery()).status == "healthy"

@@ -1,0 +1,127 @@
+"""Dead switches, rebooted hosts, cables and silence, in a cluster without jobs."""
+
+import math
+
+from fabriclens.model.records import KINDS
+from fabriclens.recordings.batches import check_rows
+from tests.alerts.watching import Watching, events, hook
+from tests.support import T0, store
+
+HOSTS = [f"h{number}" for number in range(12)]
+CABLES = [
+    *(
+        ((host, f"eth{nic}"), (f"leaf{n // 6 * 2 + nic}", f"swp{n % 6}"))
+        for n, host in enumerate(HOSTS)
+        for nic in (0, 1)
+    ),
+    *(
+        ((f"leaf{leaf}", f"up{spine}"), (f"spine{spine}", f"swp{leaf}"))
+        for leaf in range(4)
+        for spine in (0, 1)
+    ),
+]
+FOR_EVER = (100, math.inf)
+
+
+def watch(lens, dead=None, silent=None, pulled=None):
+    """Each argument maps devices, or one end of a cable, to (start, end)."""
+
+    def during(spans, key, time):
+        return key in (spans or {}) and spans[key][0] <= time < spans[key][1]
+
+    samples = []
+    for time in range(0, 1500, 10):
+        for cable in CABLES:
+            down = any(during(dead, end[0], time) or during(pulled, end, time) for end in cable)
+            fell = down and not any(
+                during(dead, end[0], time - 10) or during(pulled, end, time - 10) for end in cable
+            )
+            samples += [
+                {
+                    "ts": T0 + time,
+                    "interval_s": 10,
+                    "device": device,
+                    "port": port,
+                }
+                | {
+                    "gbps": 0 if down else 400,
+                    "link_downs": int(fell),
+                    "rx_power_mw": 0 if down else 1,
+                    "tx_power_mw": 0.5,
+                }
+                for device, port in cable
+                if not during(dead, device, time) and not during(silent, device, time)
+            ]
+    records = {
+        "devices": [{"device": host, "role": "host"} for host in HOSTS],
+        "links": [{"device": a[0], "port": a[1], "peer_device": b[0], "peer_port": b[1]} for a, b in CABLES],
+        "port_samples": samples,
+    }
+    watching = Watching(lens, [hook(severity="info")], resolve_after_s=100, page_silent_share=0.25)
+    return watching.play(batches=[check_rows(KINDS[kind], rows).batch for kind, rows in records.items()])
+
+
+def test_a_dead_switch_is_one_incident_with_the_hosts_behind_it_until_it_is_back(lens):
+    outage = (100, 900)
+    watching = watch(lens, dead={"leaf0": outage}, silent=dict.fromkeys(HOSTS[:6], outage))
+
+    [opened] = watching.at(95, 110, 240)
+    watching.restart()
+    assert watching.at(400, 890) == []
+    [resolved] = watching.at(910, 1100)
+
+    assert events([opened, resolved]) == [
+        ("opened", "device_down", "critical"),
+        ("resolved", "device_down", "critical"),
+    ]
+    assert (opened.incident.summary, opened.incident.devices) == (
+        "Device leaf0 went down.",
+        [*HOSTS[:6], "leaf0"],
+    )
+
+
+def test_a_rebooted_host_is_one_incident(lens):
+    watching = watch(lens, dead={"h3": (100, 400)})
+    messages = watching.at(95, 110, 300, 410, 600)
+    assert events(messages) == [("opened", "device_down", "warning"), ("resolved", "device_down", "warning")]
+    assert str(messages[0].incident.location) == "h3"
+
+
+def test_a_rack_that_loses_power_is_one_incident_and_its_switches_are_not_accused(lens):
+    [message] = watch(lens, dead=dict.fromkeys(HOSTS[:6], FOR_EVER)).at(110)
+    assert message.incident.summary == "6 devices (h0, h1, h2, h3 and 2 more) went down."
+
+
+def test_a_pulled_cable_names_both_ends_and_their_light_and_stays_open_while_it_is_down(lens):
+    watching = watch(lens, pulled={("leaf1", "up0"): (100, 1000)})
+
+    [opened] = watching.at(110, 990)
+    assert events(watching.at(1010, 1200)) == [("resolved", "link_down", "warning")]
+
+    assert opened.incident.summary == "A link going down on leaf1 up0 ↔ spine0 swp1."
+    assert "spine0 swp1 receives -40.0 dBm and sends -3.0 dBm" in opened.incident.evidence
+
+
+def test_a_mass_loss_of_telemetry_is_one_incident_and_whoever_stays_away_gets_another(lens):
+    watching = watch(lens, silent=dict.fromkeys(HOSTS, (100, 600)) | {"h0": FOR_EVER})
+
+    [opened] = watching.at(95, 230)
+    assert (events([opened]), len(opened.incident.devices)) == (
+        [("opened", "telemetry_lost", "critical")],
+        12,
+    )
+    assert events(watching.at(590, 610, 750, 760)) == [
+        ("resolved", "telemetry_lost", "critical"),
+        ("opened", "telemetry_lost", "warning"),
+    ]
+    assert [incident.summary for incident in watching.open] == ["Device h0 stopped reporting."]
+
+
+def test_neither_a_slow_clock_nor_our_own_absence_is_silence(lens):
+    away = dict.fromkeys({end[0] for cable in CABLES for end in cable}, (300, 700))
+    watching = watch(lens, silent=away)
+    for time in (100, 290):
+        store(lens, port_samples=[{"ts": T0 + time - 200, "interval_s": 10, "device": "slow", "port": "p"}])
+        assert watching.at(time) == []
+    watching.restart()
+    assert watching.at(690, 750) == []

@@ -1,0 +1,63 @@
+"""A server's background work, stepped by hand. Times are seconds after T0."""
+
+import pyarrow.compute as pc
+
+from fabriclens.alerts.watch import Watch
+from fabriclens.config.alerts import AlertsConfig
+from fabriclens.correlator.episodes import catch_up
+from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.times import LATEST_S, MICROS
+from fabriclens.recordings.batches import Batch
+from fabriclens.simulator.records import emit
+from tests.alerts.receiver import SECRET
+from tests.support import T0
+
+
+def hook(name="hook", **route):
+    return {"type": "webhook", "name": name, "url": "http://127.0.0.1:9/", "secret": SECRET} | route
+
+
+class Watching:
+    def __init__(self, lens, destinations=None, **settings):
+        self.lens = lens
+        self.config = AlertsConfig(
+            destinations=destinations or [hook()], dashboard_url="http://lens", **settings
+        )
+        self._batches, self._fed = [], -1e6
+        self.restart()
+
+    def restart(self):
+        self.lens.book.close()
+        self._watch = Watch(self.lens.engine, self.lens.book, self.config)
+
+    def play(self, scene=None, batches=None):
+        """Its samples arrive as the time passes."""
+        batches = list(batches or emit(scene))
+        self.lens.store_all(batch for batch in batches if not batch.kind.is_sample)
+        self._batches = [batch for batch in batches if batch.kind.is_sample]
+        return self
+
+    def at(self, *times):
+        """Returns the messages that these looks queued."""
+        for time in times:
+            due = (pc.field("ts") > int((T0 + self._fed) * MICROS)) & (
+                pc.field("ts") <= int((T0 + time) * MICROS)
+            )
+            self.lens.store_all(Batch(batch.kind, batch.table.filter(due)) for batch in self._batches)
+            self._fed = time
+            catch_up(self.lens.engine, "default", (0, LATEST_S))
+            self._watch.look("default", T0 + time)
+        messages = []
+        for destination in self.config.destinations:
+            while waiting := self.lens.book.next_for(destination.label):
+                messages.append(waiting.message)
+                self.lens.book.delivered(waiting.message)
+        return messages
+
+    @property
+    def open(self):
+        return self.lens.alerts(AlertsQuery()).incidents
+
+
+def events(messages):
+    return [(message.event, message.incident.cause, message.incident.severity) for message in messages]

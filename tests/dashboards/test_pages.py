@@ -1,0 +1,135 @@
+"""What pages hold, without a browser."""
+
+from datetime import UTC, datetime
+
+import pytest
+from dash import dcc
+
+from fabriclens.correlator.topology import Port, Topology
+from fabriclens.dashboards.app import PAGES, draw
+from fabriclens.dashboards.grouping import MOST_GROUPS, Plan
+from fabriclens.model.links import stamp
+from fabriclens.simulator.records import emit
+from tests.correlator.scenes import collision, crossing, edited, named, scene
+from tests.support import T0, store
+
+
+def walk(part):
+    if isinstance(part, list | tuple):
+        for child in part:
+            yield from walk(child)
+    elif part is not None:
+        yield part
+        yield from walk(getattr(part, "children", None))
+
+
+def words(lens, url):
+    return " ".join(part for part in walk(draw(lens, url)) if isinstance(part, str))
+
+
+def traces(lens, url):
+    return [
+        trace
+        for part in walk(draw(lens, url))
+        if isinstance(part, dcc.Graph)
+        for trace in part.figure["data"]
+    ]
+
+
+def test_with_little_or_no_data_each_page_says_what_to_do(lens, caplog):
+    assert all("fabriclens agent" in words(lens, path) for path in PAGES)
+    store(
+        lens,
+        jobs=[{"job": "1", "start": T0 - 50}],
+        port_samples=[{"ts": T0, "interval_s": 10, "device": "a", "port": "p", "tx_bytes": 5}],
+    )
+    for url, expected in (
+        ("/", "Cannot tell about now"),
+        ("/?from=1h", "No samples are stored for this range"),
+        ("/timeline?from=2020-01-01&to=2020-01-02 10:00", "Widen it"),
+        ("/timeline?episode=gone&page=99", "not in this range"),
+        ("/job?job=1", "Cannot tell whether job 1 is slow"),
+        ("/job?job=2", "No job has the id or name '2'"),
+        ("/job", "names no job"),
+        ("/fabric", "Run lldpd"),
+        ("/fabric?measure=x", "there are load"),
+        ("/port?device=a&port=p", "Its cable is not known"),
+        ("/port?device=a&port=q", "No cable or sample of a q"),
+        ("/ask?q=why is my job slow", "Which job is yours?"),
+        ("/ask?q=who was hit yesterday", "Cannot tell"),
+        ("/ask?q=x&tz=Mars", "not a known zone"),
+        ("/?from=soon", "'soon' is no time"),
+        ("/?from=1h&to=2h", "must be earlier"),
+        ("/?cluster=x", "there are default"),
+        ("/nowhere", "no page /nowhere"),
+    ):
+        assert expected in words(lens, url), url
+    assert "could not be drawn" not in caplog.text
+
+
+def test_a_burst_of_20_seconds_stays_visible_in_a_week(lens):
+    lens.store_all(emit(collision(scene(), ((300, 320),))))
+    week = f"from={stamp(T0 - 6 * 86_400)}&to={stamp(T0 + 86_400)}"
+
+    [bursts] = [trace for trace in traces(lens, f"/timeline?{week}") if trace["name"] == "congestion"]
+
+    assert min(bursts["x"]) / (7 * 86_400_000) * 1000 >= 4, "pixels, of a thousand"
+    start = datetime.fromisoformat(bursts["base"][0]).replace(tzinfo=UTC).timestamp()
+    assert start < T0 + 310 < start + bursts["x"][0] / 1000
+    assert "% full" in words(lens, bursts["customdata"][0])
+
+
+def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_calm(lens):
+    base = scene()
+    device, port = named(base, crossing(base)[1]).split()
+
+    def silenced(kind, row):
+        gone = (
+            kind == "port_samples" and row["device"] in ("leaf03", "gpu012") and row["ts"] > (T0 + 200) * 1e6
+        )
+        return None if gone else row
+
+    lens.store_all(edited(emit(collision(base)), silenced))
+
+    def marked(time):
+        markers = [
+            t for t in traces(lens, f"/fabric?at={T0 + time}") if t.get("marker", {}).get("size") == 13
+        ]
+        return [href for trace in markers for href in trace["customdata"]]
+
+    assert f"/port?device={device}&port={port}" in marked(450)
+    assert marked(700) == []
+    [unseen] = [trace for trace in traces(lens, "/fabric") if trace.get("name") == "not measured"]
+    assert len(unseen["x"]) == 3
+    overview = words(lens, "/")
+    assert ("host counters stale gpu012" in overview, "switch counters stale leaf03" in overview) == (
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("pods", [16, 64])
+def test_16384_gpus_fold_into_few_groups_and_open_down_to_one_device(pods):
+    cables, per_pod = [], 2048 // pods
+    for host in range(2048):
+        cables += [(f"gpu{host}", f"leaf{host // 32 * 8 + rail}") for rail in range(8)]
+    for leaf in range(512):
+        cables += [(f"leaf{leaf}", f"spine{leaf // 8 * 32 // per_pod * 8 + spine}") for spine in range(8)]
+    for spine in range(pods * 8):
+        cables += [(f"spine{spine}", f"core{spine % 8 * 16 + core}") for core in range(16)]
+    peers = {Port(a, b): Port(b, a) for cable in cables for a, b in (cable, cable[::-1])}
+    plan = Plan(Topology(peers, frozenset(f"gpu{host}" for host in range(2048))))
+
+    shown, clicks = set(plan.topology.graph), 0
+    while True:
+        groups = plan.groups(shown)
+        assert sorted(device for group in groups for device in group.devices) == sorted(shown)
+        assert max(sum(group.tier == tier for group in groups) for tier in range(4)) <= MOST_GROUPS
+        [holding] = [group.devices for group in groups if "leaf300" in group.devices]
+        if len(holding) == 1:
+            break
+        shown, clicks = (
+            {port.device for port in plan.links_of(plan.between(holding[0], holding[-1]))},
+            clicks + 1,
+        )
+    assert clicks == 2
