@@ -48,6 +48,9 @@ class Hearing:
     def reports(self, device: str) -> bool:
         return device in self.heard and device not in self.silent
 
-    def is_overdue(self, device: str, since: float) -> bool:
-        """Not silent yet, but not heard since then either."""
-        return self.reports(device) and self.heard[device].stamp < since
+    def is_overdue(self, device: str, since: float, polls: int) -> bool:
+        """Not silent yet, but its samples do not reach this many intervals past that time."""
+        heard = self.heard.get(device)
+        return bool(
+            heard and self.reports(device) and heard.stamp <= since + polls * heard.interval_s + 0.001
+        )

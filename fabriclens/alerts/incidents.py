@@ -58,7 +58,7 @@ def advance(known: Sequence[Tracked], now: Situation, config: AlertsConfig) -> l
             own[0].start.timestamp() - _last_seen(closed[root]) for root in roots if own and root in closed
         ]
         if not own:
-            advanced += [_resolved(t, now, "Later data showed no such trouble.") for t in earlier]
+            advanced += [_withdrawn(tracked, now, config) for tracked in earlier]
         elif tracked_now := _advanced(sorted(roots), own, sorted(down), earlier, pauses, now, config):
             merged = f"It is part of incident {tracked_now.incident.id}."
             advanced += [tracked_now, *(_resolved(t, now, merged, roots=[]) for t in earlier[1:])]
@@ -116,7 +116,7 @@ def _advanced(
     lasting = bool(fallen) or (is_mass if trouble.mass and not down else bool(silent))
     past = [e.end.timestamp() for e in episodes if e not in silent]
     last = now.now if lasting else max([*past, _last_seen(before) if before else 0])
-    if not before and (now.now - last >= config.resolve_after_s or _awaits_news(fallen, down, now)):
+    if not before and (now.now - last >= config.resolve_after_s or _awaits_news(episodes, down, now)):
         return None
     incident = describe(trouble, before.incident if before else None, now, config)
     incident.last_seen = moment(last)
@@ -138,17 +138,27 @@ def _advanced(
     return tracked
 
 
+def _withdrawn(tracked: Tracked, now: Situation, config: AlertsConfig) -> Tracked:
+    """Not at once: a finding near its threshold comes and goes from one look to the next."""
+    if now.now - _last_seen(tracked) < config.resolve_after_s:
+        return tracked
+    return _resolved(tracked, now, "Later data did not bear it out.")
+
+
 def _still_down(episodes: Sequence[Episode], now: Situation) -> Iterator[Episode]:
     latest = {root_of(episode): episode for episode in episodes if episode.cause == Cause.LINK_DOWN}
     return (fall for fall in latest.values() if not now.is_up(ports_of(fall), fall.start.timestamp()))
 
 
-def _awaits_news(fallen: Sequence[Episode], down: Sequence[str], now: Situation) -> bool:
-    """The far end's next poll tells a cable from a dead device."""
-    return not down and any(
-        now.hearing.is_overdue(port.device, fall.start.timestamp() + 0.001)
-        for fall in fallen
-        for port in ports_of(fall)
+def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: Situation) -> bool:
+    """Both ends must have reported on it: that tells a cable from a dead device, and a storm from a queue."""
+    first = next((episode for episode in episodes if episode.cause != TELEMETRY_LOST), None)
+    if down or not first:
+        return False
+    # A fall shows in the next sample; a mean over an interval needs a whole one.
+    polls = 0 if first.cause == Cause.LINK_DOWN else 1
+    return any(
+        now.hearing.is_overdue(port.device, first.start.timestamp(), polls) for port in ports_of(first)
     )
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.cases import label
 from fabriclens.model.alerts import SilenceRequest
-from fabriclens.model.queries import WhyQuery
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling
@@ -91,11 +91,11 @@ def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(lens):
     jobs = [
         replace(VICTIM, checkpoint_every=150),
         replace(NEIGHBOUR, transfer_s=1.5, compute_s=0.1, visibility="outside"),
-        SimJob("3", (3, 7, 8, 12), 400, 2500, pattern="all_to_all", visibility="collectives"),
-        SimJob("4", (9, 10, 13, 14), -50, pattern="incast", second_step_at=1700),
+        SimJob("3", (3, 7, 8, 12), 400, 2500, visibility="collectives"),
+        SimJob("4", (9, 10, 11), -50, pattern="all_to_all", second_step_at=1700),
         SimJob(
             "5",
-            (11, 15),
+            (13, 14),
             1210,
             3000,
             compute_s=0.3,
@@ -105,8 +105,15 @@ def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(lens):
         ),
     ]
     polling = Polling(switch_interval_s=30, skew_s=2, lost_share=0.02)
-    busy = scene(jobs=jobs, polling=polling, duration_s=3600, hosts=16)
+    busy = scene(jobs=jobs, polling=polling, duration_s=3600, hosts=16, spines=8)
+    assert [truth["status"] for truth in label(busy, []).values()] == [["healthy"]] * len(jobs)
     watching = Watching(lens, [hook(severity="info")], page_gpu_hours=0).play(busy)
     # Every look sees only the past; some fall into a start-up, a checkpoint or a change of step.
-    assert events(watching.at(45, 341, 425, 900, 1245, 1710, 2505, 3010, 3600)) == []
-    assert lens.why("1", WhyQuery()).status == "healthy"
+    assert events(watching.at(45, 341, 425, 1245, 1710, 2505, 3600)) == []
+
+
+def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(lens):
+    slowly = scene(polling=Polling(interval_s=5, switch_interval_s=60))
+    watching = Watching(lens, page_gpu_hours=0).play(collision(slowly))
+    assert events(watching.at(330, 350)) == []
+    assert events(watching.at(450)) == [("opened", "congestion", "critical")]

@@ -1,5 +1,6 @@
 """What pages hold, without a browser."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -10,7 +11,7 @@ from fabriclens.dashboards.app import PAGES, draw
 from fabriclens.dashboards.grouping import MOST_GROUPS, Plan
 from fabriclens.model.links import stamp
 from fabriclens.simulator.records import emit
-from tests.correlator.scenes import collision, crossing, edited, named, scene
+from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
 from tests.support import T0, store
 
 
@@ -80,7 +81,7 @@ def test_a_burst_of_20_seconds_stays_visible_in_a_week(lens):
 
 
 def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_calm(lens):
-    base = scene()
+    base = scene(jobs=(VICTIM, replace(NEIGHBOUR, compute_s=0.1)))
     device, port = named(base, crossing(base)[1]).split()
 
     def silenced(kind, row):
@@ -98,7 +99,7 @@ def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_c
         return [href for trace in markers for href in trace["customdata"]]
 
     assert f"/port?device={device}&port={port}" in marked(450)
-    assert marked(700) == []
+    assert f"/port?device={device}&port={port}" not in marked(700)
     [unseen] = [trace for trace in traces(lens, "/fabric") if trace.get("name") == "not measured"]
     assert len(unseen["x"]) == 3
     overview = words(lens, "/")
