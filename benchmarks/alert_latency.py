@@ -51,7 +51,6 @@ def main():
                     times.append(measure(kind, links[(turn + len(times)) % len(links)]))
         print(f"from fault to webhook: {min(times):.1f} s to {max(times):.1f} s, over {len(times)} faults")
     finally:
-        print(control.log_tails())
         control.down()
 
 

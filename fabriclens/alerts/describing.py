@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabriclens.alerts.roots import is_infrastructure, ports_of, root_of
+from fabriclens.alerts.roots import is_infrastructure, is_vague, ports_of, root_of
 from fabriclens.alerts.situation import Situation
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.episodes import combined
@@ -51,7 +51,10 @@ class Trouble:
 
 def describe(trouble: Trouble, before: Incident | None, now: Situation, config: AlertsConfig) -> Incident:
     whole = combined(trouble.episodes)
-    lead = max(trouble.episodes, key=lambda e: (e.gpu_hours, e.lost_s, e.cause != TELEMETRY_LOST, e.start))
+    lead = max(
+        trouble.episodes,
+        key=lambda e: (not is_vague(e), e.gpu_hours, e.lost_s, e.cause != TELEMETRY_LOST, e.start),
+    )
     cause, location, peer = lead.cause, lead.location, lead.peer
     devices = sorted({*trouble.down, *trouble.silent})
     if trouble.down or trouble.mass or cause == TELEMETRY_LOST:

@@ -9,7 +9,7 @@ import networkx as nx
 
 from fabriclens.alerts.describing import Trouble, describe
 from fabriclens.alerts.hearing import FOLLOW_S
-from fabriclens.alerts.roots import find_outages, ports_of, root_of, ties
+from fabriclens.alerts.roots import find_outages, is_vague, placings, ports_of, root_of, ties
 from fabriclens.alerts.situation import Situation
 from fabriclens.alerts.tracked import Tracked
 from fabriclens.config.alerts import AlertsConfig
@@ -22,6 +22,8 @@ from fabriclens.model.verdict import Cause
 # A root that came back after a pause must stay away for twice that, up to this many times the usual.
 MOST_PATIENCE = 6
 FEWEST_IN_A_MASS = 3
+# A page that names the cable is worth this wait.
+PLACE_WITHIN_S = 30
 
 
 def memory_s(config: AlertsConfig) -> float:
@@ -47,6 +49,8 @@ def advance(known: Sequence[Tracked], now: Situation, config: AlertsConfig) -> l
         graph.add_edges_from(ties(episodes, outages, now.topology))
     for tracked in still_open:
         nx.add_path(graph, tracked.roots)
+    remembered = (episode for tracked in still_open for episode in tracked.episodes)
+    graph.add_edges_from(placings([e for e in (*episodes, *remembered) if is_vague(e)], episodes))
 
     advanced = []
     for roots in nx.connected_components(graph):
@@ -155,6 +159,8 @@ def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: Situatio
     first = next((episode for episode in episodes if episode.cause != TELEMETRY_LOST), None)
     if down or not first:
         return False
+    if all(map(is_vague, episodes)):
+        return now.now - first.start.timestamp() < PLACE_WITHIN_S
     # A fall shows in the next sample; a mean over an interval needs a whole one.
     polls = 0 if first.cause == Cause.LINK_DOWN else 1
     return any(

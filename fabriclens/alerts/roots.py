@@ -136,5 +136,20 @@ def ties(
                 yield root_of(silence), root_of(episode)
 
 
+def placings(vague: Sequence[Episode], episodes: Sequence[Episode]) -> Iterator[tuple[str, str]]:
+    """A loss may be felt before its cable is known. Pairs its root with that cable's."""
+    for episode in vague:
+        jobs = {victim.job for victim in episode.victims}
+        for other in episodes:
+            overlaps = other.start <= episode.end and other.end >= episode.start
+            same = other.cause == episode.cause and any(victim.job in jobs for victim in other.victims)
+            if other.location and overlaps and same:
+                yield root_of(episode), root_of(other)
+
+
+def is_vague(episode: Episode) -> bool:
+    return episode.cause in CABLE_CAUSES and not episode.location
+
+
 def _is_silence(episode: Episode) -> bool:
     return episode.cause == TELEMETRY_LOST

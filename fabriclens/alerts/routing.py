@@ -33,7 +33,7 @@ def announce(
     messages, news = [], Told.of(incident)
     for destination in destinations:
         before = tracked.told.get(destination.label)
-        if _is_worse(news, before) if before else destination.wants(incident):
+        if _is_news(news, before) if before else destination.wants(incident):
             messages.append(
                 message(destination.label, "updated" if before else "opened", incident, news, before)
             )
@@ -41,5 +41,10 @@ def announce(
     return messages
 
 
-def _is_worse(news: Told, before: Told) -> bool:
-    return gravity(news.severity) > gravity(before.severity) or news.cause == DEVICE_DOWN != before.cause
+def _is_news(news: Told, before: Told) -> bool:
+    placed = news.cause == before.cause and bool(news.location) and not before.location
+    return (
+        gravity(news.severity) > gravity(before.severity)
+        or news.cause == DEVICE_DOWN != before.cause
+        or placed
+    )

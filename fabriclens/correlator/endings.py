@@ -25,7 +25,7 @@ from fabriclens.model import units
 from fabriclens.model.times import clock
 from fabriclens.model.verdict import Cause, Location
 
-LEAST_SILENCE_S = 60
+LEAST_SILENCE_S, LEAST_SILENCE_CUT_OFF_S = 60, 3
 SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
 # How long before the last progress, or before a crash, its cause may lie.
 CAUSE_WITHIN_S = 120
@@ -84,6 +84,8 @@ def _silence(window: StepWindow) -> Span | None:
     since = pace.progress.last_seen
     longest_stop = max((end - start for start, end in pace.stops), default=0)
     needed = max(LEAST_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
+    if LEAST_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
+        needed = max(LEAST_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
     if window.end - since < needed or since >= window.focus[1]:
         return None
     grid = window.grid
@@ -102,6 +104,15 @@ def _silence(window: StepWindow) -> Span | None:
     if pace.progress.signal == "throughput":
         since -= window.interval_s
     return (since, window.end) if silent else None
+
+
+def _is_cut_off(window: StepWindow, since: float) -> bool:
+    """A NIC that it was using has been down since then, so the silence is no checkpoint."""
+    nics = [nic for nic in window.nics if not window.topology.bond_mates(nic)] if window.ports else []
+    grid, counters = window.grid, window.counters
+    after = grid.mask([(since + 2 * window.interval_s, window.end)])
+    used = grid.mean(counters.sent(nics), window.quiet & ~after) > IDLE_BYTES_PER_S
+    return bool((used & (grid.mean(counters.gbps(nics), after) < 1e-6)).any())
 
 
 def _hardware_root(

@@ -21,7 +21,7 @@ from fabriclens.store.series import Floats
 LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
 LEAST_MISSING_PACKETS = 50
 # The ends are polled at different moments, so their difference wobbles. A loss must outgrow that.
-WOBBLES = 2.5
+WOBBLES, WOBBLE_SAMPLES = 2.5, 30
 LEAST_RESENT_SHARE, STEADY_RESENT_SHARE, LEAST_RESENT_RISE = 1e-5, 1e-4, 5
 MOST_SENDERS = 16
 
@@ -42,21 +42,21 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     (now, usual), (packets, usual_packets) = window.contrast(missing, during), window.contrast(sent, during)
     # Two kinds of device may count differently all the time; only a change is loss then.
     excess = now if steady else now - np.fmax(ratio(usual, usual_packets), 0) * packets
-    shares, seconds = ratio(excess, packets), grid.seconds(during)
+    shares = ratio(excess, packets)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
     resent = grid.mean(counters.own("retransmits", window.nics), during)
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
-    thirds = [np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), 3)]
+    rows = {port: row for row, port in enumerate(ports)}
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else LEAST_MISSING_SHARE)):
-        wobble = max(_wobble(window, missing[row], mask) for mask in (during, window.quiet & ~during))
-        # Two clocks that disagree lose packets at a stretch's edges; a cable loses them all through it.
-        lasting = all(grid.mean(missing[row], third) >= now[row] - 0.7 * excess[row] for third in thirds)
+        evident = _outgrows_wobble(window, missing[row], excess[row], during)
+        # Reading one end late adds to one direction what it takes from the other, so their sum is steadier.
+        back = rows.get(window.topology.peers[ports[row]])
+        if not evident and back is not None and excess[row] >= excess[back] / 2:
+            both = excess[row] + excess[back]
+            evident = _outgrows_wobble(window, missing[row] + missing[back], both, during)
         # What is lost is sent again, unless the NICs do not say.
         confirmed = unaccounted >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
-        plain = (
-            excess[row] * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble) and not lost_bytes[row] <= 0
-        )
-        if plain and lasting and confirmed:
+        if evident and confirmed and not lost_bytes[row] <= 0:
             active = _when_lossy(window, missing[row], sent[row]) if steady else _whole(window, during)
             share = (
                 shares[row] if active.all() or not steady else _share(window, missing[row], sent[row], active)
@@ -70,6 +70,17 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
                 convincing=True,
                 subject="missing",
             )
+
+
+def _outgrows_wobble(window: StepWindow, missing: Floats, excess: float, during: Mask) -> bool:
+    grid, seconds = window.grid, window.grid.seconds(during)
+    # Further away, an earlier loss would pass for wobble.
+    nearby = grid.widen(during, max(3 * seconds, WOBBLE_SAMPLES * window.interval_s))
+    wobble = max(_wobble(window, missing, mask) for mask in (during, window.quiet & nearby & ~during))
+    # Two clocks that disagree lose packets at a stretch's edges; a cable loses them all through it.
+    thirds = (np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), 3))
+    lasting = all(grid.mean(missing, third) >= grid.mean(missing, during) - 0.7 * excess for third in thirds)
+    return lasting and excess * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble)
 
 
 def _share(window: StepWindow, missing: Floats, sent: Floats, during: Mask) -> float:
