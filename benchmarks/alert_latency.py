@@ -47,7 +47,7 @@ def main():
                 for kind in options.faults:
                     slurm.wait_for_steps(job, 150)
                     # Anywhere between two detection passes.
-                    time.sleep(random.uniform(0, 5))
+                    time.sleep(random.uniform(0, 3))
                     times.append(measure(kind, links[(turn + len(times)) % len(links)]))
         print(f"from fault to webhook: {min(times):.1f} s to {max(times):.1f} s, over {len(times)} faults")
     finally:

@@ -56,6 +56,12 @@ def describe(trouble: Trouble, before: Incident | None, now: Situation, config: 
         key=lambda e: (not is_vague(e), e.gpu_hours, e.lost_s, e.cause != TELEMETRY_LOST, e.start),
     )
     cause, location, peer = lead.cause, lead.location, lead.peer
+    if (
+        cause in CABLE_CAUSES
+        and len(ends := ports_of(lead)) == 2
+        and now.topology.cable(ends[0])[0] == ends[1]
+    ):
+        location, peer = peer, location
     devices = sorted({*trouble.down, *trouble.silent})
     if trouble.down or trouble.mass or cause == TELEMETRY_LOST:
         cause, named = (DEVICE_DOWN, trouble.down) if trouble.down else (TELEMETRY_LOST, trouble.silent)

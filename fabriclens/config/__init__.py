@@ -62,7 +62,7 @@ class ServeConfig(Section):
     host: str = "127.0.0.1"
     port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
     data: Path = Field(default_factory=lambda: _state_home() / "data")
-    detect_interval_s: Interval = 5
+    detect_interval_s: Interval = 3
 
 
 class AgentConfig(Section):

@@ -107,12 +107,20 @@ def _silence(window: StepWindow) -> Span | None:
 
 
 def _is_cut_off(window: StepWindow, since: float) -> bool:
-    """A NIC that it was using has been down since then, so the silence is no checkpoint."""
-    nics = [nic for nic in window.nics if not window.topology.bond_mates(nic)] if window.ports else []
-    grid, counters = window.grid, window.counters
-    after = grid.mask([(since + 2 * window.interval_s, window.end)])
-    used = grid.mean(counters.sent(nics), window.quiet & ~after) > IDLE_BYTES_PER_S
-    return bool((used & (grid.mean(counters.gbps(nics), after) < 1e-6)).any())
+    """A link that it is known to have used fell just then and is still down, so this is no checkpoint."""
+    grid, counters, reach = window.grid, window.counters, 2 * window.interval_s
+    before, after = (
+        grid.mask([(since - 2 * reach, since - reach / 2)]),
+        grid.mask([(since + reach, window.end)]),
+    )
+    if not before.any() or not after.any() or not window.ports:
+        return False
+    known = {*window.nics, *window.traffic.exposure(before).certain}
+    links = sorted(
+        link for link in known if not any(map(window.topology.bond_mates, window.topology.cable(link)))
+    )
+    used = grid.mean(counters.sent(links), before) > IDLE_BYTES_PER_S
+    return bool((used & (grid.mean(counters.gbps(links), after) < 1e-6)).any())
 
 
 def _hardware_root(

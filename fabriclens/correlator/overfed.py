@@ -24,6 +24,8 @@ SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
 # A link that merely got busier shows faint signs too, so those must rise much further.
 FAINT_RISE, PLAIN_RISE = 10, 1.8
 BUSY, FULL = 0.6, 0.88
+# A port can fill only the time in which it is not paused.
+MOST_HELD_OF_FULL = 0.15
 LEAST_FOREIGN = 0.17
 WAS_IDLE = 0.1
 # A port that is held this much, against the pauses that its switch sends, only passes them on.
@@ -69,7 +71,7 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
     # A port that is a little held but far fuller is a bottleneck of its own.
     free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
     free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
-    free |= (load + held >= FULL) & (load - usual_load >= 3 * held) & (added >= deficit)
+    free |= (load + held >= FULL) & (load - usual_load >= 2 * held) & (added >= deficit)
     crossed = window.traffic.exposure(during).shares
     signs = queue_signs(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
@@ -119,7 +121,7 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
             )
         elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
             found.append(Overfed(port, [foreign_share(window, port)], strength, direct=False))
-        elif load[row] >= FULL and grew >= 0.04:
+        elif load[row] + min(held[row], MOST_HELD_OF_FULL) >= FULL and grew >= 0.04:
             found.append(Overfed(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
 

@@ -117,3 +117,31 @@ def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(lens):
     watching = Watching(lens, page_gpu_hours=0).play(collision(slowly))
     assert events(watching.at(330, 350)) == []
     assert events(watching.at(450)) == [("opened", "congestion", "critical")]
+
+
+def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_not(lens):
+    resting = SimJob("3", (8, 9), start=0, checkpoint_every=30, checkpoint_s=40)
+    base = scene(jobs=(VICTIM, resting), polling=Polling(1, 1), duration_s=120)
+    unused = base.fabric.members[11, 0][0]
+    watching = Watching(lens, page_gpu_hours=0)
+    watching.play(hurt(base, ((90, 200),), speed={crossing(base)[0]: 0, unused: 0}))
+    [message] = watching.at(100)
+    assert (str(message.incident.location), [victim.job for victim in message.incident.victims]) == (
+        named(base, crossing(base)[0]),
+        ["1"],
+    )
+
+
+def test_a_loss_that_is_felt_before_its_cable_is_known_stays_one_incident(lens):
+    base = scene()
+    link = crossing(base)[1]
+    batches = list(emit(hurt(base, ((300, 800),), damage={link: 0.004})))
+    late = edited(
+        batches,
+        lambda kind, row: row | {"rx_errors": None, "rx_packets": None} if kind == "port_samples" else row,
+    )
+    watching = Watching(lens, page_gpu_hours=0).play(batches=late)
+    [vague] = watching.at(420)
+    [placed] = watching.play(batches=batches).at(430)
+    assert (vague.incident.location, placed.event, placed.incident.id) == (None, "updated", vague.incident.id)
+    assert str(placed.incident.location) == named(base, link)

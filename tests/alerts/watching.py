@@ -34,7 +34,7 @@ class Watching:
         """Its samples arrive as the time passes."""
         batches = list(batches or emit(scene))
         self.lens.store_all(batch for batch in batches if not batch.kind.is_sample)
-        self._batches = [batch for batch in batches if batch.kind.is_sample]
+        self._batches, self._fed = [batch for batch in batches if batch.kind.is_sample], -1e6
         return self
 
     def at(self, *times):

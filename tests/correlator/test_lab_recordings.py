@@ -24,3 +24,12 @@ def test_a_cable_that_loses_both_ways_is_one_finding(lens):
         {"leaf2 up1", "spine1 swp2"},
     )
     assert len(finding.intervals) == 1
+
+
+def test_a_silent_loss_is_placed_within_seconds(lens):
+    """Each end's count wobbles by hundreds of packets; the two directions together do not."""
+    [finding] = why(lens, "loss-for-seconds", "1").findings
+    assert (finding.cause, {str(finding.location), str(finding.peer)}) == (
+        "link_errors",
+        {"n1 eth0", "leaf1 swp1"},
+    )

@@ -42,4 +42,5 @@ FINDERS: tuple[Callable[[StepWindow], Iterable[Suspect]], ...] = (
 
 
 def find_suspects(window: StepWindow) -> list[Suspect]:
-    return merged(suspect for find in FINDERS for suspect in find(window))
+    suspects = merged(suspect for find in FINDERS for suspect in find(window))
+    return [suspect for suspect in suspects if not pfc_storm.has_a_queue_behind_it(suspect, suspects)]

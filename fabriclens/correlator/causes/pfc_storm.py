@@ -1,6 +1,6 @@
 """A NIC or switch does not drain, and pauses the fabric behind it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,8 @@ ROOT_SHARE = 0.3
 # A switch whose own ports are held this much, against the pauses it sends, only passes them on.
 PASSED_ON = 0.3
 LEAST_TIMED_PAUSE = 0.03
+# The strength of a port that is full and queues.
+PLAINLY_OVERFED = 1.0
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
 MOST_COST, MOST_COST_UNTIMED = 4, 100
 
@@ -57,6 +59,20 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
             )
+
+
+def has_a_queue_behind_it(storm: Suspect, others: Sequence[Suspect]) -> bool:
+    """A switch that seems to pause for no reason in one stretch, and is overfed in that time by another."""
+    if storm.cause is not Cause.PFC_STORM or not storm.indirect or not storm.location:
+        return False
+    return any(
+        other.cause is Cause.CONGESTION
+        and other.location
+        and other.location.device == storm.location.device
+        and (other.active & storm.active).sum() >= 0.8 * storm.active.sum()
+        and other.strength >= PLAINLY_OVERFED
+        for other in others
+    )
 
 
 def _starts_at_switch(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
