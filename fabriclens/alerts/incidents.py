@@ -16,7 +16,7 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
 from fabriclens.model.alerts import TELEMETRY_LOST
 from fabriclens.model.reports import Episode
-from fabriclens.model.times import moment
+from fabriclens.model.times import clock, moment
 from fabriclens.model.verdict import Cause
 
 # A root that came back after a pause must stay away for twice that, up to this many times the usual.
@@ -118,7 +118,7 @@ def _advanced(
     patience = min(max(config.resolve_after_s, 2 * longest), MOST_PATIENCE * config.resolve_after_s)
     # The few that do not return from a mass loss get an incident of their own.
     lasting = bool(fallen) or (is_mass if trouble.mass and not down else bool(silent))
-    past = [e.end.timestamp() for e in episodes if e not in silent]
+    past = [e.end.timestamp() for e in episodes if e.cause != TELEMETRY_LOST or e.end < moment(now.now)]
     last = now.now if lasting else max([*past, _last_seen(before) if before else 0])
     if not before and (now.now - last >= config.resolve_after_s or _awaits_news(episodes, down, now)):
         return None
@@ -133,12 +133,12 @@ def _advanced(
         longest_pause_s=longest,
         told=before.told if before else {},
     )
-    if now.now - bursts[-1][1] > FOLLOW_S:
-        return _resolved(
-            tracked, now, f"After {units.duration(FOLLOW_S)} without news it is no longer followed."
-        )
+    if now.now - bursts[-1][1] > FOLLOW_S or not (silent or now.hearing.heard.keys() >= set(trouble.silent)):
+        why = f"After {units.duration(FOLLOW_S)} without news it is no longer followed."
+        return _resolved(tracked, now, why)
     if now.now - last >= patience and not _is_unseen(tracked, now):
-        return _resolved(tracked, now, f"It has not been seen for {units.duration(now.now - last)}.")
+        rest = f" {units.count(len(silent), 'device')} still silent will be reported apart." if silent else ""
+        return _resolved(tracked, now, f"It has been over since {clock(last)} UTC.{rest}")
     return tracked
 
 

@@ -71,6 +71,8 @@ def why(
     words = words or []
     if len(words) == 1 and not logs and words[0].lower().startswith(("is ", "was ", "did ", "does ")):
         words = words[0].split()
+    if len(words) == 2 and words[0] == "job" and not logs:
+        words = words[1:]
     job = words.pop(0) if words and not (logs and _is_path(words[0])) else None
     if logs:
         from fabriclens.cli.hints import make_hints

@@ -63,7 +63,7 @@ class Visit:
     def impact(self, span: Span | None = None, **filters: str) -> Impact:
         start, end = span or self.span
         query = {"cluster": self.cluster, "from": max(0, start), "to": end, **filters}
-        return self.lens.impact(ImpactQuery.model_validate(query))
+        return self.lens.episodes.impact(ImpactQuery.model_validate(query), to_the_second=False)
 
     @property
     def _carried(self) -> dict[str, str | None]:

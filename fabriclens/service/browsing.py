@@ -8,6 +8,7 @@ from fabriclens.correlator.grid import Span
 from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.correlator.topology import Port
 from fabriclens.model.times import LATEST_S
+from fabriclens.service.doctor import STALE_S
 from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
 from fabriclens.store.engine import Engine
 
@@ -15,14 +16,14 @@ SEARCHED_S = 14 * 86_400
 
 
 def data_extents(engine: Engine) -> dict[str, Span]:
-    """Each cluster's first and last sample, the cluster heard last first."""
+    """Each cluster's first and last sample, the cluster heard last first. Live ones go by name."""
     now, extents = time.time(), {}
     for name in read_clusters(engine):
         # One clock that runs ahead must not move the present.
         past = read_buckets(engine, name, 0, now)
         first, last = read_extent(engine, name, past or read_buckets(engine, name, 0, LATEST_S))
         extents[name] = (first, min(last, now) if past else last)
-    return dict(sorted(extents.items(), key=lambda item: -item[1][1]))
+    return dict(sorted(extents.items(), key=lambda item: (max(STALE_S, now - item[1][1]), item[0])))
 
 
 @dataclass(frozen=True)

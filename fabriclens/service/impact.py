@@ -14,7 +14,7 @@ from fabriclens.model.queries import ImpactQuery, RunQuery
 from fabriclens.model.reports import Episode, Impact
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Interval
-from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
+from fabriclens.store.buckets import bucket_of, read_buckets, read_clusters, read_extent, read_stale
 from fabriclens.store.engine import Engine
 from fabriclens.store.schema import BUCKET_S
 
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 DEFAULT_WINDOW_S = 86_400
 # In a server a question waits for this many passes at most; the loop does the rest.
 PASSES_PER_QUESTION = 1
+FOLLOWED_WITHIN_S = 120
 
 
 class Episodes:
@@ -30,6 +31,7 @@ class Episodes:
         self._engine = engine
         self._detecting = threading.Lock()
         self._in_background = False
+        self._followed: dict[str, float] = {}
 
     def detect_until(
         self, stop: threading.Event, interval_s: float, then: Callable[[str, float], None] | None = None
@@ -44,6 +46,7 @@ class Episodes:
                     now = time.time()
                     # Two passes: the present, which is always stale, and one of any backlog.
                     waiting += self._catch_up(name, (0, LATEST_S), 2)
+                    self._followed[name] = now
                     if then:
                         then(name, now)
             except FabriclensError as error:
@@ -56,7 +59,8 @@ class Episodes:
             took_s = time.monotonic() - began
             rest_s = 0.01 if waiting else max(interval_s - took_s, took_s)
 
-    def impact(self, query: ImpactQuery) -> Impact:
+    def impact(self, query: ImpactQuery, *, to_the_second: bool = True) -> Impact:
+        """Pages that refresh themselves leave the last seconds to the loop."""
         clusters = [name for name in read_clusters(self._engine) if query.cluster in (None, name)]
         start, end, job = query.start, query.end, None
         if query.job is not None:
@@ -68,7 +72,10 @@ class Episodes:
             return Impact(window=None, episodes=[], blind_spots=["No samples are stored for this time."])
         impact = Impact(window=Interval.between(*window), episodes=[])
         for name in clusters:
-            if waiting := self._catch_up(name, window, PASSES_PER_QUESTION if self._in_background else None):
+            passes = PASSES_PER_QUESTION if self._in_background else None
+            if (to_the_second or not self._is_followed(name, window)) and (
+                waiting := self._catch_up(name, window, passes)
+            ):
                 impact.blind_spots.append(
                     f"{units.duration(waiting * BUCKET_S)} of data in this window is still being analysed."
                 )
@@ -77,6 +84,13 @@ class Episodes:
             ]
         impact.episodes.sort(key=lambda episode: episode.start)
         return impact
+
+    def _is_followed(self, cluster: str, span: Span) -> bool:
+        """The loop has been at this cluster just now, and has only the present left to do."""
+        since = self._followed.get(cluster, 0)
+        if time.time() - since > FOLLOWED_WITHIN_S:
+            return False
+        return not read_stale(self._engine, cluster, bucket_of(span[0]), bucket_of(since) - 2)
 
     def _catch_up(self, cluster: str, span: Span, most_passes: int | None) -> int:
         with self._detecting:

@@ -125,3 +125,12 @@ def test_neither_a_slow_clock_nor_our_own_absence_is_silence(lens):
         assert watching.at(time) == []
     watching.restart()
     assert watching.at(690, 750) == []
+
+
+def test_what_never_comes_back_is_given_up_after_a_week_and_not_called_well(lens):
+    watching = watch(lens, silent={"h0": FOR_EVER})
+    watching.at(95, 230)
+    watching.restart()
+    assert events(watching.at(86_400)) == []
+    [message] = [m for m in watching.at(7 * 86_400 + 200) if m.incident.devices == ["h0"]]
+    assert message.incident.resolution == "After 7 d without news it is no longer followed."
