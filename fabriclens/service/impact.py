@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 DEFAULT_WINDOW_S = 86_400
 # In a server a question waits for this many passes at most; the loop does the rest.
 PASSES_PER_QUESTION = 1
-FOLLOWED_WITHIN_S = 120
+FOLLOWED_WITHIN_S, PAGE_WAITS_S = 300, 2
 
 
 class Episodes:
@@ -72,10 +72,7 @@ class Episodes:
             return Impact(window=None, episodes=[], blind_spots=["No samples are stored for this time."])
         impact = Impact(window=Interval.between(*window), episodes=[])
         for name in clusters:
-            passes = PASSES_PER_QUESTION if self._in_background else None
-            if (to_the_second or not self._is_followed(name, window)) and (
-                waiting := self._catch_up(name, window, passes)
-            ):
+            if waiting := self._catch_up_for(name, window, to_the_second):
                 impact.blind_spots.append(
                     f"{units.duration(waiting * BUCKET_S)} of data in this window is still being analysed."
                 )
@@ -85,12 +82,21 @@ class Episodes:
         impact.episodes.sort(key=lambda episode: episode.start)
         return impact
 
-    def _is_followed(self, cluster: str, span: Span) -> bool:
-        """The loop has been at this cluster just now, and has only the present left to do."""
+    def _catch_up_for(self, cluster: str, span: Span, to_the_second: bool) -> int:
+        if not self._in_background:
+            return self._catch_up(cluster, span, None)
+        if to_the_second:
+            return self._catch_up(cluster, span, PASSES_PER_QUESTION)
+        # The present is always stale, and no news if the loop has just been there.
         since = self._followed.get(cluster, 0)
-        if time.time() - since > FOLLOWED_WITHIN_S:
-            return False
-        return not read_stale(self._engine, cluster, bucket_of(span[0]), bucket_of(since) - 2)
+        last = span[1] if time.time() - since > FOLLOWED_WITHIN_S else min(span[1], since - 2 * BUCKET_S)
+        stale = len(read_stale(self._engine, cluster, bucket_of(span[0]), bucket_of(last)))
+        if not stale or not self._detecting.acquire(timeout=PAGE_WAITS_S):
+            return stale
+        try:
+            return catch_up(self._engine, cluster, span, PASSES_PER_QUESTION)
+        finally:
+            self._detecting.release()
 
     def _catch_up(self, cluster: str, span: Span, most_passes: int | None) -> int:
         with self._detecting:
