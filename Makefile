@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# The tests start the product hundreds of times; it must not be compiled anew each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lab-tools lab-up lab-down soft-roce
 
@@ -24,6 +26,8 @@ soft-roce: $(VENV)/.test
 	FABRICLENS_SOFT_ROCE=1 $(BIN)/python -m pytest tests/soft_roce
 
 lab-tools: $(VENV)/.lab
+	@# The lab's ordinary user cannot write the byte code that its jobs load.
+	$(BIN)/python -W ignore -c 'import torch; torch.optim.SGD(torch.nn.Linear(1, 1).parameters())'
 
 lab-up: lab-tools
 	$(BIN)/python -m tests.lab up
@@ -41,5 +45,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.lab: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[$*]'
+	$(INSTALL) '.[$*]' $(if $(filter lab,$*),--no-compile)
 	@touch $@

@@ -51,7 +51,8 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 def test_the_documented_config_holds_every_key(tmp_path):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
-    config = load(tmp_path, "\n".join(examples[:2]))
+    [alerts] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/alerts.md").read_text(), re.DOTALL)
+    config = load(tmp_path, "\n".join([*examples[:2], alerts]))
     collect, topology = config.collect, config.topology
     sources = (
         *collect.gnmi,
@@ -60,6 +61,11 @@ def test_the_documented_config_holds_every_key(tmp_path):
         *collect.infiniband,
         *collect.prometheus,
         *collect.exporters,
+        config.alerts,
     )
     for section in (config, config.serve, config.agent, collect, *sources, topology, *topology.labels):
         assert section.model_fields_set == set(type(section).model_fields)
+    destinations = config.alerts.destinations
+    assert {key for one in destinations for key in one.model_fields_set} == set(
+        type(destinations[0]).model_fields
+    )

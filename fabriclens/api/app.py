@@ -1,5 +1,7 @@
 """The application: routes, the dashboard, and errors as `{"error": "one line"}`."""
 
+import functools
+import threading
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -13,7 +15,6 @@ from fabriclens.api.alerts import alert_routes
 from fabriclens.api.answers import answer_routes
 from fabriclens.api.records import TooLargeError, record_routes
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.dashboards.app import create_dashboard
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError, describe_problems
 from fabriclens.service.lens import Lens
 
@@ -25,7 +26,21 @@ def create_app(lens: Lens, alerts: AlertsConfig | None = None) -> FastAPI:
     app.include_router(record_routes(lens), prefix="/api/v1")
     app.include_router(answer_routes(lens), prefix="/api/v1")
     app.include_router(alert_routes(lens, alerts or AlertsConfig()), prefix="/api/v1")
-    dashboard: Any = WSGIMiddleware(create_dashboard(lens))
+    building = threading.Lock()
+
+    @functools.cache
+    def build_dashboard() -> Any:
+        # On first use: Dash takes seconds to load, and agents are waiting for the API.
+        from fabriclens.dashboards.app import create_dashboard
+
+        return create_dashboard(lens)
+
+    def pages(environ: Any, start_response: Any) -> Any:
+        with building:
+            application = build_dashboard()
+        return application(environ, start_response)
+
+    dashboard: Any = WSGIMiddleware(pages)
 
     async def elsewhere(scope: Scope, receive: Receive, send: Send) -> None:
         unknown = JSONResponse({"error": "there is no such route; /openapi.json lists them"}, 404)

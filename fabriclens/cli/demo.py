@@ -46,9 +46,7 @@ def demo(
             from fabriclens.api.server import answer_on, url_of
 
             app = create_app(lens)
-            print(
-                f"The dashboard is at {url_of(listener)} ; Ctrl-C ends the demo.", file=sys.stderr, flush=True
-            )
+            print(f"Until Ctrl-C, the dashboard is at {url_of(listener)}", file=sys.stderr, flush=True)
             answer_on(listener, app)
         elif not as_json:
             hint = f"--data {data}" if data else "--data DIR, after `fabriclens demo --data DIR`"

@@ -30,7 +30,7 @@ def verdict_html(verdict: Verdict) -> str:
 
 
 def _bars(pace: StepPace) -> list[Box]:
-    worst, width = max([1.6, *filter(None, pace.slowness)]), WIDTH / max(1, len(pace.slowness))
+    worst, width = 1.2 * max([1.6, *filter(None, pace.slowness)]), WIDTH / max(1, len(pace.slowness))
     return [
         Box(round(position * width, 1), round(width - 1, 1), round(HEIGHT * value / worst, 1))
         for position, value in enumerate(pace.slowness)

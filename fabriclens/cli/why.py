@@ -1,6 +1,6 @@
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -21,6 +21,9 @@ from fabriclens.cli.options import (
     Zone,
 )
 from fabriclens.model.errors import BadInputError
+
+if TYPE_CHECKING:
+    from fabriclens.questions.reading import Question
 
 
 def why(
@@ -59,7 +62,7 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say why a job is slow: the cause, the place and the minutes."""
-    from fabriclens.cli.asking import caller, connect, local_zone, make_query, own_job
+    from fabriclens.cli.asking import caller, connect, make_query, own_job
     from fabriclens.cli.output import note, print_json
     from fabriclens.cli.verdict_text import print_verdict
     from fabriclens.model.queries import WhyQuery
@@ -68,11 +71,7 @@ def why(
         WhyQuery, step=step, start=start, end=end, at=at, baseline=baseline, cluster=cluster, user=caller()
     )
     # An option takes one value, so further paths arrive as arguments.
-    words = words or []
-    if len(words) == 1 and not logs and words[0].lower().startswith(("is ", "was ", "did ", "does ")):
-        words = words[0].split()
-    if len(words) == 2 and words[0] == "job" and not logs:
-        words = words[1:]
+    words = (words or []) if logs else _as_spoken(words or [])
     job = words.pop(0) if words and not (logs and _is_path(words[0])) else None
     if logs:
         from fabriclens.cli.hints import make_hints
@@ -83,15 +82,7 @@ def why(
         hints = make_hints(job, step, host, timezone, pattern, config)
         verdict = why_from_files([*logs, *map(Path, words)], hints, query)
     elif words:
-        from fabriclens.model.times import zone_named
-        from fabriclens.questions.reading import read_question
-
-        if any(word.isdigit() and job and job.isdigit() for word in words) or (
-            len(words) == 1 and _is_path(words[0])
-        ):
-            raise BadInputError(f"name one job, not also {words[0]}; files go after --logs")
-        now = datetime.now(zone_named(timezone or local_zone()))
-        question = read_question(" ".join(["why", job or "", *words]), now)
+        question = _question([job or "", *words], timezone)
         if question.window and (start or end):
             raise BadInputError("give a time in the question or with --from and --to, not both")
         query = WhyQuery.model_validate(query.model_dump(by_alias=True) | question.window)
@@ -107,6 +98,23 @@ def why(
 
         html.write_text(verdict_html(verdict), encoding="utf-8")
     (print_json if as_json else print_verdict)(verdict)
+
+
+def _as_spoken(words: list[str]) -> list[str]:
+    """A question may come in quotes, and an id after the word "job"."""
+    if len(words) == 1 and words[0].lower().startswith(("is ", "was ", "did ", "does ")):
+        return words[0].split()
+    return words[1:] if len(words) == 2 and words[0] == "job" else words
+
+
+def _question(words: list[str], timezone: str | None) -> "Question":
+    from fabriclens.cli.asking import local_zone
+    from fabriclens.model.times import zone_named
+    from fabriclens.questions.reading import read_question
+
+    if all(map(str.isdigit, words)) or (len(words) == 2 and _is_path(words[1])):
+        raise BadInputError(f"name one job, not also {words[1]}; files go after --logs")
+    return read_question(" ".join(["why", *words]), datetime.now(zone_named(timezone or local_zone())))
 
 
 def _is_path(word: str) -> bool:

@@ -19,7 +19,7 @@ from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.store.engine import Engine
 from fabriclens.store.series import Floats
 
-MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 128, 240
+MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 48, 240
 MOST_FINDINGS, PANELS_PER_FINDING = 3, 3
 _PAUSES = ("pause_sent_s", "pause_sent_frames", "pause_received_s", "pause_received_frames", "xmit_wait")
 # The counters that tell of each cause, the most telling first.

@@ -24,7 +24,9 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
-    with serving("--data", folder) as url:
+    # An episode found in the middle of the import would keep the id that it got then.
+    (folder / "config").write_text("[serve]\ndetect_interval_s = 3600")
+    with serving("--data", folder, "--config", folder / "config") as url:
         answered("import", LAB_RECORDING, "--server", url)
         yield url, folder
 

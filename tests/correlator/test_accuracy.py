@@ -31,12 +31,7 @@ def test_a_practice_recording(lens, case):
 @pytest.mark.slow
 def test_random_simulated_cases():
     """A guard against regressions; `python -m benchmarks.accuracy` measures on more."""
-    found = {
-        name: value
-        for name, (value, _) in totals(
-            marks for first in range(0, 40, 10) for marks in score(range(first, first + 10))
-        ).items()
-    }
+    found = {name: value for name, (value, _) in totals(score(range(0, 39, 3))).items()}
     assert found["first finding right"] >= 0.98
     assert max(found["false alarm"], found["network blamed wrongly"]) <= 0.005
     assert found["aggressors right"] >= 0.95

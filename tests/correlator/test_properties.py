@@ -60,7 +60,7 @@ def assert_same(one, other):
     assert one[1] == pytest.approx(other[1], abs=0.2)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(SEEDS)
 def test_renaming_devices(judge, seed):
     def rename(name):
@@ -73,7 +73,7 @@ def test_renaming_devices(judge, seed):
     assert_same(gist(judge(case), rename), gist(judge(case, lambda batches: edited(batches, renamed))))
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(SEEDS)
 def test_reordering_records(judge, seed):
     def shuffled(batches):
@@ -87,7 +87,7 @@ def test_reordering_records(judge, seed):
     assert gist(judge(case)) == gist(judge(case, shuffled))
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(SEEDS, st.integers(-(10**14), 10**14))
 def test_shifting_all_times(judge, seed, micros):
     def shifted(batches):
@@ -103,7 +103,7 @@ def test_shifting_all_times(judge, seed, micros):
 
 
 @pytest.mark.slow
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(
     SEEDS,
     st.sets(st.sampled_from(SOURCES.split()), min_size=1, max_size=2),

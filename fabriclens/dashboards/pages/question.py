@@ -47,8 +47,11 @@ def question_page(visit: Visit) -> Page:
         ]
         return Page("Question", visit.span, body)
     window = {name: stamp(time) for name, time in question.window.items()}
+    zoomed = not {"from", "to"}.isdisjoint(visit.address.given)
     # The question's time counts, unless the answer has been zoomed since.
-    visit = replace(visit, address=replace(visit.address, given={**window, **visit.address.given}))
+    visit = replace(
+        visit, address=replace(visit.address, given={**({} if zoomed else window), **visit.address.given})
+    )
     if question.kind == "impact":
         return _hit_jobs(visit, replace(question, mine=False), question.mine)
     if not question.job:
