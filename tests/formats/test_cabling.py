@@ -24,8 +24,18 @@ CLEAN = "device,port,peer_device,peer_port,gbps\n" + ROWS
         "ID,Device B,Termination B,DeviceA,Termination A,Speed,Rack A\n"
         + "".join(f"7,{row},r1\n" for row in ROWS.split()),
         CLEAN + "spine1,swp1,leaf1,Ethernet1/49,400\n",
+        CLEAN.replace("400", "4.00E+02"),
     ],
-    ids=["clean", "spreadsheet", "utf-16", "words", "host and switch", "export", "from both ends"],
+    ids=[
+        "clean",
+        "spreadsheet",
+        "utf-16",
+        "words",
+        "host and switch",
+        "export",
+        "from both ends",
+        "exponent",
+    ],
 )
 def test_a_cable_list_as_people_save_it(tmp_path, content):
     read = text(tmp_path, content)

@@ -10,7 +10,7 @@ import pytest
 from tests.lab import control, slurm
 from tests.lab.machines import FOLDER, NODES, UID, USER, run_on, wait_for
 
-pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("chance")]
+pytestmark = pytest.mark.lab
 
 POLL = """
 import json, sys, time
@@ -37,6 +37,7 @@ def rest(lab):
     return {"rest_url": slurm.REST_URL, "rest_token_file": str(FOLDER / "token")}
 
 
+@pytest.mark.usefixtures("chance")
 def test_array_tasks_shorter_than_a_poll_arrive_with_their_names_and_steps():
     name = "a|b,c\n<d>"
     array = slurm.submit("--array=3-4", f"--job-name={name}", script="srun sleep 0.2; srun sleep 0.2")
@@ -52,6 +53,7 @@ def test_array_tasks_shorter_than_a_poll_arrive_with_their_names_and_steps():
     assert run_on("ctl", "sacct", "-nXj", f"{array}_3", "-o", "JobIDRaw").strip() == task["job"]
 
 
+@pytest.mark.usefixtures("chance")
 def test_commands_and_rest_agree_on_shared_nodes_parts_and_requeues(rest):
     sharing = [slurm.submit("--nodelist=n1", "--gres=gpu:1", script="srun sleep 600") for _ in range(2)]
     parts = slurm.submit("--nodelist=n2", ":", "--nodelist=n3", script="srun --het-group=1 sleep 600")
@@ -89,6 +91,7 @@ def test_commands_and_rest_agree_on_shared_nodes_parts_and_requeues(rest):
 
 
 def test_a_queue_of_20000_jobs_is_never_listed(rest):
+    """It runs last, and leaves its queue to the lab's removal."""
     running = slurm.submit(script="sleep 600")
     queue = slurm.submit("--array=0-20000", "--begin=now+1hour", script="true")
     # A change to some tasks gives each of them a job record of its own.
@@ -103,6 +106,7 @@ def test_a_queue_of_20000_jobs_is_never_listed(rest):
         assert not [job for job in poll(**config)["jobs"] if (job["alias"] or "").startswith(f"{queue}_")]
 
 
+@pytest.mark.usefixtures("chance")
 def test_logs_are_read_as_their_user_with_no_capability_left():
     job = slurm.submit(
         "--nodelist=n1",
@@ -124,6 +128,7 @@ def test_logs_are_read_as_their_user_with_no_capability_left():
         } == {0}
 
 
+@pytest.mark.usefixtures("chance")
 def test_doctor_says_what_an_unprivileged_agent_misses_and_how_the_cluster_stands():
     job = slurm.submit("--nodelist=n1", script="sleep 600")
     wait_for(lambda: state_of(job) == ["RUNNING"], "the job's start")

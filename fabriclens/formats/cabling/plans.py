@@ -19,7 +19,7 @@ _OTHER_WORDS = frozenset(
     {"type", "rack", "site", "location", "model", "role", "description", "ip", "mac", "id"}
 )
 _FAR_WORDS = frozenset({"b", "z", "2", "peer", "remote", "dest", "destination", "dst", "target", "to", "far"})
-_SPEED = re.compile(r"(\d+(?:[.,]\d+)?) ?([gmkt]?)(?:b|bps|b/s|bit/s|be)?", re.IGNORECASE)
+_SPEED = re.compile(r"(\d+(?:[.,]\d+)?(?:e[+-]?\d{1,2})?) ?([gmkt]?)(?:b|bps|b/s|bit/s|be)?", re.IGNORECASE)
 _IN_GBPS = {"k": 1e-6, "m": 1e-3, "g": 1, "t": 1e3}
 
 _DOT_START = re.compile(r"^\s*(?:strict\s+)?(?:di)?graph\b[^{=;]{0,200}\{", re.MULTILINE | re.IGNORECASE)
