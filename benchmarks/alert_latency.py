@@ -41,14 +41,14 @@ def main():
     links = [f"{node}:eth0" for node in NODES] + ["leaf1:up1", "leaf2:up1"]
     control.up()
     try:
-        with paging(sorted(map(str, NETWORK_CAUSES))):
+        with paging(sorted(map(str, NETWORK_CAUSES)), resolve_after_s=4, niceness=0):
             job, times = slurm.train(NODES), []
             for turn in range(options.rounds):
                 for kind in options.faults:
-                    slurm.wait_for_steps(job, 150)
+                    slurm.wait_for_steps(job, 100)
                     # Anywhere between two detection passes.
                     time.sleep(random.uniform(0, 3))
-                    times.append(measure(kind, links[(turn + len(times)) % len(links)]))
+                    times.append(measure(kind, links[(turn + options.faults.index(kind)) % len(links)]))
         print(f"from fault to webhook: {min(times):.1f} s to {max(times):.1f} s, over {len(times)} faults")
     finally:
         control.down()

@@ -55,9 +55,9 @@ class Episodes:
             except Exception:
                 waiting = 0
                 log.exception("detection failed and will be tried again")
-            # On a large cluster, half of the time is left to ingest and questions.
+            # On a large cluster, a third of the time is left to ingest and questions.
             took_s = time.monotonic() - began
-            rest_s = 0.01 if waiting else max(interval_s - took_s, took_s)
+            rest_s = 0.01 if waiting else max(interval_s - took_s, took_s / 2)
 
     def impact(self, query: ImpactQuery, *, to_the_second: bool = True) -> Impact:
         """Pages that refresh themselves leave the last seconds to the loop."""

@@ -83,14 +83,16 @@ def configure(cluster, file, more=""):
     return file
 
 
-def start_server(config):
-    """In place of the one that runs. It yields the cores to the jobs."""
+def start_server(config, niceness=10):
+    """In place of the one that runs. By default it yields the cores to the jobs."""
     if (known := FOLDER / "serve.pid").exists():
         os.kill(int(known.read_text()), signal.SIGTERM)
         wait_for(
             lambda: run_on("ctl", "flock", "-n", FOLDER / "data/lock", "echo", "free"), "the server's end"
         )
-    known.write_text(str(start_on("ctl", "serve", "nice", *FABRICLENS, "serve", f"--config={config}")))
+    known.write_text(
+        str(start_on("ctl", "serve", "nice", f"-n{niceness}", *FABRICLENS, "serve", f"--config={config}"))
+    )
 
 
 def start_collectors(config, nodes=(), switches=()):

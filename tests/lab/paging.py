@@ -43,7 +43,7 @@ causes = {json.dumps(causes)}
 
 
 @contextmanager
-def paging(causes, resolve_after_s=10):
+def paging(causes, resolve_after_s=10, niceness=10):
     RECEIVED.write_text("")
     (FOLDER / "alertmanager.yml").write_text(json.dumps(_ALERTMANAGER))
     options = (f"--config.file={FOLDER}/alertmanager.yml", f"--storage.path={FOLDER}/alertmanager")
@@ -55,7 +55,7 @@ def paging(causes, resolve_after_s=10):
     config = control.configure("lab", FOLDER / "paging.toml", _alerts(causes, resolve_after_s))
     config.write_text(config.read_text().replace("detect_interval_s = 3600", ""))
     try:
-        control.start_server(config)
+        control.start_server(config, niceness)
         wait_for(
             lambda: len(run_on("ctl", "ss", "-Hltn", "sport = 9080 or sport = 9093").splitlines()) == 2,
             "listening",
