@@ -14,6 +14,7 @@ from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edit
 from tests.support import T0
 
 
+@pytest.mark.slow
 def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolves(lens):
     base = scene(duration_s=1400)
     watching = Watching(lens, page_gpu_hours=0.02, resolve_after_s=200)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.formats.nccl_lines import job, line
 from tests.formats.reading import written
 from tests.support import FIXTURES, answered, refused, serving
@@ -55,6 +57,7 @@ def test_each_mistake_gets_one_clear_line(tmp_path):
         assert words in refused(*arguments)
 
 
+@pytest.mark.slow
 def test_topology_from_files_and_through_a_server(tmp_path):
     plan = tmp_path / "plan.csv"
     plan.write_text("device,port,peer_device,peer_port\nleaf00,1,\x1b[2Jnode9,mlx5_0\n")

@@ -20,6 +20,7 @@ from fabriclens.model.queries import AskQuery, JobsQuery
 from tests.alerts.receiver import SECRET, receiving
 from tests.support import answered, eventually, fabriclens, refused, serving
 
+pytestmark = pytest.mark.slow
 NAME = "<script>alert(1)</script>\x1b[2J"
 
 

@@ -60,6 +60,7 @@ def assert_same(one, other):
     assert one[1] == pytest.approx(other[1], abs=0.2)
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(SEEDS)
 def test_renaming_devices(judge, seed):
@@ -73,6 +74,7 @@ def test_renaming_devices(judge, seed):
     assert_same(gist(judge(case), rename), gist(judge(case, lambda batches: edited(batches, renamed))))
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(SEEDS)
 def test_reordering_records(judge, seed):
@@ -87,6 +89,7 @@ def test_reordering_records(judge, seed):
     assert gist(judge(case)) == gist(judge(case, shuffled))
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(SEEDS, st.integers(-(10**14), 10**14))
 def test_shifting_all_times(judge, seed, micros):
