@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from fabriclens.service.lens import Lens
+from tests.clickhouse import clickhouse_cluster
 
 FULL = os.environ.get("FABRICLENS_FULL_TESTS") == "1"
 
@@ -23,8 +24,22 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason=reason))
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_engines"):
+        engines = ["embedded", pytest.param("shards", marks=pytest.mark.slow)]
+        metafunc.parametrize("lens", engines, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    with clickhouse_cluster(tmp_path_factory.mktemp("clickhouse")) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def lens(tmp_path):
+def lens(request, tmp_path):
     """chDB holds one folder per process at a time, so this is closed after each test."""
-    with closing(Lens.open(tmp_path / "data", create=True)) as opened:
+    engine = getattr(request, "param", os.environ.get("FABRICLENS_TEST_ENGINE"))
+    url = request.getfixturevalue("shards").url() if engine == "shards" else ""
+    with closing(Lens.open(tmp_path / "data", create=True, clickhouse=url)) as opened:
         yield opened

@@ -1,11 +1,13 @@
 """Small records, and the product as a user runs it."""
 
+import itertools
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 FIXTURES = ROOT / "tests/fixtures"
 T0 = 1_780_000_200
+_ports = itertools.count(20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 
 
 def shared(path):
@@ -94,3 +97,11 @@ def eventually(condition, timeout_s=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
     return value
+
+
+def free_port():
+    """Below the range that the kernel hands out, so that it stays free across a restart."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_ports)))
+            return port

@@ -20,6 +20,22 @@ class UnavailableError(FabriclensError):
     """A server, database or program cannot be used now; trying later may work."""
 
 
+class BusyError(UnavailableError):
+    """The server has more work than it can take; the same request will do later."""
+
+
+class TooLargeError(BadInputError):
+    """A request is over one of the server's limits."""
+
+
+class DeniedError(FabriclensError):
+    """The caller may not do this. The request itself may be fine."""
+
+
+class UnknownCallerError(DeniedError):
+    """There are no credentials, or they are not accepted."""
+
+
 def describe_problems(problems: Sequence[Mapping[str, Any]]) -> str:
     """Pydantic's list of problems, as one line."""
     lines = []

@@ -14,6 +14,8 @@ DEFAULT_CLUSTER = "default"
 HELPER_STEPS = frozenset({"batch", "extern", "interactive"})
 # The name of the step of `fabriclens record`, which is no part of the job's work.
 SAMPLER_STEP = "fabriclens-record"
+# Ends the source of a sample that stands for a minute of others.
+ROLLED_UP = "~1m"
 
 
 class Type(Enum):
@@ -200,6 +202,7 @@ _ALL = (
         _optional(Type.COUNT, "cnp_ignored unpaused_bytes"),
         _optional(Type.INDEX, "mtu pfc_mask priority"),
         _optional(Type.NUMBER, "rx_power_mw tx_power_mw"),
+        _optional(Type.NUMBER, "peak_tx_gbps peak_rx_gbps peak_ecn_per_s peak_pause_share"),
     ),
     _kind(
         "qp_samples",
@@ -229,6 +232,7 @@ _ALL = (
         _optional(Type.NUMBER, "sm_clock_mhz temperature_c power_w pcie_gbps"),
         _optional(Type.INDEX, "clock_reasons nvlinks_up"),
         _optional(Type.COUNT, "ecc_errors"),
+        _optional(Type.NUMBER, "lowest_sm_clock_mhz"),
     ),
     _kind(
         "host_samples",
@@ -238,6 +242,7 @@ _ALL = (
         _optional(Type.SHARE, "cpu_pressure io_pressure"),
         _optional(Type.NAME, "job"),
         _optional(Type.NUMBER, "storage_requests storage_latency_s"),
+        _optional(Type.SHARE, "peak_cpu_pressure peak_io_pressure"),
     ),
     _kind(
         "iterations",

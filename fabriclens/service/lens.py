@@ -44,13 +44,23 @@ from fabriclens.service.jobs import list_jobs
 from fabriclens.service.offenders import rank_offenders
 from fabriclens.service.topology import survey_cluster
 from fabriclens.store.buckets import bucket_of, read_clusters, read_stale
-from fabriclens.store.embedded import EmbeddedEngine
 from fabriclens.store.engine import Engine
 from fabriclens.store.migrations import migrate
 from fabriclens.store.schema import BUCKET_S
 from fabriclens.store.writer import Writer
 
 ROWS_PER_COMMIT = 500_000
+
+
+def _open_engine(folder: Path, create: bool, clickhouse: str) -> Engine:
+    if clickhouse:
+        from fabriclens.store.server import ServerEngine
+
+        folder.mkdir(parents=True, exist_ok=True)
+        return ServerEngine(clickhouse)
+    from fabriclens.store.embedded import EmbeddedEngine
+
+    return EmbeddedEngine(folder, create=create)
 
 
 class Lens:
@@ -60,8 +70,9 @@ class Lens:
         self._writer = Writer(engine)
 
     @classmethod
-    def open(cls, folder: Path, *, create: bool = False) -> "Lens":
-        engine = EmbeddedEngine(folder, create=create)
+    def open(cls, folder: Path, *, create: bool = False, clickhouse: str = "") -> "Lens":
+        """With the URL of a ClickHouse server, the folder holds only the alerts."""
+        engine = _open_engine(folder, create, clickhouse)
         try:
             migrate(engine)
         except BaseException:

@@ -65,11 +65,11 @@ def read_stale(engine: Engine, cluster: str, first: int, last: int) -> dict[int,
 
 def read_found(engine: Engine, cluster: str, first: int, last: int) -> dict[int, str]:
     rows = engine.query(
-        "SELECT bucket, found FROM episodes FINAL "
-        "WHERE cluster = {cluster} AND bucket BETWEEN {first} AND {last} ORDER BY bucket",
+        "SELECT bucket, argMax(found, version) AS latest FROM episodes FINAL "
+        "WHERE cluster = {cluster} AND bucket BETWEEN {first} AND {last} GROUP BY bucket ORDER BY bucket",
         {"cluster": cluster, "first": first, "last": last},
     )
-    return dict(zip(rows["bucket"].to_pylist(), rows["found"].to_pylist(), strict=True))
+    return dict(zip(rows["bucket"].to_pylist(), rows["latest"].to_pylist(), strict=True))
 
 
 def write_found(engine: Engine, cluster: str, found: Mapping[int, str], versions: Mapping[int, int]) -> None:

@@ -3,9 +3,8 @@
 import fcntl
 import os
 import queue
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,7 +12,8 @@ import chdb
 import pyarrow as pa
 
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.store.engine import Parameters, literal
+from fabriclens.store.deadlines import LONGEST_QUERY_S, seconds_left
+from fabriclens.store.engine import CURRENT_SETTINGS, Layout, Member, Parameters, bind, failure
 
 DATABASE = "fabriclens"
 _CONNECTIONS = 8
@@ -21,14 +21,8 @@ _SETTINGS = (
     "max_memory_usage = 4000000000",
     "max_bytes_before_external_group_by = 1500000000",
     "max_bytes_before_external_sort = 1500000000",
-    "max_execution_time = 300",
-    "max_partitions_per_insert_block = 0",
-    "do_not_merge_across_partitions_select_final = 1",
-    "async_insert = 0",
-    # Each query holds its own times, so what is compiled for it is never used again.
-    "compile_expressions = 0",
-    "compile_aggregate_expressions = 0",
-    "compile_sort_description = 0",
+    f"max_execution_time = {LONGEST_QUERY_S}",
+    *(f"{name} = {value}" for name, value in CURRENT_SETTINGS.items()),
     # Nothing reads these logs.
     "log_queries = 0",
     "log_processors_profiles = 0",
@@ -39,6 +33,8 @@ _SETTINGS = (
 
 
 class EmbeddedEngine:
+    shared, layout = False, Layout()
+
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._files = folder.resolve() / "clickhouse"
         if "?" in str(self._files):
@@ -56,13 +52,10 @@ class EmbeddedEngine:
             connection.query(sql)
 
     def query(self, sql: str, parameters: Parameters) -> pa.Table:
-        tables = {f"given_{name}": value for name, value in parameters.items() if isinstance(value, pa.Table)}
-        bound = {
-            name: f"Python(given_{name})" if isinstance(value, pa.Table) else literal(value)
-            for name, value in parameters.items()
-        }
+        sql, tables = bind(sql, parameters, "Python({})")
         with self._connection() as connection:
-            result = _run_with_tables(connection, sql.format_map(bound), tables)
+            limited = f"{sql} SETTINGS max_execution_time = {seconds_left() + 0.001:.3f}"
+            result = _run_with_tables(connection, limited, tables)
             return pa.ipc.open_stream(result.bytes()).read_all()
 
     def insert(self, table: str, rows: pa.Table) -> None:
@@ -70,6 +63,9 @@ class EmbeddedEngine:
         with self._connection() as connection:
             sql = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM Python(given_rows)"
             _run_with_tables(connection, sql, {"given_rows": rows})
+
+    def members(self) -> Sequence[Member]:
+        return [self]
 
     def close(self) -> None:
         """Waits for running queries: closing under one crashes the process."""
@@ -85,8 +81,7 @@ class EmbeddedEngine:
             connection = connection or self._connect()
             yield connection
         except RuntimeError as error:
-            reason = re.sub(r"\s+", " ", str(error))[:400]
-            raise UnavailableError(f"the database in {self._files.parent} failed: {reason}") from error
+            raise failure(f"the database in {self._files.parent}", str(error)) from error
         finally:
             self._pool.put(connection)
 
@@ -119,7 +114,8 @@ def _lock(folder: Path) -> TextIO:
         raise UnavailableError(
             f"{folder} is in use by process {owner}; if that is `fabriclens serve`, ask it with --server URL"
         ) from None
-    lock.truncate(0)
-    lock.write(str(os.getpid()))
-    lock.flush()
+    # On a full disk, questions must still be answered.
+    with suppress(OSError):
+        lock.truncate(0)
+        os.write(lock.fileno(), str(os.getpid()).encode())
     return lock

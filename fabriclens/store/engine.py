@@ -1,15 +1,53 @@
 """What the store needs of ClickHouse."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
 from clickhouse_driver.util.escape import escape_param
 
+from fabriclens.model.errors import UnavailableError
+from fabriclens.store.deadlines import overdue
+
 Parameters = Mapping[str, str | int | float | pa.Table]
+
+# For a current ClickHouse, in process or not.
+CURRENT_SETTINGS = {
+    "max_partitions_per_insert_block": 0,
+    "do_not_merge_across_partitions_select_final": 1,
+    "async_insert": 0,
+    "allow_nondeterministic_mutations": 1,
+    # Each query holds its own times, so what is compiled for it is never used again.
+    "compile_expressions": 0,
+    "compile_aggregate_expressions": 0,
+    "compile_sort_description": 0,
+}
+_DISK_FULL = re.compile(r"NOT_ENOUGH_SPACE|No space left on device|Disk quota exceeded|Cannot reserve")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one database server keeps its tables."""
+
+    current: bool = True
+    """False for ClickHouse 18, which has no codecs and no fsync."""
+    cluster: str | None = None
+    database: str = "fabriclens"
+    shard: int = 1
+    replica: str | None = None
+    """Its name, if its shard has others."""
+
+    def stored(self, table: str) -> str:
+        """The table that holds this server's own rows."""
+        return f"{table}_local" if self.cluster else table
 
 
 class Engine(Protocol):
+    shared: bool
+    """Other processes may write to it too."""
+
     def execute(self, sql: str) -> None: ...
 
     def query(self, sql: str, parameters: Parameters) -> pa.Table:
@@ -18,9 +56,45 @@ class Engine(Protocol):
     def insert(self, table: str, rows: pa.Table) -> None:
         """Return once the rows are on disk."""
 
+    def members(self) -> Sequence["Member"]:
+        """Every server that holds rows. Tables are made and thinned on each."""
+
     def close(self) -> None: ...
+
+
+class Member(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    def execute(self, sql: str) -> None: ...
+
+    def query(self, sql: str, parameters: Parameters) -> pa.Table: ...
+
+    def insert(self, table: str, rows: pa.Table) -> None: ...
 
 
 def literal(value: str | int | float) -> str:
     """chDB's own parameters corrupt backslashes and refuse tabs, so the driver quotes for it."""
     return str(escape_param(value, None))
+
+
+def bind(sql: str, parameters: Parameters, table_as: str) -> tuple[str, dict[str, pa.Table]]:
+    """The text to run, and its external tables by name. `table_as` is how the text names one."""
+    tables = {f"given_{name}": value for name, value in parameters.items() if isinstance(value, pa.Table)}
+    bound = {
+        name: table_as.format(f"given_{name}") if isinstance(value, pa.Table) else literal(value)
+        for name, value in parameters.items()
+    }
+    return sql.format_map(bound), tables
+
+
+def failure(database: str, message: str) -> UnavailableError:
+    """ClickHouse's message, as what an operator can act on."""
+    if _DISK_FULL.search(message):
+        return UnavailableError(
+            f"the disk of {database} is full; free some space, and writing goes on by itself"
+        )
+    if "TIMEOUT_EXCEEDED" in message or "Timeout exceeded: elapsed" in message:
+        return overdue()
+    reason = re.sub(r"\s+", " ", message.partition("Stack trace")[0]).strip()
+    return UnavailableError(f"{database} failed: {reason[:400]}")

@@ -4,48 +4,81 @@ New kinds and optional columns are added from the record definitions. Anything e
 changed key, needs a step in MIGRATIONS.
 """
 
+import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from fabriclens.model.errors import BadInputError
-from fabriclens.store.engine import Engine
+from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.store.engine import Engine, Layout, Member
 from fabriclens.store.schema import TABLES, Table
 
-Migration = Callable[[Engine], None]
+log = logging.getLogger(__name__)
+
+Migration = Callable[[Member], None]
 _VERSIONS = Table("schema_version", {"number": "Int64"}, ("number",))
 
 
-def _create_tables(engine: Engine) -> None:
+def _add_what_is_new(member: Member) -> None:
+    layout, present = member.layout, defaultdict(set)
+    engines = _engines(member)
+    columns = member.query("SELECT table, name FROM system.columns WHERE database = currentDatabase()", {})
+    for row in columns.to_pylist():
+        present[row["table"]].add(row["name"])
     for table in TABLES:
-        engine.execute(table.create())
+        for name, engine in table.engines(layout).items():
+            if engines.get(name, engine) != engine:
+                raise BadInputError(
+                    f"table {name} is a {engines[name]}, and this ClickHouse URL needs a {engine}; to change "
+                    "the layout, export the records and import them into a new database"
+                )
+    for table in TABLES:
+        for name, engine in table.engines(layout).items():
+            if name not in engines:
+                member.execute(
+                    table.create_distributed(layout) if engine == "Distributed" else table.create(layout)
+                )
+                continue
+            for column in (column for column in table.columns if column not in present[name]):
+                # Another process, or another replica, may be quicker.
+                careful = "IF NOT EXISTS" if layout.current else ""
+                member.execute(f"ALTER TABLE {name} ADD COLUMN {careful} {table.column(column, layout)}")
+
+
+def _engines(member: Member) -> dict[str, str]:
+    rows = member.query("SELECT name, engine FROM system.tables WHERE database = currentDatabase()", {})
+    return dict(zip(rows["name"].to_pylist(), rows["engine"].to_pylist(), strict=True))
 
 
 # Step N leads to version N. A step may be interrupted, so it must be safe to run again.
-MIGRATIONS: Sequence[Migration] = (_create_tables,)
+MIGRATIONS: Sequence[Migration] = (_add_what_is_new,)
 
 
 def migrate(engine: Engine, migrations: Sequence[Migration] = MIGRATIONS) -> None:
-    engine.execute(_VERSIONS.create())
-    found = max(engine.query("SELECT number FROM schema_version", {})["number"].to_pylist(), default=0)
+    """A server of a cluster that is down is left for the next call."""
+    members, failures = engine.members(), []
+    for member in members:
+        try:
+            _migrate(member, migrations)
+        except UnavailableError as error:
+            failures.append(error)
+    if len(failures) == len(members):
+        raise failures[0]
+    for failure in failures:
+        log.warning("a server's tables could not be checked: %s", failure)
+
+
+def _migrate(member: Member, migrations: Sequence[Migration]) -> None:
+    # Each server keeps its own version.
+    member.execute(_VERSIONS.create(Layout(current=member.layout.current)))
+    found = max(member.query("SELECT number FROM schema_version", {})["number"].to_pylist(), default=0)
     if found > len(migrations):
         raise BadInputError(
             f"this database has schema version {found} and this fabriclens knows {len(migrations)}; "
             "upgrade it"
         )
     for number, step in enumerate(migrations[found:], start=found + 1):
-        step(engine)
-        engine.insert(_VERSIONS.name, pa.table({"number": [number]}))
-    _add_what_is_new(engine)
-
-
-def _add_what_is_new(engine: Engine) -> None:
-    stored = engine.query("SELECT table, name FROM system.columns WHERE database = currentDatabase()", {})
-    present = {(row["table"], row["name"]) for row in stored.to_pylist()}
-    for table in TABLES:
-        missing = [name for name in table.columns if (table.name, name) not in present]
-        if len(missing) == len(table.columns):
-            engine.execute(table.create())
-        else:
-            for name in missing:
-                engine.execute(f"ALTER TABLE {table.name} ADD COLUMN `{name}` {table.columns[name]}")
+        step(member)
+        member.insert(_VERSIONS.name, pa.table({"number": [number]}))
+    _add_what_is_new(member)

@@ -3,6 +3,7 @@
 Exactly-once comes from keys: each table keeps one row per key and is read with FINAL.
 """
 
+import re
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,13 +12,17 @@ import pyarrow.compute as pc
 from fabriclens.model.records import KINDS, Column, Kind, Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch
+from fabriclens.store.engine import Layout, literal
 
 BUCKET_S = 900
 BUCKET_US = BUCKET_S * MICROS
+DAY_S = 86_400
+BUCKETS_PER_DAY = DAY_S // BUCKET_S
 BUCKET = f"intDiv(ts, {BUCKET_US})"
 # Keys cannot be NULL, so an absent value in a key column is stored as one that no record may hold.
 ABSENT_NUMBER = -1
 _CLOSED = 1 << 62
+_EMBEDDED = Layout()
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 
 
@@ -27,13 +32,48 @@ class Table:
     columns: dict[str, str]
     order: tuple[str, ...]
     partition: str = "tuple()"
+    sharded_by: tuple[str, ...] = ()
+    """Part of the key, so that a resend lands on the shard of the first. Default: all of it."""
 
-    def create(self) -> str:
-        columns = ", ".join(f"`{name}` {definition}" for name, definition in self.columns.items())
+    def column(self, name: str, layout: Layout) -> str:
+        definition = self.columns[name]
+        if not layout.current:
+            definition = re.sub(r" CODEC.*", "", definition).replace("LowCardinality(String)", "String")
+        return f"`{name}` {definition}"
+
+    def engines(self, layout: Layout) -> dict[str, str]:
+        """The tables that stand for it on one server, each with its engine."""
+        stored = {layout.stored(self.name): f"{'Replicated' if layout.replica else ''}ReplacingMergeTree"}
+        return stored | ({self.name: "Distributed"} if layout.cluster else {})
+
+    def create(self, layout: Layout = _EMBEDDED) -> str:
+        """The table that holds the rows."""
+        name, arguments = layout.stored(self.name), ["version"] if "version" in self.columns else []
+        if layout.replica:
+            path = f"/clickhouse/tables/{layout.cluster}/{layout.database}/{layout.shard}/{self.name}"
+            arguments = [literal(path), literal(layout.replica), *arguments]
+        columns = ", ".join(self.column(column, layout) for column in self.columns)
         return (
-            f"CREATE TABLE IF NOT EXISTS {self.name} ({columns}) "
-            f"ENGINE = ReplacingMergeTree({'version' if 'version' in self.columns else ''}) "
-            f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}) SETTINGS {_DURABLE}"
+            f"CREATE TABLE IF NOT EXISTS {name} ({columns}) "
+            f"ENGINE = {self.engines(layout)[name]}({', '.join(arguments)}) {self._arrangement(layout)}"
+        )
+
+    def create_draft(self, name: str, layout: Layout) -> str:
+        """A table of samples on one server, whose partitions can take the place of this one's."""
+        like = layout.stored(self.name)
+        return f"CREATE TABLE {name} AS {like} ENGINE = ReplacingMergeTree() {self._arrangement(layout)}"
+
+    def _arrangement(self, layout: Layout) -> str:
+        durable = f" SETTINGS {_DURABLE}" if layout.current else ""
+        return f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}){durable}"
+
+    def create_distributed(self, layout: Layout) -> str:
+        stored = layout.stored(self.name)
+        place = ", ".join(map(literal, (layout.cluster or "", layout.database, stored)))
+        key = ", ".join(f"`{name}`" for name in self.sharded_by or self.order)
+        return (
+            f"CREATE TABLE IF NOT EXISTS {self.name} AS {stored} "
+            f"ENGINE = Distributed({place}, cityHash64({key}))"
         )
 
 
@@ -57,9 +97,11 @@ def _definition(kind: Kind, column: Column) -> str:
 def _record_table(kind: Kind) -> Table:
     columns = {name: _definition(kind, column) for name, column in kind.columns.items()}
     if not kind.is_sample:
-        return Table(kind.name, columns | {"version": "Int64"}, kind.key)
+        return Table(kind.name, columns | {"version": "Int64"}, kind.key, sharded_by=kind.identity)
     cluster, *rest = kind.key
-    return Table(kind.name, columns, (cluster, BUCKET, *rest), partition=f"intDiv(ts, {86_400 * MICROS})")
+    # A series stays on one shard, which can then roll it up alone.
+    series = tuple(name for name in kind.identity if name != "ts")[:2]
+    return Table(kind.name, columns, (cluster, BUCKET, *rest), f"intDiv(ts, {DAY_S * MICROS})", series)
 
 
 _PER_BUCKET = {"cluster": "String", "bucket": "Int64", "version": "Int64"}
@@ -69,6 +111,8 @@ TABLES = (
     Table("changes", _PER_BUCKET, ("cluster", "bucket")),
     # What was found in each bucket, and the change that it accounts for.
     Table("episodes", _PER_BUCKET | {"found": "String CODEC(ZSTD)"}, ("cluster", "bucket")),
+    # When each day's records last arrived, and what retention has done with them.
+    Table("days", {"day": "Int64", "stage": "String", "version": "Int64"}, ("day", "stage")),
 )
 
 

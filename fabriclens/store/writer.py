@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
 import pyarrow as pa
@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.recordings.batches import Batch
+from fabriclens.store.days import Arrivals, read_days
 from fabriclens.store.engine import Engine
-from fabriclens.store.schema import BUCKET_US, to_stored
+from fabriclens.store.schema import BUCKET_US, BUCKETS_PER_DAY, to_stored
 
 Buckets = set[tuple[str, int]]
 _FOREVER = 2**62
@@ -25,6 +26,7 @@ class Writer:
         self._queue_lock = threading.Lock()
         self._commit_lock = threading.Lock()
         self._version: int | None = None
+        self._arrivals = Arrivals(engine)
 
     def write(self, batches: Sequence[Batch]) -> None:
         """Return once every batch is on disk."""
@@ -63,6 +65,8 @@ class Writer:
             elif KINDS[name].is_span and name != "queue_pairs":
                 # Queue pairs come by the million, and no episode depends on them.
                 by_facts |= self._buckets_changed_by(KINDS[name], rows)
+        self._arrivals.announce("arrived", {bucket // BUCKETS_PER_DAY for _, bucket in by_samples})
+        self._arrivals.announce("ended", _days_of_ends(tables))
         self._mark(by_facts)
         for name, rows in tables.items():
             self._engine.insert(name, rows)
@@ -73,7 +77,7 @@ class Writer:
         key = list(kind.key)
         columns = ", ".join(f"`{name}`" for name in key)
         known = self._engine.query(
-            f"SELECT {columns}, ifNull(`end`, {_FOREVER}) AS known_end FROM {kind.name} FINAL "
+            f"SELECT {columns}, ifNull(`end`, toInt64({_FOREVER})) AS known_end FROM {kind.name} FINAL "
             f"WHERE ({columns}) GLOBAL IN (SELECT {columns} FROM {{keys}})",
             {"keys": rows.select(key)},
         )
@@ -90,18 +94,22 @@ class Writer:
             "SELECT DISTINCT cluster, bucket FROM changes WHERE bucket >= {first}",
             {"first": min(first for _, first, _ in in_buckets)},
         )
+        # Episodes that were found in raw samples are better than any found again in rollups.
+        days = read_days(self._engine)
         return {
             (row["cluster"], row["bucket"])
             for row in held.to_pylist()
-            if any(cluster == row["cluster"] and a <= row["bucket"] <= b for cluster, a, b in in_buckets)
+            if not days[row["bucket"] // BUCKETS_PER_DAY].is_rolled_up
+            and any(cluster == row["cluster"] and a <= row["bucket"] <= b for cluster, a, b in in_buckets)
         }
 
     def _mark(self, buckets: Buckets) -> None:
         if not buckets:
             return
-        if self._version is None:
-            self._version = self._engine.query("SELECT max(version) AS v FROM changes", {})["v"][0].as_py()
-        # Versions must rise even if the clock is set back.
+        if self._version is None or self._engine.shared:
+            latest = self._engine.query("SELECT max(version) AS v FROM changes", {})["v"].to_pylist()
+            self._version = max(latest, default=0)
+        # Versions must rise even if the clock is set back, or is behind that of another writer.
         self._version = max(time.time_ns(), self._version + 1)
         marks = [{"cluster": name, "bucket": bucket, "version": self._version} for name, bucket in buckets]
         self._engine.insert("changes", pa.Table.from_pylist(marks))
@@ -113,3 +121,8 @@ def _buckets_of(rows: pa.Table) -> Buckets:
         (row["cluster"], row["bucket"])
         for row in pairs.group_by(pairs.column_names).aggregate([]).to_pylist()
     }
+
+
+def _days_of_ends(tables: Mapping[str, pa.Table]) -> set[int]:
+    ends = (rows["end"].drop_null() for name, rows in tables.items() if KINDS[name].is_span)
+    return {day for end in ends for day in pc.divide(end, BUCKET_US * BUCKETS_PER_DAY).unique().to_pylist()}

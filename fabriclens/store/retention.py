@@ -1,0 +1,156 @@
+"""Roll up old days, and drop the oldest.
+
+A day's age counts from its end, or from the arrival of its records if that is later: an old recording
+that was just imported is as young as today's. ClickHouse's own TTL would delete it at once.
+"""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+
+from fabriclens.model.errors import BusyError, UnavailableError
+from fabriclens.model.records import KINDS, Kind
+from fabriclens.model.times import MICROS, moment
+from fabriclens.store.days import NANOS, Day, claimed, note, read_days
+from fabriclens.store.engine import Engine, Member
+from fabriclens.store.rollups import ROLLUPS, rollup_statements
+from fabriclens.store.schema import BUCKETS_PER_DAY, DAY_S, TABLES
+
+log = logging.getLogger(__name__)
+
+_TABLES = {table.name: table for table in TABLES}
+DELETED_WITHIN_S = 120
+
+
+class Retention:
+    def __init__(self, engine: Engine, stop: threading.Event | None = None) -> None:
+        self._engine, self._stop = engine, stop or threading.Event()
+
+    def apply(self, raw_days: float, rollup_days: float, now: float) -> None:
+        """0 days means for ever."""
+        days = self._held_days()
+
+        def older_than(limit: float) -> list[int]:
+            since = {day: max((day + 1) * DAY_S, known.written / NANOS) for day, known in days.items()}
+            return sorted(day for day in days if limit and now - since[day] >= limit * DAY_S)
+
+        # First, as it makes room for the rest.
+        if expired := older_than(rollup_days):
+            self._drop(expired, days)
+        for day, known in sorted(days.items()):
+            since = max((day + 1) * DAY_S, known.arrived / NANOS)
+            due = raw_days and now - since >= raw_days * DAY_S
+            if due and known.arrived and not known.is_rolled_up and day not in expired:
+                try:
+                    self._roll_up(day, known)
+                except BusyError as reason:
+                    log.info("%s is not rolled up yet: %s", _named(day), reason)
+
+    def _held_days(self) -> dict[int, Day]:
+        sampled = self._engine.query(
+            f"SELECT DISTINCT intDiv(bucket, {BUCKETS_PER_DAY}) AS d FROM changes", {}
+        )
+        days = read_days(self._engine)
+        # Written by a version that noted no arrivals.
+        if unnoted := [day for day in sampled["d"].to_pylist() if not days[day].arrived]:
+            note(self._engine, "arrived", unnoted)
+            days = read_days(self._engine)
+        return {day: known for day, known in days.items() if known.written > known.dropped}
+
+    def _one_per_shard(self) -> list[Member]:
+        """All replicas must be up: the one that is down may hold rows that the others lack."""
+        by_shard = defaultdict(list)
+        for member in self._engine.members():
+            by_shard[member.layout.shard].append(member)
+        return [replicas[0] for replicas in by_shard.values()]
+
+    def _buckets(self, table: str, day: int) -> set[tuple[str, int]]:
+        rows = self._engine.query(f"SELECT DISTINCT cluster, bucket FROM {table} WHERE {_of_day(day)}", {})
+        return {(row["cluster"], row["bucket"]) for row in rows.to_pylist()}
+
+    def _roll_up(self, day: int, known: Day) -> None:
+        if self._buckets("changes", day) - self._buckets("episodes", day):
+            raise BusyError("its episodes are still to be found")
+        for name in ROLLUPS:
+            self._roll_up_kind(KINDS[name], day, known)
+        # By the writers' clock, and no later than need be, so that any later arrival undoes it.
+        note(self._engine, "rolled", [day], at=known.arrived + 1)
+        log.info("the samples of %s were rolled up into minutes", _named(day))
+
+    def _roll_up_kind(self, kind: Kind, day: int, known: Day) -> None:
+        table, draft = _TABLES[kind.name], f"{kind.name}_rolling"
+        with ExitStack() as stack:
+            drafted = []
+            for member in self._one_per_shard():
+                stored = member.layout.stored(kind.name)
+                if member.layout.replica:
+                    member.execute(f"SYSTEM SYNC REPLICA `{member.layout.database}`.{stored}")
+                held = member.query(
+                    f"SELECT DISTINCT {table.order[1]} AS b FROM {stored} WHERE {table.partition} = {day}", {}
+                )["b"].to_pylist()
+                if not held:
+                    continue
+                _discard(member, draft)
+                stack.callback(_discard, member, draft)
+                member.execute(table.create_draft(draft, member.layout))
+                for bucket in sorted(held):
+                    if self._stop.is_set():
+                        raise BusyError("the server is stopping")
+                    for statement in rollup_statements(kind, stored, draft, bucket):
+                        member.execute(statement)
+                drafted.append((member, stored))
+            if drafted:
+                with claimed(self._engine, day, known):
+                    for member, stored in drafted:
+                        member.execute(f"ALTER TABLE {stored} REPLACE PARTITION {day} FROM {draft}")
+
+    def _drop(self, expired: list[int], days: dict[int, Day]) -> None:
+        dropped = set()
+        for day in expired:
+            with suppress(BusyError), claimed(self._engine, day, days[day]):
+                # These two first: a bucket that they list must hold samples.
+                for table in ("changes", "episodes"):
+                    self._delete(table, _of_day(day))
+                self._wait_until_unlisted(day)
+                for member in self._one_per_shard():
+                    for kind in (kind for kind in KINDS.values() if kind.is_sample):
+                        member.execute(f"ALTER TABLE {member.layout.stored(kind.name)} DROP PARTITION {day}")
+                note(self._engine, "dropped", [day], at=days[day].written)
+                dropped.add(day)
+                log.info("the rollups and episodes of %s were dropped", _named(day))
+        if dropped:
+            self._drop_facts(min([max(dropped) + 1, *self._held_days()]))
+
+    def _drop_facts(self, first_day: int) -> None:
+        """With every source's report of them, lest one that never saw the end bring them back."""
+        # A cable that has ended may be what ends another.
+        for kind in (kind for kind in KINDS.values() if kind.is_span and kind.name != "links"):
+            key = ", ".join(f"`{name}`" for name in ("cluster", *kind.identity))
+            ended = f"SELECT {key} FROM {{stored}} WHERE ifNull(`end` < {first_day * DAY_S * MICROS}, 0)"
+            self._delete(kind.name, f"({key}) IN ({ended})")
+
+    def _delete(self, table: str, where: str) -> None:
+        for member in self._one_per_shard():
+            stored = f"`{member.layout.database}`.{member.layout.stored(table)}"
+            member.execute(f"ALTER TABLE {stored} DELETE WHERE {where.format(stored=stored)}")
+
+    def _wait_until_unlisted(self, day: int) -> None:
+        deadline = time.monotonic() + DELETED_WITHIN_S
+        while self._buckets("changes", day) or self._buckets("episodes", day):
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"ClickHouse has not deleted the episodes of {_named(day)} yet")
+            time.sleep(0.1)
+
+
+def _discard(member: Member, draft: str) -> None:
+    member.execute(f"DROP TABLE IF EXISTS {draft}{' SYNC' if member.layout.current else ''}")
+
+
+def _of_day(day: int) -> str:
+    return f"intDiv(bucket, {BUCKETS_PER_DAY}) = {day}"
+
+
+def _named(day: int) -> str:
+    return f"{moment(day * DAY_S):%Y-%m-%d}"

@@ -1,0 +1,184 @@
+"""A ClickHouse server or cluster, over its native protocol."""
+
+import math
+import queue
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from clickhouse_driver import Client
+from clickhouse_driver.errors import Error, ErrorCodes, ServerException
+
+from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableError
+from fabriclens.store.address import Address
+from fabriclens.store.deadlines import LONGEST_QUERY_S, seconds_left
+from fabriclens.store.engine import CURRENT_SETTINGS, Layout, Member, Parameters, bind, failure
+
+_CONNECTIONS = 16
+_FIRST_CURRENT_VERSION = 22
+# No setting in the URL or in a profile may turn these off.
+_FIXED_SETTINGS = {"insert_distributed_sync": 1, "skip_unavailable_shards": 0, "insert_deduplicate": 0}
+# All processes use the same replica while it lives, so each reads what the others wrote.
+_REPLICA_SETTINGS = {
+    "load_balancing": "in_order",
+    "prefer_localhost_replica": 0,
+    "max_replica_delay_for_distributed_queries": 10,
+    "fallback_to_stale_replicas_for_distributed_queries": 0,
+}
+_AUTHENTICATION_FAILED = 516
+_REFUSED = {
+    ErrorCodes.UNKNOWN_USER,
+    ErrorCodes.WRONG_PASSWORD,
+    ErrorCodes.REQUIRED_PASSWORD,
+    _AUTHENTICATION_FAILED,
+}
+_SHARD_DOWN = {
+    ErrorCodes.ALL_CONNECTION_TRIES_FAILED,
+    ErrorCodes.ALL_REPLICAS_ARE_STALE,
+    ErrorCodes.ATTEMPT_TO_READ_AFTER_EOF,
+    ErrorCodes.NETWORK_ERROR,
+    ErrorCodes.SOCKET_TIMEOUT,
+}
+_ARROW_TYPES = {"String": pa.string(), "Nothing": pa.null(), "Float32": pa.float32(), "Float64": pa.float64()}
+_ARROW_TYPES |= {f"{u}Int{n}": pa.type_for_alias(f"{u}int{n}") for u in ("", "U") for n in (8, 16, 32, 64)}
+_CLICKHOUSE_TYPES = {arrow: name for name, arrow in _ARROW_TYPES.items()}
+
+
+class Server:
+    """One ClickHouse process."""
+
+    def __init__(self, address: Address, role: Layout, settings: dict[str, Any]) -> None:
+        self._address, self._role, self._settings = address, role, settings
+        self._pool: queue.LifoQueue[Any] = queue.LifoQueue()
+        for _ in range(_CONNECTIONS):
+            self._pool.put(None)
+
+    @cached_property
+    def layout(self) -> Layout:
+        version = self.query("SELECT version() AS version", {})["version"][0].as_py()
+        return replace(self._role, current=int(version.split(".")[0]) >= _FIRST_CURRENT_VERSION)
+
+    def execute(self, sql: str) -> None:
+        self._run(sql)
+
+    def query(self, sql: str, parameters: Parameters) -> pa.Table:
+        sql, tables = bind(sql, parameters, "{}")
+        external = [
+            {
+                "name": name,
+                "structure": [(field.name, _CLICKHOUSE_TYPES[field.type]) for field in table.schema],
+                "data": list(zip(*table.to_pydict().values(), strict=True)),
+            }
+            for name, table in tables.items()
+        ]
+        columns, types = self._run(sql, columnar=True, with_column_types=True, external_tables=external)
+        arrays = [
+            pa.array(values, _ARROW_TYPES[re.findall(r"\w+", type_)[-1]])
+            for values, (_, type_) in zip(columns or [()] * len(types), types, strict=True)
+        ]
+        return pa.table(arrays, names=[name for name, _ in types])
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        columns = ", ".join(f"`{name}`" for name in rows.column_names)
+        self._run(f"INSERT INTO {table} ({columns}) VALUES", list(rows.to_pydict().values()), columnar=True)
+
+    def close(self) -> None:
+        for client in [self._pool.get() for _ in range(_CONNECTIONS)]:
+            if client:
+                client.disconnect()
+
+    def _run(self, sql: str, rows: object = None, **options: Any) -> Any:
+        limit = {"max_execution_time": math.ceil(seconds_left())}
+        client = self._pool.get()
+        try:
+            client = client or self._connect()
+            return client.execute(sql, rows, settings=limit, **options)
+        except (Error, OSError, EOFError) as error:
+            raise self._explained(error) from error
+        finally:
+            self._pool.put(client)
+
+    def _connect(self) -> Any:
+        address = self._address
+        options = {"connect_timeout": 5, "send_receive_timeout": LONGEST_QUERY_S, **address.options}
+        with Client(address.host, address.port, database="system", **options) as first:
+            if (address.database,) not in first.execute("SHOW DATABASES"):
+                first.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
+            current = first.connection.server_info.version_major >= _FIRST_CURRENT_VERSION
+        settings = (CURRENT_SETTINGS if current else {}) | self._settings | address.settings | _FIXED_SETTINGS
+        return Client(address.host, address.port, database=address.database, settings=settings, **options)
+
+    def _explained(self, error: Exception) -> FabriclensError:
+        message = str(getattr(error, "message", None) or error)
+        if not isinstance(error, ServerException):
+            return UnavailableError(f"{self._address} does not answer: {message}")
+        if error.code in _REFUSED:
+            return BadInputError(f"{self._address} refuses the user or password in the URL")
+        explained = failure(str(self._address), message)
+        if error.code in _SHARD_DOWN and self._address.cluster:
+            return UnavailableError(f"a shard is down, so nothing can be read or stored in full: {explained}")
+        return explained
+
+
+class ServerEngine:
+    shared = True
+
+    def __init__(self, url: str) -> None:
+        address = Address.parse(url)
+        role = Layout(cluster=address.cluster, database=address.database)
+        others = _servers_of(address, role) if address.cluster else []
+        replicated = any(role.replica for _, role in others)
+        self.name = str(address)
+        self._entry = Server(address, role, _REPLICA_SETTINGS if replicated else {})
+        self._others = [Server(*other, {}) for other in others]
+
+    def execute(self, sql: str) -> None:
+        self._entry.execute(sql)
+
+    def query(self, sql: str, parameters: Parameters) -> pa.Table:
+        return self._entry.query(sql, parameters)
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        self._entry.insert(table, rows)
+
+    def members(self) -> Sequence[Member]:
+        return self._others or [self._entry]
+
+    def close(self) -> None:
+        for server in (self._entry, *self._others):
+            server.close()
+
+
+def _servers_of(address: Address, role: Layout) -> list[tuple[Address, Layout]]:
+    """Each is reached directly, as ON CLUSTER needs a Keeper that a cluster without replicas may lack."""
+    with closing(Server(address, role, {})) as entry:
+        rows = entry.query("SELECT cluster, shard_num, host_name, port FROM system.clusters", {}).to_pylist()
+    listed = [row for row in rows if row["cluster"] == address.cluster]
+    if not listed:
+        known = ", ".join(sorted({row["cluster"] for row in rows})) or "none"
+        raise BadInputError(f"{address} has no cluster '{address.cluster}'; it has {known}")
+    sizes = Counter(row["shard_num"] for row in listed)
+    # The servers may talk to each other on a plain port, and to clients on one with TLS.
+    same_ports = address.port in {row["port"] for row in listed}
+    options = {name: value for name, value in address.options.items() if name != "alt_hosts"}
+    return [
+        (
+            replace(
+                address,
+                host=row["host_name"],
+                port=row["port"] if same_ports else address.port,
+                options=options,
+            ),
+            replace(
+                role,
+                shard=row["shard_num"],
+                replica=f"{row['host_name']}:{row['port']}" if sizes[row["shard_num"]] > 1 else None,
+            ),
+        )
+        for row in listed
+    ]
