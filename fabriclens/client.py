@@ -10,9 +10,11 @@ import httpx
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from fabriclens.model import reports
+from fabriclens.credentials import Proof, trust
+from fabriclens.model import errors, reports
+from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest, TrialRequest, Trials
-from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
+from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -27,6 +29,7 @@ from fabriclens.model.queries import (
 from fabriclens.model.records import Records
 from fabriclens.model.reports import (
     Checkup,
+    Health,
     Impact,
     JobFlows,
     JobList,
@@ -40,6 +43,7 @@ from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_REFUSALS = {status: kind for kind, status in errors.HTTP_STATUS.items()} | {422: BadInputError}
 
 
 def trusts_proxy(url: httpx.URL) -> bool:
@@ -48,7 +52,8 @@ def trusts_proxy(url: httpx.URL) -> bool:
 
 
 class Client:
-    def __init__(self, server: str, timeout_s: float = 300) -> None:
+    def __init__(self, server: str, timeout_s: float = 300, credentials: Credentials | None = None) -> None:
+        credentials = credentials or Credentials()
         try:
             url = httpx.URL(server if "://" in server else f"http://{server}")
         except httpx.InvalidURL as error:
@@ -60,15 +65,26 @@ class Client:
             base_url=f"{str(url).rstrip('/')}/api/v1/",
             timeout=httpx.Timeout(timeout_s, connect=5),
             trust_env=trusts_proxy(url),
+            # A user and password in the address are for a proxy in front of the server.
+            auth=None if url.userinfo and not credentials.token else Proof(credentials),
+            verify=trust(credentials),
         )
 
     def close(self) -> None:
         self._http.close()
 
-    def send(self, records: Records) -> Receipt:
+    def send(self, records: Records, *, backlog: bool = False) -> Receipt:
         body = gzip.compress(orjson.dumps(records), compresslevel=1)
         headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        headers |= {BACKLOG_HEADER: "1"} if backlog else {}
         return self._answer(Receipt, "POST", "records", content=body, headers=headers)
+
+    def health(self) -> Health:
+        return self._answer(Health, "GET", str(self._http.base_url.join("../../healthz")), auth=None)
+
+    def login(self) -> Login:
+        login = self._answer(Login, "POST", "login")
+        return login.model_copy(update={"url": login.url or self._server + login.path})
 
     def status(self) -> ServerStatus:
         return self._answer(ServerStatus, "GET", "status")
@@ -137,18 +153,19 @@ class Client:
                 yield response
         except httpx.HTTPError as error:
             reason = str(error) or type(error).__name__
-            raise UnavailableError(
-                f"no answer from {self._server} ({reason}); is `fabriclens serve` running?"
-            ) from None
+            hint = (
+                "set ca_file in the config" if "CERTIFICATE" in reason else "is `fabriclens serve` running?"
+            )
+            raise UnavailableError(f"no answer from {self._server} ({reason}); {hint}") from None
 
     def _refusal(self, status: int, body: bytes) -> Exception:
         try:
             message = str(orjson.loads(body)["error"])
         except (ValueError, KeyError, TypeError):
-            return UnavailableError(f"{self._server} answered with HTTP status {status}")
-        return {404: NotFoundError, 400: BadInputError, 413: BadInputError, 422: BadInputError}.get(
-            status, UnavailableError
-        )(message)
+            # A proxy's own page. Its 400 or 404 says nothing of the records.
+            kind = _REFUSALS[status] if status in (401, 403, 413, 429) else UnavailableError
+            return kind(f"{self._server} answered with HTTP status {status}")
+        return _REFUSALS.get(status, UnavailableError)(message)
 
 
 def _segment(job: str) -> str:

@@ -5,12 +5,12 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support import eventually, free_port
+from tests.support import ROOT, eventually, free_port
 
 PROGRAM = shutil.which("clickhouse-server", path=f"{os.environ['PATH']}:/usr/sbin")
 ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
@@ -31,7 +31,9 @@ class Process:
         self._command, self.port, self._process = command, port, None
 
     def start(self):
-        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self._process = subprocess.Popen(
+            self._command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
 
     def wait(self):
         eventually(lambda: _listens(self.port) or self._process.poll() is not None)
@@ -61,6 +63,14 @@ class Cluster:
         return f"clickhouse://default:p%40ss%2Fword@{place}" + (f"?cluster={cluster}" if cluster else "")
 
 
+def _serves(port):
+    """ZooKeeper listens before it takes sessions."""
+    with socket.create_connection(("127.0.0.1", port)) as probe, suppress(ConnectionError):
+        probe.sendall(b"srvr")
+        return b"Mode" in probe.makefile("rb").read()
+    return False
+
+
 def _zookeeper(folder):
     if not ZOOKEEPER.exists():
         pytest.skip("needs Debian's zookeeper")
@@ -87,6 +97,7 @@ def clickhouse_cluster(folder, shards=2, replicas=1, more=""):
             (keeper := _zookeeper(folder)).start()
             stack.callback(keeper.kill)
             keeper.wait()
+            eventually(lambda: _serves(keeper.port))
             more += f"<zookeeper><node><host>127.0.0.1</host><port>{keeper.port}</port></node></zookeeper>"
         servers = []
         for port in itertools.chain(*ports):

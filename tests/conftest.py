@@ -39,7 +39,17 @@ def shards(tmp_path_factory):
 @pytest.fixture
 def lens(request, tmp_path):
     """chDB holds one folder per process at a time, so this is closed after each test."""
-    engine = getattr(request, "param", os.environ.get("FABRICLENS_TEST_ENGINE"))
-    url = request.getfixturevalue("shards").url() if engine == "shards" else ""
-    with closing(Lens.open(tmp_path / "data", create=True, clickhouse=url)) as opened:
+    if getattr(request, "param", os.environ.get("FABRICLENS_TEST_ENGINE")) == "shards":
+        yield request.getfixturevalue("sharded")
+        return
+    with closing(Lens.open(tmp_path / "data", create=True)) as opened:
         yield opened
+
+
+@pytest.fixture
+def sharded(shards, tmp_path):
+    with closing(Lens.open(tmp_path / "alerts", clickhouse=shards.url())) as opened:
+        yield opened
+        # A shard that is killed later would have all these tables to load.
+        for member in opened.engine.members():
+            member.execute(f"DROP DATABASE {member.layout.database}")

@@ -86,7 +86,7 @@ def serving(*arguments):
     """Yields the URL of a server on a free loopback port."""
     with running("serve", "--port", 0, *arguments) as process:
         line = process.stderr.readline()
-        url = re.search(r"http://\S+", line)
+        url = re.search(r"https?://\S+", line)
         assert url, line
         yield url[0]
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
+from fabriclens.api.gate import caller_in
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -27,10 +28,14 @@ from fabriclens.model.reports import (
 from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.lens import Lens
+from fabriclens.service.sight import Sight
 
 
 def answer_routes(lens: Lens) -> APIRouter:
     routes = APIRouter(tags=["answers"])
+
+    def sight(request: Request) -> Sight:
+        return Sight(lens, caller_in(request))
 
     @routes.get("/status")
     def status() -> ServerStatus:
@@ -38,29 +43,29 @@ def answer_routes(lens: Lens) -> APIRouter:
         return lens.status()
 
     @routes.get("/jobs")
-    def jobs(query: Annotated[JobsQuery, Query()]) -> JobList:
+    def jobs(request: Request, query: Annotated[JobsQuery, Query()]) -> JobList:
         """The known runs, newest first."""
-        return lens.jobs(query)
+        return sight(request).jobs(query)
 
     @routes.get("/jobs/{job:path}/why")
-    def why(job: str, query: Annotated[WhyQuery, Query()]) -> Verdict:
+    def why(request: Request, job: str, query: Annotated[WhyQuery, Query()]) -> Verdict:
         """Why is this job slow? `job` is an id, an array task, JOB.STEP or a name."""
-        return lens.why(job, query)
+        return sight(request).why(job, query)
 
     @routes.get("/jobs/{job:path}/path")
-    def path(job: str, query: Annotated[RunQuery, Query()]) -> JobPath:
+    def path(request: Request, job: str, query: Annotated[RunQuery, Query()]) -> JobPath:
         """The links that the job uses, and how each is known."""
-        return lens.path(job, query)
+        return sight(request).path(job, query)
 
     @routes.get("/jobs/{job:path}/flows")
-    def flows(job: str, query: Annotated[RunQuery, Query()]) -> JobFlows:
+    def flows(request: Request, job: str, query: Annotated[RunQuery, Query()]) -> JobFlows:
         """The job's RDMA queue pairs, each with its peer where that can be told."""
-        return lens.flows(job, query)
+        return sight(request).flows(job, query)
 
     @routes.get("/ask")
-    def ask(query: Annotated[AskQuery, Query()]) -> Answer:
+    def ask(request: Request, query: Annotated[AskQuery, Query()]) -> Answer:
         """A plain question: why a job is slow, or which jobs were hit."""
-        return lens.ask(query)
+        return sight(request).ask(query)
 
     @routes.get("/doctor")
     def doctor(query: Annotated[ClusterQuery, Query()]) -> Checkup:
@@ -73,13 +78,13 @@ def answer_routes(lens: Lens) -> APIRouter:
         return lens.topology(query)
 
     @routes.get("/impact")
-    def impact(query: Annotated[ImpactQuery, Query()]) -> Impact:
+    def impact(request: Request, query: Annotated[ImpactQuery, Query()]) -> Impact:
         """Which job was hit by which episode, when, and who caused it."""
-        return lens.impact(query)
+        return sight(request).impact(query)
 
     @routes.get("/offenders")
-    def offenders(query: Annotated[OffendersQuery, Query()]) -> Offenders:
+    def offenders(request: Request, query: Annotated[OffendersQuery, Query()]) -> Offenders:
         """Links, GPUs and hosts by the GPU-hours that they cost."""
-        return lens.offenders(query)
+        return sight(request).offenders(query)
 
     return routes

@@ -7,23 +7,41 @@ from typing import Any
 from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from fabriclens import __version__
 from fabriclens.api.alerts import alert_routes
 from fabriclens.api.answers import answer_routes
-from fabriclens.api.records import TooLargeError, record_routes
+from fabriclens.api.gate import Gate, refusal
+from fabriclens.api.health import health_routes
+from fabriclens.api.identity import Identities
+from fabriclens.api.login import login_routes
+from fabriclens.api.metrics import Metrics
+from fabriclens.api.records import record_routes
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError, describe_problems
+from fabriclens.config.serve import AccessConfig, LimitsConfig
+from fabriclens.model.errors import FabriclensError, describe_problems
 from fabriclens.service.lens import Lens
 
-_STATUS = {NotFoundError: 404, TooLargeError: 413, UnavailableError: 503}
 
-
-def create_app(lens: Lens, alerts: AlertsConfig | None = None) -> FastAPI:
-    app = FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?")
-    app.include_router(record_routes(lens), prefix="/api/v1")
+def create_app(
+    lens: Lens,
+    alerts: AlertsConfig | None = None,
+    identities: Identities | None = None,
+    limits: LimitsConfig | None = None,
+    dashboard_url: str = "",
+) -> FastAPI:
+    """Without `identities`, every caller is an operator."""
+    identities, limits = identities or Identities(AccessConfig()), limits or LimitsConfig()
+    app, metrics = (
+        FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?"),
+        Metrics(lens),
+    )
+    app.add_middleware(Gate, identities=identities, limits=limits, metrics=metrics)
+    app.include_router(health_routes(lens, metrics))
+    app.include_router(login_routes(identities, dashboard_url))
+    app.include_router(record_routes(lens, limits, metrics), prefix="/api/v1")
     app.include_router(answer_routes(lens), prefix="/api/v1")
     app.include_router(alert_routes(lens, alerts or AlertsConfig()), prefix="/api/v1")
     building = threading.Lock()
@@ -38,6 +56,7 @@ def create_app(lens: Lens, alerts: AlertsConfig | None = None) -> FastAPI:
     def pages(environ: Any, start_response: Any) -> Any:
         with building:
             application = build_dashboard()
+        environ["fabriclens.caller"] = environ["asgi.scope"]["fabriclens.caller"]
         return application(environ, start_response)
 
     dashboard: Any = WSGIMiddleware(pages)
@@ -49,11 +68,13 @@ def create_app(lens: Lens, alerts: AlertsConfig | None = None) -> FastAPI:
     app.router.default = elsewhere
 
     @app.exception_handler(FabriclensError)
-    def refuse(_: Request, error: FabriclensError) -> JSONResponse:
-        return JSONResponse({"error": str(error)}, _STATUS.get(type(error), 400))
+    async def refuse(request: Request, error: FabriclensError) -> Response:
+        return refusal(error, page=request.url.path == "/login")
 
     @app.exception_handler(RequestValidationError)
     def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:
-        return JSONResponse({"error": describe_problems(error.errors())}, 422)
+        return JSONResponse(
+            {"error": describe_problems(error.errors()).encode(errors="replace").decode()}, 422
+        )
 
     return app

@@ -2,52 +2,127 @@
 
 import ipaddress
 import logging
+import resource
 import signal
 import socket
-from contextlib import closing, suppress
+import ssl
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
 
 from fabriclens.api.app import create_app
+from fabriclens.api.identity import Identities, stored_key
+from fabriclens.client import Client
 from fabriclens.config import ServeConfig
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.model.errors import UnavailableError
+from fabriclens.config.fabric import revealed
+from fabriclens.model.access import Credentials
+from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.service.background import working
+from fabriclens.service.detector import Detector
 from fabriclens.service.lens import Lens
+from fabriclens.store.address import Address
+from fabriclens.store.schema import DAY_S
 
 log = logging.getLogger(__name__)
 
+DETECTOR_TIMEOUT_S = 10
 
-def serve(config: ServeConfig, alerts: AlertsConfig | None = None) -> None:
-    with closing(Lens.open(config.data, create=True)) as lens, listen(config.host, config.port) as listener:
-        alerts = alerts or AlertsConfig()
-        alerts = alerts.model_copy(
-            update={"dashboard_url": alerts.dashboard_url or url_of(listener, for_others=True)}
+
+def serve(
+    config: ServeConfig,
+    alerts: AlertsConfig | None = None,
+    ca_file: Path | None = None,
+    munge_socket: Path | None = None,
+) -> None:
+    alerts, clickhouse = alerts or AlertsConfig(), revealed(config.clickhouse, "serve.clickhouse")
+    if not config.detect and not clickhouse:
+        raise BadInputError("no other process can detect in an embedded database; set serve.clickhouse")
+    tls = _tls_context(config)
+    if not (is_local := _is_loopback(config.host)) and not config.access.is_on:
+        raise BadInputError(
+            f"{config.host} is not a loopback address, and anyone who reaches it could read and write; "
+            "set tokens, munge or a proxy in [serve.access]"
         )
-        with working(lens, config.detect_interval_s, alerts):
-            app = create_app(lens, alerts)
-            log.info("serving %s on %s", config.data, url_of(listener))
-            if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-                log.warning(
-                    "there is no authentication: anyone who can reach this address can read and write"
-                )
-            answer_on(listener, app)
+    with ExitStack() as stack:
+        lens = stack.enter_context(closing(Lens.open(config.data, create=True, clickhouse=clickhouse)))
+        listener = stack.enter_context(listen(config.host, config.port))
+        lens.episodes.longest_window_s = config.limits.range_days * DAY_S
+        key = stored_key(config.data) if config.access.is_on else ""
+        identities, public_url = Identities(config.access, key, munge_socket), alerts.dashboard_url
+        own_url = url_of(listener, for_others=True, tls=bool(tls))
+        alerts = alerts.model_copy(update={"dashboard_url": public_url or own_url})
+        if config.detect:
+            stack.enter_context(working(lens, config.detect_interval_s, alerts, config.retention))
+        else:
+            lens.episodes.found_elsewhere, lens.desk = True, _detector(config, ca_file)
+        app = create_app(lens, alerts, identities, config.limits, public_url)
+        database = Address.parse(clickhouse) if clickhouse else config.data
+        log.info("serving %s on %s", database, url_of(listener, tls=bool(tls)))
+        if not is_local and not tls:
+            log.warning("without serve.certificate_file or a proxy with TLS, credentials travel in the clear")
+        answer_on(listener, app, tls)
 
 
-def answer_on(listener: socket.socket, app: FastAPI) -> None:
+def _is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host or None, 0, flags=socket.AI_PASSIVE)
+    except (OSError, UnicodeError) as error:
+        raise BadInputError(f"cannot listen on {host}: {error}") from None
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+
+
+def _detector(config: ServeConfig, ca_file: Path | None) -> Detector:
+    tokens = config.access.operator_tokens
+    token = revealed(tokens[0], "serve.access.operator_tokens") if tokens else ""
+    url = config.detector_url
+    return Detector(Client(url, DETECTOR_TIMEOUT_S, Credentials(token, ca_file)) if url else None)
+
+
+def _tls_context(config: ServeConfig) -> ssl.SSLContext | None:
+    if not config.certificate_file:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(config.certificate_file, config.key_file, password="")
+    except OSError as error:
+        raise BadInputError(
+            f"{config.certificate_file} and its key cannot be used for TLS: {error.strerror}; "
+            "both must be PEM, and the key not encrypted"
+        ) from None
+    return context
+
+
+def answer_on(listener: socket.socket, app: FastAPI, tls: ssl.SSLContext | None = None) -> None:
+    settings = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        # Agents keep their connection open between polls.
+        timeout_keep_alive=75,
+        # A proxy is trusted by its own address, never by one that a header claims.
+        proxy_headers=False,
+    )
+    settings.load()
+    settings.ssl = tls
+    # Each agent holds a socket, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Uvicorn raises the signal again after its own shutdown; the database must still be closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        # Agents keep their connection open between polls.
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=75)).run([listener])
+        uvicorn.Server(settings).run([listener])
 
 
-def url_of(listener: socket.socket, *, for_others: bool = False) -> str:
+def url_of(listener: socket.socket, *, for_others: bool = False, tls: bool = False) -> str:
     address, port = listener.getsockname()[:2]
     if for_others and ipaddress.ip_address(address).is_unspecified:
         address = socket.gethostname()
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    host = f"[{address}]" if ":" in address else address
+    return f"{'https' if tls else 'http'}://{host}:{port}"
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -103,8 +103,8 @@ def test(
 
     It goes from here if the config has destinations and no server is named, else from the server.
     """
+    from fabriclens.cli.asking import open_client
     from fabriclens.cli.output import print_json, print_table
-    from fabriclens.client import Client
     from fabriclens.config import load_config
     from fabriclens.model.alerts import TrialRequest
 
@@ -117,7 +117,7 @@ def test(
         )
         answer = try_destinations(linked, destination)
     else:
-        with closing(Client(server or settings.server)) as client:
+        with closing(open_client(server, config)) as client:
             answer = client.try_destinations(TrialRequest(destination=destination))
     if as_json:
         print_json(answer)

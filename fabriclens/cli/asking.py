@@ -5,7 +5,7 @@ import os
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +14,9 @@ from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, describe_problems
 from fabriclens.model.times import parse_age
 from fabriclens.questions.whose import users_job
+
+if TYPE_CHECKING:
+    from fabriclens.client import Client
 
 Query = TypeVar("Query", bound=BaseModel)
 
@@ -31,9 +34,14 @@ def connect(data: Path | None, server: str | None, config: Path | None) -> closi
         from fabriclens.service.lens import Lens
 
         return closing(Lens.open(data))
+    return closing(open_client(address, config))
+
+
+def open_client(server: str | None, config: Path | None, timeout_s: float = 300) -> "Client":
     from fabriclens.client import Client
 
-    return closing(Client(address or ""))
+    settings = load_config(config)
+    return Client(server or settings.server, timeout_s, settings.credentials())
 
 
 def make_query(shape: type[Query], **fields: object) -> Query:

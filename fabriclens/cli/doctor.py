@@ -10,6 +10,7 @@ from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableError
 
 if TYPE_CHECKING:
+    from fabriclens.config import Config
     from fabriclens.model.reports import Check
 
 
@@ -45,7 +46,7 @@ def doctor(
         checkup = Checkup(
             checks=[
                 *check_node(settings.agent),
-                *_server_checks(server or settings.server, settings.agent.name),
+                *_server_checks(server or settings.server, settings),
             ]
         )
     if as_json:
@@ -61,15 +62,17 @@ def doctor(
     )
 
 
-def _server_checks(server: str, device: str) -> "list[Check]":
+def _server_checks(server: str, settings: "Config") -> "list[Check]":
     from fabriclens.client import Client
+    from fabriclens.model.access import Credentials
     from fabriclens.model.clocks import check_clock
     from fabriclens.model.reports import Check
 
+    device, token = settings.agent.name, []
     try:
-        with closing(Client(server, timeout_s=10)) as client:
+        with closing(Client(server, 10, Credentials(ca_file=settings.ca_file))) as client:
             # Twice, so that setting up the connection does not count.
-            offsets = [time.time() - (client.send({}).received or time.time()) for _ in range(2)]
+            offsets = [time.time() - client.health().time for _ in range(2)]
     except FabriclensError as error:
         return [
             Check(
@@ -79,8 +82,15 @@ def _server_checks(server: str, device: str) -> "list[Check]":
                 text=f"{error} Its address is `server` in the config.",
             )
         ]
+    try:
+        with closing(Client(server, 10, settings.agent_credentials())) as client:
+            client.send({})
+    except FabriclensError as error:
+        text = f"An agent run by this user could not send records: {error}."
+        token.append(Check(source="agent_token", state="failed", devices=[device], text=text))
     state, text = check_clock(max(offsets))
     return [
         Check(source="server", state="works", devices=[device]),
+        *token,
         Check(source="clock", state=state, devices=[device], text=text),
     ]

@@ -46,11 +46,10 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Store recordings and logs. Nothing is written if a file is malformed, and a repeat changes nothing."""
-    from fabriclens.cli.asking import server_address
+    from fabriclens.cli.asking import open_client, server_address
     from fabriclens.cli.hints import make_hints
     from fabriclens.cli.output import note
     from fabriclens.cli.progress import progress
-    from fabriclens.client import Client
     from fabriclens.config import load_config
     from fabriclens.recordings.reading import checked_recording
     from fabriclens.service.filing import batches_for
@@ -85,7 +84,7 @@ def import_(
                 logs = batches_for(lens, *filing)
                 lens.store_all(itertools.chain(counted(), logs))
         else:
-            with closing(Client(address or "")) as client:
+            with closing(open_client(address, config)) as client:
                 logs = batches_for(client, *filing)
                 recording.skipped += upload(client, itertools.chain(counted(), logs))
     recording.rows.update({batch.kind.name: batch.table.num_rows for batch in logs})

@@ -20,6 +20,7 @@ from fabriclens.cli import (
     import_,
     inspect_,
     jobs,
+    login,
     offenders,
     path,
     record,
@@ -39,6 +40,7 @@ for command in (
     path.path,
     flows.flows,
     offenders.offenders,
+    login.login,
     demo.demo,
 ):
     app.command()(command)
@@ -84,6 +86,8 @@ def main() -> None:
         sys.exit(1)
     except FabriclensError as error:
         sys.exit(f"fabriclens: {printable(str(error))}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"fabriclens: this command needs {error.name}, which the agent-only install leaves out")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"fabriclens: {printable(where + (error.strerror or str(error)))}")

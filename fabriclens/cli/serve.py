@@ -9,16 +9,32 @@ def serve(
     data: Data = None,
     host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(min=0, max=65535, help="Default: 8471. 0 picks a free one.")] = None,
+    clickhouse: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            envvar="FABRICLENS_CLICKHOUSE",
+            help="Store in this ClickHouse server or cluster. Default: the embedded database.",
+        ),
+    ] = None,
+    detect: Annotated[
+        bool | None,
+        Option("--detect/--no-detect", help="Of several servers on one database, exactly one detects."),
+    ] = None,
     config: ConfigFile = None,
 ) -> None:
     """Take records in, send alerts, and serve the API and the dashboard."""
+    from pydantic import SecretStr
+
     from fabriclens.api import server
     from fabriclens.cli.output import start_logging
     from fabriclens.config import load_config
 
-    given = {
-        name: value for name, value in (("data", data), ("host", host), ("port", port)) if value is not None
-    }
+    url = None if clickhouse is None else SecretStr(clickhouse)
+    flags = {"data": data, "host": host, "port": port, "clickhouse": url, "detect": detect}
+    given = {name: value for name, value in flags.items() if value is not None}
     settings = load_config(config)
     start_logging()
-    server.serve(settings.serve.model_copy(update=given), settings.alerts)
+    server.serve(
+        settings.serve.model_copy(update=given), settings.alerts, settings.ca_file, settings.munge_socket
+    )

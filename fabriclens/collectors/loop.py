@@ -1,6 +1,7 @@
 """Run collectors, and send their records and their health to the server."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from fabriclens.collectors.base import Collector, Outcome
 from fabriclens.collectors.polling import Poller, stop_on_signals
 from fabriclens.collectors.sender import MOST_SAMPLES, Sender
 from fabriclens.collectors.spans import SpanTracker
+from fabriclens.collectors.spool import Spool
 from fabriclens.config import Config
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.records import Record, Records
@@ -37,8 +39,8 @@ def run_collectors(
 ) -> None:
     """Until SIGTERM or SIGINT."""
     stop = stop_on_signals()
-    with closing(Client(server, timeout_s=30)) as client:
-        sender = Sender(client, most_samples)
+    with closing(Client(server, timeout_s=30, credentials=config.agent_credentials())) as client:
+        sender = Sender(client, most_samples, _open_spool(config, name))
 
         def deliver(records: Records) -> None:
             label = {"cluster": config.cluster, "source": source}
@@ -55,9 +57,18 @@ def run_collectors(
         log.info("%s reports %s", name, ", ".join(collector.name for collector in collectors))
         sender.send_until(stop, min([5, *(collector.interval_s for collector in collectors)]))
         try:
-            sender.flush()
+            sender.flush(backlog_s=0)
         except FabriclensError as error:
             log.warning("stopping with records unsent: %s", error)
+
+
+def _open_spool(config: Config, name: str) -> Spool | None:
+    folder = state_file(config, name).with_suffix(".spool")
+    try:
+        return Spool(folder, round(config.spool_mb * 1e6))
+    except OSError as error:
+        log.warning("%s cannot be used as the spool: %s", folder, error.strerror)
+        return None
 
 
 def health_record(
@@ -77,8 +88,14 @@ def _report_health(
     stop: threading.Event,
 ) -> None:
     told, told_at = None, 0.0
+    spooling, spooling_at = Outcome("works"), -math.inf
     while not stop.wait(1):
         outcomes = {poller.collector.name: outcome for poller in pollers if (outcome := poller.outcome)}
+        # Its counts may change with every poll.
+        if time.monotonic() - spooling_at >= HEALTH_EVERY_S and sender.outcome != spooling:
+            spooling, spooling_at = sender.outcome, time.monotonic()
+            log.warning("spool: %s. %s", spooling.state, spooling.text)
+        outcomes["spool"] = spooling
         news = (outcomes, sender.clock_ahead_s is None)
         if news != told or time.monotonic() - told_at >= HEALTH_EVERY_S:
             told, told_at = news, time.monotonic()

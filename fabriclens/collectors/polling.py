@@ -52,6 +52,9 @@ class Poller:
         while not stop.wait(self.poll()):
             pass
 
+    def _deliver_as_source(self, news: Records) -> None:
+        self._deliver({kind: [{"source": self._source} | row for row in rows] for kind, rows in news.items()})
+
     def poll(self) -> float:
         """Returns the seconds to wait."""
         collector, now = self.collector, time.time()
@@ -59,10 +62,7 @@ class Poller:
         outcome = collector.attempt(now)
         self._busy_since = None
         if outcome.reading:
-            news = self._spans.news(outcome.reading, now)
-            self._deliver(
-                {kind: [{"source": self._source} | row for row in rows] for kind, rows in news.items()}
-            )
+            self._spans.news(outcome.reading, now, self._deliver_as_source)
         earlier, self._outcome = self._outcome or Outcome("works"), Outcome(outcome.state, outcome.text)
         if self._outcome != earlier:
             level = logging.WARNING if outcome.state == "failed" else logging.INFO

@@ -1,6 +1,7 @@
 """Turn repeated listings of facts into rows that open and close."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import orjson
@@ -29,8 +30,19 @@ class SpanTracker:
         except (OSError, ValueError, KeyError, TypeError) as error:
             log.warning("%s cannot be read (%s); facts that ended meanwhile stay open", state, error)
 
-    def news(self, reading: Reading, now: float) -> Records:
-        """The samples, and the facts that began, changed or ended."""
+    def news(self, reading: Reading, now: float, deliver: Callable[[Records], None] | None = None) -> Records:
+        """The samples, and the facts that began, changed or ended.
+
+        They are delivered before they are remembered, so that a kill in between loses none.
+        """
+        before, news = self._known, self._compare(reading, now)
+        if deliver:
+            deliver(news)
+        if self._known is not before and self._known != before:
+            self._save()
+        return news
+
+    def _compare(self, reading: Reading, now: float) -> Records:
         news: Records = {}
         listed, repeated = {}, set()
         for kind, rows in reading.records.items():
@@ -68,8 +80,6 @@ class SpanTracker:
                 news.setdefault(kind, []).append(
                     _sent({**row, "end": max(now, float(row["start"] or 0))}, now)
                 )
-        if self._known != before:
-            self._save()
         return {kind: rows for kind, rows in news.items() if rows}
 
     def _save(self) -> None:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.config.base import Interval, Section
+from fabriclens.config.base import Interval, Section, state_home
 from fabriclens.config.fabric import (
     ExporterConfig,
     GnmiConfig,
@@ -21,12 +21,15 @@ from fabriclens.config.fabric import (
     SflowConfig,
     SnmpConfig,
     TopologyConfig,
+    revealed,
 )
+from fabriclens.config.serve import DEFAULT_PORT as DEFAULT_PORT
+from fabriclens.config.serve import ServeConfig as ServeConfig
+from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import DEFAULT_CLUSTER
 
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
-DEFAULT_PORT = 8471
 
 CollectorName = Literal[
     "ports",
@@ -44,10 +47,6 @@ CollectorName = Literal[
 ]
 
 
-def _state_home() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fabriclens"
-
-
 def checked_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groupindex
@@ -56,13 +55,6 @@ def checked_pattern(pattern: str) -> str:
     if not {"seconds", "milliseconds", "iteration"} & set(groups):
         raise ValueError("needs a group (?P<seconds>...), (?P<milliseconds>...) or (?P<iteration>...)")
     return pattern
-
-
-class ServeConfig(Section):
-    host: str = "127.0.0.1"
-    port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
-    data: Path = Field(default_factory=lambda: _state_home() / "data")
-    detect_interval_s: Interval = 3
 
 
 class AgentConfig(Section):
@@ -105,12 +97,26 @@ class CollectConfig(Section):
 class Config(Section):
     cluster: str = Field(default=DEFAULT_CLUSTER, min_length=1)
     server: str = f"http://127.0.0.1:{DEFAULT_PORT}"
-    state: Path = Field(default_factory=_state_home)
+    state: Path = Field(default_factory=state_home)
+    spool_mb: float = Field(default=256, ge=0.01)
+    token: SecretStr = SecretStr("")
+    agent_token: SecretStr = SecretStr("")
+    ca_file: Path | None = None
+    munge_socket: Path | None = None
     serve: ServeConfig = Field(default_factory=ServeConfig)
     agent: AgentConfig = Field(default_factory=AgentConfig)
     collect: CollectConfig = Field(default_factory=CollectConfig)
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
     alerts: AlertsConfig = Field(default_factory=AlertsConfig)
+
+    def credentials(self) -> Credentials:
+        """Those of whoever runs a command."""
+        token = os.environ.get("FABRICLENS_TOKEN") or revealed(self.token, "token")
+        return Credentials(token, self.ca_file, self.munge_socket)
+
+    def agent_credentials(self) -> Credentials:
+        token = revealed(self.agent_token, "agent_token")
+        return Credentials(token, self.ca_file) if token else self.credentials()
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -14,6 +14,7 @@ from fabriclens.store.series import Floats
 # measure: (title, unit, scale)
 _OF_PORTS = {
     "tx_bytes": ("Sent", "Gb/s", 1 / 125e6),
+    "peak_tx_gbps": ("Sent, at the peak of rolled-up minutes", "Gb/s", 1),
     "ecn_marked": ("ECN marks", "per s", 1),
     "queue_max_bytes": ("Deepest queue", "MB", 1e-6),
     "pause_received_s": ("Paused by its peer", "% of time", 100),

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fabriclens.model.errors import BadInputError, NotFoundError
@@ -48,21 +48,25 @@ def list_runs(
     return sorted(runs, key=lambda run: (run.start, run.job))
 
 
-def find_run(engine: Engine, reference: str, query: RunQuery) -> tuple[Run, str | None]:
+def find_run(
+    engine: Engine, reference: str, query: RunQuery, visible: Callable[[Run], bool] | None = None
+) -> tuple[Run, str | None]:
     """Read an id, an array task, JOB.STEP or a name, in that order. Returns the run and the step."""
+
+    def known(**equal: str) -> list[Run]:
+        return list(filter(visible, list_runs(engine, {"cluster": query.cluster, **equal})))
+
     base, _, step = reference.rpartition(".")
     readings: list[tuple[str, str, str | None]] = [("job", reference, None), ("alias", reference, None)]
     if base and step:
         readings += [("job", base, step), ("alias", base, step)]
     readings += [("name", reference, None), *([("name", base, step)] if base and step else [])]
     for column, text, named_step in readings:
-        if runs := list_runs(engine, {"cluster": query.cluster, column: text}):
+        if runs := known(**{column: text}):
             if column == "name":
                 runs = [run for run in runs if run.user == query.user] or runs
             return _pick(runs, text, query), query.step or named_step
-    if tasks := [
-        run.alias for run in list_runs(engine, {"cluster": query.cluster}) if _is_task_of(run, reference)
-    ]:
+    if tasks := [run.alias for run in known() if _is_task_of(run, reference)]:
         raise NotFoundError(f"{reference} is an array; name one of its tasks, such as {tasks[-1]}")
     raise NotFoundError(f"no job has the id or name '{reference}'; `fabriclens jobs` lists those known")
 

@@ -20,6 +20,7 @@ from fabriclens.model.queries import RunQuery, WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Finding, Interval, Status, Verdict
 from fabriclens.store.engine import Engine
+from fabriclens.store.series import read_rolled_until
 
 MOST_STEPS = 24
 # Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.
@@ -65,6 +66,7 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
     else:
         _fill(verdict, run, judged, chosen)
         verdict.blind_spots += _gaps_in_life(run, cluster, query, len(layouts) - len(longest))
+        verdict.blind_spots += _rolled_up(cluster, layouts[-1], focus)
         total_s = sum(overlap((layout.start, layout.end), focus) for layout in layouts)
         verdict.status, remark = _status(run, judged, verdict.findings, total_s)
     verdict.summary = summarise(verdict, remark)
@@ -149,6 +151,15 @@ def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: i
             "ask for one with --step."
         )
     return gaps
+
+
+def _rolled_up(cluster: Cluster, layout: StepLayout, focus: Span) -> list[str]:
+    if not (until := read_rolled_until(cluster.engine, cluster.name, layout.hosts[:4], *focus)):
+        return []
+    return [
+        f"Counters up to {moment(until):%Y-%m-%d %H:%M} UTC are rolled up into minutes, which hides short "
+        "bursts; `fabriclens impact --job` has what was found before that."
+    ]
 
 
 def _status(

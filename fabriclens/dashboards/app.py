@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from dash import ALL, ClientsideFunction, Dash, Input, Output, dcc, html
-from flask import Flask, Response
+from flask import Flask, Response, request
 
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.address import Address
 from fabriclens.dashboards.pages.fabric import fabric_page
 from fabriclens.dashboards.pages.job import job_page
 from fabriclens.dashboards.pages.overview import overview_page
+from fabriclens.dashboards.pages.own_jobs import own_jobs_page
 from fabriclens.dashboards.pages.port import port_page
 from fabriclens.dashboards.pages.question import question_page
 from fabriclens.dashboards.pages.timeline import timeline_page
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units
+from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError
 from fabriclens.model.times import clock
 from fabriclens.service.browsing import data_extents
@@ -35,6 +37,7 @@ PAGES: Mapping[str, Callable[[Visit], Page]] = {
     "/port": port_page,
     "/ask": question_page,
 }
+USERS_PAGES = {"/": own_jobs_page, **{path: PAGES[path] for path in ("/timeline", "/job", "/ask")}}
 
 
 def create_dashboard(lens: Lens) -> Any:
@@ -55,8 +58,9 @@ def create_dashboard(lens: Lens) -> Any:
     )
 
     def show(visit: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
-        visit = visit or {}
-        return draw(lens, str(visit.get("url", "/"))), visit
+        visit = visit if isinstance(visit, dict) else {}
+        caller = request.environ.get("fabriclens.caller", OPERATOR)
+        return draw(lens, str(visit.get("url", "/")), caller), visit
 
     dashboard.callback(
         Output("page", "children"), Output("drawn", "data"), Input("visit", "data"), prevent_initial_call=True
@@ -70,7 +74,7 @@ def create_dashboard(lens: Lens) -> Any:
     )
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(dashboard.csp_hashes())}; "
-        "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:"
+        "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'self'"
     )
 
     def load_nothing_from_elsewhere(response: Response) -> Response:
@@ -81,15 +85,18 @@ def create_dashboard(lens: Lens) -> Any:
     return server
 
 
-def draw(lens: Lens, url: str) -> list[Any]:
+def draw(lens: Lens, url: str, caller: Caller = OPERATOR) -> list[Any]:
     try:
         address = Address.parse(url, time.time())
         if address.path not in PAGES:
             raise NotFoundError(f"there is no page {address.path}")
+        pages = PAGES if caller.role == "operator" else USERS_PAGES
+        if address.path not in pages:
+            return [parts.problem("only operators see the whole fabric", "Your jobs are on the overview.")]
         if not (extents := data_extents(lens.engine)):
             return [_welcome()]
-        visit = Visit(lens, address, extents)
-        return _framed(visit, PAGES[address.path](visit))
+        visit = Visit(lens, address, extents, caller)
+        return _framed(visit, pages[address.path](visit))
     except UnavailableError as error:
         return [parts.problem(str(error), "Try again in a moment, and see the server's log.")]
     except FabriclensError as error:

@@ -9,6 +9,7 @@ from dash import html
 from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.visit import Visit
 from fabriclens.model import units
+from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.reports import Episode
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import CABLE_CAUSES, Location
@@ -85,12 +86,17 @@ def listed(items: Iterable[Any], most: int = 6) -> Any:
 
 
 def job_link(visit: Visit, job: str, name: str | None = None, at: float | None = None) -> Any:
+    if job == ANOTHER_JOB:
+        return job
     label = units.printable(f"{job} {units.shortened(name, 40)}" if name else job)
     return html.A(label, href=visit.to("/job", job=job, at=at and f"{at:.3f}"))
 
 
 def place_link(visit: Visit, place: Location | None) -> Any:
-    return html.A(units.printable(str(place)), href=visit.to_place(place)) if place and place.device else "-"
+    if not place or not place.device:
+        return "-"
+    label = units.printable(str(place))
+    return html.A(label, href=visit.to_place(place)) if visit.sight.sees_all else label
 
 
 def cable(visit: Visit, cause: str, place: Location | None, peer: Location | None) -> Any:

@@ -7,14 +7,17 @@ from typing import Any
 
 from fabriclens.correlator.cluster import Cluster
 from fabriclens.correlator.grid import Span
+from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.dashboards.address import Address
 from fabriclens.model import units
+from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.links import link, place_link, stamp
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.model.reports import Impact
 from fabriclens.model.verdict import Location
 from fabriclens.service.lens import Lens
+from fabriclens.service.sight import Sight
 
 DEFAULT_RANGE_S = 86_400
 
@@ -32,6 +35,17 @@ class Visit:
     lens: Lens
     address: Address
     extents: Mapping[str, Span]
+    caller: Caller = OPERATOR
+
+    @cached_property
+    def sight(self) -> Sight:
+        return Sight(self.lens, self.caller)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """Those in the range that the caller may see."""
+        runs = list_runs(self.lens.engine, {"cluster": self.cluster}, *self.span)
+        return list(filter(self.sight.sees, runs))
 
     @cached_property
     def cluster(self) -> str:
@@ -63,7 +77,7 @@ class Visit:
     def impact(self, span: Span | None = None, **filters: str) -> Impact:
         start, end = span or self.span
         query = {"cluster": self.cluster, "from": max(0, start), "to": end, **filters}
-        return self.lens.episodes.impact(ImpactQuery.model_validate(query), to_the_second=False)
+        return self.sight.impact(ImpactQuery.model_validate(query), to_the_second=False)
 
     @property
     def _carried(self) -> dict[str, str | None]:

@@ -20,16 +20,14 @@ from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
 
 
-class Backend(Protocol):
+class JobAnswers(Protocol):
+    """What a user may ask too, about their own jobs."""
+
     def why(self, job: str, query: WhyQuery) -> Verdict: ...
 
     def path(self, job: str, query: RunQuery) -> JobPath: ...
 
     def flows(self, job: str, query: RunQuery) -> JobFlows: ...
-
-    def doctor(self, query: ClusterQuery) -> Checkup: ...
-
-    def topology(self, query: TopologyQuery) -> Survey: ...
 
     def jobs(self, query: JobsQuery) -> JobList: ...
 
@@ -39,11 +37,19 @@ class Backend(Protocol):
 
     def ask(self, query: AskQuery) -> Answer: ...
 
+
+class AlertDesk(Protocol):
     def alerts(self, query: AlertsQuery) -> Alerts: ...
 
     def silence(self, request: SilenceRequest) -> Silence: ...
 
     def lift_silence(self, silence_id: str) -> Silence: ...
+
+
+class Backend(JobAnswers, AlertDesk, Protocol):
+    def doctor(self, query: ClusterQuery) -> Checkup: ...
+
+    def topology(self, query: TopologyQuery) -> Survey: ...
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         """The records of one kind as CSV, in pieces."""

@@ -36,6 +36,21 @@ class UnknownCallerError(DeniedError):
     """There are no credentials, or they are not accepted."""
 
 
+HTTP_STATUS: Mapping[type[FabriclensError], int] = {
+    BadInputError: 400,
+    UnknownCallerError: 401,
+    DeniedError: 403,
+    NotFoundError: 404,
+    TooLargeError: 413,
+    BusyError: 429,
+    UnavailableError: 503,
+}
+
+
+def http_status(error: FabriclensError) -> int:
+    return next((HTTP_STATUS[kind] for kind in type(error).__mro__ if kind in HTTP_STATUS), 400)
+
+
 def describe_problems(problems: Sequence[Mapping[str, Any]]) -> str:
     """Pydantic's list of problems, as one line."""
     lines = []

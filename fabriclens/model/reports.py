@@ -23,6 +23,11 @@ class Receipt(BaseModel):
     received: float | None = Field(default=None, description="The server's time when the request arrived.")
 
 
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+    time: float = Field(description="The server's, in Unix seconds.")
+
+
 class ServerStatus(BaseModel):
     version: str
     clusters: list[str]
@@ -52,6 +57,10 @@ class Victim(BaseModel):
     lost_s: float | None
     gpus: int = 0
 
+    @property
+    def gpu_hours(self) -> float:
+        return (self.lost_s or 0) * self.gpus / 3600
+
 
 class Episode(BaseModel):
     id: str
@@ -73,7 +82,7 @@ class Episode(BaseModel):
 
     @property
     def gpu_hours(self) -> float:
-        return sum((victim.lost_s or 0) * victim.gpus for victim in self.victims) / 3600
+        return sum(victim.gpu_hours for victim in self.victims)
 
 
 class Impact(BaseModel):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.ranges import pieces
 
 
@@ -48,6 +49,9 @@ def listing(names: Sequence[str], most: int = 4) -> str:
 
 
 def jobs(ids: Sequence[str]) -> str:
+    if ANOTHER_JOB in ids:
+        named = [job for job in ids if job != ANOTHER_JOB]
+        return f"{jobs(named)} and {ANOTHER_JOB}" if named else ANOTHER_JOB
     return f"{'job' if len(ids) == 1 else 'jobs'} {listing(ids, 6)}"
 
 

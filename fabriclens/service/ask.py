@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fabriclens.model.backend import Backend
+from fabriclens.model.backend import JobAnswers
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.model.reports import Answer
@@ -13,7 +13,7 @@ from fabriclens.questions.whose import users_job
 MOST_JOBS = 100_000
 
 
-def answer(backend: Backend, query: AskQuery) -> Answer:
+def answer(backend: JobAnswers, query: AskQuery) -> Answer:
     question = read_question(query.q, datetime.now(zone_named(query.timezone)))
     scope = {"cluster": query.cluster, **question.window}
     if question.kind == "why":

@@ -1,22 +1,23 @@
 """Which job was hit by which episode. Also the loop that keeps episodes up to date in a server."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fabriclens.correlator.episodes import catch_up, read_episodes
 from fabriclens.correlator.grid import Span
 from fabriclens.correlator.runs import find_run
 from fabriclens.model import units
-from fabriclens.model.errors import FabriclensError
+from fabriclens.model.errors import BadInputError, FabriclensError
 from fabriclens.model.queries import ImpactQuery, RunQuery
 from fabriclens.model.reports import Episode, Impact
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Interval
 from fabriclens.store.buckets import bucket_of, read_buckets, read_clusters, read_extent, read_stale
 from fabriclens.store.engine import Engine
-from fabriclens.store.schema import BUCKET_S
+from fabriclens.store.schema import BUCKET_S, DAY_S
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,14 @@ class Episodes:
         self._detecting = threading.Lock()
         self._in_background = False
         self._followed: dict[str, float] = {}
+        self.found_elsewhere = False
+        """Another process detects, so this one only reads."""
+        self.longest_window_s = math.inf
+
+    @property
+    def followed_until(self) -> Mapping[str, float]:
+        """By cluster: when the last pass that ended had begun."""
+        return dict(self._followed)
 
     def detect_until(
         self, stop: threading.Event, interval_s: float, then: Callable[[str, float], None] | None = None
@@ -70,6 +79,11 @@ class Episodes:
         window = self._window(clusters, start, end)
         if not window:
             return Impact(window=None, episodes=[], blind_spots=["No samples are stored for this time."])
+        if window[1] - window[0] > self.longest_window_s:
+            raise BadInputError(
+                f"this range holds {(window[1] - window[0]) / DAY_S:,.0f} days of data, which is over "
+                "limits.range_days; ask about a shorter time"
+            )
         impact = Impact(window=Interval.between(*window), episodes=[])
         for name in clusters:
             if waiting := self._catch_up_for(name, window, to_the_second):
@@ -83,6 +97,10 @@ class Episodes:
         return impact
 
     def _catch_up_for(self, cluster: str, span: Span, to_the_second: bool) -> int:
+        if self.found_elsewhere:
+            # The present is always stale, and no news if the detector has just been there.
+            lately = time.time() - FOLLOWED_WITHIN_S
+            return len(read_stale(self._engine, cluster, bucket_of(span[0]), bucket_of(span[1]), lately))
         if not self._in_background:
             return self._catch_up(cluster, span, None)
         if to_the_second:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 from fabriclens.correlator.layout import CLOCK_SKEW_S
-from fabriclens.correlator.runs import list_runs
+from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.model.queries import JobsQuery
 from fabriclens.model.reports import JobList, JobRun
 from fabriclens.model.times import moment
@@ -12,9 +13,9 @@ from fabriclens.store.engine import Engine
 from fabriclens.store.facts import read_job_hosts
 
 
-def list_jobs(engine: Engine, query: JobsQuery) -> JobList:
+def list_jobs(engine: Engine, query: JobsQuery, visible: Callable[[Run], bool] | None = None) -> JobList:
     equal = {"cluster": query.cluster, "user": query.user, "job": query.job}
-    runs = list_runs(engine, equal, query.start or -math.inf, query.end or math.inf)
+    runs = list(filter(visible, list_runs(engine, equal, query.start or -math.inf, query.end or math.inf)))
     if query.running:
         runs = [run for run in runs if math.isinf(run.end)]
     newest = runs[::-1][: query.limit]

@@ -10,6 +10,7 @@ from fabriclens.correlator.flows import job_flows
 from fabriclens.correlator.job_path import job_path
 from fabriclens.correlator.verdict import why
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
+from fabriclens.model.backend import AlertDesk
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -68,6 +69,8 @@ class Lens:
         self.engine, self.book = engine, book or AlertBook(Path(":memory:"))
         self.episodes = Episodes(engine)
         self._writer = Writer(engine)
+        self.desk: AlertDesk | None = None
+        """Answers for alerts, if another process keeps them."""
 
     @classmethod
     def open(cls, folder: Path, *, create: bool = False, clickhouse: str = "") -> "Lens":
@@ -134,13 +137,13 @@ class Lens:
         return answer(self, query)
 
     def alerts(self, query: AlertsQuery) -> Alerts:
-        return self.book.listing(query, time.time())
+        return self.desk.alerts(query) if self.desk else self.book.listing(query, time.time())
 
     def silence(self, request: SilenceRequest) -> Silence:
-        return self.book.silence(request, time.time())
+        return self.desk.silence(request) if self.desk else self.book.silence(request, time.time())
 
     def lift_silence(self, silence_id: str) -> Silence:
-        return self.book.lift(silence_id)
+        return self.desk.lift_silence(silence_id) if self.desk else self.book.lift(silence_id)
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         return export_csv(self.engine, kind, query)

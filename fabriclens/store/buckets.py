@@ -1,5 +1,6 @@
 """Which stretches of time hold data, which have changed, and what was found in each."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import pyarrow as pa
@@ -52,15 +53,22 @@ def _read_versions(engine: Engine, table: str, cluster: str, first: int, last: i
     return dict(zip(rows["bucket"].to_pylist(), rows["latest"].to_pylist(), strict=True))
 
 
-def read_stale(engine: Engine, cluster: str, first: int, last: int) -> dict[int, int]:
+def read_stale(
+    engine: Engine, cluster: str, first: int, last: int, fresh_since: float = math.inf
+) -> dict[int, int]:
     """The buckets whose episodes are out of date, each with the version to bring it to.
 
     A change next door counts too: an episode's edges are judged against the time around it.
+    Episodes that account for a write made after `fresh_since` pass as up to date.
     """
     changed = _read_versions(engine, "changes", cluster, first - 1, last + 1)
     done = _read_versions(engine, "episodes", cluster, first, last)
     due = {b: max(changed.get(b + step, 0) for step in (-1, 0, 1)) for b in changed if first <= b <= last}
-    return {bucket: version for bucket, version in due.items() if version > done.get(bucket, 0)}
+    return {
+        bucket: version
+        for bucket, version in due.items()
+        if done.get(bucket, 0) < min(version, fresh_since * 1e9)
+    }
 
 
 def read_found(engine: Engine, cluster: str, first: int, last: int) -> dict[int, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.engine import Engine
+from fabriclens.store.schema import DAY_S
 from fabriclens.store.series import name_table, within
 
 
@@ -81,9 +82,9 @@ def read_troubled_samples(
     signs = {
         "fell": "link_downs > 0",
         "errors": f"rx_errors >= 10 AND rx_errors >= {limits.error_share} * rx_packets",
-        "pausing": f"pause_sent_s >= {limits.pause_share} * interval_s",
-        "full": f"gbps > 0 AND tx_bytes >= {limits.busy_share} * gbps * 125e6 * interval_s "
-        "AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
+        "pausing": f"ifNull(peak_pause_share, pause_sent_s / interval_s) >= {limits.pause_share}",
+        "full": f"ifNull(peak_tx_gbps, tx_bytes / interval_s / 125e6) >= {limits.busy_share} * gbps "
+        "AND gbps > 0 AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
     }
     rows = engine.query(
         "SELECT device, port, ts, interval_s, "
@@ -112,15 +113,16 @@ def read_qp_totals(
 ) -> dict[tuple[str, str, int | None, int | None], dict[str, int]]:
     """By host, NIC, pid and queue pair; the last is None for counters that several share."""
     sums = ", ".join(f"sum({name}) AS total_{name}, count({name}) AS known_{name}" for name in QP_COUNTERS)
+    # Of two sources the fuller comes last and counts, day by day: early days may be rollups.
+    day, key = f"intDiv(ts, {DAY_S * MICROS})", "host, nic, pid, qp"
     rows = engine.query(
-        f"SELECT host, nic, pid, qp, source, {sums} FROM qp_samples FINAL WHERE {within(start, end)} "
-        "AND host GLOBAL IN (SELECT host FROM {names}) GROUP BY host, nic, pid, qp, source ORDER BY count()",
+        f"SELECT {key}, source, {day} AS day, {sums} FROM qp_samples FINAL WHERE {within(start, end)} "
+        f"AND host GLOBAL IN (SELECT host FROM {{names}}) GROUP BY {key}, source, day ORDER BY count()",
         {"cluster": cluster, "names": name_table(("host",), [(host,) for host in hosts])},
     )
-    # Of two sources, the fuller comes last and counts.
-    return {
-        (row["host"], row["nic"], row["pid"], row["qp"]): {
-            n: row[f"total_{n}"] for n in QP_COUNTERS if row[f"known_{n}"]
-        }
-        for row in rows.to_pylist()
-    }
+    daily = {(row["host"], row["nic"], row["pid"], row["qp"], row["day"]): row for row in rows.to_pylist()}
+    totals: dict[tuple[str, str, int | None, int | None], dict[str, int]] = {}
+    for pair, row in daily.items():
+        own = totals.setdefault(pair[:4], {})
+        own |= {n: own.get(n, 0) + row[f"total_{n}"] for n in QP_COUNTERS if row[f"known_{n}"]}
+    return totals

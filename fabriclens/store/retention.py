@@ -60,9 +60,10 @@ class Retention:
         return {day: known for day, known in days.items() if known.written > known.dropped}
 
     def _one_per_shard(self) -> list[Member]:
-        """All replicas must be up: the one that is down may hold rows that the others lack."""
+        """Raises unless all replicas are up: one that is down may hold rows that the others lack."""
         by_shard = defaultdict(list)
         for member in self._engine.members():
+            member.execute("SELECT 1")
             by_shard[member.layout.shard].append(member)
         return [replicas[0] for replicas in by_shard.values()]
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.engine import Engine, Parameters
 from fabriclens.store.schema import BUCKET, BUCKET_US
@@ -18,6 +19,7 @@ Ints = NDArray[np.int64]
 # How far after a window a sample may be stamped and still describe it.
 LONGEST_INTERVAL_S = 300
 _GAUGES = {name: f"avg({name})" for name in ("gbps", "pcie_gbps", "queue_max_bytes", "mtu", "pfc_mask")}
+_GAUGES["peak_tx_gbps"] = "max(peak_tx_gbps)"
 _RATES = (
     "tx_bytes rx_bytes tx_packets rx_packets ecn_marked pause_sent_s pause_sent_frames pause_received_s "
     "pause_received_frames xmit_wait tx_discards rx_discards rx_errors link_downs cnp_received retransmits "
@@ -152,6 +154,18 @@ def _binned(
         samples=floats(rows["samples"]),
         values={name: floats(rows[f"mean_{name}"]) for name in measures},
     )
+
+
+def read_rolled_until(
+    engine: Engine, cluster: str, hosts: Sequence[str], start: float, end: float
+) -> float | None:
+    """The last time in a window for which these hosts' ports have a rollup."""
+    rows = engine.query(
+        f"SELECT count() AS samples, max(ts) AS last FROM port_samples WHERE {within(start, end)} "
+        f"AND device GLOBAL IN (SELECT device FROM {{names}}) AND source LIKE '%{ROLLED_UP}'",
+        {"cluster": cluster, "names": name_table(("device",), [(host,) for host in hosts])},
+    ).to_pylist()
+    return rows[0]["last"] / MICROS if rows and rows[0]["samples"] else None
 
 
 def read_interval(

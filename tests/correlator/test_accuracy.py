@@ -15,11 +15,14 @@ CASES = sorted(str(truth.parent.relative_to(SHARED)) for truth in SHARED.glob("p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES or ["practice"])
-def test_a_practice_recording(lens, case):
+def test_a_practice_recording_on_both_engines(lens, sharded, case):
     with checked_recording([shared(case)]) as recording:
-        lens.store_all(recording.batches())
+        batches = list(recording.batches())
+    lens.store_all(batches)
+    sharded.store_all(batches)
     for job, truth in json.loads((shared(case) / "truth.json").read_text())["jobs"].items():
         verdict = lens.why(job, WhyQuery())
+        assert sharded.why(job, WhyQuery()) == verdict
         marks = mark(verdict, truth)
         assert all(
             marks.get(name, True)

@@ -26,12 +26,18 @@ WITH_CAPABILITIES = (f"--inh-caps={_CAPABILITIES}", f"--ambient-caps={_CAPABILIT
 _CONFIG = f"""
 server = "http://{MANAGEMENT_IPS["ctl"]}:8471"
 state = "{FOLDER}/state"
+agent_token = "the-labs-agent-token"
+token = "the-labs-operator-token"
 
 [serve]
 host = "{MANAGEMENT_IPS["ctl"]}"
 data = "{FOLDER}/data"
 # On two cores, detection in the background would slow the jobs. `impact` still brings it up to date.
 detect_interval_s = 3600
+
+[serve.access]
+agent_tokens = ["the-labs-agent-token"]
+operator_tokens = ["the-labs-operator-token"]
 
 [agent]
 interval_s = 1

@@ -15,6 +15,8 @@ from fabriclens.store.facts import read_facts
 from fabriclens.store.series import read_ports
 from tests.support import T0, dump, store
 
+pytestmark = pytest.mark.both_engines
+
 SAMPLE = {"ts": T0 + 10.000001, "interval_s": 10, "device": "leaf1", "port": "swp1"}
 
 

@@ -37,6 +37,7 @@ def test_keys_change_only_with_a_migration():
     assert keys.items() >= KEYS_OF_VERSION_1.items()
 
 
+@pytest.mark.both_engines
 def test_a_step_runs_once_and_an_interrupted_one_again(lens):
     attempts = []
 
@@ -49,19 +50,23 @@ def test_a_step_runs_once_and_an_interrupted_one_again(lens):
         migrate(lens.engine, [*MIGRATIONS, step])
     for _ in range(2):
         migrate(lens.engine, [*MIGRATIONS, step])
-    assert len(attempts) == 2
+    assert len(attempts) == 1 + len(lens.engine.members())
 
 
+@pytest.mark.both_engines
 def test_a_newer_database_is_refused(lens):
     migrate(lens.engine, [*MIGRATIONS, lambda engine: None])
     with pytest.raises(BadInputError, match="schema version 2 and this fabriclens knows 1"):
         migrate(lens.engine)
 
 
+@pytest.mark.both_engines
 def test_new_kinds_and_columns_are_added_and_rows_are_kept(lens):
     store(lens, jobs=[{"job": "1", "start": T0, "name": "kept"}])
     before = dump(lens)
-    lens.engine.execute("ALTER TABLE jobs DROP COLUMN uid")
-    lens.engine.execute("DROP TABLE settings SYNC")
+    for member in lens.engine.members():
+        for name in {"jobs", member.layout.stored("jobs")}:
+            member.execute(f"ALTER TABLE {name} DROP COLUMN uid")
+        member.execute(f"DROP TABLE settings{' SYNC' * member.layout.current}")
     migrate(lens.engine)
     assert dump(lens) == before

@@ -27,7 +27,10 @@
     const visit = { url: here(), number: Date.now() + Math.random() };
     waitingFor = visit;
     byId("loading").hidden = quietly;
-    const answers = await fetch("/api/v1/status").then((reply) => reply.ok, () => false);
+    const status = await fetch("/api/v1/status").then((reply) => reply.status, () => 0);
+    // The session has ended; the server's page says how to sign in again.
+    if (status === 401) location.reload();
+    const answers = status === 200;
     byId("offline").hidden = answers;
     if (waitingFor !== visit) return;
     if (answers) {

@@ -6,7 +6,7 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.correlator.job_view import Heat, JobView, view_job
+from fabriclens.correlator.job_view import Heat, JobView
 from fabriclens.correlator.panels import Panel
 from fabriclens.correlator.topology import Port
 from fabriclens.dashboards import parts
@@ -16,6 +16,7 @@ from fabriclens.dashboards.grouping import Plan, natural
 from fabriclens.dashboards.palette import RED
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units, wording
+from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.verdict import Finding, Location, Verdict, cause_in_words
 
@@ -33,7 +34,7 @@ def job_page(visit: Visit) -> Page:
     address = visit.address
     asked = {name: address.time(name) for name in ("from", "to", "at")}
     query = WhyQuery.model_validate(asked | {name: address.given.get(name) for name in ("cluster", "step")})
-    view = view_job(visit.lens.engine, address.needed("job"), query)
+    view = visit.sight.view(address.needed("job"), query)
     verdict = view.verdict
     if verdict.cluster in visit.extents:
         visit.cluster = verdict.cluster
@@ -79,7 +80,10 @@ def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> A
             else None
         )
         entries["shared"] = [
-            ["with job ", parts.listed(parts.job_link(visit, job, at=at) for job in finding.aggressors)]
+            [
+                "with " if ANOTHER_JOB in finding.aggressors else "with job ",
+                parts.listed(parts.job_link(visit, job, at=at) for job in finding.aggressors),
+            ]
         ]
     return parts.card(f"{number}. {wording.heading(finding)}", parts.sections(entries))
 
@@ -139,7 +143,9 @@ def _path(visit: Visit, view: JobView) -> Any:
         ),
         culprits=culprits,
     )
-    return parts.card("Path through the fabric", drawn, note="Click a link's marker or a device.")
+    return parts.card(
+        "Path through the fabric", drawn, note="Click a link's marker or a device." * visit.sight.sees_all
+    )
 
 
 def _layout(visit: Visit, view: JobView) -> Any:

@@ -11,7 +11,9 @@ from fabriclens.dashboards import parts
 from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units
-from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.access import ANOTHER_JOB
+from fabriclens.model.alerts import Alerts, AlertsQuery
+from fabriclens.model.errors import FabriclensError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.reports import Check, Episode, Impact
 from fabriclens.model.verdict import Cause, cause_in_words
@@ -32,14 +34,19 @@ def overview_page(visit: Visit) -> Page:
         "jobs hit": f"{len({victim.job for episode in harmful for victim in episode.victims}):,}",
         "episodes that cost time": f"{len(harmful):,}",
     }
+    try:
+        alerts = visit.lens.alerts(AlertsQuery(cluster=visit.cluster))
+        incidents = _incidents(visit, alerts)
+    except FabriclensError as error:
+        alerts, incidents = None, parts.card("Open incidents", parts.empty(f"Cannot tell: {error}."))
     body = [
-        _now(visit, silent),
+        _now(visit, silent, alerts),
         parts.tiles(
             (figures if impact.window else dict.fromkeys(figures, "?"))
             | {"silent devices": f"{len(silent):,}"}
         ),
-        parts.columns(_sufferers(visit, impact), _by_cause(harmful)),
-        _incidents(visit),
+        parts.columns(sufferers(visit, impact), _by_cause(harmful)),
+        incidents,
         _collectors(gaps, checks),
     ]
     return Page("Overview", visit.span, body)
@@ -52,7 +59,7 @@ def _is_gap(check: Check) -> bool:
     )
 
 
-def _now(visit: Visit, silent: set[str]) -> Any:
+def _now(visit: Visit, silent: set[str], alerts: Alerts | None) -> Any:
     last = visit.last_sample
     impact = visit.impact((last - NOW_S, last))
     troubles = [e for e in impact.episodes if e.victims or e.cause != Cause.CONGESTION]
@@ -78,12 +85,10 @@ def _now(visit: Visit, silent: set[str]) -> Any:
         return parts.banner(
             "bad", f"{units.count(len(roots), 'problem')} in the last {units.duration(NOW_S)}.", *lines
         )
-    lasting = [
-        it for it in visit.lens.alerts(AlertsQuery(cluster=visit.cluster)).incidents if it.severity != "info"
-    ]
+    lasting = [it for it in alerts.incidents if it.severity != "info"] if alerts else []
     if lasting:
         return parts.banner("bad", f"{units.count(len(lasting), 'open incident')}.", lasting[0].summary)
-    if silent or impact.blind_spots:
+    if silent or impact.blind_spots or not alerts:
         unseen = (
             f"{units.count(len(silent), 'device')} cannot be seen; they are listed below." if silent else ""
         )
@@ -108,13 +113,14 @@ def _trouble(visit: Visit, episode: Episode) -> list[Any]:
     ]
 
 
-def _sufferers(visit: Visit, impact: Impact) -> Any:
+def sufferers(visit: Visit, impact: Impact) -> Any:
     hits = defaultdict(list)
     for episode in impact.episodes:
         for victim in episode.victims:
             hits[victim.job].append((victim, episode))
-    names = {run.job: run.name for run in visit.cluster_in(*visit.span).runs}
-    costs = {job: sum((v.lost_s or 0) * v.gpus for v, _ in own) / 3600 for job, own in hits.items()}
+    hits.pop(ANOTHER_JOB, None)
+    names = {run.job: run.name for run in visit.runs}
+    costs = {job: sum(victim.gpu_hours for victim, _ in own) for job, own in hits.items()}
     rows = []
     for job in sorted(hits, key=lambda job: -costs[job]):
         _, worst = max(hits[job], key=lambda hit: hit[0].lost_s or 0)
@@ -163,8 +169,7 @@ def _by_cause(episodes: Sequence[Episode]) -> Any:
     return parts.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
 
 
-def _incidents(visit: Visit) -> Any:
-    alerts = visit.lens.alerts(AlertsQuery(cluster=visit.cluster))
+def _incidents(visit: Visit, alerts: Alerts) -> Any:
     rows = [
         (
             it.severity + (", silenced" if it.id in alerts.silenced else ""),

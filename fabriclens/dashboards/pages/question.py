@@ -10,6 +10,7 @@ from fabriclens.dashboards import parts
 from fabriclens.dashboards.pages.job import job_page
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units
+from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.links import stamp
 from fabriclens.model.queries import JobsQuery
@@ -24,7 +25,7 @@ LONGEST = 500
 def question_page(visit: Visit) -> Page:
     asked, zone = visit.address.given.get("q", "").strip()[:LONGEST], visit.address.given.get("tz", "UTC")
     now, is_short = datetime.now(zone_named(zone)), 0 < len(asked.split()) <= 2
-    if is_short and (matches := search(visit.lens.engine, visit.cluster, asked, visit.last_sample)):
+    if is_short and (matches := _search(visit, asked)):
         return Page(f"Search: {asked}", visit.span, _found(visit, matches))
     try:
         question = read_question(asked, now)
@@ -53,6 +54,11 @@ def question_page(visit: Visit) -> Page:
         visit, address=replace(visit.address, given={**({} if zoomed else window), **visit.address.given})
     )
     if question.kind == "impact":
+        if question.mine and visit.caller.name:
+            # An operator who asks about their own jobs sees what a user would.
+            visit = replace(visit, caller=replace(visit.caller, role="user"))
+        if not visit.sight.sees_all:
+            return _hit_jobs(visit, replace(question, mine=True), about_own=False)
         return _hit_jobs(visit, replace(question, mine=False), question.mine)
     if not question.job:
         return _choose_job(visit, question)
@@ -60,6 +66,11 @@ def question_page(visit: Visit) -> Page:
         replace(visit, address=replace(visit.address, given={**visit.address.given, "job": question.job}))
     )
     return replace(page, body=[_reading(question.reading()), *page.body])
+
+
+def _search(visit: Visit, text: str) -> Matches:
+    matches = search(visit.lens.engine, visit.cluster, text, visit.last_sample)
+    return matches if visit.sight.sees_all else Matches(list(filter(visit.sight.sees, matches.runs)), [], [])
 
 
 def _reading(text: str) -> Any:
@@ -76,7 +87,7 @@ def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
         content = parts.empty(f"No such job was found in the samples, which run from {held}.")
     else:
         content = parts.empty("Cannot tell. Ask about another time.")
-    jobs = {victim.job for episode in episodes for victim in episode.victims}
+    jobs = {victim.job for episode in episodes for victim in episode.victims} - {ANOTHER_JOB}
     notes = ["The dashboard does not know who you are, so these are everyone's."] if about_own else []
     title = f"{units.count(len(jobs), 'job')} hit" if jobs else "Jobs hit"
     return Page(
@@ -88,7 +99,12 @@ def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
 
 def _choose_job(visit: Visit, question: Question) -> Page:
     query = JobsQuery.model_validate(
-        {"cluster": visit.cluster, "running": not question.window, **question.window}
+        {
+            "cluster": visit.cluster,
+            "running": not question.window,
+            "user": visit.caller.name,
+            **question.window,
+        }
     )
     rows = [
         (
@@ -96,7 +112,7 @@ def _choose_job(visit: Visit, question: Question) -> Page:
             run.user or "-",
             parts.when(run.start),
         )
-        for run in visit.lens.jobs(query).jobs
+        for run in visit.sight.jobs(query).jobs
     ]
     content = (
         parts.table(("Job", "User", "Start (UTC)"), rows, 100)
@@ -104,6 +120,7 @@ def _choose_job(visit: Visit, question: Question) -> Page:
         else parts.empty("None is running. Search for its id.")
     )
     note = "The dashboard does not know who you are. Choose one, or search for your user name."
+    note = "" if visit.caller.name or not visit.sight.sees_all else note
     return Page(
         "Question",
         visit.span,

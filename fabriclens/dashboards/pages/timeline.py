@@ -14,6 +14,7 @@ from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, vis
 from fabriclens.dashboards.palette import FAINT, GREY, look_of
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units
+from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.reports import Episode
 from fabriclens.model.verdict import cause_in_words
 
@@ -22,7 +23,7 @@ NO_VICTIM = ""
 
 
 def timeline_page(visit: Visit) -> Page:
-    impact, runs = visit.impact(), visit.cluster_in(*visit.span).runs
+    impact, runs = visit.impact(), visit.runs
     episodes = sorted(impact.episodes, key=lambda e: (-e.gpu_hours, -e.lost_s, not e.victims))
     chosen_id = visit.address.given.get("episode")
     chosen = next((episode for episode in episodes if episode.id == chosen_id), None)
@@ -33,6 +34,7 @@ def timeline_page(visit: Visit) -> Page:
     costs: dict[str, float] = defaultdict(float)
     for victim in (victim for episode in episodes for victim in episode.victims):
         costs[victim.job] += (victim.lost_s or 0) * max(1, victim.gpus)
+    involved = [job for job in involved if job != ANOTHER_JOB]
     involved.sort(key=lambda job: -costs[job])
     jobs = list(dict.fromkeys([*involved, *(run.job for run in reversed(runs))]))
     pages = max(1, math.ceil(len(jobs) / ROWS_PER_PAGE))

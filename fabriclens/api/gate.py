@@ -1,0 +1,149 @@
+"""Before any route: who is calling, whether their role may, and whether there is room."""
+
+import asyncio
+import html
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fabriclens.api.identity import Identities
+from fabriclens.api.metrics import Metrics
+from fabriclens.config.serve import LimitsConfig
+from fabriclens.model.access import Caller
+from fabriclens.model.errors import (
+    BusyError,
+    DeniedError,
+    FabriclensError,
+    TooLargeError,
+    UnknownCallerError,
+    http_status,
+)
+from fabriclens.store.deadlines import time_limit
+
+RECORDS = "/api/v1/records"
+MOST_QUESTION_BYTES = 2**20
+# Fewer than the database has connections, so that questions never keep records waiting.
+QUESTIONS_AT_ONCE = 5
+_OPEN = frozenset({"/healthz", "/readyz", "/login", "/docs", "/redoc", "/openapi.json"})
+# Any other route of the API is for operators, so a new one is closed until it is listed.
+_FOR_USERS = re.compile(r"/api/v1/(status|jobs|jobs/.*|ask|impact|offenders|login)", re.DOTALL)
+_PAGE = (
+    "<!doctype html><title>fabriclens</title><body style='font: 1.1rem sans-serif; margin: 3rem'><p>{}.</p>"
+)
+
+
+def refusal(error: FabriclensError, headers: dict[str, str] | None = None, *, page: bool = False) -> Response:
+    status = http_status(error)
+    headers = (headers or {}) | ({"Retry-After": "5"} if status in (429, 503) else {})
+    text = str(error).encode(errors="replace").decode()
+    if page:
+        return HTMLResponse(_PAGE.format(html.escape(text[:1].upper() + text[1:])), status, headers)
+    return JSONResponse({"error": text}, status, headers)
+
+
+def caller_in(request: Request) -> Caller:
+    caller: Caller = request.scope["fabriclens.caller"]
+    return caller
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, identities: Identities, limits: LimitsConfig, metrics: Metrics) -> None:
+        self._app, self._identities, self._limits, self._metrics = app, identities, limits, metrics
+        self._asked, self._answering = 0, asyncio.Semaphore(QUESTIONS_AT_ONCE)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return
+        request, began, statuses = Request(scope, receive), time.monotonic(), []
+        writes = (request.method, scope["path"]) == ("POST", RECORDS)
+
+        async def noting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                statuses.append(message["status"])
+            await send(message)
+
+        try:
+            await self._pass(request, noting, writes=writes)
+        except ClientDisconnect:
+            statuses.append(400)
+        except FabriclensError as error:
+            if statuses:
+                # Cut the connection, so that half an export cannot pass for a whole one.
+                raise
+            challenge = {"WWW-Authenticate": self._identities.challenge}
+            page = not scope["path"].startswith("/api/") and "text/html" in request.headers.get("accept", "")
+            answer = refusal(error, challenge if isinstance(error, UnknownCallerError) else {}, page=page)
+            await answer(scope, receive, noting)
+        finally:
+            status = statuses[0] if statuses else 500
+            self._metrics.note_request("ingest" if writes else "other", status, time.monotonic() - began)
+
+    async def _pass(self, request: Request, send: Send, *, writes: bool) -> None:
+        scope, receive, path = request.scope, request.receive, request.scope["path"]
+        if path in _OPEN:
+            await self._app(scope, receive, send)
+            return
+        if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
+            raise DeniedError("a page of another site may not send this request")
+        scope["fabriclens.caller"] = caller = await self._identities.caller_of(request)
+        _authorise(caller, path, writes=writes)
+        if writes or (request.method == "GET" and not path.startswith(("/api/", "/metrics"))):
+            await self._app(scope, receive, send)
+            return
+        receive = await _with_small_body(request)
+        # An export of a whole site runs for hours.
+        with self._place_in_line(), time_limit(None if path.startswith(RECORDS) else self._limits.query_s):
+            async with self._answering:
+                await self._app(scope, receive, send)
+
+    @contextmanager
+    def _place_in_line(self) -> Iterator[None]:
+        if self._asked >= self._limits.questions:
+            raise BusyError("the server has too many questions waiting; ask again in a moment")
+        self._asked += 1
+        try:
+            yield
+        finally:
+            self._asked -= 1
+
+
+def _authorise(caller: Caller, path: str, *, writes: bool) -> None:
+    if caller.role == "agent" and not writes:
+        raise DeniedError("an agent's token may only send records")
+    if caller.role == "user" and path.startswith(("/api/", "/metrics")) and not _FOR_USERS.fullmatch(path):
+        raise DeniedError("only operators may do this; a user can ask about their own jobs")
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """A browser adds its cookie or its proxy's sign-on to a request from any page."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    if (origin := request.headers.get("origin")) is None:
+        return False
+    try:
+        return urlsplit(origin).netloc not in (request.headers.get(n) for n in ("host", "x-forwarded-host"))
+    except ValueError:
+        return True
+
+
+async def _with_small_body(request: Request) -> Receive:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_QUESTION_BYTES:
+            raise TooLargeError("the body is over 1 MiB, and only records may be larger")
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await request.receive()
+
+    return receive

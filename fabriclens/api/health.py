@@ -1,0 +1,45 @@
+"""Routes for probes and for Prometheus."""
+
+import logging
+import time
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+
+from fabriclens.api.metrics import Metrics
+from fabriclens.model.errors import UnavailableError
+from fabriclens.model.reports import Health
+from fabriclens.service.lens import Lens
+from fabriclens.store.buckets import read_clusters
+from fabriclens.store.deadlines import time_limit
+
+log = logging.getLogger(__name__)
+
+READY_WITHIN_S = 10
+
+
+def health_routes(lens: Lens, metrics: Metrics) -> APIRouter:
+    routes = APIRouter(tags=["health"])
+
+    @routes.get("/healthz")
+    async def alive() -> Health:
+        """The process answers. Needs no credentials."""
+        return Health(time=time.time())
+
+    @routes.get("/readyz")
+    def ready() -> Health:
+        """Every shard of the database answers; otherwise 503. Needs no credentials."""
+        try:
+            with time_limit(READY_WITHIN_S):
+                read_clusters(lens.engine)
+        except UnavailableError as error:
+            log.warning("not ready: %s", error)
+            raise UnavailableError("the database does not answer in full; see the server's log") from None
+        return Health(time=time.time())
+
+    @routes.get("/metrics", response_class=PlainTextResponse)
+    def figures() -> PlainTextResponse:
+        """In Prometheus's text format."""
+        return PlainTextResponse(metrics.text(), media_type="text/plain; version=0.0.4")
+
+    return routes

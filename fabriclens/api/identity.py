@@ -1,0 +1,141 @@
+"""Who a request comes from: a token, MUNGE, a trusted proxy's header, or a dashboard session."""
+
+import hashlib
+import ipaddress
+import os
+import re
+import secrets
+import subprocess
+import time
+from dataclasses import astuple
+from pathlib import Path
+
+from fastapi.concurrency import run_in_threadpool
+from itsdangerous import BadData, URLSafeTimedSerializer
+from pydantic import SecretStr
+from starlette.requests import HTTPConnection
+
+from fabriclens.config.fabric import revealed
+from fabriclens.config.serve import AccessConfig
+from fabriclens.model.access import MUNGE_PAYLOAD, OPERATOR, Caller
+from fabriclens.model.errors import BadInputError, UnavailableError, UnknownCallerError
+
+SESSION_COOKIE = "fabriclens_session"
+SHORTEST_SECRET = 16
+_NO_MUNGE_DAEMON = 6
+
+
+class Identities:
+    def __init__(self, config: AccessConfig, key: str = "", munge_socket: Path | None = None) -> None:
+        self.config, self._munge_socket = config, munge_socket
+        given = [
+            *(("agent_tokens", token, Caller("agent")) for token in config.agent_tokens),
+            *(("operator_tokens", token, OPERATOR) for token in config.operator_tokens),
+            *(
+                (f"user_tokens.{name}", token, self._person(name))
+                for name, token in config.user_tokens.items()
+            ),
+        ]
+        # By digest, so that the time of a lookup tells nothing of a token.
+        self._tokens = {_digest(_secret(token, key)): caller for key, token, caller in given}
+        if len(self._tokens) < len(given):
+            raise BadInputError("serve.access: a token is given twice; each needs one of its own")
+        if config.signing_key.get_secret_value():
+            key = _secret(config.signing_key, "signing_key")
+        self._signer = URLSafeTimedSerializer(
+            key or secrets.token_hex(), signer_kwargs={"digest_method": hashlib.sha256}
+        )
+
+    @property
+    def challenge(self) -> str:
+        return "Bearer, Munge" if self.config.munge else "Bearer"
+
+    async def caller_of(self, request: HTTPConnection) -> Caller:
+        if not self.config.is_on:
+            return OPERATOR
+        scheme, _, proof = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (caller := self._tokens.get(_digest(proof.strip()))):
+            return caller
+        if scheme.lower() == "munge" and self.config.munge:
+            return await run_in_threadpool(self._unmunged, proof)
+        if name := self._proxied_user(request):
+            return self._person(name)
+        if scheme.lower() == "bearer":
+            raise UnknownCallerError("the server does not know this token")
+        if session := request.cookies.get(SESSION_COOKIE):
+            return self._signed(session, "session", self.config.session_hours * 3600)
+        raise UnknownCallerError(
+            "the server needs to know who you are; set $FABRICLENS_TOKEN, or for the dashboard "
+            "open the link from `fabriclens login`"
+        )
+
+    def link_for(self, caller: Caller) -> tuple[str, float]:
+        """A ticket, and when it expires."""
+        return self._signer.dumps(astuple(caller), salt="link"), time.time() + self.config.link_minutes * 60
+
+    def session_for(self, ticket: str) -> str:
+        caller = self._signed(ticket, "link", self.config.link_minutes * 60)
+        return self._signer.dumps(astuple(caller), salt="session")
+
+    def _signed(self, text: str, purpose: str, longest_s: float) -> Caller:
+        try:
+            caller = Caller(*self._signer.loads(text, max_age=round(longest_s), salt=purpose))
+        except (BadData, UnicodeError):
+            raise UnknownCallerError(
+                f"this {purpose} has expired or is not valid; run `fabriclens login` for a new link"
+            ) from None
+        # One who is no longer an operator loses that at once.
+        return self._person(caller.name, caller.uid) if caller.name else caller
+
+    def _person(self, name: str | None, uid: int | None = None) -> Caller:
+        return Caller("operator" if name in self.config.operators else "user", name, uid)
+
+    def _proxied_user(self, request: HTTPConnection) -> str | None:
+        names = request.headers.getlist(self.config.proxy_header) if self.config.proxy_header else []
+        # Of two, the first may be the client's own.
+        if len(names) != 1 or not request.client:
+            return None
+        peer = ipaddress.ip_address(request.client.host)
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        trusted = any(peer in network for network in self.config.trusted_proxies)
+        return names[0].encode("latin-1").decode(errors="replace").strip() if trusted else None
+
+    def _unmunged(self, credential: str) -> Caller:
+        command = ["unmunge", "--keys=UID", *([f"--socket={self._munge_socket}"] * bool(self._munge_socket))]
+        try:
+            done = subprocess.run(command, input=credential.encode(), capture_output=True, timeout=10)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise UnavailableError(f"the server cannot run unmunge: {error}") from None
+        said, complaint = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace").strip()
+        if done.returncode == _NO_MUNGE_DAEMON:
+            raise UnavailableError(f"the server cannot check MUNGE credentials: {complaint}")
+        found = re.fullmatch(rf"UID: +(.+) \((\d+)\)\n+{MUNGE_PAYLOAD}", said)
+        if done.returncode or not found:
+            reason = complaint or f"unmunge ended with {done.returncode}" * bool(done.returncode)
+            raise UnknownCallerError(
+                f"the MUNGE credential is refused: {reason or 'it is for another service'}"
+            )
+        return self._person(None if found[1] == "???" else found[1], int(found[2]))
+
+
+def stored_key(folder: Path) -> str:
+    """Made on first use, so that sessions outlast a restart."""
+    file = folder / "signing.key"
+    if not file.exists() or not file.stat().st_size:
+        with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as opened:
+            opened.write(secrets.token_hex())
+    return file.read_text()
+
+
+def _secret(secret: SecretStr, key: str) -> str:
+    text = revealed(secret, f"serve.access.{key}").strip()
+    if len(text) < SHORTEST_SECRET or not (text.isascii() and text.isprintable()):
+        raise BadInputError(
+            f"serve.access.{key}: a secret needs {SHORTEST_SECRET} or more plain characters; "
+            "make one with `openssl rand -hex 32`"
+        )
+    return text
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,115 @@
+"""Take a body of records in, within the limits, and only while there is room for it."""
+
+import gzip
+import io
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+import orjson
+from fastapi import Request
+
+from fabriclens.config.serve import LimitsConfig
+from fabriclens.model.access import BACKLOG_HEADER
+from fabriclens.model.errors import BadInputError, BusyError, TooLargeError, UnavailableError
+from fabriclens.model.reports import Receipt
+from fabriclens.service.lens import Lens
+
+log = logging.getLogger(__name__)
+
+# Of the room, this much is open to old records; the rest is kept for the present.
+BACKLOG_SHARE = 0.25
+BODY_WITHIN_S = 60
+WARN_EVERY_S = 60
+_PIECE = 2**20
+
+
+class Intake:
+    def __init__(self, lens: Lens, limits: LimitsConfig) -> None:
+        self._lens, self._limits = lens, limits
+        self._most_bytes = round(limits.body_mb * 2**20)
+        self._threads = anyio.CapacityLimiter(limits.ingest_requests)
+        self._lock = threading.Lock()
+        self._held: dict[object, int] = {}
+        self._warned_at = 0.0
+
+    async def take(self, request: Request) -> Receipt:
+        if int(request.headers.get("content-length", 0)) > self._most_bytes:
+            raise self._too_large()
+        with self._room(BACKLOG_SHARE if BACKLOG_HEADER in request.headers else 1) as hold:
+            body = bytearray()
+            with anyio.move_on_after(BODY_WITHIN_S) as waited:
+                async for chunk in request.stream():
+                    body += chunk
+                    hold(len(body) or 1)
+            if waited.cancelled_caught:
+                raise BusyError(f"the body did not arrive within {BODY_WITHIN_S} s")
+            return await anyio.to_thread.run_sync(self._store, body, hold, limiter=self._threads)
+
+    @contextmanager
+    def _room(self, share: float) -> Iterator[Callable[[int], None]]:
+        """Yields a function that says how many bytes the request now holds."""
+        request = object()
+
+        def hold(size: int) -> None:
+            if size > self._most_bytes:
+                raise self._too_large()
+            with self._lock:
+                # The oldest always goes on, so that large bodies cannot starve each other.
+                is_oldest = next(iter(self._held), request) is request
+                self._held[request] = size
+                crowded = size == 0 and len(self._held) > share * self._limits.ingest_requests
+                if not is_oldest and (crowded or sum(self._held.values()) > share * self._most_bytes):
+                    raise BusyError("the server cannot keep up; send these records again in a moment")
+
+        try:
+            hold(0)
+            yield hold
+        finally:
+            with self._lock:
+                del self._held[request]
+
+    def _store(self, body: bytearray, hold: Callable[[int], None]) -> Receipt:
+        records = _decoded(_unpacked(body, hold) if body[:2] == b"\x1f\x8b" else body)
+        if (
+            rows := sum(len(own) if isinstance(own, list) else 1 for own in records.values())
+        ) > self._limits.rows:
+            raise TooLargeError(
+                f"the body has {rows:,} records, over {self._limits.rows:,}; send it in parts"
+            )
+        try:
+            return self._lens.ingest(records)
+        except UnavailableError as error:
+            if time.time() - self._warned_at > WARN_EVERY_S:
+                self._warned_at = time.time()
+                log.warning("records cannot be stored: %s", error)
+            raise
+
+    def _too_large(self) -> TooLargeError:
+        return TooLargeError(f"the body is over {self._limits.body_mb:g} MiB; send it in parts")
+
+
+def _unpacked(body: bytearray, hold: Callable[[int], None]) -> bytearray:
+    unpacked = bytearray()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+            while piece := file.read(_PIECE):
+                unpacked += piece
+                hold(len(unpacked))
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInputError(f"the body is not valid gzip: {error}") from None
+    return unpacked
+
+
+def _decoded(body: bytearray) -> dict[str, object]:
+    try:
+        decoded = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise BadInputError(f"the body is not valid JSON: {error}") from None
+    if not isinstance(decoded, dict):
+        raise BadInputError("the body must be an object: {KIND: [records]}")
+    return decoded

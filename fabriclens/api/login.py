@@ -1,0 +1,41 @@
+"""From a command's credentials to a browser's session."""
+
+from fastapi import APIRouter, Request
+from fastapi.responses import RedirectResponse
+
+from fabriclens.api.gate import caller_in
+from fabriclens.api.identity import SESSION_COOKIE, Identities
+from fabriclens.model.access import Login
+from fabriclens.model.errors import DeniedError
+from fabriclens.model.times import moment
+
+
+def login_routes(identities: Identities, dashboard_url: str) -> APIRouter:
+    routes = APIRouter(tags=["access"])
+
+    @routes.post("/api/v1/login")
+    def link(request: Request) -> Login:
+        """A short-lived link that signs the caller in to the dashboard."""
+        if SESSION_COOKIE in request.cookies and identities.config.is_on:
+            raise DeniedError("a session cannot prolong itself; run `fabriclens login`")
+        caller = caller_in(request)
+        ticket, until = identities.link_for(caller)
+        path = f"/login?ticket={ticket}"
+        url = dashboard_url.rstrip("/") + path if dashboard_url else None
+        return Login(path=path, url=url, until=moment(round(until)), user=caller.name, role=caller.role)
+
+    @routes.get("/login", response_class=RedirectResponse, status_code=303)
+    def sign_in(request: Request, ticket: str = "") -> RedirectResponse:
+        """Trade a link's ticket for a session cookie."""
+        answer = RedirectResponse("/", 303, {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"})
+        answer.set_cookie(
+            SESSION_COOKIE,
+            identities.session_for(ticket),
+            max_age=round(identities.config.session_hours * 3600),
+            httponly=True,
+            samesite="lax",
+            secure=request.url.scheme == "https" or dashboard_url.startswith("https"),
+        )
+        return answer
+
+    return routes

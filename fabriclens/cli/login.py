@@ -1,0 +1,21 @@
+from contextlib import closing
+
+from fabriclens.cli.options import AsJson, ConfigFile, Server
+
+
+def login(server: Server = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Print a short-lived link that signs you in to the dashboard."""
+    from fabriclens.cli.asking import open_client
+    from fabriclens.cli.output import note, print_json
+    from fabriclens.model.units import printable
+
+    with closing(open_client(server, config)) as client:
+        answer = client.login()
+    if as_json:
+        print_json(answer)
+        return
+    print(printable(answer.url or answer.path))
+    note(
+        f"Until {answer.until:%H:%M} UTC this signs anyone in as {answer.user or 'an operator'}; keep "
+        "it private."
+    )

@@ -1,0 +1,139 @@
+"""A bounded folder of records that the server has not yet acknowledged.
+
+Each file is a series of gzip members, one JSON body to each, so a kill tears only the last.
+"""
+
+import fcntl
+import gzip
+import itertools
+import logging
+import os
+import re
+import threading
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import orjson
+
+from fabriclens.model.records import KINDS, Record, Records
+
+log = logging.getLogger(__name__)
+
+ROWS_PER_FILE = 10_000
+# So that a full spool drops a small part of itself at a time.
+FEWEST_FILES = 16
+_NAME = re.compile(r"(\d+)-(facts|samples)\.jsonl\.gz")
+_GZIP = 31
+
+
+@dataclass(eq=False)
+class Segment:
+    path: Path
+    number: int
+    holds_facts: bool
+    size: int = 0
+    rows: int = 0
+
+
+class Spool:
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self.folder, self._owner = _claim(folder)
+        self.dropped = 0
+        self._most_bytes, self._lock = most_bytes, threading.Lock()
+        self._segments = sorted(
+            (
+                Segment(path, int(named[1]), named[2] == "facts", path.stat().st_size)
+                for path in self.folder.iterdir()
+                if (named := _NAME.fullmatch(path.name))
+            ),
+            key=lambda segment: segment.number,
+        )
+        self._numbers = itertools.count(self._segments[-1].number + 1 if self._segments else 1)
+        self._growing: dict[bool, Segment] = {}
+
+    def close(self) -> None:
+        self._owner.close()
+
+    def append(self, records: Records) -> None:
+        """On return the records outlive this process. Raises OSError if they cannot be written."""
+        with self._lock:
+            for kind, rows in records.items():
+                for first in range(0, len(rows), ROWS_PER_FILE):
+                    self._write(kind, rows[first : first + ROWS_PER_FILE])
+            self._trim()
+
+    def seal(self) -> list[Segment]:
+        """All files, the oldest first. None of them grows any more."""
+        with self._lock:
+            self._growing.clear()
+            return list(self._segments)
+
+    def read(self, segment: Segment) -> Records:
+        records: Records = defaultdict(list)
+        try:
+            rest = segment.path.read_bytes()
+            while rest:
+                member = zlib.decompressobj(_GZIP)
+                for kind, rows in orjson.loads(member.decompress(rest)).items():
+                    records[kind] += rows
+                rest = member.unused_data
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, zlib.error) as error:
+            log.warning("%s is torn or damaged (%s); the records before that are kept", segment.path, error)
+        return dict(records)
+
+    def remove(self, segment: Segment) -> None:
+        with self._lock:
+            self._remove(segment)
+
+    def _remove(self, segment: Segment) -> None:
+        if segment in self._segments:
+            self._segments.remove(segment)
+            try:
+                segment.path.unlink(missing_ok=True)
+            except OSError as error:
+                log.warning("%s cannot be removed: %s", segment.path, error.strerror)
+
+    def _write(self, kind: str, rows: list[Record]) -> None:
+        facts = not KINDS[kind].is_sample
+        member = gzip.compress(orjson.dumps({kind: rows}), compresslevel=1, mtime=0)
+        # Out of reach while it is written: after a failed write, nothing may follow the torn end.
+        segment = self._growing.pop(facts, None)
+        if segment is None or segment not in self._segments:
+            number = next(self._numbers)
+            name = f"{number:012}-{'facts' if facts else 'samples'}.jsonl.gz"
+            self._segments.append(segment := Segment(self.folder / name, number, facts))
+        with segment.path.open("ab") as file:
+            file.write(member)
+            if facts:
+                # A job's end is told once; a sample lost to a power cut has successors.
+                file.flush()
+                os.fsync(file.fileno())
+        segment.size, segment.rows = segment.size + len(member), segment.rows + len(rows)
+        if segment.rows < ROWS_PER_FILE and segment.size < self._most_bytes / FEWEST_FILES:
+            self._growing[facts] = segment
+
+    def _trim(self) -> None:
+        """Samples go first, so that a flood of them never pushes out the end of a job."""
+        while sum(segment.size for segment in self._segments) > self._most_bytes:
+            facts = [segment for segment in self._segments if segment.holds_facts]
+            crowding = sum(segment.size for segment in facts) > self._most_bytes / 2
+            oldest = facts[0] if crowding else next(s for s in self._segments if not s.holds_facts)
+            self.dropped += sum(map(len, self.read(oldest).values()))
+            self._remove(oldest)
+
+
+def _claim(folder: Path) -> tuple[Path, TextIO]:
+    """The folder, or the next free one if another process spools there."""
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    owner = (folder / "lock").open("a")
+    try:
+        fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        owner.close()
+        return _claim(folder.with_name(f"{folder.name}+"))
+    return folder, owner

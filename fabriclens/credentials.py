@@ -1,0 +1,48 @@
+"""How a client proves who it is, and checks who the server is."""
+
+import ssl
+import subprocess
+from collections.abc import Generator
+
+import httpx
+
+from fabriclens.model.access import MUNGE_PAYLOAD, Credentials
+from fabriclens.model.errors import BadInputError, UnknownCallerError
+
+
+class Proof(httpx.Auth):
+    def __init__(self, credentials: Credentials) -> None:
+        self._token, self._socket = credentials.token.strip(), credentials.munge_socket
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise BadInputError("a token must be one line of plain ASCII")
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        if self._token:
+            request.headers["Authorization"] = f"Bearer {self._token}"
+        response = yield request
+        offered = response.headers.get("WWW-Authenticate", "")
+        if response.status_code == 401 and not self._token and "Munge" in offered:
+            request.headers["Authorization"] = f"Munge {self._munge()}"
+            yield request
+
+    def _munge(self) -> str:
+        command = ["munge", f"--string={MUNGE_PAYLOAD}", *([f"--socket={self._socket}"] * bool(self._socket))]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            reason = str(error)
+        else:
+            if done.returncode == 0:
+                return done.stdout.strip()
+            reason = done.stderr.strip()
+        raise UnknownCallerError(
+            f"the server needs credentials, and MUNGE gave none ({reason}); run this on the cluster, "
+            "or set $FABRICLENS_TOKEN"
+        )
+
+
+def trust(credentials: Credentials) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=credentials.ca_file) if credentials.ca_file else True
+    except OSError as error:
+        raise BadInputError(f"ca_file: {credentials.ca_file} cannot be used: {error.strerror}") from None

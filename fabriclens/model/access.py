@@ -1,0 +1,42 @@
+"""Who is asking."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Role = Literal["agent", "user", "operator"]
+ANOTHER_JOB = "another job"
+# In a MUNGE credential, so that one made for another service is no good here.
+MUNGE_PAYLOAD = "fabriclens"
+# Marks a request of old records, which a busy server may put off.
+BACKLOG_HEADER = "Fabriclens-Backlog"
+
+
+@dataclass(frozen=True)
+class Caller:
+    role: Role
+    name: str | None = None
+    uid: int | None = None
+
+
+OPERATOR = Caller("operator")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """A client's. Without a token it offers MUNGE, if the server takes that."""
+
+    token: str = field(default="", repr=False)
+    ca_file: Path | None = None
+    munge_socket: Path | None = None
+
+
+class Login(BaseModel):
+    path: str = Field(description="Open this on the server to be signed in to the dashboard.")
+    url: str | None = Field(default=None, description="The same under alerts.dashboard_url, if that is set.")
+    until: datetime
+    user: str | None
+    role: Role

@@ -1,0 +1,38 @@
+"""The process that detects and alerts, as the other servers of its database reach it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fabriclens.client import Client
+from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
+from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError
+
+
+class Detector:
+    def __init__(self, client: Client | None) -> None:
+        self._client = client
+
+    def alerts(self, query: AlertsQuery) -> Alerts:
+        with self._reached() as client:
+            return client.alerts(query)
+
+    def silence(self, request: SilenceRequest) -> Silence:
+        with self._reached() as client:
+            return client.silence(request)
+
+    def lift_silence(self, silence_id: str) -> Silence:
+        with self._reached() as client:
+            return client.lift_silence(silence_id)
+
+    @contextmanager
+    def _reached(self) -> Iterator[Client]:
+        if not self._client:
+            raise BadInputError(
+                "alerts are kept by the server that detects; ask it, or set serve.detector_url"
+            )
+        try:
+            yield self._client
+        except DeniedError as error:
+            raise UnavailableError(
+                f"the detector refuses this server's first operator token: {error}"
+            ) from None

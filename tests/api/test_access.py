@@ -1,0 +1,214 @@
+"""Every route under every role, and nothing of another's job in any answer."""
+
+import json
+import re
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from prometheus_client.parser import text_string_to_metric_families
+from schemathesis import GenerationMode
+from starlette.testclient import TestClient
+
+from fabriclens.api.app import create_app
+from fabriclens.api.identity import Identities
+from fabriclens.config.serve import AccessConfig
+from fabriclens.dashboards.app import PAGES
+from fabriclens.model.errors import BadInputError
+from fabriclens.model.queries import ImpactQuery
+from fabriclens.service.lens import Lens
+from fabriclens.simulator.records import emit
+from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
+
+TOKENS = {name: f"the-token-of-{name}-here" for name in ("agent", "alice", "bob", "operator")}
+ACCESS = AccessConfig(
+    agent_tokens=[TOKENS["agent"]],
+    operator_tokens=[TOKENS["operator"]],
+    user_tokens={name: TOKENS[name] for name in ("alice", "bob")},
+    proxy_header="X-User",
+    trusted_proxies=["192.0.2.0/24"],
+    operators=["carol"],
+)
+BASE = scene(jobs=(VICTIM, replace(NEIGHBOUR, id="secret77", name="secret-model")))
+EVERYONE, PEOPLE = {None, "agent", "alice", "operator"}, {"alice", "operator"}
+ALLOWED = {
+    **dict.fromkeys(("GET /healthz", "GET /readyz"), EVERYONE),
+    "GET /login": set(),
+    "GET /metrics": {"operator"},
+    "POST /api/v1/login": PEOPLE,
+    "POST /api/v1/records": {"agent", "operator"},
+    **{f"GET /api/v1/{path}": PEOPLE for path in ("status", "jobs", "ask", "impact", "offenders")},
+    **{f"GET /api/v1/jobs/{{job}}/{path}": PEOPLE for path in ("why", "path", "flows")},
+    **{f"GET /api/v1/{path}": {"operator"} for path in ("records/{kind}", "doctor", "topology", "alerts")},
+    **{f"POST /api/v1/alerts/{path}": {"operator"} for path in ("silences", "test")},
+    "DELETE /api/v1/alerts/silences/{silence_id}": {"operator"},
+}
+
+
+def owned(kind, row):
+    return row | {"user": "alice" if row["job"] == "1" else "bob"} if kind == "jobs" else row
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    with closing(Lens.open(tmp_path_factory.mktemp("data"), create=True)) as lens:
+        lens.store_all(edited(emit(collision(BASE)), owned))
+        lens.impact(ImpactQuery())
+        yield create_app(lens, identities=Identities(ACCESS))
+
+
+def caller(app, who=None, address="127.0.0.1", **headers):
+    headers |= {"Authorization": f"Bearer {TOKENS[who]}"} if who else {}
+    return TestClient(app, headers=headers, client=(address, 1))
+
+
+def page(http, url):
+    outputs = [{"id": "page", "property": "children"}, {"id": "drawn", "property": "data"}]
+    call = {
+        "output": "..page.children...drawn.data..",
+        "outputs": outputs,
+        "inputs": [{"id": "visit", "property": "data", "value": {"url": url}}],
+    }
+    reply = http.post("/_dash-update-component", json=call)
+    return json.dumps(reply.json()["response"]["page"]) if reply.is_success else reply.status_code
+
+
+@pytest.mark.parametrize("who", sorted(EVERYONE, key=str))
+def test_every_route_under_every_role(app, who):
+    routes = {f"{verb.upper()} {path}" for path, verbs in app.openapi()["paths"].items() for verb in verbs}
+    assert routes == ALLOWED.keys()
+    http = caller(app, who)
+    for route, allowed in ALLOWED.items():
+        verb, path = route.format(job="1", kind="jobs", silence_id="x").split()
+        status = http.request(verb, path, json={} if verb == "POST" else None).status_code
+        refused = 401 if who is None or path == "/login" else 403
+        assert (status not in (401, 403) and status < 500) if who in allowed else status == refused, route
+    for path in ("/", "/_dash-layout", "/assets/style.css"):
+        assert http.get(path).status_code == {None: 401, "agent": 403}.get(who, 200)
+    assert isinstance(page(http, "/"), str) == (who in PEOPLE)
+
+
+def test_a_user_sees_another_job_in_place_of_the_aggressor(app):
+    alice, operator = caller(app, "alice"), caller(app, "operator")
+    verdict = alice.get("/api/v1/jobs/1/why").json()
+    assert verdict["summary"].endswith(", shared with another job.")
+    assert verdict["findings"][0]["aggressors"] == ["another job"]
+    for path in (
+        "jobs/1/why",
+        "jobs",
+        "impact",
+        "impact?job=1",
+        "ask?q=why is job 1 slow",
+        "ask?q=who was hit",
+    ):
+        assert "secret" in operator.get(f"/api/v1/{path}").text
+        reply = alice.get(f"/api/v1/{path}")
+        assert reply.is_success
+        assert not re.search("secret|bob", reply.text), path
+    assert alice.get("/api/v1/offenders").json()["offenders"][0]["jobs"] == ["1"]
+    assert alice.get("/api/v1/jobs?user=bob").json() == {"jobs": [], "total": 0}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"jobs/{{}}/{question}" for question in ("why", "path", "flows")),
+        "jobs/1/why?baseline={}",
+        "impact?job={}",
+        'ask?q=why is job "{}" slow',
+        "ask?q=why is my job slow&user=bob&job={}",
+    ],
+)
+def test_anothers_job_is_refused_as_one_that_does_not_exist(app, path):
+    alice = caller(app, "alice")
+    nobodys = alice.get(f"/api/v1/{path.format('none')}")
+    for name in ("secret77", "secret77.0", "secret-model"):
+        reply = alice.get(f"/api/v1/{path.format(name)}")
+        assert (reply.status_code, reply.text.replace(name, "none")) == (404, nobodys.text)
+
+
+def test_the_dashboards_callback_keeps_the_same_rules(app):
+    alice, operator = caller(app, "alice"), caller(app, "operator")
+    device, port = named(BASE, crossing(BASE)[1]).split()
+    episode = operator.get("/api/v1/impact?job=1").json()["episodes"][0]["id"]
+    urls = [f"{path}?job=1&device={device}&port={port}&episode={episode}&q=who was hit" for path in PAGES]
+    for url in (*urls, "/ask?q=sec", "/ask?q=why is my job slow", "/ask?q=why is job 1 slow"):
+        assert "secret" in page(operator, url), url
+        shown = page(alice, url)
+        assert not re.search("secret|bob|could not be drawn", shown), url
+    assert "shared with another job" in page(alice, "/job?job=1")
+    assert "No job has the id" in page(alice, "/job?job=secret77")
+    assert "Jobs of alice" in page(alice, "/")
+
+
+def test_a_link_gives_a_session_and_both_expire(app, monkeypatch):
+    link = caller(app, "alice").post("/api/v1/login").json()["path"]
+    browser, now = caller(app), time.time()
+    assert "fabriclens login" in browser.get("/", headers={"Accept": "text/html"}).text
+    assert browser.get(link.replace("ticket=", "ticket=x")).status_code == 401
+    assert browser.get(link).status_code == 200
+    assert [job["job"] for job in browser.get("/api/v1/jobs").json()["jobs"]] == ["1"]
+    assert browser.post("/api/v1/login").status_code == 403
+    monkeypatch.setattr(time, "time", lambda: now + 360)
+    assert (caller(app).get(link).status_code, browser.get("/api/v1/jobs").status_code) == (401, 200)
+    cookie = f"fabriclens_session={browser.cookies['fabriclens_session']}"
+    monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
+    assert caller(app, Cookie=cookie).get("/api/v1/jobs").status_code == 401
+
+
+def test_only_a_trusted_proxy_may_name_the_user(app):
+    def jobs(address, user, **more):
+        reply = caller(app, address=address, **{"X-User": user}, **more).get("/api/v1/jobs")
+        return sorted(job["job"] for job in reply.json()["jobs"]) if reply.is_success else reply.status_code
+
+    assert jobs("192.0.2.1", "alice") == ["1"]
+    assert jobs("192.0.2.1", "carol") == ["1", "secret77"]
+    assert jobs("127.0.0.1", "carol", **{"X-Forwarded-For": "192.0.2.1"}) == 401
+
+
+@pytest.mark.parametrize(
+    "header", [{"Sec-Fetch-Site": "cross-site"}, {"Origin": "https://elsewhere.example"}]
+)
+def test_another_sites_page_cannot_act_for_an_operator(app, header):
+    assert caller(app, "operator", **header).post("/api/v1/records", json={}).status_code == 403
+
+
+def test_a_weak_or_shared_token_is_refused():
+    with pytest.raises(BadInputError, match="agent_tokens: a secret needs 16"):
+        Identities(AccessConfig(agent_tokens=[""]))
+    with pytest.raises(BadInputError, match="given twice"):
+        Identities(AccessConfig(agent_tokens=["x" * 20], operator_tokens=["x" * 20]))
+
+
+def test_metrics_give_the_time_that_running_jobs_have_lost(app):
+    operator = caller(app, "operator")
+    operator.post("/api/v1/records", json={"devices": [{"device": "d", "role": "switch"}, {}]})
+    families = text_string_to_metric_families(operator.get("/metrics").text)
+    found = {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+    assert found["fabriclens_job_lost_seconds", "1", "alice", "congestion", "default"] == pytest.approx(
+        operator.get("/api/v1/jobs/1/why").json()["lost_s"], rel=0.02
+    )
+    assert found["fabriclens_records_stored_total", "devices"] == found["fabriclens_database_up",] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("who", ["alice", "operator"])
+def test_schemathesis_finds_no_server_error(app, who):
+    headers, tried = {"Authorization": f"Bearer {TOKENS[who]}"}, set()
+    for result in schemathesis.openapi.from_asgi("/openapi.json", app).get_all_operations():
+        operation = result.ok()
+        if who not in ALLOWED[operation.label]:
+            continue
+
+        @settings(max_examples=20, suppress_health_check=list(HealthCheck))
+        @given(operation.as_strategy() | operation.as_strategy(GenerationMode.NEGATIVE))
+        def attempt(case):
+            reply = case.call(headers=headers)
+            assert reply.status_code < 500, (case.as_curl_command(), reply.text)
+
+        attempt()
+        tried.add(operation.label)
+    assert tried == {route for route, allowed in ALLOWED.items() if who in allowed}

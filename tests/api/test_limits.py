@@ -1,0 +1,66 @@
+import gzip
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from starlette.testclient import TestClient
+
+from fabriclens.api.app import create_app
+from fabriclens.config.serve import LimitsConfig
+from fabriclens.model.access import BACKLOG_HEADER
+from fabriclens.model.errors import UnavailableError
+from fabriclens.store.deadlines import time_limit
+from tests.support import T0, store
+
+SAMPLE = {"ts": T0, "interval_s": 10, "device": "a", "port": "p"}
+
+
+def test_each_limit_gets_a_clear_refusal(lens):
+    store(lens, port_samples=[SAMPLE, SAMPLE | {"ts": T0 + 3 * 86_400}])
+    lens.episodes.longest_window_s = 2 * 86_400
+    http = TestClient(create_app(lens, limits=LimitsConfig(body_mb=1, rows=2)))
+    hasty = TestClient(create_app(lens, limits=LimitsConfig(query_s=1e-6)))
+    for reply, status, message in (
+        (http.post("/api/v1/records", content=bytes(2**20 + 1)), 413, "over 1 MiB"),
+        (http.post("/api/v1/records", content=iter([bytes(2**20), b"x"])), 413, "over 1 MiB"),
+        (http.post("/api/v1/records", content=gzip.compress(bytes(2**21))), 413, "over 1 MiB"),
+        (http.post("/api/v1/records", json={"port_samples": [SAMPLE] * 3}), 413, "3 records, over 2"),
+        (http.post("/_dash-update-component", content=bytes(2**21)), 413, "only records may be larger"),
+        (http.get("/api/v1/impact?from=1"), 400, "holds 3 days of data"),
+        (hasty.get("/api/v1/jobs"), 503, "limits.query_s"),
+    ):
+        assert (reply.status_code, message in reply.json()["error"]) == (status, True)
+    assert hasty.get("/api/v1/records/port_samples").is_success
+
+
+@pytest.mark.both_engines
+def test_the_time_limit_ends_a_running_query(lens):
+    with time_limit(0.2), pytest.raises(UnavailableError, match=r"limits\.query_s"):
+        lens.engine.query("SELECT sum(number) FROM system.numbers", {})
+
+
+def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
+    entered, release, ingest = threading.Semaphore(0), threading.Event(), lens.ingest
+
+    def slow_ingest(body):
+        if body:
+            entered.release()
+            release.wait(60)
+        return ingest(body)
+
+    def post(body, **headers):
+        return http.post("/api/v1/records", json=body, headers=headers).status_code
+
+    monkeypatch.setattr(lens, "ingest", slow_ingest)
+    with (
+        TestClient(create_app(lens, limits=LimitsConfig(ingest_requests=2))) as http,
+        ThreadPoolExecutor() as pool,
+    ):
+        statuses, waiting = [], []
+        for _ in range(2):
+            waiting.append(pool.submit(post, {"port_samples": [SAMPLE]}))
+            assert entered.acquire(timeout=60)
+            statuses.append((post({}, **{BACKLOG_HEADER: "1"}), post({})))
+        release.set()
+        assert statuses == [(429, 200), (429, 429)]
+        assert [*(request.result() for request in waiting), post({}, **{BACKLOG_HEADER: "1"})] == [200] * 3

@@ -1,0 +1,69 @@
+"""A real server with TLS, a real munged, and the commands as users run them."""
+
+import getpass
+import json
+import shutil
+import ssl
+import subprocess
+
+import httpx
+import pytest
+
+from tests.certificates import self_signed
+from tests.support import T0, answered, eventually, refused, serving
+
+TOKEN = "an-agents-token-of-some-length"
+
+
+@pytest.fixture
+def munge_socket(tmp_path):
+    if not shutil.which("munged"):
+        pytest.skip("needs munged")
+    subprocess.run(["mungekey", "--create", f"--keyfile={tmp_path}/key"], check=True)
+    files = (
+        f"--{name}={tmp_path}/{name.split('-')[0]}"
+        for name in ("key-file", "socket", "pid-file", "seed-file")
+    )
+    with subprocess.Popen(["munged", "--foreground", "--force", *files], stderr=subprocess.DEVNULL) as daemon:
+        try:
+            eventually((tmp_path / "socket").exists)
+            yield tmp_path / "socket"
+        finally:
+            daemon.terminate()
+
+
+def test_a_user_needs_no_token(tmp_path, munge_socket):
+    certificate, key = self_signed(tmp_path)
+    (config := tmp_path / "c.toml").write_text(
+        f'munge_socket = "{munge_socket}"\nca_file = "{certificate}"\n'
+        f'[serve]\ncertificate_file = "{certificate}"\nkey_file = "{key}"\n'
+        f'[serve.access]\nmunge = true\nagent_tokens = ["{TOKEN}"]'
+    )
+    trust = ssl.create_default_context(cafile=certificate)
+    with (
+        serving("--config", config, "--data", tmp_path / "data") as url,
+        httpx.Client(base_url=url, verify=trust, trust_env=False, timeout=60) as http,
+    ):
+        jobs = [
+            {"job": job, "start": T0, "user": user} for job, user in (("1", getpass.getuser()), ("2", "x"))
+        ]
+        http.post("/api/v1/records", json={"jobs": jobs}, headers={"Authorization": f"Bearer {TOKEN}"})
+        options = ("--config", config, "--server", url)
+        assert [job["job"] for job in json.loads(answered("jobs", "--json", *options))["jobs"]] == ["1"]
+        assert "only operators" in refused("export", tmp_path / "out", *options)
+        assert "may only send records" in refused("jobs", *options, env={"FABRICLENS_TOKEN": TOKEN})
+        assert "set ca_file" in refused("jobs", "--server", url)
+        for payload, statuses in (("fabriclens", [200, 401]), ("for slurm", [401])):
+            made = subprocess.check_output(
+                ["munge", f"--socket={munge_socket}", f"--string={payload}"], text=True
+            )
+            headers = {"Authorization": f"Munge {made.strip()}"}
+            assert [http.get("/api/v1/jobs", headers=headers).status_code for _ in statuses] == statuses
+        assert "Secure" in http.get(answered("login", *options).strip()).headers["set-cookie"]
+        assert http.get("/api/v1/jobs").json()["total"] == 1
+
+
+def test_serve_refuses_an_open_address_without_authentication(tmp_path):
+    assert "is not a loopback address" in refused(
+        "serve", "--host", "0.0.0.0", "--port", 0, "--data", tmp_path
+    )

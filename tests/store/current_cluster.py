@@ -1,0 +1,38 @@
+"""Ask every question through Distributed tables on chDB, whose two shards are both itself."""
+
+import sys
+from pathlib import Path
+
+import chdb
+
+from fabriclens.model import queries
+from fabriclens.service.lens import Lens
+from fabriclens.simulator.records import emit
+from fabriclens.store.embedded import EmbeddedEngine
+from fabriclens.store.engine import Layout
+from fabriclens.store.migrations import migrate
+from tests.correlator.scenes import collision, scene
+from tests.support import dump
+
+folder = Path(sys.argv[1])
+shard = "<shard><replica><host>127.0.0.1</host><port>9000</port></replica></shard>"
+(folder / "c.xml").write_text(
+    "<clickhouse><tcp_port>9000</tcp_port>"
+    f"<remote_servers><lens>{shard * 2}</lens></remote_servers></clickhouse>"
+)
+connect = chdb.connect
+chdb.connect = lambda path: connect(f"{path}?config-file={folder}/c.xml")
+engine = EmbeddedEngine(folder, create=True)
+engine.layout = Layout(cluster="lens")
+migrate(engine)
+lens = Lens(engine)
+lens.store_all(emit(collision(scene())))
+lens.impact(queries.ImpactQuery())
+lens.doctor(queries.ClusterQuery())
+lens.topology(queries.TopologyQuery())
+lens.jobs(queries.JobsQuery())
+lens.flows("1", queries.RunQuery())
+dump(lens)
+print(engine.query("SELECT engine FROM system.tables WHERE name = 'port_samples'", {})["engine"][0])
+print(lens.why("1", queries.WhyQuery()).status)
+lens.close()

@@ -1,0 +1,112 @@
+import csv
+import time
+
+import pytest
+
+from fabriclens.model.errors import BusyError
+from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
+from fabriclens.service.lens import Lens
+from fabriclens.simulator.records import emit
+from fabriclens.store import retention
+from fabriclens.store.days import claimed, read_days
+from fabriclens.store.retention import Retention
+from tests.correlator.scenes import collision, crossing, named, roots, scene
+from tests.support import T0, dump, eventually, store
+
+pytestmark = pytest.mark.both_engines
+
+DAY = 86_400
+PORT = {"interval_s": 10, "device": "leaf1", "port": "swp1", "source": "gnmi"}
+SAMPLES = [
+    PORT
+    | {"ts": T0 + 10 * i, "tx_bytes": 125e7 * (50 if i == 2 else 2), "queue_max_bytes": i, "rx_errors": 1}
+    for i in range(12)
+]
+
+
+def age(lens, days):
+    lens.impact(ImpactQuery(start=1))
+    Retention(lens.engine).apply(14, 365, time.time() + days * DAY)
+
+
+def rows(lens, kind, *columns):
+    found = csv.DictReader(dump(lens).get(kind, "").splitlines())
+    return [tuple(row[name] for name in columns) for row in found]
+
+
+def test_an_old_recording_stays_raw_for_as_long_as_new_data_would(lens):
+    store(lens, port_samples=[row | {"ts": row["ts"] - 900 * DAY} for row in SAMPLES])
+    before = dump(lens)
+    age(lens, 13)
+    assert dump(lens) == before
+
+
+def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(lens):
+    gpu = {"host": "n1", "gpu": "0", "temperature_c": 60, "sm_clock_mhz": 1900, "clock_reasons": 1}
+    hot = {"ts": T0 + 10, "temperature_c": 90, "sm_clock_mhz": 900, "clock_reasons": 32}
+    store(lens, port_samples=SAMPLES + SAMPLES[:5], gpu_samples=[gpu | {"ts": T0}, gpu | hot])
+    wanted = ("source", "interval_s", "tx_bytes", "peak_tx_gbps", "queue_max_bytes", "rx_errors", "rx_bytes")
+    for days in (15, 30):
+        age(lens, days)
+        assert rows(lens, "port_samples", *wanted) == [
+            ("gnmi~1m", "60.0", "75000000000", "50.0", "5", "6", ""),
+            ("gnmi~1m", "60.0", "15000000000", "2.0", "11", "6", ""),
+        ]
+        assert rows(lens, "gpu_samples", "temperature_c", "lowest_sm_clock_mhz", "clock_reasons") == [
+            ("90.0", "900.0", "33")
+        ]
+        # As from another process, long after.
+        store(Lens(lens.engine), port_samples=SAMPLES[3:8])
+
+
+def test_last_months_job_keeps_its_answer_and_its_episodes(lens):
+    base = scene()
+    lens.store_all(emit(collision(base)))
+    raw, episodes = lens.why("1", WhyQuery()), lens.impact(ImpactQuery())
+    size = len(dump(lens)["port_samples"])
+    age(lens, 30)
+    verdict = lens.why("1", WhyQuery())
+    assert len(dump(lens)["port_samples"]) < size / 3
+    assert roots(verdict) == roots(raw) == [("congestion", named(base, crossing(base)[1]))]
+    assert verdict.lost_s == pytest.approx(raw.lost_s, rel=0.1)
+    assert ["rolled up" in " ".join(v.blind_spots) for v in (raw, verdict)] == [False, True]
+    store(lens, links=[{"device": "new", "port": "a", "peer_device": "other", "peer_port": "b"}])
+    assert lens.impact(ImpactQuery()).episodes == episodes.episodes
+
+
+def test_after_a_year_only_what_newer_days_need_is_left(lens):
+    future = time.time() + 300 * DAY
+    store(
+        lens,
+        port_samples=[*SAMPLES, PORT | {"ts": future}],
+        jobs=[
+            {"job": "old", "start": T0, "end": T0 + 60},
+            {"job": "old", "start": T0, "source": "never saw the end"},
+            {"job": "long", "start": T0, "end": future},
+            {"job": "open", "start": T0},
+        ],
+    )
+    age(lens, 366)
+    assert rows(lens, "port_samples", "source") == [("gnmi~1m",)]
+    assert lens.impact(ImpactQuery(end=T0 + DAY)).window is None
+    eventually(lambda: {run.job for run in lens.jobs(JobsQuery()).jobs} == {"long", "open"})
+
+
+def test_rows_that_arrive_while_their_day_is_rolled_up_are_never_lost(lens, monkeypatch):
+    store(lens, port_samples=SAMPLES)
+    with claimed(lens.engine, T0 // DAY, read_days(lens.engine)[T0 // DAY]), pytest.raises(BusyError):
+        store(Lens(lens.engine), port_samples=SAMPLES)
+
+    def late_claim(*arguments):
+        store(Lens(lens.engine), port_samples=[SAMPLES[0] | {"port": "late"}])
+        return claimed(*arguments)
+
+    monkeypatch.setattr(retention, "claimed", late_claim)
+    age(lens, 15)
+    assert sorted(rows(lens, "port_samples", "port")) == [("late",)] + [("swp1",)] * 12
+
+
+def test_a_day_is_not_rolled_up_before_its_episodes_are_found(lens):
+    store(lens, port_samples=SAMPLES)
+    Retention(lens.engine).apply(14, 365, time.time() + 15 * DAY)
+    assert len(rows(lens, "port_samples", "ts")) == 12
