@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests start the product hundreds of times; it must not be compiled anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lab-tools lab-up lab-down soft-roce
+.PHONY: demo test lint quick-install lab-tools lab-up lab-down soft-roce
 
 demo: $(VENV)/.installed
 	@$(BIN)/fabriclens demo
@@ -20,6 +20,12 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# uv is many times faster, but knows nothing of pip's settings; if it fails, pip does the work later.
+quick-install: $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	-$(BIN)/uv pip install --quiet --system-certs --python $(VENV) --constraints constraints.txt \
+		--editable '.[test,lint]' && touch $(VENV)/.test $(VENV)/.lint
 
 soft-roce: $(VENV)/.test
 	bash tests/lab/install-packages soft-roce

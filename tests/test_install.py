@@ -1,43 +1,81 @@
-"""Installed outside the checkout, with nothing but the package's own dependencies."""
+"""Installed outside the checkout, with nothing but the dependencies that the package names."""
 
+import csv
+import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from tests.support import ROOT
+from fabriclens.client import Client
+from tests.support import ROOT, dump, eventually, serving
 
 pytestmark = pytest.mark.slow
 
 
 def run(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    env = os.environ | {"UV_SYSTEM_CERTS": "1"}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
+def uv(*arguments, cwd):
+    """pip takes minutes for the same."""
+    return run(sys.executable, "-m", "uv", *arguments, cwd=cwd)
+
+
+def install(*arguments, cwd):
+    uv("pip", "install", "--python=venv", f"--constraints={ROOT}/constraints.txt", *arguments, cwd=cwd)
+
+
+@pytest.fixture
+def wheel(tmp_path):
+    """And an empty environment beside it."""
+    uv("build", "--wheel", f"--python={sys.executable}", "--out-dir", tmp_path, ROOT, cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
+    yield next(tmp_path.glob("fabriclens-*.whl"))
+    shutil.rmtree(tmp_path / "venv")
+
+
+def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path, wheel):
     if not (ROOT / ".git").exists() or not shutil.which("git"):
         pytest.skip("needs git and a clone")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, cwd=tmp_path)
-    run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    programs = tmp_path / "venv/bin"
-    for source in (*tmp_path.glob("fabriclens-*.whl"), f"git+{ROOT.as_uri()}"):
-        run(
-            programs / "pip",
-            "install",
-            "--no-compile",
-            "--constraint",
-            ROOT / "constraints.txt",
-            source,
-            cwd=tmp_path,
-        )
+    for source in (wheel, f"fabriclens @ git+{ROOT.as_uri()}"):
+        install(source, cwd=tmp_path)
         assert "to congestion on leaf1 up1, shared with job 2." in run(
-            programs / "fabriclens", "demo", cwd=tmp_path
+            tmp_path / "venv/bin/fabriclens", "demo", cwd=tmp_path
         )
         # The dashboard's and the report's own files are installed too.
         installed = {file.name for file in tmp_path.glob("venv/lib/*/site-packages/fabriclens/**/*.*")}
         assert installed >= {"frame.html", "navigation.js", "style.css", "icon.svg", "verdict.html"}
-        run(programs / "pip", "uninstall", "--yes", "fabriclens", cwd=tmp_path)
-    shutil.rmtree(tmp_path / "venv")
+        uv("pip", "uninstall", "--python=venv", "fabriclens", cwd=tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the agent runs only on Linux")
+def test_the_agent_runs_from_the_agent_only_install(tmp_path, wheel):
+    install("-r", ROOT / "deploy/requirements-agent.txt", cwd=tmp_path)
+    install("--no-deps", wheel, cwd=tmp_path)
+    installed = {folder.name for folder in tmp_path.glob("venv/lib/*/site-packages/*")}
+    assert installed.isdisjoint({"chdb", "dash", "pyarrow", "numpy"})
+    (tmp_path / "c.toml").write_text(
+        f'state = "{tmp_path}"\n[agent]\ninterval_s = 0.2\nignore_ports = ["[!l]*"]\nproc = "{tmp_path}"'
+    )
+    program = tmp_path / "venv/bin/fabriclens"
+    with serving("--data", tmp_path / "data") as url, closing(Client(url)) as client:
+        with subprocess.Popen([program, "agent", "--config=c.toml", "--server", url], cwd=tmp_path) as agent:
+            try:
+                found = eventually(
+                    lambda: (d := dump(client)).keys() >= {"port_samples", "source_states"} and d
+                )
+            finally:
+                agent.terminate()
+        client.send({"jobs": [{"job": "1", "start": 1}]})
+        assert "Cannot tell whether job 1" in run(program, "why", "1", "--server", url, cwd=tmp_path)
+    states = list(csv.DictReader(found["source_states"].splitlines()))
+    assert {"ports", "gpus", "spool"} <= {row["collector"] for row in states}
+    assert not [row for row in states if "module" in row["text"].lower()]
+    refusal = subprocess.run([program, "serve"], capture_output=True, text=True).stderr
+    assert "which the agent-only install leaves out" in refusal

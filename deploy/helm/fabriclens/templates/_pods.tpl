@@ -1,0 +1,49 @@
+{{- define "fabriclens.scheme" }}{{ ternary "https" "http" (ne .Values.tlsSecret "") }}{{ end }}
+
+{{- define "fabriclens.labels" -}}
+app.kubernetes.io/name: fabriclens
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "fabriclens.server" -}}
+metadata:
+  labels:
+    {{- include "fabriclens.labels" .root | nindent 4 }}
+    app.kubernetes.io/component: server
+    fabriclens/detects: {{ .detects | quote }}
+  annotations:
+    checksum/config: {{ include (print .root.Template.BasePath "/config.yaml") .root | sha256sum }}
+spec:
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  terminationGracePeriodSeconds: 300
+  securityContext: {runAsNonRoot: true, runAsUser: 8471, fsGroup: 8471, seccompProfile: {type: RuntimeDefault}}
+  containers:
+    - name: server
+      image: {{ .root.Values.image | quote }}
+      args: [serve, {{ ternary "--detect" "--no-detect" .detects }}]
+      ports: [{name: api, containerPort: 8471}]
+      {{- $scheme := include "fabriclens.scheme" .root | upper }}
+      startupProbe: {httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}, failureThreshold: 60}
+      livenessProbe: {httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}, timeoutSeconds: 10, failureThreshold: 6}
+      readinessProbe: {httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}, timeoutSeconds: 10}
+      resources: {{ toJson .root.Values.server.resources }}
+      securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+      volumeMounts:
+        - {name: config, mountPath: /etc/fabriclens, readOnly: true}
+        - {name: state, mountPath: /var/lib/fabriclens}
+        - {name: scratch, mountPath: /tmp}
+  volumes:
+    - {name: scratch, emptyDir: {}}
+    {{- if not .detects }}
+    - {name: state, emptyDir: {}}
+    {{- end }}
+    - name: config
+      projected:
+        sources:
+          - configMap: {name: {{ .root.Release.Name }}}
+          - secret: {name: {{ .root.Values.secret | quote }}}
+          {{- with .root.Values.tlsSecret }}
+          - secret: {name: {{ quote . }}}
+          {{- end }}
+{{- end }}

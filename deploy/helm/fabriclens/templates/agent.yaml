@@ -1,0 +1,58 @@
+{{- if .Values.agent.enabled }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}-agent
+spec:
+  updateStrategy: {rollingUpdate: {maxUnavailable: 5%}}
+  selector:
+    matchLabels:
+      {{- include "fabriclens.labels" . | nindent 6 }}
+      app.kubernetes.io/component: agent
+  template:
+    metadata:
+      labels:
+        {{- include "fabriclens.labels" . | nindent 8 }}
+        app.kubernetes.io/component: agent
+      annotations:
+        checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum }}
+    spec:
+      hostNetwork: true
+      hostPID: true
+      dnsPolicy: ClusterFirstWithHostNet
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      {{- with .Values.agent.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ .Values.agentImage | quote }}
+          args: [agent, "--name=$(NODE_NAME)"]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+          resources: {{ toJson .Values.agent.resources }}
+          securityContext:
+            # Kubernetes gives capabilities to root only.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID, KILL, SYSLOG]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/fabriclens, readOnly: true}
+            - {name: state, mountPath: /var/lib/fabriclens}
+      volumes:
+        - {name: state, hostPath: {path: /var/lib/fabriclens-{{ .Release.Name }}, type: DirectoryOrCreate}}
+        - name: config
+          projected:
+            sources:
+              - configMap: {name: {{ .Release.Name }}}
+              - secret: {name: {{ .Values.secret | quote }}, items: [{key: agent-token, path: agent-token}]}
+              {{- with .Values.tlsSecret }}
+              - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+              {{- end }}
+{{- end }}

@@ -1,0 +1,36 @@
+# Build both from deploy/Dockerfile, and push them where the cluster can pull.
+image: fabriclens:latest
+agentImage: fabriclens-agent:latest
+
+cluster: default
+# A Secret of yours with agent-token, operator-token and signing-key, each from `openssl rand -hex 32`,
+# and with clickhouse-url if `clickhouse` is true.
+secret: fabriclens
+# False keeps the embedded database on the server's volume.
+clickhouse: false
+# A TLS Secret for the service's name, with ca.crt. Empty serves plain HTTP.
+tlsSecret: ""
+# More keys of [serve.access], as TOML.
+access: ""
+# More sections, as TOML: [alerts], [agent], [serve.retention].
+config: ""
+
+server:
+  # Besides the one that detects; needs `clickhouse`.
+  extraReplicas: 0
+  serviceType: ClusterIP
+  storage: 100Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: "2", memory: 4Gi}
+    limits: {cpu: "8", memory: 16Gi}
+
+agent:
+  enabled: true
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  # "nvidia" gives the agent NVML.
+  runtimeClassName: ""
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {cpu: 250m, memory: 512Mi}

@@ -1,0 +1,45 @@
+"""What users have stored must open whole. Add a fixture for each release, and never change one."""
+
+import csv
+import gzip
+import shutil
+import tarfile
+from contextlib import closing
+
+import pytest
+
+from fabriclens.model.alerts import AlertsQuery, SilenceRequest
+from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.reports import Impact
+from fabriclens.service.lens import Lens
+from tests.support import FIXTURES, T0, dump, store
+
+
+@pytest.mark.parametrize("version", ["1"])
+def test_a_database_of_an_earlier_version_opens_whole(tmp_path, version):
+    with tarfile.open(FIXTURES / f"databases/{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with closing(Lens.open(tmp_path / "data")) as lens:
+        stored = dump(lens)
+        for file in (tmp_path / "records").iterdir():
+            then = list(csv.DictReader(gzip.decompress(file.read_bytes()).decode().splitlines()))
+            now = csv.DictReader(stored.pop(file.name.split(".")[0]).splitlines())
+            assert [{name: row[name] for name in then[0]} for row in now] == then
+        assert not stored
+        assert lens.status().unanalysed_s == 0
+        assert lens.impact(ImpactQuery()) == Impact.model_validate_json(
+            (tmp_path / "impact.json").read_text()
+        )
+        assert lens.why("1", WhyQuery()).findings[0].aggressors == ["2"]
+        assert [silence.comment for silence in lens.book.listing(AlertsQuery(), T0).silences] == ["kept"]
+        store(lens, jobs=[{"job": "new", "start": T0}])
+
+
+def test_a_copy_of_a_stopped_servers_folder_restores_it_elsewhere(tmp_path):
+    with closing(Lens.open(tmp_path / "data", create=True)) as lens:
+        store(lens, jobs=[{"job": "1", "start": T0}])
+        silence, before = lens.silence(SilenceRequest(device="leaf1")), dump(lens)
+    shutil.copytree(tmp_path / "data", tmp_path / "backup", symlinks=True)
+    shutil.rmtree(tmp_path / "data")
+    with closing(Lens.open(tmp_path / "backup")) as lens:
+        assert (dump(lens), lens.alerts(AlertsQuery()).silences) == (before, [silence])
