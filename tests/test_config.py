@@ -52,7 +52,7 @@ def test_a_mistake_is_named(tmp_path, text, message):
 def test_the_documented_config_holds_every_key(tmp_path):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
     [alerts] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/alerts.md").read_text(), re.DOTALL)
-    config = load(tmp_path, "\n".join([*examples[:2], alerts]))
+    config = load(tmp_path, "\n".join([*examples[:3], alerts]))
     collect, topology = config.collect, config.topology
     sources = (
         *collect.gnmi,
@@ -62,6 +62,9 @@ def test_the_documented_config_holds_every_key(tmp_path):
         *collect.prometheus,
         *collect.exporters,
         config.alerts,
+        config.serve.access,
+        config.serve.limits,
+        config.serve.retention,
     )
     for section in (config, config.serve, config.agent, collect, *sources, topology, *topology.labels):
         assert section.model_fields_set == set(type(section).model_fields)

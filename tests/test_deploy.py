@@ -36,8 +36,9 @@ def test_systemd_accepts_the_units(tmp_path):
     assert (len(units), done.returncode, "fabriclens" in done.stderr) == (3, 0, False), done.stderr
 
 
-def test_compose_accepts_its_file_only_with_the_secrets():
-    command = ("docker-compose", "--env-file", os.devnull, "-f", DEPLOY / "compose.yaml", "config")
+def test_compose_accepts_its_file_only_with_the_secrets(tmp_path):
+    (empty := tmp_path / "env").touch()
+    command = ("docker-compose", "--env-file", empty, "-f", DEPLOY / "compose.yaml", "config")
     assert "set it" in run(*command).stderr
     done = run(*command, env=dict.fromkeys(("CLICKHOUSE_PASSWORD", "AGENT_TOKEN", "OPERATOR_TOKEN"), "x"))
     assert yaml.safe_load(done.stdout)["services"].keys() == {"clickhouse", "fabriclens"}
@@ -48,7 +49,8 @@ def test_compose_accepts_its_file_only_with_the_secrets():
     [
         ("cluster=a", {"StatefulSet", "DaemonSet"}),
         (
-            "cluster=a,clickhouse=true,tlsSecret=t,server.extraReplicas=2,agent.enabled=false,access=munge = true",
+            "cluster=a,clickhouse=true,tlsSecret=t,server.extraReplicas=2,agent.enabled=false,"
+            "access=munge = true",
             {"StatefulSet", "Deployment"},
         ),
     ],

@@ -1,10 +1,9 @@
 """Take a body of records in, within the limits, and only while there is room for it."""
 
+import asyncio
 import gzip
 import io
-import logging
 import threading
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,29 +12,28 @@ import anyio
 import orjson
 from fastapi import Request
 
+from fabriclens.api.commits import Commits
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
-from fabriclens.model.errors import BadInputError, BusyError, TooLargeError, UnavailableError
+from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
 from fabriclens.model.reports import Receipt
 from fabriclens.service.lens import Lens
-
-log = logging.getLogger(__name__)
 
 # Of the room, this much is open to old records; the rest is kept for the present.
 BACKLOG_SHARE = 0.25
 BODY_WITHIN_S = 60
-WARN_EVERY_S = 60
-_PIECE = 2**20
+# Up to this size, a body takes less time to decode than to hand to a thread.
+SMALL_BYTES = 8192
+_PIECE = 2**16
 
 
 class Intake:
     def __init__(self, lens: Lens, limits: LimitsConfig) -> None:
-        self._lens, self._limits = lens, limits
+        self._commits, self._limits = Commits(lens), limits
         self._most_bytes = round(limits.body_mb * 2**20)
-        self._threads = anyio.CapacityLimiter(limits.ingest_requests)
         self._lock = threading.Lock()
         self._held: dict[object, int] = {}
-        self._warned_at = 0.0
+        self._held_bytes = 0
 
     async def take(self, request: Request) -> Receipt:
         if int(request.headers.get("content-length", 0)) > self._most_bytes:
@@ -48,7 +46,9 @@ class Intake:
                     hold(len(body) or 1)
             if waited.cancelled_caught:
                 raise BusyError(f"the body did not arrive within {BODY_WITHIN_S} s")
-            return await anyio.to_thread.run_sync(self._store, body, hold, limiter=self._threads)
+            small = len(body) <= SMALL_BYTES
+            records = self._read(body, hold) if small else await asyncio.to_thread(self._read, body, hold)
+            return await self._commits.store(records) if records else Receipt()
 
     @contextmanager
     def _room(self, share: float) -> Iterator[Callable[[int], None]]:
@@ -61,9 +61,10 @@ class Intake:
             with self._lock:
                 # The oldest always goes on, so that large bodies cannot starve each other.
                 is_oldest = next(iter(self._held), request) is request
+                self._held_bytes += size - self._held.get(request, 0)
                 self._held[request] = size
                 crowded = size == 0 and len(self._held) > share * self._limits.ingest_requests
-                if not is_oldest and (crowded or sum(self._held.values()) > share * self._most_bytes):
+                if not is_oldest and (crowded or self._held_bytes > share * self._most_bytes):
                     raise BusyError("the server cannot keep up; send these records again in a moment")
 
         try:
@@ -71,9 +72,9 @@ class Intake:
             yield hold
         finally:
             with self._lock:
-                del self._held[request]
+                self._held_bytes -= self._held.pop(request)
 
-    def _store(self, body: bytearray, hold: Callable[[int], None]) -> Receipt:
+    def _read(self, body: bytearray, hold: Callable[[int], None]) -> dict[str, object]:
         records = _decoded(_unpacked(body, hold) if body[:2] == b"\x1f\x8b" else body)
         if (
             rows := sum(len(own) if isinstance(own, list) else 1 for own in records.values())
@@ -81,13 +82,7 @@ class Intake:
             raise TooLargeError(
                 f"the body has {rows:,} records, over {self._limits.rows:,}; send it in parts"
             )
-        try:
-            return self._lens.ingest(records)
-        except UnavailableError as error:
-            if time.time() - self._warned_at > WARN_EVERY_S:
-                self._warned_at = time.time()
-                log.warning("records cannot be stored: %s", error)
-            raise
+        return records
 
     def _too_large(self) -> TooLargeError:
         return TooLargeError(f"the body is over {self._limits.body_mb:g} MiB; send it in parts")

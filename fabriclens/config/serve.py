@@ -38,7 +38,7 @@ class LimitsConfig(Section):
     rows: int = Field(default=1_000_000, ge=1)
     range_days: float = Field(default=400, gt=0)
     query_s: float = Field(default=240, gt=0, le=900)
-    ingest_requests: int = Field(default=256, ge=1, le=4096)
+    ingest_requests: int = Field(default=8192, ge=1)
     questions: int = Field(default=64, ge=1, le=4096)
 
 

@@ -1,5 +1,8 @@
 """Checked records of one kind, as an Arrow table with times in microseconds."""
 
+import bisect
+import itertools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -72,19 +75,40 @@ def check_rows(kind: Kind, rows: Sequence[object]) -> Checked:
 
 def check_body(body: Mapping[str, object]) -> tuple[list[Batch], Receipt]:
     """Split `{KIND: [records]}` into what can be stored and what cannot."""
-    batches, receipt = [], Receipt()
-    for name, rows in body.items():
-        if name not in KINDS:
-            receipt.skipped.append(name)
-        elif not isinstance(rows, list):
-            receipt.rejected.append(Rejection(kind=name, row=0, error="expected a list of records"))
-        else:
-            checked = check_rows(KINDS[name], rows)
-            batches.append(checked.batch)
-            receipt.accepted[name] = checked.batch.table.num_rows
-            receipt.rejected += [Rejection(kind=name, row=i, error=why) for i, why in checked.errors.items()]
-            receipt.skipped += [f"{name}.{column}" for column in checked.unknown_columns]
+    batches, [receipt] = check_bodies([body])
     return batches, receipt
+
+
+def check_bodies(bodies: Sequence[Mapping[str, object]]) -> tuple[list[Batch], list[Receipt]]:
+    """One receipt for each. Checked together, as a column of 10 rows costs as much as one of 1,000."""
+    receipts = [Receipt() for _ in bodies]
+    by_kind: dict[str, list[tuple[Receipt, list[object]]]] = defaultdict(list)
+    for body, receipt in zip(bodies, receipts, strict=True):
+        for name, rows in body.items():
+            if name not in KINDS:
+                receipt.skipped.append(name)
+            elif not isinstance(rows, list):
+                receipt.rejected.append(Rejection(kind=name, row=0, error="expected a list of records"))
+            else:
+                by_kind[name].append((receipt, rows))
+                receipt.accepted[name] = len(rows)
+                sent = set().union(*(row for row in rows if isinstance(row, dict)))
+                receipt.skipped += [
+                    f"{name}.{column}" for column in sorted(sent - KINDS[name].columns.keys())
+                ]
+    batches = []
+    for name, parts in by_kind.items():
+        checked = check_rows(KINDS[name], [row for _, rows in parts for row in rows])
+        batches.append(checked.batch)
+        firsts = list(itertools.accumulate((len(rows) for _, rows in parts), initial=0))
+        for row, error in checked.errors.items():
+            part = bisect.bisect_right(firsts, row) - 1
+            parts[part][0].accepted[name] -= 1
+            parts[part][0].rejected.append(Rejection(kind=name, row=row - firsts[part], error=error))
+    for body, receipt in zip(bodies, receipts, strict=True):
+        order = {name: position for position, name in enumerate(body)}
+        receipt.rejected.sort(key=lambda rejection: order[rejection.kind])
+    return batches, receipts
 
 
 def _order_ends(link: dict[str, pa.Array]) -> None:

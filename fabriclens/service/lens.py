@@ -1,7 +1,7 @@
 """Every use case, on one database."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fabriclens import __version__
@@ -36,7 +36,7 @@ from fabriclens.model.reports import (
 from fabriclens.model.survey import Survey
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
-from fabriclens.recordings.batches import Batch, check_body
+from fabriclens.recordings.batches import Batch, check_bodies
 from fabriclens.service.ask import answer
 from fabriclens.service.doctor import check_clusters
 from fabriclens.service.export import export_csv
@@ -99,9 +99,12 @@ class Lens:
 
     def ingest(self, body: Mapping[str, object]) -> Receipt:
         """Store the good records of `{KIND: [records]}`, and list the others."""
-        batches, receipt = check_body(body)
+        return self.ingest_together([body])[0]
+
+    def ingest_together(self, bodies: Sequence[Mapping[str, object]]) -> list[Receipt]:
+        batches, receipts = check_bodies(bodies)
         self._writer.write(batches)
-        return receipt
+        return receipts
 
     def status(self) -> ServerStatus:
         clusters = read_clusters(self.engine)

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
+from fabriclens.api.commits import Commits
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
 from fabriclens.model.errors import UnavailableError
@@ -40,18 +42,17 @@ def test_the_time_limit_ends_a_running_query(lens):
 
 
 def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
-    entered, release, ingest = threading.Semaphore(0), threading.Event(), lens.ingest
+    entered, release, ingest = threading.Semaphore(0), threading.Event(), Commits.store
 
-    def slow_ingest(body):
-        if body:
-            entered.release()
-            release.wait(60)
-        return ingest(body)
+    async def slow_ingest(commits, body):
+        entered.release()
+        await asyncio.to_thread(release.wait, 60)
+        return await ingest(commits, body)
 
     def post(body, **headers):
         return http.post("/api/v1/records", json=body, headers=headers).status_code
 
-    monkeypatch.setattr(lens, "ingest", slow_ingest)
+    monkeypatch.setattr(Commits, "store", slow_ingest)
     with (
         TestClient(create_app(lens, limits=LimitsConfig(ingest_requests=2))) as http,
         ThreadPoolExecutor() as pool,
@@ -64,3 +65,19 @@ def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
         release.set()
         assert statuses == [(429, 200), (429, 429)]
         assert [*(request.result() for request in waiting), post({}, **{BACKLOG_HEADER: "1"})] == [200] * 3
+
+
+def test_requests_that_share_a_commit_each_get_their_own_receipt(lens):
+    bodies = [
+        {"port_samples": [SAMPLE, {}]},
+        {"port_samples": []},
+        {"port_samples": [7, SAMPLE | {"port": "q", "ts": str(T0), "mood": 1}], "weather": []},
+    ]
+
+    async def together():
+        return await asyncio.gather(*map(Commits(lens).store, bodies))
+
+    assert [
+        (receipt.accepted["port_samples"], [bad.row for bad in receipt.rejected], receipt.skipped)
+        for receipt in asyncio.run(together())
+    ] == [(1, [1], []), (0, [], []), (1, [0], ["port_samples.mood", "weather"])]

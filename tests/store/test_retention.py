@@ -1,5 +1,6 @@
 import csv
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -12,8 +13,6 @@ from fabriclens.store.days import claimed, read_days
 from fabriclens.store.retention import Retention
 from tests.correlator.scenes import collision, crossing, named, roots, scene
 from tests.support import T0, dump, eventually, store
-
-pytestmark = pytest.mark.both_engines
 
 DAY = 86_400
 PORT = {"interval_s": 10, "device": "leaf1", "port": "swp1", "source": "gnmi"}
@@ -41,6 +40,7 @@ def test_an_old_recording_stays_raw_for_as_long_as_new_data_would(lens):
     assert dump(lens) == before
 
 
+@pytest.mark.both_engines
 def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(lens):
     gpu = {"host": "n1", "gpu": "0", "temperature_c": 60, "sm_clock_mhz": 1900, "clock_reasons": 1}
     hot = {"ts": T0 + 10, "temperature_c": 90, "sm_clock_mhz": 900, "clock_reasons": 32}
@@ -59,6 +59,7 @@ def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(lens):
         store(Lens(lens.engine), port_samples=SAMPLES[3:8])
 
 
+@pytest.mark.both_engines
 def test_last_months_job_keeps_its_answer_and_its_episodes(lens):
     base = scene()
     lens.store_all(emit(collision(base)))
@@ -74,6 +75,7 @@ def test_last_months_job_keeps_its_answer_and_its_episodes(lens):
     assert lens.impact(ImpactQuery()).episodes == episodes.episodes
 
 
+@pytest.mark.both_engines
 def test_after_a_year_only_what_newer_days_need_is_left(lens):
     future = time.time() + 300 * DAY
     store(
@@ -92,6 +94,7 @@ def test_after_a_year_only_what_newer_days_need_is_left(lens):
     eventually(lambda: {run.job for run in lens.jobs(JobsQuery()).jobs} == {"long", "open"})
 
 
+@pytest.mark.both_engines
 def test_rows_that_arrive_while_their_day_is_rolled_up_are_never_lost(lens, monkeypatch):
     store(lens, port_samples=SAMPLES)
     with claimed(lens.engine, T0 // DAY, read_days(lens.engine)[T0 // DAY]), pytest.raises(BusyError):
@@ -110,3 +113,15 @@ def test_a_day_is_not_rolled_up_before_its_episodes_are_found(lens):
     store(lens, port_samples=SAMPLES)
     Retention(lens.engine).apply(14, 365, time.time() + 15 * DAY)
     assert len(rows(lens, "port_samples", "ts")) == 12
+
+
+@pytest.mark.parametrize("fault", [collision, lambda healthy: healthy])
+def test_a_job_whose_first_day_is_rolled_up(lens, fault):
+    midnight = (time.time() // DAY + 2) * DAY
+    lens.store_all(emit(replace(fault(scene()), epoch=midnight - 240)))
+    raw = lens.why("1", WhyQuery())
+    lens.impact(ImpactQuery())
+    Retention(lens.engine).apply(14, 365, midnight + 14 * DAY)
+    verdict = lens.why("1", WhyQuery())
+    assert {source.endswith("~1m") for (source,) in rows(lens, "port_samples", "source")} == {True, False}
+    assert (verdict.status, roots(verdict)) == (raw.status, roots(raw))

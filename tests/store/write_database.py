@@ -18,7 +18,7 @@ from tests.support import FIXTURES, T0, store
 
 
 def unowned(entry):
-    return entry.replace(uname="", gname="", uid=0, gid=0)
+    return entry.replace(uname="", gname="", uid=0, gid=0, deep=False)
 
 
 with tempfile.TemporaryDirectory() as scratch:
