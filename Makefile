@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/fabriclens demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal -m "not lab"
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -m "not lab"
 	@# Alone, because the lab's jobs are timed.
 	$(BIN)/python -m pytest -m lab
 

@@ -21,7 +21,7 @@ _USERS = f"""<yandex><profiles><default/></profiles><quotas><default/></quotas><
 _databases = itertools.count()
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -36,7 +36,7 @@ class Process:
         )
 
     def wait(self):
-        eventually(lambda: _listens(self.port) or self._process.poll() is not None)
+        eventually(lambda: listens(self.port) or self._process.poll() is not None)
         assert self._process.poll() is None, f"{self._command} ended"
 
     def kill(self):

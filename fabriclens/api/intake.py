@@ -76,9 +76,8 @@ class Intake:
 
     def _read(self, body: bytearray, hold: Callable[[int], None]) -> dict[str, object]:
         records = _decoded(_unpacked(body, hold) if body[:2] == b"\x1f\x8b" else body)
-        if (
-            rows := sum(len(own) if isinstance(own, list) else 1 for own in records.values())
-        ) > self._limits.rows:
+        rows = sum(len(own) if isinstance(own, list) else 1 for own in records.values())
+        if rows > self._limits.rows:
             raise TooLargeError(
                 f"the body has {rows:,} records, over {self._limits.rows:,}; send it in parts"
             )

@@ -27,4 +27,5 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
         source="slurm",
         name="collect",
         most_samples=MOST_SAMPLES,
+        spool_mb=settings.collect.spool_mb,
     )

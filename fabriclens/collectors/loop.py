@@ -36,11 +36,12 @@ def run_collectors(
     source: str,
     name: str,
     most_samples: int = MOST_SAMPLES,
+    spool_mb: float | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT."""
     stop = stop_on_signals()
     with closing(Client(server, timeout_s=30, credentials=config.agent_credentials())) as client:
-        sender = Sender(client, most_samples, _open_spool(config, name))
+        sender = Sender(client, most_samples, _open_spool(config, name, spool_mb or config.agent.spool_mb))
 
         def deliver(records: Records) -> None:
             label = {"cluster": config.cluster, "source": source}
@@ -62,10 +63,10 @@ def run_collectors(
             log.warning("stopping with records unsent: %s", error)
 
 
-def _open_spool(config: Config, name: str) -> Spool | None:
+def _open_spool(config: Config, name: str, size_mb: float) -> Spool | None:
     folder = state_file(config, name).with_suffix(".spool")
     try:
-        return Spool(folder, round(config.spool_mb * 1e6))
+        return Spool(folder, round(size_mb * 1e6))
     except OSError as error:
         log.warning("%s cannot be used as the spool: %s", folder, error.strerror)
         return None

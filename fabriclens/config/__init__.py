@@ -31,6 +31,7 @@ from fabriclens.model.records import DEFAULT_CLUSTER
 
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
 
+SpoolSize = Annotated[float, Field(ge=0.01, le=1e9)]
 CollectorName = Literal[
     "ports",
     "addressing",
@@ -69,6 +70,7 @@ class AgentConfig(Section):
     log_timeout_s: Interval = 10
     ras_interval_s: Interval = 60
     dcgm_url: str = ""
+    spool_mb: SpoolSize = 256
     disable: list[CollectorName] = []
     kernel_log: Path = Path("/dev/kmsg")
     proc: Path = Path("/proc")
@@ -80,6 +82,7 @@ class CollectConfig(Section):
     interval_s: Interval = 15
     timeout_s: Interval = 30
     accounting: bool = True
+    spool_mb: SpoolSize = 4096
     backfill_days: float = Field(default=7, ge=0)
     detail_calls: int = Field(default=5, ge=0)
     rest_url: str = ""
@@ -98,7 +101,6 @@ class Config(Section):
     cluster: str = Field(default=DEFAULT_CLUSTER, min_length=1)
     server: str = f"http://127.0.0.1:{DEFAULT_PORT}"
     state: Path = Field(default_factory=state_home)
-    spool_mb: float = Field(default=256, ge=0.01)
     token: SecretStr = SecretStr("")
     agent_token: SecretStr = SecretStr("")
     ca_file: Path | None = None

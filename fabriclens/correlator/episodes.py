@@ -7,7 +7,6 @@ victims come from the same judgement as `why`.
 import hashlib
 import itertools
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -23,7 +22,7 @@ from fabriclens.correlator.verdict import findings_of, longest_steps
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.reports import Episode, Victim
-from fabriclens.model.times import moment
+from fabriclens.model.times import moment, to_micros
 from fabriclens.model.verdict import CABLE_CAUSES, Cause, Location
 from fabriclens.store.buckets import bucket_of, read_found, read_stale, write_found
 from fabriclens.store.engine import Engine
@@ -133,8 +132,8 @@ def _harm_to(cluster: Cluster, run: Run, span: Span) -> Iterator[Episode]:
 def _episode(
     cluster: str, cause: str, location: Location | None, peer: Location | None, span: Span
 ) -> Episode:
-    # Down, so that one that begins with the last sample is not beyond it.
-    start, end = (moment(math.floor(time * 1000) / 1000) for time in span)
+    # Outward, so that one that begins with the last sample, or ends with the first, is not beyond them.
+    start, end = moment(to_micros(span[0]) // 1000 / 1000), moment(-(-to_micros(span[1]) // 1000) / 1000)
     return Episode(
         id="", cluster=cluster, cause=str(cause), location=location, peer=peer, start=start, end=end
     )

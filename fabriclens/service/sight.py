@@ -8,7 +8,7 @@ from fabriclens.correlator.runs import Run, find_run, list_runs
 from fabriclens.model.access import ANOTHER_JOB, Caller
 from fabriclens.model.errors import DeniedError, NotFoundError
 from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Answer, Impact, JobFlows, JobList, JobPath, Offenders
+from fabriclens.model.reports import Answer, Episode, Impact, JobFlows, JobList, JobPath, Offenders
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
 from fabriclens.service.ask import answer
@@ -67,7 +67,7 @@ class Sight:
         runs = list_runs(engine, {"cluster": query.cluster}, first - MARGIN_S)
         own_ids = {run.job for run in runs if self.sees(run)}
         masked = (
-            _mask(self, runs, e.cluster, e.start.timestamp(), e.end.timestamp()).episode(e)
+            self._mask_for(e, runs).episode(e)
             for e in impact.episodes
             if not own_ids.isdisjoint([*e.aggressors, *(victim.job for victim in e.victims)])
         )
@@ -115,9 +115,9 @@ class Sight:
         own = {run.job for run in runs if self.sees(run)}
         return Mask(own, {run.job for run in runs if not self.sees(run)} - {verdict.job}).verdict(verdict)
 
-
-def _mask(sight: Sight, runs: Sequence[Run], cluster: str, start: float, end: float) -> Mask:
-    then = [run for run in runs if run.cluster == cluster and run.start < end and run.end > start]
-    own = {run.job for run in then if sight.sees(run)}
-    near = {run.job for run in runs if run.start < end + MARGIN_S and not sight.sees(run)} - own
-    return Mask(own, near | {run.job for run in then if not sight.sees(run)})
+    def _mask_for(self, episode: Episode, runs: Sequence[Run]) -> Mask:
+        start, end = episode.start.timestamp(), episode.end.timestamp()
+        then = [run for run in runs if run.cluster == episode.cluster and run.start < end and run.end > start]
+        own = {run.job for run in then if self.sees(run)}
+        near = {run.job for run in runs if run.start < end + MARGIN_S and not self.sees(run)} - own
+        return Mask(own, near | {run.job for run in then if not self.sees(run)})

@@ -18,7 +18,10 @@ CURRENT_SETTINGS = {
     "max_partitions_per_insert_block": 0,
     "do_not_merge_across_partitions_select_final": 1,
     "async_insert": 0,
+    # For retention. A large cluster's day is over the size that ClickHouse drops by default.
     "allow_nondeterministic_mutations": 1,
+    "max_partition_size_to_drop": 0,
+    "max_table_size_to_drop": 0,
     # Each query holds its own times, so what is compiled for it is never used again.
     "compile_expressions": 0,
     "compile_aggregate_expressions": 0,

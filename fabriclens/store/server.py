@@ -23,6 +23,8 @@ _CONNECTIONS = 16
 _FIRST_CURRENT_VERSION = 22
 # No setting in the URL or in a profile may turn these off.
 _FIXED_SETTINGS = {"insert_distributed_sync": 1, "skip_unavailable_shards": 0, "insert_deduplicate": 0}
+# A shard that hangs, or is cut off, must count as down before agents give up.
+_TIMEOUTS = {"receive_timeout": 20, "send_timeout": 20}
 # All processes use the same replica while it lives, so each reads what the others wrote.
 _REPLICA_SETTINGS = {
     "load_balancing": "in_order",
@@ -110,7 +112,8 @@ class Server:
             if (address.database,) not in first.execute("SHOW DATABASES"):
                 first.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
             current = first.connection.server_info.version_major >= _FIRST_CURRENT_VERSION
-        settings = (CURRENT_SETTINGS if current else {}) | self._settings | address.settings | _FIXED_SETTINGS
+        settings = (CURRENT_SETTINGS if current else {}) | _TIMEOUTS | self._settings
+        settings |= address.settings | _FIXED_SETTINGS
         return Client(address.host, address.port, database=address.database, settings=settings, **options)
 
     def _explained(self, error: Exception) -> FabriclensError:

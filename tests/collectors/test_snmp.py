@@ -25,6 +25,8 @@ def address(tmp_path_factory):
     (folder / "conf").write_text(
         f"agentaddress udp:127.0.0.1:{port}\nrocommunity lens 127.0.0.1\nsysName leaf9.example.org\n"
         "createUser lens SHA-256 auth-secret AES privacy-secret\nrouser lens priv\n"
+        # At snmpd's own 10 Mb/s, other tests' traffic would read as a jump of the counter.
+        "override .1.3.6.1.2.1.31.1.1.1.15.1 unsigned 400000\n"
     )
     with started(
         "snmpd",
@@ -60,7 +62,7 @@ def test_v2c_and_v3_report_while_a_dead_switch_and_a_wrong_password_are_named(ad
         ) as heard:
             for device in ("leaf9", "secure"):
                 rows = heard.until("port_samples", 3, device=device, port="lo")
-                assert all(row["tx_bytes"] >= 0 and row["gbps"] == 0.01 for row in rows)
+                assert all(row["tx_bytes"] >= 0 and row["gbps"] == 400 for row in rows)
             assert "timeout" in heard.until("source_states", device="dead", state="failed")[0]["text"]
             heard.until("source_states", device="locked", state="failed")
     assert {row["device"] for row in heard.rows("port_samples")} == {"leaf9", "secure"}

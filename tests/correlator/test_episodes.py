@@ -125,3 +125,11 @@ def test_a_running_server_finds_and_stores_episodes_unasked(tmp_path):
         assert [episode.cause for episode in read_episodes(lens.engine, "default", (T0, T0 + 600))] == [
             "gpu_throttle"
         ]
+
+
+@pytest.mark.parametrize("offset", [0.0004, 5.1234567, 899.9996])
+def test_trouble_in_the_very_first_sample_is_an_episode(lens, offset):
+    port = {"device": "leaf1", "port": "swp1", "interval_s": 2, "rx_packets": 1000}
+    ts = T0 // 900 * 900 + offset
+    store(lens, port_samples=[port | {"ts": ts, "rx_errors": 123}, port | {"ts": ts + 2, "rx_errors": 0}])
+    assert [episode.cause for episode in lens.impact(ImpactQuery()).episodes] == ["link_errors"]

@@ -20,7 +20,7 @@ from fabriclens.simulator.records import emit
 from fabriclens.store.address import Address
 from fabriclens.store.retention import Retention
 from tests.certificates import self_signed
-from tests.clickhouse import clickhouse_cluster
+from tests.clickhouse import clickhouse_cluster, listens
 from tests.correlator.scenes import collision, scene
 from tests.support import ROOT, T0, answered, dump, eventually, free_port, serving, store
 
@@ -57,6 +57,7 @@ def test_one_server_over_tls(tmp_path):
         <certificateFile>{certificate}</certificateFile>
         <privateKeyFile>{key}</privateKeyFile></server></openSSL>"""
     with clickhouse_cluster(tmp_path, shards=1, more=tls) as cluster:
+        eventually(lambda: listens(port))
         url = re.sub(r"^clickhouse(.*):\d+/", rf"clickhouses\1:{port}/", cluster.url(cluster=None))
         with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
             Lens.open(tmp_path, clickhouse=url)
