@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -42,6 +43,14 @@ class Process:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+    @contextmanager
+    def hung(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     @contextmanager
     def down(self):

@@ -25,6 +25,8 @@ _FIRST_CURRENT_VERSION = 22
 _FIXED_SETTINGS = {"insert_distributed_sync": 1, "skip_unavailable_shards": 0, "insert_deduplicate": 0}
 # A shard that hangs, or is cut off, must count as down before agents give up.
 _TIMEOUTS = {"receive_timeout": 20, "send_timeout": 20}
+# A query that runs sends its progress; a longer silence is a server that hangs.
+LONGEST_SILENCE_S = 45
 # All processes use the same replica while it lives, so each reads what the others wrote.
 _REPLICA_SETTINGS = {
     "load_balancing": "in_order",
@@ -66,7 +68,7 @@ class Server:
         return replace(self._role, current=int(version.split(".")[0]) >= _FIRST_CURRENT_VERSION)
 
     def execute(self, sql: str) -> None:
-        self._run(sql)
+        self._run(sql, silence_s=LONGEST_QUERY_S)
 
     def query(self, sql: str, parameters: Parameters) -> pa.Table:
         sql, tables = bind(sql, parameters, "{}")
@@ -94,12 +96,18 @@ class Server:
             if client:
                 client.disconnect()
 
-    def _run(self, sql: str, rows: object = None, **options: Any) -> Any:
-        limit = {"max_execution_time": math.ceil(seconds_left())}
+    def _run(
+        self, sql: str, rows: object = None, silence_s: float = LONGEST_SILENCE_S, **options: Any
+    ) -> Any:
+        left_s = math.ceil(seconds_left())
         client = self._pool.get()
         try:
             client = client or self._connect()
-            return client.execute(sql, rows, settings=limit, **options)
+            connection = client.connection
+            connection.send_receive_timeout = min(silence_s, left_s + 2)
+            if connection.connected:
+                connection.socket.settimeout(connection.send_receive_timeout)
+            return client.execute(sql, rows, settings={"max_execution_time": left_s}, **options)
         except (Error, OSError, EOFError) as error:
             raise self._explained(error) from error
         finally:
@@ -107,7 +115,7 @@ class Server:
 
     def _connect(self) -> Any:
         address = self._address
-        options = {"connect_timeout": 5, "send_receive_timeout": LONGEST_QUERY_S, **address.options}
+        options = {"connect_timeout": 5, "send_receive_timeout": LONGEST_SILENCE_S, **address.options}
         with Client(address.host, address.port, database="system", **options) as first:
             if (address.database,) not in first.execute("SHOW DATABASES"):
                 first.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
@@ -119,7 +127,10 @@ class Server:
     def _explained(self, error: Exception) -> FabriclensError:
         message = str(getattr(error, "message", None) or error)
         if not isinstance(error, ServerException):
-            return UnavailableError(f"{self._address} does not answer: {message}")
+            hangs = self._address.cluster and isinstance(error, TimeoutError)
+            return UnavailableError(
+                f"{self._address}{', or a shard,' if hangs else ''} does not answer: {message}"
+            )
         if error.code in _REFUSED:
             return BadInputError(f"{self._address} refuses the user or password in the URL")
         explained = failure(str(self._address), message)

@@ -18,6 +18,7 @@ from fabriclens.service.lens import Lens
 from fabriclens.service.upload import upload
 from fabriclens.simulator.records import emit
 from fabriclens.store.address import Address
+from fabriclens.store.deadlines import time_limit
 from fabriclens.store.retention import Retention
 from tests.certificates import self_signed
 from tests.clickhouse import clickhouse_cluster, listens
@@ -119,6 +120,14 @@ def test_two_servers_share_the_work_and_a_shard_down_gives_no_answer_at_all(shar
                 assert [reply.status_code for reply in probes.values()] == [200, 503, 200]
                 assert "fabriclens_database_up 0.0" in probes["metrics"].text
             assert client.why("1", WhyQuery()) == verdict
+
+
+@pytest.mark.slow
+def test_a_shard_that_hangs_is_given_up_on(shards, sharded):
+    store(sharded, port_samples=SAMPLES)
+    with shards.servers[1].hung(), time_limit(1), pytest.raises(UnavailableError, match=r"a shard|query_s"):
+        sharded.status()
+    assert sharded.status().clusters == ["default"]
 
 
 @pytest.mark.slow
