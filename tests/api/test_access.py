@@ -203,7 +203,7 @@ def test_schemathesis_finds_no_server_error(app, who):
         if who not in ALLOWED[operation.label]:
             continue
 
-        @settings(max_examples=15, suppress_health_check=list(HealthCheck))
+        @settings(max_examples=20, suppress_health_check=list(HealthCheck))
         @given(operation.as_strategy() | operation.as_strategy(GenerationMode.NEGATIVE))
         def attempt(case):
             reply = case.call(headers=headers)

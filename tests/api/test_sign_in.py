@@ -32,6 +32,7 @@ def munge_socket(tmp_path):
             daemon.terminate()
 
 
+@pytest.mark.slow
 def test_a_user_needs_no_token(tmp_path, munge_socket):
     certificate, key = self_signed(tmp_path)
     (config := tmp_path / "c.toml").write_text(

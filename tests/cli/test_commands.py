@@ -50,6 +50,7 @@ def test_why_names_the_link_and_the_other_job(data):
 
 
 @pytest.mark.parametrize("question", ["why 1", "why 1.0", "jobs", "impact", "path 1", "offenders"])
+@pytest.mark.slow
 def test_a_folder_and_a_server_give_the_same_answer(data, server, question):
     local = answered(*question.split(), "--json", "--data", data)
     assert json.loads(answered(*question.split(), "--json", "--server", server[0])) == json.loads(local)
@@ -110,6 +111,7 @@ def test_each_mistake_gets_one_clear_line(data, server, tmp_path):
         assert words in refused(*arguments)
 
 
+@pytest.mark.slow
 def test_why_alone_takes_the_callers_running_job(tmp_path):
     (tmp_path / "jobs.csv").write_text(
         f"job,start,user,name\n1,{T0},one,\x1b[2Jwipe\n2,{T0},two,\n3,{T0},two,\n"
@@ -141,6 +143,7 @@ def test_the_client_commands_load_no_database():
     )
 
 
+@pytest.mark.slow
 def test_the_demo_works_out_its_verdicts():
     lab, simulated, impact = json.loads(answered("demo", "--json"))
     assert [(f["cause"], f["aggressors"]) for f in lab["answer"]["findings"]][:1] == [("congestion", ["2"])]

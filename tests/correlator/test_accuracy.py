@@ -34,7 +34,7 @@ def test_a_practice_recording_on_both_engines(lens, sharded, case):
 @pytest.mark.slow
 def test_random_simulated_cases():
     """A guard against regressions; `python -m benchmarks.accuracy` measures on more."""
-    found = {name: value for name, (value, _) in totals(score(range(0, 18, 3))).items()}
+    found = {name: value for name, (value, _) in totals(score(range(0, 39, 3))).items()}
     assert found["first finding right"] >= 0.98
     assert max(found["false alarm"], found["network blamed wrongly"]) <= 0.005
     assert found["aggressors right"] >= 0.95

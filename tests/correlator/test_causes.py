@@ -28,6 +28,7 @@ from tests.correlator.scenes import (
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.slow
 def test_each_mechanism_on_a_random_fabric(lens, mechanism):
     case = make_case(MECHANISMS.index(mechanism), mechanism)
     verdict = why(lens, case.scene, "100")
@@ -40,6 +41,7 @@ def test_each_mechanism_on_a_random_fabric(lens, mechanism):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_busy_fabric_full_of_decoys_is_healthy(lens, seed):
     case = healthy_case(seed)
     why(lens, case.scene, "100")

@@ -61,7 +61,7 @@ def assert_same(one, other):
 
 
 @pytest.mark.slow
-@settings(max_examples=2)
+@settings(max_examples=3)
 @given(SEEDS)
 def test_renaming_devices(judge, seed):
     def rename(name):
@@ -75,7 +75,7 @@ def test_renaming_devices(judge, seed):
 
 
 @pytest.mark.slow
-@settings(max_examples=2)
+@settings(max_examples=3)
 @given(SEEDS)
 def test_reordering_records(judge, seed):
     def shuffled(batches):
@@ -90,7 +90,7 @@ def test_reordering_records(judge, seed):
 
 
 @pytest.mark.slow
-@settings(max_examples=2)
+@settings(max_examples=3)
 @given(SEEDS, st.integers(-(10**14), 10**14))
 def test_shifting_all_times(judge, seed, micros):
     def shifted(batches):
@@ -106,7 +106,7 @@ def test_shifting_all_times(judge, seed, micros):
 
 
 @pytest.mark.slow
-@settings(max_examples=5)
+@settings(max_examples=8)
 @given(
     SEEDS,
     st.sets(st.sampled_from(SOURCES.split()), min_size=1, max_size=2),
