@@ -19,6 +19,9 @@ PASSWORD = "p@ss/word"
 _USERS = f"""<yandex><profiles><default/></profiles><quotas><default/></quotas><users>
 <default><password>{PASSWORD}</password><networks><ip>127.0.0.1</ip></networks>
 <profile>default</profile><quota>default</quota></default></users></yandex>"""
+# A kill may leave one part unregistered. In a table of one row that is all, and ClickHouse would not start.
+_TINY_TABLES = """<merge_tree>
+<replicated_max_ratio_of_wrong_parts>1</replicated_max_ratio_of_wrong_parts></merge_tree>"""
 _databases = itertools.count()
 
 
@@ -107,6 +110,7 @@ def clickhouse_cluster(folder, shards=2, replicas=1, more=""):
             stack.callback(keeper.kill)
             keeper.wait()
             eventually(lambda: _serves(keeper.port))
+            more += _TINY_TABLES
             more += f"<zookeeper><node><host>127.0.0.1</host><port>{keeper.port}</port></node></zookeeper>"
         servers = []
         for port in itertools.chain(*ports):
