@@ -99,9 +99,9 @@ def eventually(condition, timeout_s=60):
     return value
 
 
-def free_port():
+def free_port(kind=socket.SOCK_STREAM):
     """Below the range that the kernel hands out, so that it stays free across a restart."""
     while True:
-        with socket.socket() as probe, suppress(OSError):
+        with socket.socket(type=kind) as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port := next(_ports)))
             return port

@@ -32,17 +32,15 @@ class Retention:
         """0 days means for ever."""
         days = self._held_days()
 
-        def older_than(limit: float) -> list[int]:
-            since = {day: max((day + 1) * DAY_S, known.written / NANOS) for day, known in days.items()}
-            return sorted(day for day in days if limit and now - since[day] >= limit * DAY_S)
+        def is_older(day: int, written_ns: int, limit: float) -> bool:
+            return bool(limit) and now - max((day + 1) * DAY_S, written_ns / NANOS) >= limit * DAY_S
 
         # First, as it makes room for the rest.
-        if expired := older_than(rollup_days):
-            self._drop(expired, days)
+        expired = sorted(day for day, known in days.items() if is_older(day, known.written, rollup_days))
+        self._drop(expired, days)
         for day, known in sorted(days.items()):
-            since = max((day + 1) * DAY_S, known.arrived / NANOS)
-            due = raw_days and now - since >= raw_days * DAY_S
-            if due and known.arrived and not known.is_rolled_up and day not in expired:
+            is_raw = known.arrived and not known.is_rolled_up and day not in expired
+            if is_raw and is_older(day, known.arrived, raw_days):
                 try:
                     self._roll_up(day, known)
                 except BusyError as reason:

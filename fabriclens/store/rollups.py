@@ -12,6 +12,7 @@ from fabriclens.model.times import MICROS
 from fabriclens.store.schema import BUCKET
 
 _MINUTE = f"intDiv(ts, {60 * MICROS})"
+_RENAMED = f"concat(source, '{ROLLED_UP}')"
 _IS_ROLLED = f"source LIKE '%{ROLLED_UP}'"
 
 
@@ -82,12 +83,11 @@ def rollup_statements(kind: Kind, stored: str, into: str, bucket: int) -> list[s
         )
         return [f"{insert} {columns} {rows} AND ({rule.kept} OR {last})"]
     merged = ", ".join(f"{_merged(kind, rule, name)} AS new_{name}" for name in kind.columns)
-    renamed = f"concat(source, '{ROLLED_UP}')"
     known = ", ".join(_comparable(kind, name) for name in ("cluster", *rule.series))
     done = f"SELECT {known}, toString(source), {_MINUTE} {rows} AND {_IS_ROLLED}"
     return [
         f"{insert} {columns} {rows} AND {_IS_ROLLED}",
-        f"{insert} {merged} {rows} AND NOT {_IS_ROLLED} AND ({known}, {renamed}, {_MINUTE}) NOT IN ({done}) "
+        f"{insert} {merged} {rows} AND NOT {_IS_ROLLED} AND ({known}, {_RENAMED}, {_MINUTE}) NOT IN ({done}) "
         f"GROUP BY {series}, source, {_MINUTE}",
     ]
 
@@ -98,7 +98,7 @@ def _comparable(kind: Kind, name: str) -> str:
 
 def _merged(kind: Kind, rule: _Merged, name: str) -> str:
     if name == "source":
-        return f"concat(source, '{ROLLED_UP}')"
+        return _RENAMED
     if name in ("cluster", *rule.series):
         return name
     function = {Type.TIME: "max", Type.INDEX: "max", Type.COUNT: "sum"}.get(kind.columns[name].type, "avg")

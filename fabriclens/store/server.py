@@ -147,7 +147,6 @@ class ServerEngine:
         role = Layout(cluster=address.cluster, database=address.database)
         others = _servers_of(address, role) if address.cluster else []
         replicated = any(role.replica for _, role in others)
-        self.name = str(address)
         self._entry = Server(address, role, _REPLICA_SETTINGS if replicated else {})
         self._others = [Server(*other, {}) for other in others]
 

@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import shutil
 import ssl
 import subprocess
 
@@ -10,6 +9,7 @@ import httpx
 import pytest
 
 from tests.certificates import self_signed
+from tests.collectors.watching import need
 from tests.support import T0, answered, eventually, refused, serving
 
 TOKEN = "an-agents-token-of-some-length"
@@ -17,8 +17,7 @@ TOKEN = "an-agents-token-of-some-length"
 
 @pytest.fixture
 def munge_socket(tmp_path):
-    if not shutil.which("munged"):
-        pytest.skip("needs munged")
+    need("munged")
     subprocess.run(["mungekey", "--create", f"--keyfile={tmp_path}/key"], check=True)
     files = (
         f"--{name}={tmp_path}/{name.split('-')[0]}"

@@ -10,8 +10,8 @@ from pygnmi.spec.v080 import gnmi_pb2
 from fabriclens.collectors.fabric.gnmi import Gnmi
 from fabriclens.config.fabric import GnmiConfig
 from tests.collectors.gnmi_target import Target, notification, self_signed, serving
-from tests.collectors.watching import Heard, free_port
-from tests.support import shared
+from tests.collectors.watching import Heard
+from tests.support import free_port, shared
 
 PORT = "interfaces/interface[name=Ethernet1]"
 LLDP = "lldp/interfaces/interface[name=Ethernet1]/neighbors/neighbor[id=1]/state"

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import time
 from collections import defaultdict
@@ -38,12 +37,6 @@ class Heard:
 
     def until_limited(self, words):
         eventually(lambda: self.read() or words in self.limits)
-
-
-def free_port(kind=socket.SOCK_STREAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def need(*programs):
