@@ -1,5 +1,6 @@
 """Run the API and the background work until told to stop."""
 
+import gc
 import ipaddress
 import logging
 import resource
@@ -111,6 +112,8 @@ def answer_on(listener: socket.socket, app: FastAPI, tls: ssl.SSLContext | None 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A large fabric is millions of lasting objects, which each full collection would walk.
+    gc.set_threshold(100_000, 20, 100)
     # Uvicorn raises the signal again after its own shutdown; the database must still be closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -85,7 +85,7 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
     lower = topology.cable(port)[0]
     steps: dict[str, list[StepLayout]] = defaultdict(list)
     routed = set()
-    for other in traffic.neighbours(during):
+    for other in traffic.neighbours(during, port):
         switches = {topology.peers[nic].device for nic in traffic.nics_of(other) if nic in topology.peers}
         # Cheap to rule out: the links of a leaf carry only jobs that have a NIC on it.
         near = {0: lower in traffic.nics_of(other), 1: lower.device in switches}.get(
@@ -95,11 +95,11 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
             steps[other.job].append(other)
             if basis != "possible":
                 routed.add(other.job)
-    senders, queued = [], nics_in_queue(window, port, during)
+    senders, queued = [], nics_in_queue(window, port, during) if steps else set()
     for job, layouts in steps.items():
         nics = _feeding_nics(window, port, layouts)
         alive = (
-            grid.cover((other.start, other.end) for other in window.cluster.layouts if other.job == job) > 0
+            grid.cover((other.start, other.end) for other in traffic.steps_near(port) if other.job == job) > 0
         )
         sums = []
         for series in (

@@ -66,7 +66,7 @@ def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTre
 
 def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
     topology, tree = window.topology, PauseTree()
-    ports = [port for port in window.traffic.exposure(during).shares if port in topology.peers]
+    ports = [port for port in window.watched_in(window.traffic.exposure(during)) if port in topology.peers]
     rises = hold_rise(window, ports, during, steady)
     least = 0.02 * float(np.nan_to_num(rises).max(initial=0))
     reached = {port: float(rise) for port, rise in zip(ports, rises, strict=True) if rise > least}
@@ -79,6 +79,7 @@ def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
         onward = [
             port for switch in sorted(switches) for port in topology.ports_of(switch) if port not in tree.held
         ]
+        onward = window.worth_reading(onward)
         rises = hold_rise(window, onward, during, steady)
         reached = {
             port: float(rise)
@@ -90,7 +91,7 @@ def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
 
 def stretches_to_trace(window: StepWindow) -> list[Mask]:
     """The slowdowns, and bursts of back-pressure in which a coarse pace shows none by itself."""
-    held = np.nan_to_num(window.counters.held(window.ports))
+    held = np.nan_to_num(window.counters.held(window.watched))
     worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
     bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
     return window.stretches + (
@@ -100,7 +101,7 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
 
 def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
     """Whether the step's NICs are held all the time. Unlike a held uplink, they have no room to spare."""
-    held = quantile(window.counters.held(window.nics if nics is None else nics)[:, during].T, 0.25)
+    held = quantile(window.counters.held(window.watched_nics if nics is None else nics)[:, during].T, 0.25)
     return bool((held >= STEADY_NIC_HOLD).any())
 
 
@@ -110,7 +111,11 @@ def ports_reached(window: StepWindow) -> set[Port]:
         *(trace(window, stretch) for stretch in window.stretches),
         trace(window, window.judged, steady=True),
     ]
-    return {port for tree in trees for device in tree.pressure for port in window.topology.ports_of(device)}
+    return set(ports_beyond(window, {device for tree in trees for device in tree.pressure}))
+
+
+def ports_beyond(window: StepWindow, devices: set[str]) -> list[Port]:
+    return window.worth_reading([p for device in sorted(devices) for p in window.topology.ports_of(device)])
 
 
 def _has_traffic(window: StepWindow, port: Port) -> bool:

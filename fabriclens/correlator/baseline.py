@@ -6,7 +6,9 @@ import numpy as np
 
 from fabriclens.correlator.cluster import Cluster
 from fabriclens.correlator.findings import Charge, charge
+from fabriclens.correlator.grid import evenly
 from fabriclens.correlator.lifetime import recorded_life
+from fabriclens.correlator.progress import MOST_NICS
 from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.correlator.suspects import Explanation
 from fabriclens.correlator.window import StepWindow
@@ -62,8 +64,10 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
 
 
 def _bytes_per_s(window: StepWindow) -> float:
-    sent = window.grid.mean(window.counters.sent(window.nics), window.quiet)
-    return float(sent.sum()) if len(window.layout.hosts) > 1 and len(sent) and window.pace else np.nan
+    nics = evenly(window.nics, MOST_NICS) if window.screens_links else window.nics
+    sent = window.grid.mean(window.counters.sent(nics), window.quiet)
+    known = len(window.layout.hosts) > 1 and len(sent) and window.pace
+    return float(sent.mean()) * len(window.nics) if known else np.nan
 
 
 def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -> Comparison:

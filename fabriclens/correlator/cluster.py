@@ -2,38 +2,44 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.fabric import Fabric, fabric_of
 from fabriclens.correlator.gpu_names import GpuNames
 from fabriclens.correlator.grid import Span
 from fabriclens.correlator.layout import StepLayout, lay_out
+from fabriclens.correlator.overviews import Overviews
 from fabriclens.correlator.paths import Exposure, Router
 from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.correlator.topology import Port
 from fabriclens.store.engine import Engine
-from fabriclens.store.facts import Fact, read_facts
+from fabriclens.store.facts import Fact, read_facts, read_jobs_on
 from fabriclens.store.observations import Event, FlowTotal, read_events, read_flows
+from fabriclens.store.recent import Recent
 from fabriclens.store.series import Bins, Readings, read_ports
 from fabriclens.store.timings import read_timed_steps
 
 # An outage's first event may lie before the window, and a crash's after it.
 EVENT_MARGIN_S = 300
+EXPOSURES_KEPT = 256
+_OF_STEPS = ("steps", "placements", "connections")
 _OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
 
 class Cluster:
     def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
         self.engine, self.name, self.start, self.end = engine, name, start, end
-        self._exposures: dict[tuple[str, str, float, Router], Exposure] = {}
+        self.overviews = Overviews(engine, name, (start, end))
+        self._exposures: Recent[tuple[str, str, float, Router], Exposure] = Recent(EXPOSURES_KEPT)
+        self._layouts_on: dict[frozenset[str], list[StepLayout]] = {}
 
     @cached_property
     def fabric(self) -> Fabric:
-        return Fabric(self.engine, self.name, self.start, self.end)
+        return fabric_of(self.engine, self.name, self.start, self.end)
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -85,10 +91,24 @@ class Cluster:
     @cached_property
     def layouts(self) -> list[StepLayout]:
         """Every job's steps."""
-        steps, placements, connections = map(self._by_job, ("steps", "placements", "connections"))
+        return self._lay_out(None)
+
+    def layouts_on(self, hosts: Collection[str]) -> list[StepLayout]:
+        """Every step of the jobs that use one of these hosts. Far less to read than `layouts`."""
+        if "tenants" in vars(self):
+            jobs = {layout.job for host in hosts for layout in self.tenants.get(host, ())}
+            return [layout for layout in self.layouts if layout.job in jobs]
+        if (key := frozenset(hosts)) not in self._layouts_on:
+            jobs = read_jobs_on(self.engine, self.name, sorted(hosts), self.start, self.end)
+            self._layouts_on[key] = self._lay_out(sorted(jobs))
+        return self._layouts_on[key]
+
+    def _lay_out(self, jobs: list[str] | None) -> list[StepLayout]:
+        steps, placements, connections = (self._by_job(kind, jobs) for kind in _OF_STEPS)
         return [
             layout
             for run in self.runs
+            if jobs is None or run.job in jobs
             for layout in lay_out(
                 run, steps[run.job], self.gpu_names.renamed(placements[run.job]), connections[run.job]
             )
@@ -115,8 +135,7 @@ class Cluster:
         """All of a run's steps, also those outside this stretch of time."""
         equal = {"cluster": self.name, "job": run.job}
         steps, placements, connections = (
-            read_facts(self.engine, kind, start=run.start, end=run.end, equal=equal)
-            for kind in ("steps", "placements", "connections")
+            read_facts(self.engine, kind, start=run.start, end=run.end, equal=equal) for kind in _OF_STEPS
         )
         timed = read_timed_steps(
             self.engine, self.name, run.job, max(run.start, self.start), min(run.end, self.end)
@@ -125,14 +144,12 @@ class Cluster:
 
     def exposure(self, layout: StepLayout, router: Router) -> Exposure:
         key = (layout.job, layout.step, layout.start, router)
-        if key not in self._exposures:
-            self._exposures[key] = router.expose(layout.demands(router.topology))
-        return self._exposures[key]
+        return self._exposures.get(key, lambda: router.expose(layout.demands(router.topology)))
 
-    def _by_job(self, kind: str) -> Mapping[str, list[Fact]]:
+    def _by_job(self, kind: str, jobs: list[str] | None) -> Mapping[str, list[Fact]]:
         by_job = defaultdict(list)
         for fact in read_facts(
-            self.engine, kind, start=self.start, end=self.end, equal={"cluster": self.name}
+            self.engine, kind, start=self.start, end=self.end, equal={"cluster": self.name}, jobs=jobs
         ):
             by_job[fact["job"]].append(fact)
         return by_job

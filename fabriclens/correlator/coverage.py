@@ -6,6 +6,7 @@ import numpy as np
 
 from fabriclens.correlator.attribution import Attribution
 from fabriclens.correlator.grid import Mask, Span, average, overlap, quantile, ratio
+from fabriclens.correlator.screening import Item, Screened
 from fabriclens.correlator.suspects import Suspect
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
@@ -67,7 +68,11 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
             "No per-rank timings, so a slow rank cannot be named. "
             "Load NCCL's Inspector plugin in the job (docs/sources.md)."
         )
-    outside = (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"], window.counters.sent(window.ports))
+    outside = (
+        window.gpus["sm_clock_mhz"],
+        window.hosts["cpu_pressure"],
+        window.counters.sent(window.watched),
+    )
     if not any(np.isfinite(series).any() for series in outside):
         return [*spots, _NOTHING_OUTSIDE]
     if not layout.gpus:
@@ -75,14 +80,14 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     spots += _silent(
         window,
         "GPU samples",
-        [host for host, _ in layout.gpus],
+        window.screened_gpus,
         window.gpus["sm_clock_mhz"],
         "Run `fabriclens agent` there.",
     )
     spots += _silent(
         window,
         "CPU and I/O pressure",
-        layout.hosts,
+        Screened([(host, "") for host in layout.hosts]),
         window.hosts["cpu_pressure"],
         "Run `fabriclens agent` there.",
     )
@@ -97,11 +102,14 @@ def _network_spots(window: StepWindow) -> list[str]:
             f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
             "or import `links`."
         )
-    devices = [port.device for port in window.ports]
     spots += _silent(
-        window, "port counters", devices, counters.own("tx_bytes", window.ports), "Check the collector there."
+        window,
+        "port counters",
+        window.screened_links,
+        counters.own("tx_bytes", window.watched),
+        "Check the collector there.",
     )
-    switch_ports = [port for port in window.ports if port.device not in topology.hosts]
+    switch_ports = [port for port in window.watched if port.device not in topology.hosts]
     signs = (
         counters.held(switch_ports),
         *(counters.own(n, switch_ports) for n in ("ecn_marked", "queue_max_bytes")),
@@ -114,12 +122,16 @@ def _network_spots(window: StepWindow) -> list[str]:
     return spots
 
 
-def _silent(window: StepWindow, what: str, devices: list[str], series: Floats, remedy: str) -> list[str]:
+def _silent(
+    window: StepWindow, what: str, screened: Screened[Item], series: Floats, remedy: str
+) -> list[str]:
     """Devices that never reported, and those with a long hole."""
     heard: dict[str, Mask] = defaultdict(lambda: np.zeros(window.grid.size, bool))
-    for device, known in zip(devices, np.isfinite(series), strict=True):
+    for (device, _), known in zip(screened.watched, np.isfinite(series), strict=True):
         heard[device] |= known
     never = sorted(device for device, known in heard.items() if not known.any())
+    if screened.measured is not None:
+        never = screened.silent
     spots = [f"No {what} from {units.listing(never)}. {remedy}"] if never else []
     long_s = max(LONG_HOLE_S, LONG_HOLE_READINGS * window.interval_s)
     holes = {
@@ -133,7 +145,7 @@ def _silent(window: StepWindow, what: str, devices: list[str], series: Floats, r
         start, end = min(start for start, _ in holes.values()), max(end for _, end in holes.values())
         until = "since" if end >= window.end - window.interval_s else f"until {clock(end)}, from"
         spots.append(f"No {what} from {units.listing(list(holes))} {until} {clock(start)}. {remedy}")
-    return spots
+    return spots + screened.unread
 
 
 def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
@@ -182,7 +194,7 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     }:
         spread = 1 - float(ratio(np.nanmin(clocks), np.nanmax(clocks)))
         notes.append(
-            f"GPUs: the clocks of {np.isfinite(clocks).sum()} are within "
+            f"GPUs: the clocks of {window.screened_gpus.measured or np.isfinite(clocks).sum()} are within "
             f"{max(1, np.ceil(np.nan_to_num(spread) * 100)):.0f}%."
         )
     for cause, measure, what in (
@@ -192,16 +204,19 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
         worst = float(quantile(grid.mean(window.hosts[measure], asked), 1))
         if np.isfinite(worst) and cause not in suspected:
             notes.append(f"{what}: the worst host waited {units.percent(worst)} of the time.")
-    checked = np.isfinite(window.counters.facing("rx_errors", window.ports)).any(axis=1).sum()
-    if checked and not suspected & CABLE_CAUSES:
+    links = window.screened_links
+    checked = (
+        links.measured or np.isfinite(window.counters.facing("rx_errors", links.watched)).any(axis=1).sum()
+    )
+    if checked and not suspected & CABLE_CAUSES and not links.unread:
         notes.append(
             "Cables: no harmful errors, outage or low speed on "
             f"{units.count(int(checked), 'link')} of its paths."
         )
-    load = grid.mean(window.counters.load(window.ports), asked)
+    load = grid.mean(window.counters.load(window.watched), asked)
     if np.isfinite(load).any() and not blamed and pace:
         row = int(np.nanargmax(load))
-        busiest = window.topology.describe(window.ports[row])
+        busiest = window.topology.describe(window.watched[row])
         notes.append(
             f"Congestion: its pace did not suffer; its fullest link, {busiest}, "
             f"ran at {units.percent(load[row])}."

@@ -90,10 +90,10 @@ def _silence(window: StepWindow) -> Span | None:
         return None
     grid = window.grid
     after = grid.mask([(since + window.interval_s, window.end)])
-    sent, usually = window.contrast(window.counters.sent(window.nics), after)
+    sent, usually = window.contrast(window.counters.sent(window.watched_nics), after)
     if len(window.layout.hosts) > 1 and np.isfinite(sent).any():
         # Most, not all: another job may be using some of the NICs.
-        watched = np.isfinite(window.counters.sent(window.nics)).any(axis=0)
+        watched = np.isfinite(window.counters.sent(window.watched_nics)).any(axis=0)
         used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
         silent = used.any() and (sent[used] < 0.05 * usually[used]).mean() > 0.5
         silent = silent and grid.seconds(after & watched) >= needed / 2
@@ -115,7 +115,7 @@ def _is_cut_off(window: StepWindow, since: float) -> bool:
     )
     if not before.any() or not after.any() or not window.ports:
         return False
-    known = {*window.nics, *window.traffic.exposure(before).certain}
+    known = {*window.nics, *window.traffic.exposure(before).certain}.intersection(window.watched)
     links = sorted(
         link for link in known if not any(map(window.topology.bond_mates, window.topology.cable(link)))
     )
@@ -154,7 +154,7 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | No
     layout = window.layout
     now, before = window.contrast(window.gpus["utilization"], after)
     spinning = now >= SPINNING
-    stopped = [layout.gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
+    stopped = [window.watched_gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
     evidence = [f"no progress since {clock(span[0])}, {units.duration(span[1] - span[0])} so far"]
     ranks, hosts = [], []
     if stopped and spinning.sum() >= len(stopped):

@@ -9,12 +9,13 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 from pydantic import TypeAdapter
 
 from fabriclens.correlator.cluster import Cluster
 from fabriclens.correlator.grid import Span, overlap
-from fabriclens.correlator.lifetime import recorded_life
+from fabriclens.correlator.lifetime import Extent, recorded_life
 from fabriclens.correlator.runs import Run
 from fabriclens.correlator.steps import judge_step
 from fabriclens.correlator.trouble import find_trouble
@@ -24,7 +25,8 @@ from fabriclens.model.errors import FabriclensError
 from fabriclens.model.reports import Episode, Victim
 from fabriclens.model.times import moment, to_micros
 from fabriclens.model.verdict import CABLE_CAUSES, Cause, Location
-from fabriclens.store.buckets import bucket_of, read_found, read_stale, write_found
+from fabriclens.store.buckets import bucket_of, read_extent, read_found, read_stale, write_found
+from fabriclens.store.digests import renew_digests
 from fabriclens.store.engine import Engine
 from fabriclens.store.schema import BUCKET_S
 
@@ -85,11 +87,14 @@ def _stored(engine: Engine, cluster: str, first: int, last: int) -> list[Episode
 def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     first, last = min(versions), max(versions)
     span = (first * BUCKET_S, (last + 1) * BUCKET_S)
+    renew_digests(engine, name, first, last)
     cluster = Cluster(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
+    cluster.overviews.of_everything = True
     found = [_episode(name, *trouble) for trouble in find_trouble(cluster, span)]
+    extent_of = cache(partial(read_extent, engine, name))
     for run in cluster.runs:
         try:
-            found += _harm_to(cluster, run, span)
+            found += _harm_to(cluster, run, span, extent_of)
         except FabriclensError:
             raise
         except Exception:
@@ -110,8 +115,8 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     )
 
 
-def _harm_to(cluster: Cluster, run: Run, span: Span) -> Iterator[Episode]:
-    life = recorded_life(cluster.engine, run) if overlap((run.start, run.end), span) else None
+def _harm_to(cluster: Cluster, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
+    life = recorded_life(cluster.engine, run, extent_of) if overlap((run.start, run.end), span) else None
     if not life or not overlap(life, span):
         return
     own = cluster.narrowed(*life)

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from fabriclens.correlator.cabling import Cabling, current, ends_of
 from fabriclens.correlator.grid import Span
@@ -15,10 +16,12 @@ from fabriclens.correlator.paths import Router
 from fabriclens.correlator.routes import RouteTable
 from fabriclens.correlator.topology import Label, Port, Topology
 from fabriclens.store.engine import Engine
-from fabriclens.store.facts import Fact, read_facts, read_placed_hosts
+from fabriclens.store.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
+from fabriclens.store.recent import Recent
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
 MOST_EPOCHS = 8
+FABRICS_KEPT = 4
 _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
 
 
@@ -57,10 +60,8 @@ class Fabric:
             *self.routes,
             *self._labels,
         ]
-        self._changes = sorted(
-            {time for fact in facts for time in (fact["start"], fact["end"]) if start < time < end}
-        )
-        self._routers: dict[int, Router] = {}
+        self._changes = sorted({time for fact in facts for time in (fact["start"], fact["end"])})
+        self._routers: Recent[int, Router] = Recent(2 * MOST_EPOCHS)
 
     def _look_like_hosts(self, known: set[str]) -> set[str]:
         """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
@@ -74,9 +75,7 @@ class Fabric:
 
     def at(self, time: float) -> Router:
         epoch = bisect.bisect_right(self._changes, time)
-        if epoch not in self._routers:
-            self._routers[epoch] = Router(self._topology(time))
-        return self._routers[epoch]
+        return self._routers.get(epoch, lambda: Router(self._topology(time)))
 
     def epochs(self, start: float, end: float) -> list[tuple[Span, Router]]:
         """Cut a window where the fabric changed."""
@@ -89,8 +88,9 @@ class Fabric:
     def last_known(self, start: float, end: float) -> Topology:
         """As it is at the end, with the cables that were lost on the way: discovery drops a fallen link."""
         topology = self.at(end).topology
+        if not (lost := [link for link in self.links if start <= link["end"] <= end]):
+            return topology
         peers = dict(topology.peers)
-        lost = (link for link in self.links if start <= link["end"] <= end)
         for one, other in map(ends_of, sorted(lost, key=lambda link: -link["end"])):
             if one not in peers and other not in peers:
                 peers[one], peers[other] = other, one
@@ -141,3 +141,14 @@ class Fabric:
             if 2 <= len(members := [port for port in group if port in peers]) < len(group)
             for member in members
         }
+
+
+_kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], Fabric]] = WeakKeyDictionary()
+
+
+def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> Fabric:
+    """A large one takes seconds to build, so it is shared until one of its facts changes."""
+    state = (cluster, *read_fabric_state(engine, cluster, start, end))
+    return _kept.setdefault(engine, Recent(FABRICS_KEPT)).get(
+        state, lambda: Fabric(engine, cluster, start, end)
+    )

@@ -12,7 +12,7 @@ from fabriclens.correlator.grid import Grid, Mask, Span, first_known, overlap
 from fabriclens.correlator.layout import StepLayout
 from fabriclens.correlator.panels import Panel, port_panels
 from fabriclens.correlator.runs import Run
-from fabriclens.correlator.telemetry import PortCounters
+from fabriclens.correlator.telemetry import LOAD_MEASURES, PortCounters
 from fabriclens.correlator.topology import Port, Topology
 from fabriclens.correlator.traffic import Traffic
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
@@ -49,9 +49,7 @@ def _speed_lost(counters: PortCounters, ports: Sequence[Port]) -> Floats:
 _PAUSES = ("pause_sent_s", "pause_received_s")
 _FRAMES = ("pause_sent_frames", "pause_received_frames")
 MEASURES: Mapping[str, Measure] = {
-    "load": Measure(
-        "Load", "%", (40, 65, 85), ("tx_bytes", "rx_bytes", "gbps"), lambda c, p: 100 * c.load(p)
-    ),
+    "load": Measure("Load", "%", (40, 65, 85), LOAD_MEASURES, lambda c, p: 100 * c.load(p)),
     "ecn": Measure(
         "ECN marks", "per s", (1e3, 1e4, 1e5), ("ecn_marked",), lambda c, p: c.own("ecn_marked", p)
     ),
@@ -113,7 +111,9 @@ def view_port(cluster: Cluster, device: str, name: str) -> PortView:
 
 def _tenants(cluster: Cluster, topology: Topology, ends: Sequence[Port]) -> list[Tenant]:
     span = (cluster.start, cluster.end)
-    layouts = [it for it in cluster.layouts if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
+    below = topology.hosts_below(ends[0])
+    near = cluster.layouts if below is None else cluster.layouts_on(below)
+    layouts = [it for it in near if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
     if not layouts:
         return []
     grid = Grid.even(*span, 1, 1)

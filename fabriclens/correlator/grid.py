@@ -4,14 +4,18 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fabriclens.store.digests import Digest
+from fabriclens.store.schema import BUCKET_S
 from fabriclens.store.series import Bins, Floats, Ints, Readings
 
 Mask = NDArray[np.bool_]
 Span = tuple[float, float]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,16 @@ class Grid(Bins):
         borders = np.rint((np.array(focus).ravel() - self.origin) / self.slot_s)
         edges = np.unique(np.concatenate([cuts, borders, [0, self.size]]).clip(0, self.size))
         return Grid(self.origin, self.slot_s, edges.astype(np.int64))
+
+    def on_digests(self, digests: Sequence[Digest]) -> "Grid":
+        """Widen the bins in these buckets to whole buckets."""
+        buckets = np.array([digest.bucket for digest in digests], np.int64)
+        inside = np.isin(self.edges // BUCKET_S, buckets)
+        # Runs of digests begin and end at an edge; any other edge in them moves to a bucket's start.
+        borders = [np.setxor1d(buckets, buckets + 1), self.edges[inside] // BUCKET_S]
+        slots = np.rint((np.concatenate(borders) * BUCKET_S - self.origin) / self.slot_s).astype(np.int64)
+        edges = np.union1d(self.slot_edges[~inside], slots.clip(0, self.slot_edges[-1]))
+        return Grid(self.origin, self.slot_s, edges, tuple(digests))
 
     @property
     def size(self) -> int:
@@ -177,6 +191,12 @@ def quantile(values: Floats, share: float) -> Floats:
 def average(values: Floats) -> Floats:
     """Along the first axis, over what was measured."""
     return ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0) * 1.0)
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [
+        items[row] for row in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).astype(int))
+    ]
 
 
 def runs(mask: Mask) -> list[tuple[int, int]]:

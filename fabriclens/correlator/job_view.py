@@ -118,10 +118,15 @@ def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
         clocks = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["sm_clock_mhz"])
         title, unit, full_scale = "Each rank's GPU clock below the median", "%", 30
         values = 100 * (1 - ratio(clocks, quantile(clocks, 0.5)))
+        title += ", for the unusual ones and a sample" * window.screens_gpus
         rank_on = {(seat.host, seat.gpu): rank for rank, seat in layout.by_rank.items()}
-        rows = [f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}" for gpu in layout.gpus]
+        rows = [
+            f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}"
+            for gpu in window.watched_gpus
+        ]
     elif window.ports:
         title, unit, full_scale = "Each host's traffic below its usual, for lack of per-rank timings", "%", 50
+        title += " (the unusual NICs and a sample)" * window.screens_links
         rows, values = _by_host(window)
     else:
         return None
@@ -136,11 +141,12 @@ def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
 
 
 def _by_host(window: StepWindow) -> tuple[list[str], Floats]:
-    sent, devices = window.counters.sent(window.nics), np.array([nic.device for nic in window.nics])
-    hosts = window.layout.hosts
+    nics = window.watched_nics
+    sent, devices = window.counters.sent(nics), np.array([nic.device for nic in nics])
+    hosts = sorted({nic.device for nic in nics}) if window.screens_links else window.layout.hosts
     totals = np.array([average(sent[devices == host]) for host in hosts])
     on_host: dict[str, list[int]] = {host: [] for host in hosts}
     for rank, seat in window.layout.by_rank.items():
-        on_host[seat.host].append(rank)
+        on_host.get(seat.host, []).append(rank)
     labels = [f"{host} ({ranks(own)})" if own else host for host, own in on_host.items()]
     return labels, 100 * (1 - ratio(totals, window.grid.mean(totals, window.quiet)[:, None]))

@@ -24,6 +24,10 @@ class Seat:
     gpu: str | None = None
     nic: str | None = None
 
+    @property
+    def is_whole(self) -> bool:
+        return self.rank is not None and self.gpu is not None and self.nic is not None
+
 
 @dataclass(frozen=True)
 class StepLayout:
@@ -170,8 +174,12 @@ def _seats(placements: Sequence[Fact]) -> tuple[Seat, ...]:
     for fact in placements:
         rank = fact["rank"] if rank_hosts[fact["rank"]] == fact["host"] else None
         by_host[fact["host"]].add(Seat(fact["host"], rank, fact["gpu"], fact["nic"]))
-    groups = (_completed(group) for group in by_host.values())
-    seats = [seat for group in groups for seat in group if not any(_refines(o, seat) for o in group)]
+    seats = [
+        seat
+        for group in map(_completed, by_host.values())
+        for seat in group
+        if seat.is_whole or not any(_refines(other, seat) for other in group)
+    ]
     return tuple(
         sorted(seats, key=lambda s: (s.host, -1 if s.rank is None else s.rank, s.gpu or "", s.nic or ""))
     )
@@ -182,6 +190,8 @@ def _completed(seats: set[Seat]) -> set[Seat]:
     if any(seat.gpu and not seat.gpu.isdigit() for seat in seats):
         # An index that could not be matched to these would count a GPU twice.
         seats = {replace(seat, gpu=None) if (seat.gpu or "").isdigit() else seat for seat in seats}
+    if all(seat.is_whole for seat in seats):
+        return seats
     gpus: dict[int | None, set[str | None]] = defaultdict(set)
     nics: dict[int | None, set[str | None]] = defaultdict(set)
     for seat in seats:

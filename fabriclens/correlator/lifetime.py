@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import partial
 
 from fabriclens.correlator.grid import Span
 from fabriclens.correlator.runs import Run
@@ -14,8 +16,10 @@ FIRST_SAMPLE_WITHIN_S = 120
 # Samples after a longer silence belong to another recording, unless the scheduler still lists the run.
 LONGEST_SILENCE_S = 86_400
 
+Extent = Callable[[tuple[int, int]], Span]
 
-def recorded_life(engine: Engine, run: Run) -> Span | None:
+
+def recorded_life(engine: Engine, run: Run, extent_of: Extent | None = None) -> Span | None:
     """From the first sample to the run's end; for a running job, to the latest news of anything."""
     buckets = read_buckets(engine, run.cluster, run.start, run.end)
     if math.isinf(run.end):
@@ -28,7 +32,7 @@ def recorded_life(engine: Engine, run: Run) -> Span | None:
         buckets = buckets[: next(gaps, len(buckets)) + 1]
     if not buckets:
         return None
-    first, last = read_extent(engine, run.cluster, buckets)
+    first, last = (extent_of or partial(read_extent, engine, run.cluster))((buckets[0], buckets[-1]))
     start = run.start if first < run.start + FIRST_SAMPLE_WITHIN_S else first
     end = run.end if math.isfinite(run.end) else max(last, run.observed or 0)
     return (start, end) if end > start and last > start else None

@@ -1,7 +1,7 @@
 """One name for each device and port, however the sources spell them. What is ambiguous stays apart."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from fabriclens.correlator.topology import Port
@@ -86,6 +86,10 @@ class Names:
 
     def other_spellings(self, port: Port) -> Sequence[Port]:
         return self._spellings.get(port, ())
+
+    @property
+    def all_other_spellings(self) -> Mapping[Port, Sequence[Port]]:
+        return self._spellings
 
     def _resolve(self, device: str, name: str) -> Port:
         device = self.device(device)

@@ -154,7 +154,12 @@ def foreign_share(window: StepWindow, port: Port) -> Floats:
         if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
     ]
     links = [nic if port == lower else topology.peers[nic] for nic in near] or window.nics
-    own, carried = counters.sent(links).sum(axis=0), counters.sent([port])[0]
+    carried = counters.sent([port])[0]
+    if not near and window.screens_links:
+        # A few of a large job's NICs usually send more than the link carries, and the rest need not be read.
+        few = counters.sent(window.watched_nics).sum(axis=0)
+        links = links if (few < carried).any() else window.watched_nics
+    own = counters.sent(links).sum(axis=0)
     return np.maximum(1 - ratio(own, carried), 0)
 
 

@@ -85,7 +85,7 @@ def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
         return port_panels(window.counters, edges, [port, *filter(None, [window.topology.peers.get(port)])])
     if place.gpu:
         gauges, measures, others = window.gpus, _OF_GPUS, "the job's median GPU"
-        rows = [row for row, gpu in enumerate(layout.gpus) if gpu == (place.device, place.gpu)]
+        rows = [row for row, gpu in enumerate(window.watched_gpus) if gpu == (place.device, place.gpu)]
     else:
         gauges, measures, others = window.hosts, _OF_HOSTS, "the job's median host"
         rows = [row for row, host in enumerate(layout.hosts) if host == place.device]

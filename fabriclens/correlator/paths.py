@@ -4,19 +4,22 @@ Paths are never listed. Traffic is poured through the switch graph once per grou
 that are routed alike, so the work grows with switches, not with pairs of ranks.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-import networkx as nx
 import numpy as np
 
 from fabriclens.correlator.grid import Mask
 from fabriclens.correlator.routes import NextHops
 from fabriclens.correlator.topology import Label, Port, Topology
-from fabriclens.store.series import Floats
+from fabriclens.store.series import Floats, Ints
 
 MOST_HOPS = 12
+
+Matches = tuple[tuple[int, int, int], ...]
+Inflow = tuple[Floats, Mask]
+"""By switch: the amount that enters there, and whether that is known."""
 
 
 @dataclass(frozen=True)
@@ -54,38 +57,52 @@ class _Plane:
         self.index = {name: i for i, name in enumerate(sorted(set(topology.graph) - topology.hosts))}
         self._tail = np.array([self.index[port.device] for port in self.ports], np.int64)
         self._head = np.array([self.index[topology.peers[port].device] for port in self.ports], np.int64)
-        self._graph: nx.Graph[int] = nx.Graph(zip(self._tail.tolist(), self._head.tolist(), strict=True))
-        self._graph.add_nodes_from(self.index.values())
+        # The ports are sorted, so each switch's links lie together.
+        self._degree = np.bincount(self._tail, minlength=len(self.index))
+        self._first = np.cumsum(self._degree) - self._degree
         self._distances: dict[str, Floats] = {}
+
+    def _links_of(self, switches: Ints) -> Ints:
+        counts = self._degree[switches]
+        links: Ints = np.repeat(self._first[switches] - np.cumsum(counts) + counts, counts)
+        return links + np.arange(len(links))
 
     def distances(self, switch: str) -> Floats:
         if switch not in self._distances:
-            self._distances[switch] = np.full(len(self.index), np.inf)
-            for hops, layer in enumerate(nx.bfs_layers(self._graph, [self.index[switch]])):
-                self._distances[switch][layer] = hops
+            distance, layer, hops = np.full(len(self.index), np.inf), np.array([self.index[switch]]), 0
+            while len(layer):
+                distance[layer], hops = hops, hops + 1
+                reached = np.bincount(self._head[self._links_of(layer)], minlength=len(self.index))
+                layer = np.flatnonzero((reached > 0) & np.isinf(distance))
+            self._distances[switch] = distance
         return self._distances[switch]
 
-    def pour(self, amount: Floats, known: Mask, leaf: str, next_hops: NextHops) -> tuple[Floats, Mask]:
-        """Send an amount from each switch to the leaf. Returns each link's load and whether it is certain."""
-        links = np.flatnonzero(self._usable(leaf, next_hops))
-        tail, head = self._tail[links], self._head[links]
-        choices = np.bincount(tail, minlength=len(self.index))[tail]
-        load, certain = np.zeros(len(self.ports)), np.zeros(len(self.ports), bool)
+    def pour(self, group: Inflow, leaf: str, next_hops: NextHops, load: Floats, certain: Mask) -> None:
+        """Send an amount from each switch to the leaf, and add it to the links' loads and certainty."""
+        (amount, known), switches = group, len(self.index)
+        distance, routed = self.distances(leaf), self._routed(leaf, next_hops)
         for _ in range(MOST_HOPS):
-            moved, forced = amount[tail] / choices, known[tail] & (choices == 1)
-            if not moved.any():
+            sending = np.flatnonzero(amount)
+            links, counts = self._links_of(sending), self._degree[sending]
+            # The routed links of switches that have a route; every shortest way elsewhere.
+            usable = distance[self._head[links]] < np.repeat(distance[sending], counts)
+            if routed:
+                usable = np.where(routed[0][self._tail[links]], routed[1][links], usable)
+            if not len(links := links[usable]):
                 break
+            tail, head = self._tail[links], self._head[links]
+            choices = np.bincount(tail, minlength=switches)
+            moved = (amount / np.maximum(choices, 1))[tail]
             load[links] += moved
-            certain[links] |= forced
-            amount = np.bincount(head, moved, len(self.index)).astype(np.float64)
-            known = np.bincount(head[forced], minlength=len(self.index)) > 0
-        return load, certain
+            amount = np.bincount(head, moved, switches).astype(np.float64)
+            if (known := known & (choices == 1)).any():
+                forced = known[tail]
+                certain[links[forced]] = True
+                known = np.bincount(head[forced], minlength=switches) > 0
 
-    def _usable(self, leaf: str, next_hops: NextHops) -> Mask:
-        """The routed links of switches that have a route; every shortest way elsewhere."""
-        distance = self.distances(leaf)
-        usable: Mask = distance[self._head] < distance[self._tail]
-        routed = [
+    def _routed(self, leaf: str, next_hops: NextHops) -> tuple[Mask, Mask] | None:
+        """The switches that have a route to the leaf, and the links of those routes."""
+        positions = [
             self._position[member]
             for device, names in next_hops.items()
             if device != leaf and device not in self._topology.adaptive
@@ -93,9 +110,11 @@ class _Plane:
             for member in self._topology.members(Port(device, name))
             if member in self._position
         ]
-        usable[np.isin(self._tail, self._tail[routed])] = False
-        usable[routed] = True
-        return usable
+        if not positions:
+            return None
+        switches, links = np.zeros(len(self.index), bool), np.zeros(len(self.ports), bool)
+        switches[self._tail[positions]] = links[positions] = True
+        return switches, links
 
 
 class Router:
@@ -104,58 +123,58 @@ class Router:
         self._planes: dict[Label, _Plane] = {}
 
     def expose(self, demands: Iterable[Demand]) -> Exposure:
-        topology = self.topology
         loads: dict[Port, float] = defaultdict(float)
-        # By destination group: the amount that enters at each leaf, and whether that is known.
-        entering: dict[
-            tuple[Label, str, tuple[tuple[int, int, int], ...]], dict[str, tuple[float, bool]]
-        ] = {}
+        entering: dict[tuple[Label, str, Matches], Inflow] = {}
         total = 0.0
         for demand in demands:
             total += demand.weight
-            sources, targets = self._by_leaf(demand.sources), self._by_leaf(demand.targets)
-            pairs = [(s, t) for s in sources for t in targets if self._connects(s, t)]
-            unit = demand.weight / max(1, sum(len(sources[s]) * len(targets[t]) for s, t in pairs))
-            sent: dict[tuple[Label, str], float] = defaultdict(float)
-            senders = defaultdict(list)
-            for source, target in pairs:
-                sent[source] += unit * len(targets[target])
-                senders[target].append(source)
-            for source, amount in sent.items():
-                for port in sources[source]:
-                    loads[port] += amount
-            for target, feeding in senders.items():
-                groups: dict[tuple[tuple[int, int, int], ...], int] = defaultdict(int)
-                for port in targets[target]:
-                    loads[topology.peers[port]] += unit * sum(len(sources[source]) for source in feeding)
-                    groups[topology.routes.matches(topology.addresses_of(port))] += 1
-                for matches, size in groups.items():
-                    group = entering.setdefault((*target, matches), {})
-                    for source in feeding:
-                        amount, known = group.get(source[1], (0.0, False))
-                        group[source[1]] = (
-                            amount + unit * size * len(sources[source]),
-                            known or demand.known,
-                        )
+            self._enter(demand, loads, entering)
         certain = set(loads)
         poured: dict[Label, tuple[Floats, Mask]] = {}
         for (label, leaf, matches), group in entering.items():
             plane = self._plane(label)
-            if leaf not in plane.index:
-                continue
-            amounts, sure = np.zeros(len(plane.index)), np.zeros(len(plane.index), bool)
-            for switch, (amount, known) in group.items():
-                amounts[plane.index[switch]], sure[plane.index[switch]] = amount, known
-            load, forced = plane.pour(amounts, sure, leaf, topology.routes.next_hops(matches))
-            poured[label] = (
-                (load + poured[label][0], forced | poured[label][1]) if label in poured else (load, forced)
-            )
+            if label not in poured:
+                poured[label] = np.zeros(len(plane.ports)), np.zeros(len(plane.ports), bool)
+            plane.pour(group, leaf, self.topology.routes.next_hops(matches), *poured[label])
         for label, (load, forced) in poured.items():
-            ports = self._plane(label).ports
-            for position in np.flatnonzero(load):
-                loads[ports[position]] += float(load[position])
+            ports, used = self._plane(label).ports, np.flatnonzero(load)
+            for position, amount in zip(used.tolist(), load[used].tolist(), strict=True):
+                loads[ports[position]] += amount
             certain.update(ports[position] for position in np.flatnonzero(forced))
-        return Exposure({port: load / total for port, load in sorted(loads.items())}, frozenset(certain))
+        return Exposure({port: loads[port] / total for port in sorted(loads)}, frozenset(certain))
+
+    def _enter(
+        self, demand: Demand, loads: dict[Port, float], entering: dict[tuple[Label, str, Matches], Inflow]
+    ) -> None:
+        """Add a demand to the hosts' links, and to what enters for each group of destinations."""
+        topology = self.topology
+        sources, targets = self._by_leaf(demand.sources), self._by_leaf(demand.targets)
+        if not sources or not targets:
+            return
+        places = {label: self._places(label, sources) for label in {label for label, _ in targets}}
+        connected = np.array([self._connected(target, *places[target[0]]) for target in targets])
+        senders, receivers = (np.array([len(nics) for nics in side.values()]) for side in (sources, targets))
+        unit = demand.weight / max(1, int(receivers @ connected @ senders))
+        for nics, count in zip(sources.values(), (receivers @ connected).tolist(), strict=True):
+            for nic in nics if count else ():
+                loads[nic] += unit * count
+        for ((label, leaf), nics), feeding in zip(targets.items(), connected, strict=True):
+            if not (count := int(senders @ feeding)):
+                continue
+            for nic in nics:
+                loads[topology.peers[nic]] += unit * count
+            if leaf not in (index := self._plane(label).index):
+                continue
+            switches = places[label][0][feeding]
+            sending = np.bincount(switches, senders[feeding], len(index))
+            for matches, size in Counter(
+                topology.routes.matches(topology.addresses_of(n)) for n in nics
+            ).items():
+                if (label, leaf, matches) not in entering:
+                    entering[label, leaf, matches] = np.zeros(len(index)), np.zeros(len(index), bool)
+                amounts, known = entering[label, leaf, matches]
+                amounts += unit * size * sending
+                known[switches] |= demand.known
 
     def _plane(self, label: Label) -> _Plane:
         if label not in self._planes:
@@ -169,11 +188,18 @@ class Router:
                 groups[self.topology.label(nic), peer.device].append(nic)
         return groups
 
-    def _connects(self, source: tuple[Label, str], target: tuple[Label, str]) -> bool:
-        if not source[0].allows(target[0]):
-            return False
+    def _places(self, label: Label, sources: Collection[tuple[Label, str]]) -> tuple[Ints, Mask]:
+        """Each source's switch in this label's plane, or -1 for a host; and whether its own label fits."""
+        index = self._plane(label).index
+        return (
+            np.array([index.get(device, -1) for _, device in sources]),
+            np.array([own == label or own.allows(label) for own, _ in sources]),
+        )
+
+    def _connected(self, target: tuple[Label, str], switches: Ints, allowed: Mask) -> Mask:
         plane = self._plane(target[0])
-        if source[1] not in plane.index or target[1] not in plane.index:
+        if target[1] not in plane.index:
             # Hosts cabled back to back.
-            return source[1] in self.topology.hosts and target[1] in self.topology.hosts
-        return bool(plane.distances(target[1])[plane.index[source[1]]] < np.inf)
+            return allowed & (switches < 0)
+        connected: Mask = allowed & (switches >= 0) & np.isfinite(plane.distances(target[1])[switches])
+        return connected

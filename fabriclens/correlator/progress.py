@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid, Mask, average, first_known, quantile, ratio
+from fabriclens.correlator.grid import Grid, Mask, average, evenly, first_known, quantile, ratio
 from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout, seat_ports
 from fabriclens.correlator.topology import Port, Topology
 from fabriclens.store.series import Floats
@@ -16,6 +16,8 @@ from fabriclens.store.timings import Beats, StepScope, read_collectives, read_it
 MOST_SLOTS = 20_000
 # Ranks of a synchronous job move together, so a few NICs tell its pace as well as all.
 MOST_NICS = 64
+# A job with more has fewer read, once their samples would be this many.
+FEWEST_NICS, MOST_SAMPLES = 20, 20_000
 FEWEST_BEATS = 8
 FEWEST_SAMPLES = 6
 WARM_UP_BEATS = 12
@@ -119,15 +121,15 @@ def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, polling: 
     interval_s = min(polling)
     topology = cluster.fabric.epochs(grid.origin, grid.end)[-1][1].topology
     groups = _nic_groups(layout, topology)
-    chosen = [
-        groups[i] for i in np.unique(np.linspace(0, len(groups) - 1, min(len(groups), MOST_NICS)).astype(int))
-    ]
+    many = len(groups) > MOST_NICS and MOST_NICS * (grid.end - grid.origin) / interval_s > MOST_SAMPLES
+    chosen = evenly(groups, FEWEST_NICS if many else MOST_NICS)
     if not chosen:
         return None
     coarse = grid.coarser(interval_s / 4, MOST_SLOTS, ())
     sent, received = _traffic(cluster, chosen, coarse, topology, polling)
+    tenants = cluster.layouts_on({group[0].device for group in chosen})
     for row, group in enumerate(chosen):
-        shared = _shared(cluster, layout, group, topology, coarse, interval_s)
+        shared = _shared(tenants, layout, group, topology, coarse, interval_s)
         sent[row, shared] = received[row, shared] = np.nan
     sent[:, _straddling(layout, coarse, interval_s)] = np.nan
     if len(chosen) == len(groups) and _mostly_storage(sent, received):
@@ -190,7 +192,7 @@ def _traffic(
 
 
 def _shared(
-    cluster: Cluster,
+    tenants: list[StepLayout],
     layout: StepLayout,
     nics: tuple[Port, ...],
     topology: Topology,
@@ -200,7 +202,7 @@ def _shared(
     """When a sample of these NICs may hold the traffic of other work."""
     others = (
         other
-        for other in cluster.tenants.get(nics[0].device, ())
+        for other in tenants
         if (other.job, other.step) != (layout.job, layout.step)
         and (len(other.hosts) > 1 or other.job != layout.job)
         and any(s.host == nics[0].device and set(seat_ports(s, topology)) & set(nics) for s in other.seats)

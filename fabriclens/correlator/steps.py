@@ -70,7 +70,9 @@ class StepJudgement:
             return "it was still starting up"
         if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MOST_NOISE:
             return "its pace is too irregular to show a slowdown"
-        unseen = coverage.measured_share(window, window.counters.sent(window.nics)) < LEAST_NETWORK_SEEN
+        unseen = (
+            coverage.measured_share(window, window.counters.sent(window.watched_nics)) < LEAST_NETWORK_SEEN
+        )
         if len(window.layout.hosts) != 1 and unseen and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
@@ -93,10 +95,17 @@ class StepJudgement:
 
 
 def judge_step(window: StepWindow, run: Run) -> StepJudgement:
+    """What screening leaves open is judged again without it."""
     ending = find_ending(window, run)
+    if ending != Ending() and window.screens_gpus:
+        return judge_step(window.unscreened(links=False), run)
     attribution = attribute(window, find_suspects(window))
     charges = [_charge_blame(window, blame) for blame in attribution.blamed]
-    charges += [find_unexplained(window, attribution.blamed), ending.charge]
+    unexplained = find_unexplained(window, attribution.blamed)
+    unsure = unexplained or any(blame.suspect.indirect for blame in attribution.blamed)
+    if unsure and (window.screens_links or window.screens_gpus):
+        return judge_step(window.unscreened(links=True), run)
+    charges += [unexplained, ending.charge]
     return StepJudgement(window, attribution, [found for found in charges if found], ending)
 
 

@@ -14,6 +14,7 @@ from fabriclens.store.series import PORT_MEASURES, Floats, Readings
 TICK_S = 4e-9
 PAUSE_FRAME_S = 1e-4
 MOST_OVER_NOMINAL = 1.3
+LOAD_MEASURES = ("tx_bytes", "rx_bytes", "gbps")
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,8 @@ class PortCounters:
 
     def fetch(self, ports: Iterable[Port]) -> None:
         """Read these ports and their peers in one query."""
-        peers = self.topology.peers
-        missing = sorted(
-            {end for port in ports for end in (port, peers.get(port, port)) if end not in self._rows}
-        )
+        peers, new = self.topology.peers, [port for port in ports if port not in self._rows]
+        missing = list(dict.fromkeys(end for port in new for end in (port, peers.get(port, port))))
         if not missing:
             return
         known = len(self._rows)

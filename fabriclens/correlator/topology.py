@@ -38,7 +38,10 @@ class Label(NamedTuple):
         )
 
 
-@dataclass
+_NO_LABEL = Label()
+
+
+@dataclass(eq=False)
 class Topology:
     peers: Mapping[Port, Port]
     hosts: frozenset[str]
@@ -119,10 +122,24 @@ class Topology:
     def ports_of(self, device: str) -> list[Port]:
         return self._by_device.get(device, [])
 
+    def hosts_below(self, port: Port) -> set[str] | None:
+        """A link carries only traffic from or to these. None if it is not between two tiers."""
+        lower, *upper = (self.tiers.get(end.device) for end in self.cable(port))
+        if lower is None or upper != [lower + 1]:
+            return None
+        devices = {self.cable(port)[0].device}
+        for tier in reversed(range(lower)):
+            devices = {
+                other for device in devices for other in self.graph[device] if self.tiers[other] == tier
+            }
+        return devices
+
     def faces_host(self, port: Port) -> bool:
         return port in self.peers and self.peers[port].device in self.hosts
 
     def label(self, port: Port) -> Label:
+        if not self.labels:
+            return _NO_LABEL
         ends = [port, self.parents.get(port), self.peers.get(port)]
         labels = [self.labels[end] for end in ends if end in self.labels and end]
         return Label(*(next(filter(None, values), None) for values in zip(*labels, strict=True)))

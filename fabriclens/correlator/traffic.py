@@ -34,7 +34,7 @@ def unseen_rules_out(port: Port, samples: Counter[Port], exposure: Exposure, top
     """Whether the job was sampled so often on the other paths that it would have shown on this one."""
     others = (
         [other for other in topology.alternatives(port) if other in exposure.shares]
-        if port in topology.peers
+        if samples and port in topology.peers
         else []
     )
     return sum(samples[other] for other in others) / (len(others) + 1) >= SAMPLES_TO_RULE_OUT
@@ -129,12 +129,17 @@ class Traffic:
         nics = self.nics_of(layout)
         return sighting.source in nics and sighting.target in nics
 
-    def neighbours(self, during: Mask) -> list[StepLayout]:
+    def steps_near(self, port: Port) -> list[StepLayout]:
+        """Every step of the jobs that are placed so that they might cross this link."""
+        hosts = self._topology.hosts_below(port)
+        return self._cluster.layouts if hosts is None else self._cluster.layouts_on(hosts)
+
+    def neighbours(self, during: Mask, near: Port | None = None) -> list[StepLayout]:
         """The steps of other jobs that ran in this time."""
         spans, enough_s = self._grid.spans(during), min(20.0, 0.2 * self._grid.seconds(during))
         return [
             other
-            for other in self._cluster.layouts
+            for other in (self.steps_near(near) if near else self._cluster.layouts)
             if other.job != self._layout.job
             and len(other.hosts) > 1
             and sum(overlap(span, (other.start, other.end)) for span in spans) > enough_s
@@ -145,7 +150,7 @@ class Traffic:
         sightings = [s for s in self.sightings(self.samplers(port), during) if s.port == port]
         if sum(s.samples for s in sightings) < 2 * SAMPLES_TO_RULE_OUT:
             return None
-        layouts, total = [self._layout, *self.neighbours(during)], sum(s.bytes for s in sightings)
+        layouts, total = [self._layout, *self.neighbours(during, port)], sum(s.bytes for s in sightings)
         shares: Counter[str] = Counter()
         for sighting in sightings:
             # A flow between two NICs that two jobs share belongs to neither for certain.

@@ -72,7 +72,8 @@ def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
         for route in fabric.routes
         if route["device"] in devices
     ]
-    for other in window.cluster.layouts:
+    nearby = {topology.peers[port].device for leaf in leaves for port in topology.ports_of(leaf)}
+    for other in window.cluster.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
         if other.job != window.layout.job and abs(other.start - time) <= near_s:
             shared = leaves & {
                 topology.peers[nic].device for nic in other.nics(topology) if nic in topology.peers

@@ -1,20 +1,24 @@
 """Everything that is known about one step in one stretch of time. Causes read this and nothing else."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid, Mask, Span, average, first_known, quantile, ratio
+from fabriclens.correlator.grid import Grid, Mask, Span, average, first_known, overlap, quantile, ratio
 from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout
+from fabriclens.correlator.overviews import buckets_of
 from fabriclens.correlator.pace import Pace, find_pace
 from fabriclens.correlator.paths import Exposure
 from fabriclens.correlator.progress import MOST_SLOTS, Polling, read_progress
-from fabriclens.correlator.telemetry import Gauges, PortCounters
+from fabriclens.correlator.screening import Screen, Screened
+from fabriclens.correlator.telemetry import LOAD_MEASURES, Gauges, PortCounters
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.traffic import Traffic
+from fabriclens.store.digests import Digest
 from fabriclens.store.observations import Event
 from fabriclens.store.rank_states import RankState, read_rank_states
 from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval
@@ -23,6 +27,13 @@ from fabriclens.store.timings import StepScope, read_last_numbers, read_lateness
 ASSUMED_INTERVAL_S = 10.0
 # Bounds memory whatever the job's size: the more ports it may cross, the fewer bins.
 MOST_CELLS, FEWEST_BINS, MOST_BINS = 1_500_000, 36, 1500
+# A step with more ports or GPUs than the first, and more samples of them than the second, is screened.
+FEWEST_SCREENED, MOST_SAMPLES = 256, 150_000
+# A screened step's bins leave room for the ports that tracing reaches later.
+ROWS_WHEN_SCREENED = 4096
+# Of a longer time, only the parts where the pace changed are read sample by sample.
+LONGEST_IN_DETAIL_S = 7200
+CALM_SAMPLES_PER_BIN = 3
 MOST_STRETCHES = 24
 LONGEST_CHECKPOINT_S = 180
 BUSY_GPU = 0.3
@@ -40,6 +51,7 @@ class Lateness:
 class StepWindow:
     def __init__(self, cluster: Cluster, layout: StepLayout, focus: Span) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
+        self._screens_links = self._screens_gpus = True
         self.cluster, self.layout, self.focus = cluster, layout, focus
         self.start, self.end = max(layout.start, cluster.start), min(layout.end, cluster.end)
         self._scope = StepScope(cluster.name, layout.job, layout.step, self.start, self.end)
@@ -68,6 +80,15 @@ class StepWindow:
             find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
         )
 
+    def unscreened(self, *, links: bool) -> "StepWindow":
+        """The same, with every GPU read in full, and if `links` is set every link too."""
+        fuller = copy.copy(self)
+        for name, member in vars(StepWindow).items():
+            if isinstance(member, cached_property):
+                vars(fuller).pop(name, None)
+        fuller._screens_links, fuller._screens_gpus = not links, False
+        return fuller
+
     @cached_property
     def exposures(self) -> list[tuple[Span, Exposure]]:
         return [(span, self.cluster.exposure(self.layout, router)) for span, router in self._epochs]
@@ -75,20 +96,100 @@ class StepWindow:
     @cached_property
     def ports(self) -> list[Port]:
         """Every directed link that the step may have used."""
-        crossed = {port for _, exposure in self.exposures for port in exposure.shares}
-        return sorted(crossed | set(self.nics)) if len(self.layout.hosts) > 1 else []
+        # In a dict they stay nearly sorted.
+        crossed = dict.fromkeys(port for _, exposure in self.exposures for port in exposure.shares)
+        return sorted(crossed | dict.fromkeys(self.nics)) if len(self.layout.hosts) > 1 else []
+
+    @property
+    def screens_links(self) -> bool:
+        return self._screens_links and self._is_large(len(self.ports))
+
+    @property
+    def screens_gpus(self) -> bool:
+        return self._screens_gpus and self._is_large(len(self.layout.gpus))
+
+    @cached_property
+    def screened_links(self) -> Screened[Port]:
+        return self._screen.links(self.ports, self.nics) if self.screens_links else Screened(self.ports)
+
+    @cached_property
+    def screened_gpus(self) -> Screened[tuple[str, str]]:
+        return self._screen.gpus(self.layout.gpus) if self.screens_gpus else Screened(self.layout.gpus)
+
+    @property
+    def watched(self) -> list[Port]:
+        """Those of `ports` whose counters the causes go through."""
+        return self.screened_links.watched
+
+    @cached_property
+    def watched_nics(self) -> list[Port]:
+        return sorted(set(self.watched).intersection(self.nics)) if self.screens_links else self.nics
+
+    @property
+    def watched_gpus(self) -> list[tuple[str, str]]:
+        return self.screened_gpus.watched
+
+    def watched_in(self, exposure: Exposure) -> list[Port]:
+        return (
+            [port for port in self.watched if port in exposure.shares]
+            if self.screens_links
+            else list(exposure.shares)
+        )
+
+    def worth_reading(self, ports: list[Port]) -> list[Port]:
+        """Of ports that the analysis reaches beyond the watched ones."""
+        many = self.screens_links and len(ports) > FEWEST_SCREENED
+        return self._screen.links(ports).watched if many else ports
 
     @cached_property
     def grid(self) -> Grid:
         fine = self.pace.grid if self.pace else Grid.even(self.start, self.end, 1, MOST_SLOTS)
-        rows = max(1, 2 * len(self.ports), len(self.layout.seats))
-        bins = int(np.clip(MOST_CELLS // rows, FEWEST_BINS, MOST_BINS))
+        rows = max(
+            ROWS_WHEN_SCREENED if self.screens_links else 2 * len(self.ports),
+            8 * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
+        )
+        bins = int(np.clip(MOST_CELLS // max(1, rows), FEWEST_BINS, MOST_BINS))
         finest = self.interval_s / 3
         if self.pace:
             finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else 3))
-        return fine.coarser(
-            finest, bins, self._costliest(self.pace.slowdowns + self.pace.stops) if self.pace else ()
+        if self._is_calm and not self._slow:
+            finest = CALM_SAMPLES_PER_BIN * self.interval_s
+        grid = fine.coarser(finest, bins, self._slow)
+        return grid.on_digests(digests) if (digests := self._digests_to_read()) else grid
+
+    @cached_property
+    def _is_calm(self) -> bool:
+        """Large, at its usual pace and with no sign of a fault. Only what lasts can be found in it."""
+        if not (pace := self.pace) or not self.screens_links or self.screened_links.faulty:
+            return False
+        slowed = any(
+            overlap(span, self.focus)
+            for span in pace.slowdowns + pace.stops
+            if span not in pace.regular_stops
         )
+        working = self.end - pace.progress.last_seen < 3 * max(pace.resolution_s, self.interval_s)
+        return working and not slowed and not self.screened_gpus.faulty
+
+    def _digests_to_read(self) -> list[Digest]:
+        is_long = self.end - self.start > LONGEST_IN_DETAIL_S
+        if not self._is_calm and not (
+            is_long and self._has_many_samples(len(self.ports) + len(self.layout.gpus))
+        ):
+            return []
+        spans = [(self.start, self.start), (self.end, self.end), *self._slow[:MOST_STRETCHES]]
+        if pace := self.pace:
+            spans += sorted(pace.slowdowns, key=lambda span: -pace.lost_in(span))[:MOST_STRETCHES]
+            spans.append((pace.progress.last_seen, pace.progress.last_seen))
+        detailed = [
+            part
+            for start, end in (spans if self._is_calm else [self.focus, *spans])
+            for part in (
+                [(start, end)] if end - start <= LONGEST_IN_DETAIL_S else [(start, start), (end, end)]
+            )
+        ]
+        coarse = buckets_of([(self.start, self.end)], 0) - buckets_of(detailed, LONGEST_CHECKPOINT_S)
+        digests = self.cluster.overviews.digests
+        return [digests[bucket] for bucket in sorted(coarse & digests.keys()) if digests[bucket].is_whole]
 
     @cached_property
     def counters(self) -> PortCounters:
@@ -97,8 +198,15 @@ class StepWindow:
             self.topology,
             lambda ports: self.cluster.read_ports(ports, self.grid, list(PORT_MEASURES)),
         )
-        counters.fetch([*self.ports, *self.nics])
+        counters.fetch([*self.watched, *self.watched_nics])
         return counters
+
+    def load_of(self, ports: Sequence[Port]) -> Floats:
+        """For ports of which nothing else is wanted."""
+        if not self.screens_links:
+            return self.counters.load(ports)
+        read = partial(self.cluster.read_ports, bins=self.grid, measures=LOAD_MEASURES)
+        return PortCounters(self.grid, self.topology, read).load(ports)
 
     @cached_property
     def traffic(self) -> Traffic:
@@ -106,9 +214,9 @@ class StepWindow:
 
     @cached_property
     def gpus(self) -> Gauges:
-        """One row for each of `layout.gpus`."""
-        readings = read_gpus(self.cluster.engine, self.cluster.name, self.layout.gpus, self.grid)
-        return Gauges.lay(self.grid, readings, len(self.layout.gpus), self.interval_s)
+        """One row for each of `watched_gpus`."""
+        readings = read_gpus(self.cluster.engine, self.cluster.name, self.watched_gpus, self.grid)
+        return Gauges.lay(self.grid, readings, len(self.watched_gpus), self.interval_s)
 
     @cached_property
     def hosts(self) -> Gauges:
@@ -238,6 +346,21 @@ class StepWindow:
         if not self.pace:
             return np.zeros(int(self.grid.slot_edges[-1]), bool)
         return np.isfinite(self.pace.speed) & ~self.pace.grid.mask(self.checkpoints)
+
+    @cached_property
+    def _slow(self) -> list[Span]:
+        return self._costliest(self.pace.slowdowns + self.pace.stops) if self.pace else []
+
+    @cached_property
+    def _screen(self) -> Screen:
+        asked = (max(self.start, self.focus[0]), min(self.end, self.focus[1]))
+        return Screen(self.cluster, self.topology, asked, self._slow[:MOST_STRETCHES])
+
+    def _is_large(self, series: int) -> bool:
+        return series > FEWEST_SCREENED and self._has_many_samples(series)
+
+    def _has_many_samples(self, series: int) -> bool:
+        return series * (self.end - self.start) / self.interval_s > MOST_SAMPLES
 
     def _total(self, per_slot: Floats | Mask) -> Floats:
         total: Floats = np.add.reduceat(per_slot * 1.0, self.grid.slot_edges[:-1]) * self.grid.slot_s

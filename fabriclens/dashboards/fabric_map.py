@@ -53,7 +53,8 @@ def fabric_map(
     xs = {number: (position + 0.5) / len(row) for row in rows.values() for position, number in enumerate(row)}
     bundles = defaultdict(list)
     for port in links:
-        bundles[tuple(sorted((group_of[port.device], group_of[peers[port].device])))].append(port)
+        one, other = group_of[port.device], group_of[peers[port].device]
+        bundles[(one, other) if one < other else (other, one)].append(port)
 
     lines: list[Figure] = [_line(stroke) for stroke in strokes]
     handles: list[Figure] = [_handles(stroke) for stroke in strokes]
@@ -65,7 +66,7 @@ def fabric_map(
         # Off the middle, where the links of a full mesh cross.
         handle["x"].append(0.62 * xs[low] + 0.38 * xs[high])
         handle["y"].append(0.62 * groups[low].tier + 0.38 * groups[high].tier)
-        cables = len({frozenset((port, peers[port])) for port in ports})
+        cables = len({min(port, peers[port]) for port in ports})
         more = [f"the worst of {cables:,} cables"] if cables > 1 else []
         handle["hovertext"].append(text(plan.topology.describe(worst), links[worst].note, *more))
         handle["customdata"].append(visit.to_place(worst.location))

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import networkx as nx
 
@@ -94,3 +94,8 @@ class Plan:
             [d for piece in pieces[first : first + size] for d in piece]
             for first in range(0, len(pieces), size)
         ]
+
+
+@lru_cache(maxsize=2)
+def plan_of(topology: Topology) -> Plan:
+    return Plan(topology)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.fabric import fabric_of
 from fabriclens.correlator.grid import Span
 from fabriclens.correlator.runs import Run, list_runs
 from fabriclens.correlator.topology import Port
@@ -39,7 +39,7 @@ class Matches:
 def search(engine: Engine, cluster: str, text: str, at: float) -> Matches:
     """Exact matches come first. Older jobs are found only by their whole id."""
     wanted = " ".join(text.lower().split())
-    fabric = Fabric(engine, cluster, max(0, at - SEARCHED_S), at)
+    fabric = fabric_of(engine, cluster, max(0, at - SEARCHED_S), at)
     topology = fabric.last_known(at - SEARCHED_S, at)
     recent = list_runs(engine, {"cluster": cluster}, at - SEARCHED_S)
     runs = list_runs(engine, {"cluster": cluster, "job": text.strip()})[::-1] + [

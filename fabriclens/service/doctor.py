@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
 from fabriclens.correlator.cluster import Cluster
 from fabriclens.model import units
@@ -55,6 +56,13 @@ def _grouped(source: str, states: dict[str, tuple[SourceState, str]]) -> Iterato
 
 
 def _coverage(cluster: Cluster) -> Iterator[Check]:
+    @cache
+    def last_heard(kind: str, column: str, since: float) -> dict[str, float]:
+        heard = read_last_heard(cluster.engine, cluster.name, kind, column, since, cluster.end + LOOK_BACK_S)
+        if column != "device":
+            return heard
+        return {fabric.names.device(name): last for name, last in sorted(heard.items(), key=lambda h: h[1])}
+
     fabric = cluster.fabric
     topology = fabric.at(cluster.end).topology
     switches = set(topology.graph) - fabric.hosts
@@ -84,13 +92,9 @@ def _coverage(cluster: Cluster) -> Iterator[Check]:
             "Have them print their step time, or set agent.progress_patterns.",
         ),
     ):
-        heard = read_last_heard(
-            cluster.engine, cluster.name, kind, column, cluster.start, cluster.end + LOOK_BACK_S
-        )
-        if column == "device":
-            heard = {
-                fabric.names.device(name): last for name, last in sorted(heard.items(), key=lambda h: h[1])
-            }
+        heard = last_heard(kind, column, cluster.end - STALE_S)
+        if not heard.keys() >= expected:
+            heard = last_heard(kind, column, cluster.start)
         states: dict[str, tuple[SourceState, str]] = {}
         for name in expected:
             fresh = heard.get(name, 0) >= cluster.end - STALE_S

@@ -2,7 +2,7 @@
 
 import time
 
-from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.fabric import fabric_of
 from fabriclens.correlator.survey import survey
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
@@ -27,7 +27,7 @@ def survey_cluster(engine: Engine, query: TopologyQuery) -> Survey:
             f"there are several clusters; name one of {units.listing(names, 8)} with --cluster"
         )
     at, speeds = time.time() if query.at is None else query.at, {}
-    fabric = Fabric(engine, names[0], at, at)
+    fabric = fabric_of(engine, names[0], at, at)
     if buckets := read_buckets(engine, names[0], 0, at):
         # In a recording, the last samples may be long past.
         last = min(at, read_extent(engine, names[0], buckets[-1:])[1])

@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
 from fabriclens.model.records import KINDS
 from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.store.engine import Engine
-from fabriclens.store.schema import BUCKET, BUCKET_S
+from fabriclens.store.recent import Recent
+from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
+
+# By cluster, bucket and the version of its samples.
+_extents: WeakKeyDictionary[Engine, Recent[tuple[object, ...], tuple[float, float]]] = WeakKeyDictionary()
 
 
 def bucket_of(seconds: float) -> int:
@@ -24,19 +30,32 @@ def read_clusters(engine: Engine) -> list[str]:
 
 def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
     """The times of the first and last sample in these buckets, which must hold some."""
+    first, last = min(buckets), max(buckets)
+    versions, known = (
+        _read_versions(engine, "changes", cluster, first, last),
+        _extents.setdefault(engine, Recent(256)),
+    )
+    one, other = (
+        known.get((cluster, bucket, versions.get(bucket)), partial(_extent, engine, cluster, bucket))
+        for bucket in (first, last)
+    )
+    return min(one[0], other[0]), max(one[1], other[1])
+
+
+def _extent(engine: Engine, cluster: str, bucket: int) -> tuple[float, float]:
     # A rank's wait tells of the time before it was reported.
     began = {"rank_states": f"ts - toInt64(ifNull(waited_s, 0) * {MICROS})"}
     times = " UNION ALL ".join(
-        f"SELECT ts, {began.get(kind.name, 'ts')} AS began FROM {kind.name} WHERE cluster = "
-        f"{{cluster}} AND {BUCKET} IN ({min(buckets)}, "
-        f"{max(buckets)})"
+        f"SELECT min({began.get(kind.name, 'ts')}) AS first, max(ts) AS last, count() AS samples "
+        f"FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} = {bucket}"
         for kind in KINDS.values()
         if kind.is_sample
     )
-    [row] = engine.query(
-        f"SELECT min(began) AS first, max(ts) AS last FROM ({times})", {"cluster": cluster}
-    ).to_pylist()
-    return row["first"] / MICROS, row["last"] / MICROS
+    rows = engine.query(f"SELECT * FROM ({times}) WHERE samples > 0", {"cluster": cluster})
+    first, last = (rows[name].to_pylist() for name in ("first", "last"))
+    return min(first, default=(bucket + 1) * BUCKET_US) / MICROS, max(
+        last, default=bucket * BUCKET_US
+    ) / MICROS
 
 
 def read_buckets(engine: Engine, cluster: str, start: float, end: float) -> list[int]:

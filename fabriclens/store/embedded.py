@@ -23,6 +23,8 @@ _SETTINGS = (
     "max_bytes_before_external_sort = 1500000000",
     f"max_execution_time = {LONGEST_QUERY_S}",
     *(f"{name} = {value}" for name, value in CURRENT_SETTINGS.items()),
+    # Few conditions come twice, as they hold times.
+    "use_query_condition_cache = 0",
     # Nothing reads these logs.
     "log_queries = 0",
     "log_processors_profiles = 0",

@@ -22,6 +22,7 @@ CURRENT_SETTINGS = {
     "allow_nondeterministic_mutations": 1,
     "max_partition_size_to_drop": 0,
     "max_table_size_to_drop": 0,
+    "optimize_move_to_prewhere_if_final": 1,
     # Each query holds its own times, so what is compiled for it is never used again.
     "compile_expressions": 0,
     "compile_aggregate_expressions": 0,

@@ -21,6 +21,7 @@ def read_facts(
     start: float = -math.inf,
     end: float = math.inf,
     equal: Mapping[str, str | None],
+    jobs: Sequence[str] | None = None,
 ) -> list[Fact]:
     """The facts that overlap a window, with the reports of all sources merged.
 
@@ -43,6 +44,9 @@ def read_facts(
                 where.append(f"`{name}` = {{{name}}}")
             else:
                 having.append(f"merged_{name} = {{{name}}}")
+    if jobs is not None:
+        parameters["jobs"] = name_table(("job",), [(job,) for job in jobs])
+        where.append("job GLOBAL IN (SELECT job FROM {jobs})")
     if kind.is_span and math.isfinite(end):
         where.append(f"start <= {to_micros(end)}")
     if kind.is_span and math.isfinite(start):
@@ -79,6 +83,16 @@ def read_job_hosts(engine: Engine, jobs: Sequence[str]) -> list[tuple[str, str, 
     return [(row["cluster"], row["job"], row["host"], row["start"] / MICROS) for row in table.to_pylist()]
 
 
+def read_jobs_on(engine: Engine, cluster: str, hosts: Sequence[str], start: float, end: float) -> set[str]:
+    """Those that any source places on one of these hosts in this window."""
+    table = engine.query(
+        f"SELECT DISTINCT job FROM placements WHERE cluster = {{cluster}} AND start <= {to_micros(end)} "
+        f"AND ifNull(`end` >= {to_micros(start)}, 1) AND host GLOBAL IN (SELECT host FROM {{hosts}})",
+        {"cluster": cluster, "hosts": name_table(("host",), [(host,) for host in hosts])},
+    )
+    return set(table["job"].to_pylist())
+
+
 def read_cabled_clusters(engine: Engine) -> list[str]:
     table = engine.query("SELECT DISTINCT cluster FROM links ORDER BY cluster", {})
     return list(table["cluster"].to_pylist())
@@ -89,3 +103,31 @@ def read_placed_hosts(engine: Engine, cluster: str) -> set[str]:
         "SELECT DISTINCT host FROM placements WHERE cluster = {cluster}", {"cluster": cluster}
     )
     return set(table["host"].to_pylist())
+
+
+def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) -> list[tuple[object, ...]]:
+    """Checksums that differ if the facts of the fabric in a window do. Hearing a fact again changes none."""
+    parts = []
+    for kind in (KINDS[name] for name in ("devices", "links", "ports", "addresses", "routes", "port_labels")):
+        told = [
+            f"`{name}`" if name in kind.key or column.type is Type.NAME else f"ifNull(`{name}`, -1)"
+            for name, column in kind.columns.items()
+            if name != "observed"
+        ]
+        inside = f"start <= {to_micros(end)}" if kind.is_span else "1"
+        if kind.name == "links":
+            # A snapshot without a start may hold from when it was taken.
+            told.append(f"if(start = {ABSENT_NUMBER}, ifNull(observed, 0), 0)")
+        elif kind.is_span:
+            inside += f" AND ifNull(`end` >= {to_micros(start)}, 1)"
+        checksum = f"cityHash64({', '.join(told)})"
+        parts.append(
+            f"SELECT '{kind.name}' AS kind, sum({checksum}) AS whole, sumIf({checksum}, {inside}) AS part "
+            f"FROM {kind.name} FINAL WHERE cluster = {{cluster}}"
+        )
+    parts.append(
+        "SELECT 'hosts' AS kind, sum(cityHash64(host)) AS whole, count() AS part "
+        "FROM (SELECT DISTINCT host FROM placements WHERE cluster = {cluster})"
+    )
+    rows = engine.query(f"SELECT * FROM ({' UNION ALL '.join(parts)})", {"cluster": cluster}).to_pylist()
+    return sorted(tuple(row.values()) for row in rows)

@@ -15,12 +15,16 @@ from fabriclens.model.records import KINDS, Kind
 from fabriclens.model.times import MICROS, moment
 from fabriclens.store.days import NANOS, Day, claimed, note, read_days
 from fabriclens.store.engine import Engine, Member
+from fabriclens.store.measures import MEASURED
 from fabriclens.store.rollups import ROLLUPS, rollup_statements
 from fabriclens.store.schema import BUCKETS_PER_DAY, DAY_S, TABLES
 
 log = logging.getLogger(__name__)
 
 _TABLES = {table.name: table for table in TABLES}
+# A day leaves these first: a bucket that they list must hold samples.
+_LISTS = ("changes", "episodes", "digested")
+_DAILY = (*(kind.name for kind in KINDS.values() if kind.is_sample), *(it.digests for it in MEASURED))
 DELETED_WITHIN_S = 120
 
 
@@ -109,13 +113,12 @@ class Retention:
         dropped = set()
         for day in expired:
             with suppress(BusyError), claimed(self._engine, day, days[day]):
-                # These two first: a bucket that they list must hold samples.
-                for table in ("changes", "episodes"):
+                for table in _LISTS:
                     self._delete(table, _of_day(day))
                 self._wait_until_unlisted(day)
                 for member in self._one_per_shard():
-                    for kind in (kind for kind in KINDS.values() if kind.is_sample):
-                        member.execute(f"ALTER TABLE {member.layout.stored(kind.name)} DROP PARTITION {day}")
+                    for table in _DAILY:
+                        member.execute(f"ALTER TABLE {member.layout.stored(table)} DROP PARTITION {day}")
                 note(self._engine, "dropped", [day], at=days[day].written)
                 dropped.add(day)
                 log.info("the rollups and episodes of %s were dropped", _named(day))
@@ -137,7 +140,7 @@ class Retention:
 
     def _wait_until_unlisted(self, day: int) -> None:
         deadline = time.monotonic() + DELETED_WITHIN_S
-        while self._buckets("changes", day) or self._buckets("episodes", day):
+        while any(self._buckets(table, day) for table in _LISTS):
             if time.monotonic() > deadline:
                 raise UnavailableError(f"ClickHouse has not deleted the episodes of {_named(day)} yet")
             time.sleep(0.1)

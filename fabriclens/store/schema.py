@@ -13,17 +13,23 @@ from fabriclens.model.records import KINDS, Column, Kind, Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.engine import Layout, literal
+from fabriclens.store.measures import MEASURED, Measured
 
 BUCKET_S = 900
 BUCKET_US = BUCKET_S * MICROS
 DAY_S = 86_400
 BUCKETS_PER_DAY = DAY_S // BUCKET_S
 BUCKET = f"intDiv(ts, {BUCKET_US})"
+# Digests are read both for all ports of one bucket and for a few ports of many.
+BUCKETS_PER_SHELF = 16
+SHELF = f"intDiv(bucket, {BUCKETS_PER_SHELF})"
 # Keys cannot be NULL, so an absent value in a key column is stored as one that no record may hold.
 ABSENT_NUMBER = -1
 _CLOSED = 1 << 62
 _EMBEDDED = Layout()
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
+# A job's ports lie scattered over a table, and each costs a whole granule and a whole compressed block.
+_SMALL_GRANULES = "index_granularity = 2048, min_compress_block_size = 16384"
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,8 @@ class Table:
         return f"CREATE TABLE {name} AS {like} ENGINE = ReplacingMergeTree() {self._arrangement(layout)}"
 
     def _arrangement(self, layout: Layout) -> str:
-        durable = f" SETTINGS {_DURABLE}" if layout.current else ""
-        return f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}){durable}"
+        settings = f" SETTINGS {_DURABLE}, {_SMALL_GRANULES}" if layout.current else ""
+        return f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}){settings}"
 
     def create_distributed(self, layout: Layout) -> str:
         stored = layout.stored(self.name)
@@ -90,6 +96,8 @@ def _definition(kind: Kind, column: Column) -> str:
         return "String CODEC(ZSTD)"
     plain = "Float64" if column.type in (Type.NUMBER, Type.SHARE) else "Int64"
     codec = "Delta, ZSTD" if column.name == "ts" else "ZSTD"
+    if kind.is_sample and column.type in (Type.COUNT, Type.INDEX):
+        codec = "T64('bit'), ZSTD"
     always = column.required or column.name in kind.key
     return f"{plain if always else f'Nullable({plain})'} CODEC({codec})"
 
@@ -104,6 +112,17 @@ def _record_table(kind: Kind) -> Table:
     return Table(kind.name, columns, (cluster, BUCKET, *rest), f"intDiv(ts, {DAY_S * MICROS})", series)
 
 
+def _digest_table(measured: Measured) -> Table:
+    columns = dict.fromkeys(("cluster", *measured.key, "source"), "LowCardinality(String)")
+    columns |= dict.fromkeys(
+        ("bucket", "version", "began_at", "ended_at", "readings"), "Int64 CODEC(Delta, ZSTD)"
+    )
+    columns |= {"heard": "Float64 CODEC(ZSTD)"}
+    columns |= dict.fromkeys(measured.digested, "Nullable(Float32) CODEC(ZSTD)")
+    order = ("cluster", SHELF, *measured.key, "bucket", "source")
+    return Table(measured.digests, columns, order, f"intDiv(bucket, {BUCKETS_PER_DAY})", measured.key)
+
+
 _PER_BUCKET = {"cluster": "String", "bucket": "Int64", "version": "Int64"}
 TABLES = (
     *map(_record_table, KINDS.values()),
@@ -111,6 +130,9 @@ TABLES = (
     Table("changes", _PER_BUCKET, ("cluster", "bucket")),
     # What was found in each bucket, and the change that it accounts for.
     Table("episodes", _PER_BUCKET | {"found": "String CODEC(ZSTD)"}, ("cluster", "bucket")),
+    *map(_digest_table, MEASURED),
+    # The version of each bucket's digests, and the change that they account for.
+    Table("digested", _PER_BUCKET | {"covers": "Int64"}, ("cluster", "bucket")),
     # When each day's records last arrived, and what retention has done with them.
     Table("days", {"day": "Int64", "stage": "String", "version": "Int64"}, ("day", "stage")),
 )

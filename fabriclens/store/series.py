@@ -10,36 +10,19 @@ from numpy.typing import NDArray
 
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
-from fabriclens.store.engine import Engine, Parameters
-from fabriclens.store.schema import BUCKET, BUCKET_US
+from fabriclens.store.digests import Digest, mean_of_means, of_digests
+from fabriclens.store.engine import Engine
+from fabriclens.store.measures import GPUS, HOSTS, PORTS, Measured
+from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 # How far after a window a sample may be stamped and still describe it.
 LONGEST_INTERVAL_S = 300
-_GAUGES = {name: f"avg({name})" for name in ("gbps", "pcie_gbps", "queue_max_bytes", "mtu", "pfc_mask")}
-_GAUGES["peak_tx_gbps"] = "max(peak_tx_gbps)"
-_RATES = (
-    "tx_bytes rx_bytes tx_packets rx_packets ecn_marked pause_sent_s pause_sent_frames pause_received_s "
-    "pause_received_frames xmit_wait tx_discards rx_discards rx_errors link_downs cnp_received retransmits "
-    "cnp_ignored unpaused_bytes"
-)
-PORT_MEASURES = _GAUGES | {
-    name: f"sum({name}) / sumIf(interval_s, isNotNull({name}))" for name in _RATES.split()
-}
-# NVML's reasons: thermal slowdown (software, hardware); hardware slowdown and the power brake.
-GPU_MEASURES = {
-    "utilization": "avg(utilization)",
-    "sm_clock_mhz": "avg(sm_clock_mhz)",
-    "temperature_c": "avg(temperature_c)",
-    "pcie_gbps": "avg(pcie_gbps)",
-    "too_hot": "avg(bitAnd(clock_reasons, 96) != 0)",
-    "braked": "avg(bitAnd(clock_reasons, 136) != 0)",
-}
-HOST_MEASURES = {
-    name: f"avg({name})" for name in ("cpu_pressure", "io_pressure", "storage_requests", "storage_latency_s")
-}
+PORT_MEASURES, GPU_MEASURES, HOST_MEASURES = PORTS.means, GPUS.means, HOSTS.means
+# The median of a few devices is that of all.
+MOST_DEVICES = 16
 
 
 @dataclass(frozen=True)
@@ -49,6 +32,8 @@ class Bins:
     origin: float
     slot_s: float
     slot_edges: Ints
+    digested: tuple[Digest, ...] = ()
+    """Buckets that are read from their digests. Never the first or last, and never split by a bin."""
 
     @property
     def end(self) -> float:
@@ -98,51 +83,65 @@ def read_ports(
     engine: Engine, cluster: str, ports: Sequence[tuple[str, str]], bins: Bins, measures: Sequence[str]
 ) -> Readings:
     """Counters come as amounts per second."""
-    began = f"(ts - toInt64(interval_s * {MICROS}))"
-    return _binned(
-        engine,
-        "port_samples",
-        name_table(("device", "port"), ports),
-        {name: PORT_MEASURES[name] for name in measures},
-        bins,
-        f"{within(bins.origin, bins.end + LONGEST_INTERVAL_S)} AND {began} < {to_micros(bins.end)}",
-        {"cluster": cluster},
-        began=began,
-    )
+    return _binned(engine, cluster, PORTS, ports, bins, measures, LONGEST_INTERVAL_S)
 
 
 def read_gpus(engine: Engine, cluster: str, gpus: Sequence[tuple[str, str]], bins: Bins) -> Readings:
-    names = name_table(("host", "gpu"), gpus)
-    where = within(bins.origin, bins.end)
-    return _binned(engine, "gpu_samples", names, GPU_MEASURES, bins, where, {"cluster": cluster})
+    return _binned(engine, cluster, GPUS, gpus, bins, list(GPU_MEASURES))
 
 
 def read_hosts(engine: Engine, cluster: str, hosts: Sequence[tuple[str, str]], bins: Bins) -> Readings:
     """`hosts` holds (host, job); an empty job stands for the whole host."""
-    names = name_table(("host", "job"), hosts)
-    where = within(bins.origin, bins.end)
-    return _binned(engine, "host_samples", names, HOST_MEASURES, bins, where, {"cluster": cluster})
+    return _binned(engine, cluster, HOSTS, hosts, bins, list(HOST_MEASURES))
+
+
+def _from_samples(measured: Measured, bins: Bins, measures: Sequence[str], late_s: float) -> str:
+    key, began = ", ".join(measured.key), measured.began
+    where = within(bins.origin, bins.end + late_s)
+    if late_s:
+        where += f" AND {began} < {to_micros(bins.end)}"
+    if bins.digested:
+        buckets = range(int(bins.origin // BUCKET_S), int((bins.end + late_s) // BUCKET_S) + 1)
+        sampled = sorted(set(buckets) - {digest.bucket for digest in bins.digested})
+        where += f" AND {BUCKET} IN ({', '.join(map(str, sampled))})"
+    return (
+        f"SELECT {key}, source, min(began) AS first, max(ts) AS last, count() AS samples, "
+        f"{', '.join(f'{measured.means[name]} AS mean_{name}' for name in measures)} "
+        f"FROM (SELECT *, {began} AS began, {bins.slot_of(f'intDiv(ts + {began}, 2)')} AS slot "
+        f"FROM {measured.table} FINAL WHERE {where} AND ({key}) GLOBAL IN (SELECT {key} FROM "
+        f"{{names}})) AS picked "
+        f"GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot GROUP BY {key}, source, bin"
+    )
+
+
+def _from_digests(measured: Measured, where: str, bins: Bins, measures: Sequence[str]) -> str:
+    key, middle = ", ".join(measured.key), f"bucket * {BUCKET_US} + {BUCKET_US // 2}"
+    return (
+        f"SELECT {key}, source, min(began_at) AS first, max(ended_at) AS last, sum(readings) AS samples, "
+        f"{', '.join(f'{mean_of_means(name)} AS mean_{name}' for name in measures)} "
+        f"FROM (SELECT *, {bins.slot_of(middle)} AS slot "
+        f"FROM {measured.digests} WHERE {where} AND ({key}) GLOBAL IN (SELECT {key} FROM {{names}})) "
+        "AS picked "
+        f"GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot GROUP BY {key}, source, bin"
+    )
 
 
 def _binned(
     engine: Engine,
-    table: str,
-    names: pa.Table,
-    measures: Mapping[str, str],
+    cluster: str,
+    measured: Measured,
+    series: Sequence[tuple[str, str]],
     bins: Bins,
-    where: str,
-    parameters: Parameters,
-    began: str = "ts",
+    measures: Sequence[str],
+    late_s: float = 0,
 ) -> Readings:
-    key = ", ".join(names.column_names)
-    rows = engine.query(
-        f"SELECT {key}, source, min(began) AS first, max(ts) AS last, count() AS samples, "
-        f"{', '.join(f'{sql} AS mean_{name}' for name, sql in measures.items())} "
-        f"FROM (SELECT *, {began} AS began, {bins.slot_of(f'intDiv(ts + {began}, 2)')} AS slot "
-        f"FROM {table} FINAL WHERE {where} AND ({key}) GLOBAL IN (SELECT {key} FROM {{names}})) AS picked "
-        f"GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot GROUP BY {key}, source, bin",
-        {**parameters, "names": names, "slots": bins.slots()},
-    )
+    names = name_table(measured.key, series)
+    given = {"cluster": cluster, "names": names, "slots": bins.slots()}
+    rows = engine.query(_from_samples(measured, bins, measures, late_s), given)
+    if bins.digested:
+        where, versions = of_digests(bins.digested)
+        coarse = engine.query(_from_digests(measured, where, bins, measures), given | {"digests": versions})
+        rows = pa.concat_tables([rows, coarse], promote_options="permissive")
     rows = rows.join(names.append_column("series", pa.array(np.arange(names.num_rows))), names.column_names)
     rows = rows.sort_by([("series", "ascending"), ("source", "ascending"), ("last", "ascending")])
     sources = pc.unique(rows["source"]).sort()
@@ -172,6 +171,14 @@ def read_interval(
     engine: Engine, cluster: str, devices: Sequence[str], start: float, end: float
 ) -> float | None:
     """How often these devices' ports were polled, judged from the window's last hour."""
+    some = devices[:: -(-len(devices) // MOST_DEVICES)] if devices else devices
+    found = _median_interval(engine, cluster, some, start, end)
+    return _median_interval(engine, cluster, devices, start, end) if not found and some != devices else found
+
+
+def _median_interval(
+    engine: Engine, cluster: str, devices: Sequence[str], start: float, end: float
+) -> float | None:
     rows = engine.query(
         f"SELECT count() AS samples, quantileExact(0.5)(interval_s) AS typical FROM port_samples "
         f"WHERE {within(max(start, end - 3600), end)} AND device GLOBAL IN (SELECT device FROM {{names}})",

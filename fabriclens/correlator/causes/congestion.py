@@ -11,6 +11,7 @@ from fabriclens.correlator.backpressure import (
     PauseTree,
     describe_hold,
     holds_own_nics,
+    ports_beyond,
     stretches_to_trace,
     trace,
 )
@@ -66,21 +67,23 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
     """Congestion slows a sender by notices, pauses or loss. Where NICs count those, one must have risen."""
-    counters, nics = window.counters, window.nics
+    counters, nics = window.counters, window.watched_nics
     counted = False
     for measure in ("cnp_received", "retransmits", "xmit_wait"):
         now, usual = window.contrast(counters.per_packet(measure, nics), during)
         if ((now > 1.5 * usual) & (now > 1e-5)).any():
             return True
         counted |= measure != "retransmits" and bool(np.isfinite(now).all())
+    if tree.held or not counted:
+        return True
     # A job that shares a NIC is slowed inside the host, where nothing is counted.
+    hosts = set(window.layout.hosts)
     shares = any(
         other.job != window.layout.job
-        for host in window.layout.hosts
-        for other in window.cluster.tenants.get(host, ())
-        if window.grid.mask([(other.start, other.end)])[during].any()
+        for other in window.cluster.layouts_on(hosts)
+        if not hosts.isdisjoint(other.hosts) and window.grid.mask([(other.start, other.end)])[during].any()
     )
-    return bool(tree.held) or not counted or shares or any(window.topology.bond_mates(nic) for nic in nics)
+    return shares or any(window.topology.bond_mates(nic) for nic in nics)
 
 
 def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
@@ -97,10 +100,8 @@ def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
 
 def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
     topology = window.topology
-    beyond = (
-        port for device in tree.pressure if device not in topology.hosts for port in topology.ports_of(device)
-    )
-    return sorted({*window.traffic.exposure(during).shares, *beyond} & topology.peers.keys())
+    beyond = ports_beyond(window, set(tree.pressure) - topology.hosts)
+    return sorted({*window.watched_in(window.traffic.exposure(during)), *beyond} & topology.peers.keys())
 
 
 def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
@@ -183,7 +184,7 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
             "behind it, " + describe_hold(window, max(inbound, key=lambda held: tree.held[held]), during)
         )
     evidence += [exposure_evidence(basis), *feeding.evidence]
-    others = np.sort(window.grid.mean(window.counters.load(topology.alternatives(port)), during))
+    others = np.sort(window.grid.mean(window.load_of(topology.alternatives(port)), during))
     others = others[np.isfinite(others)]
     culprits = units.jobs(feeding.jobs) if feeding.jobs else "the other traffic"
     if len(others):

@@ -47,7 +47,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         )
         if grid.seconds(during) < (1 if reasoned else 2.5) * gpus.spacing_s * 0.9:
             continue
-        host, gpu = window.layout.gpus[row]
+        host, gpu = window.watched_gpus[row]
         yield Suspect(
             Cause.GPU_THROTTLE,
             Location(device=host, gpu=gpu),
@@ -75,12 +75,12 @@ def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, dur
             or None
         )
     # What is not spent communicating is spent computing, and that scales with the clock.
-    communicating = quantile(window.grid.mean(window.counters.load(window.nics), during), 1)
+    communicating = quantile(window.grid.mean(window.counters.load(window.watched_nics), during), 1)
     return float(shortfall * (1 - communicating)) if np.isfinite(communicating) else None
 
 
 def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during: Mask) -> Explanation:
-    host, gpu = window.layout.gpus[row]
+    host, gpu = window.watched_gpus[row]
     own, others = (units.number(float(window.grid.mean(series, during))) for series in (clocks, peers))
     hot, braked = (
         window.grid.mean(window.gpus[reason][row], during) > 0.3 for reason in ("too_hot", "braked")

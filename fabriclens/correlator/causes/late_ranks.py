@@ -102,7 +102,10 @@ def _explain(
         if measured
         else ["GPU clocks or CPU pressure were not measured, so a hardware cause is not excluded."]
     )
-    if not lateness.from_compute and not np.isfinite(window.counters.own("retransmits", window.nics)).any():
+    if (
+        not lateness.from_compute
+        and not np.isfinite(window.counters.own("retransmits", window.watched_nics)).any()
+    ):
         doubts.append(
             "A rank behind a lossy link also comes late, and the NICs' retransmits were not measured."
         )

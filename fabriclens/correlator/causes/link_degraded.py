@@ -27,7 +27,7 @@ STEADY_MARKS, STEADY_HOLD, FULL = 0.08, 0.03, 0.85
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     reached = ports_reached(window)
-    ends = sorted({topology.cable(port)[0] for port in (*window.ports, *reached)})
+    ends = sorted({topology.cable(port)[0] for port in (*window.watched, *reached)})
     gbps = counters.gbps(ends)
     nominal = first_known(
         np.array([topology.nominal_gbps.get(end, np.nan) for end in ends]), quantile(gbps.T, 1)
@@ -70,7 +70,7 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
     """The step communicates for as long as its fullest link is busy: this one, or else its own NICs."""
     counters, topology, grid = window.counters, window.topology, window.grid
     cable = topology.cable(port)
-    others = [end for nic in window.nics if nic not in cable for end in topology.cable(nic)]
+    others = [end for nic in window.watched_nics if nic not in cable for end in topology.cable(nic)]
     nic_load = float(np.nan_to_num(grid.mean(counters.load(others), during)).max(initial=0))
     inbound = [topology.peers[p] for p in topology.ports_of(port.device) if topology.peers[p] in window.ports]
     held = np.nan_to_num(grid.mean(counters.held(inbound), during)).max(initial=0)

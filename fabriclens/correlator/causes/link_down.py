@@ -23,9 +23,14 @@ IN_USE = 0.002
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology = window.topology
     # When a link falls, its traffic moves to the others, which this step may be using or be held by.
-    near = {*window.ports, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
+    near = {*window.watched, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
     beside = {other for port in near for other in topology.alternatives(port)}
-    cables = sorted({topology.cable(port) for port in (*window.ports, *beside)})
+    cables = sorted(
+        {
+            topology.cable(port)
+            for port in (*window.watched, *window.worth_reading(sorted(beside.difference(window.ports))))
+        }
+    )
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
     fell = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0

@@ -22,7 +22,7 @@ LEAST_ERRORS = 20
 
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
-    senders = [port for port in window.ports if port in topology.peers]
+    senders = [port for port in window.watched if port in topology.peers]
     errors, packets = counters.facing("rx_errors", senders), counters.packets(senders)
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
     falling = np.fmax(counters.own("link_downs", senders), counters.facing("link_downs", senders)) > 0
@@ -37,7 +37,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         if basis := window.traffic.basis(senders[row], during):
             level = float(grid.mean(share[row], during))
-            resent = np.nansum(grid.mean(counters.own("retransmits", window.nics), during))
+            resent = np.nansum(grid.mean(counters.own("retransmits", window.watched_nics), during))
             felt = bool(resent >= 0.05 * grid.mean(errors[row], during))
             yield Suspect(
                 Cause.LINK_ERRORS,
@@ -56,7 +56,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def retransmit_evidence(window: StepWindow, during: Mask) -> list[str]:
-    resent = window.counters.own("retransmits", window.nics)
+    resent = window.counters.own("retransmits", window.watched_nics)
     total = np.where(np.isfinite(resent).any(axis=0), np.nansum(resent, axis=0), np.nan)
     return against_usual(window, f"the job's NICs resent {VALUE} packets/s", total, during, units.number)
 

@@ -20,12 +20,16 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     layout, grid = window.layout, window.grid
     # An idle GPU drops to the first generation to save power.
     gpus = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["pcie_gbps"])
-    nics = window.counters.own("pcie_gbps", window.nics)
+    nics = window.counters.own("pcie_gbps", window.watched_nics)
     # An older or slower NIC needs less: a link that carries its port's speed is no fault.
-    ample = nics >= window.counters.gbps(window.nics)
+    ample = nics >= window.counters.gbps(window.watched_nics)
     for places, speeds, enough in (
-        ([Location(device=host, gpu=gpu) for host, gpu in layout.gpus], gpus, np.zeros(gpus.shape, bool)),
-        ([nic.location for nic in window.nics], nics, ample),
+        (
+            [Location(device=host, gpu=gpu) for host, gpu in window.watched_gpus],
+            gpus,
+            np.zeros(gpus.shape, bool),
+        ),
+        ([nic.location for nic in window.watched_nics], nics, ample),
     ):
         peers = quantile(speeds, 0.75 if len(places) > 4 else 1)
         shortfall = np.where(enough, 0, 1 - ratio(speeds, peers))

@@ -41,7 +41,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _reported(window: StepWindow) -> Iterator[Mismatch]:
-    ends = {end for port in window.ports for end in window.topology.cable(port)}
+    ends = {end for port in window.watched for end in window.topology.cable(port)}
     for event in window.events:
         if event.kind == Cause.QOS_MISMATCH and (port := Port(event.device, event.component)) in ends:
             ends.remove(port)
@@ -50,7 +50,7 @@ def _reported(window: StepWindow) -> Iterator[Mismatch]:
 
 
 def _measured(window: StepWindow) -> Iterator[Mismatch]:
-    counters, nics, grid = window.counters, window.nics, window.grid
+    counters, nics, grid = window.counters, window.watched_nics, window.grid
     ignored = counters.own("cnp_ignored", nics)
     unpaused = np.where(
         counters.load(nics) < IN_USE, np.nan, ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
@@ -76,7 +76,7 @@ def _measured(window: StepWindow) -> Iterator[Mismatch]:
 
 def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
     for measure, name, show in (("mtu", "MTU is", str), ("pfc_mask", "PFC priorities are", _priorities)):
-        values = np.rint(window.counters.own(measure, window.nics))
+        values = np.rint(window.counters.own(measure, window.watched_nics))
         typical = quantile(values, 0.5)
         settled = (values == typical).sum(axis=0) > np.maximum(
             np.isfinite(values).sum(axis=0) / 2, FEWEST_PEERS - 2
@@ -89,7 +89,7 @@ def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
             active = when_high(
                 np.where(np.isnan(values[row]), np.nan, odd[row]), MOSTLY, window.grid, window.judged
             )
-            yield window.nics[row], active, f"its {name} {own} (its peers: {others})"
+            yield window.watched_nics[row], active, f"its {name} {own} (its peers: {others})"
 
 
 def _priorities(mask: int) -> str:

@@ -35,7 +35,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
-    counters, grid, ports = window.counters, window.grid, window.ports
+    counters, grid, ports = window.counters, window.grid, window.watched
     sent = counters.own("tx_packets", ports)
     missing = sent - counters.facing("rx_packets", ports) - np.nan_to_num(counters.facing("rx_errors", ports))
     sent = np.where(np.isnan(missing), np.nan, sent)
@@ -44,7 +44,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     excess = now if steady else now - np.fmax(ratio(usual, usual_packets), 0) * packets
     shares = ratio(excess, packets)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
-    resent = grid.mean(counters.own("retransmits", window.nics), during)
+    resent = grid.mean(counters.own("retransmits", window.watched_nics), during)
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else LEAST_MISSING_SHARE)):
@@ -96,7 +96,7 @@ def _when_lossy(window: StepWindow, missing: Floats, sent: Floats) -> Mask:
 
 def _counted_losses(window: StepWindow, during: Mask) -> float:
     """Packets per second lost to full buffers and damage, which are other causes."""
-    counters, ports = window.counters, window.ports
+    counters, ports = window.counters, window.watched
     losses = (
         counters.own("tx_discards", ports),
         counters.facing("rx_discards", ports),
@@ -131,7 +131,7 @@ def _explain_missing(window: StepWindow, port: Port, share: float, during: Mask)
 
 
 def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
-    counters, grid, nics = window.counters, window.grid, window.nics
+    counters, grid, nics = window.counters, window.grid, window.watched_nics
     if len(window.layout.hosts) < 2:
         return
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
@@ -164,7 +164,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _is_rdma(window: StepWindow) -> bool:
-    return bool(np.isfinite(window.counters.held(window.nics)).any())
+    return bool(np.isfinite(window.counters.held(window.watched_nics)).any())
 
 
 def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], during: Mask) -> list[Port]:

@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from dash import html
@@ -12,7 +13,7 @@ from fabriclens.correlator.topology import Port
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import at, chart, text, time_axis
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
-from fabriclens.dashboards.grouping import Group, Plan
+from fabriclens.dashboards.grouping import Group, Plan, plan_of
 from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units
@@ -29,7 +30,7 @@ def fabric_page(visit: Visit) -> Page:
         raise BadInputError(f"there is no measure '{given['measure']}'; there are {', '.join(MEASURES)}")
     time = visit.address.time("at") or min(visit.span[1], visit.last_sample)
     cluster = visit.cluster_in(min(visit.span[0], time - MOMENT_S), time)
-    plan = Plan(cluster.fabric.last_known(cluster.start, time))
+    plan = plan_of(cluster.fabric.last_known(cluster.start, time))
     if not plan.topology.peers:
         nothing = "No cables are known at this time. Run lldpd and the agent, or import a cable list."
         return Page("Fabric", visit.span, [parts.card("Links", parts.empty(nothing))])
@@ -39,7 +40,8 @@ def fabric_page(visit: Visit) -> Page:
     focus = plan.between(ends[0], ends[-1]) if ends else []
     ports = plan.links_of(focus) if focus else list(plan.topology.peers)
     values = measure_links(cluster, plan.topology, ports, measure, time)
-    links = {port: _drawn(value, measure) for port, value in values.items()}
+    drawn = cache(partial(_drawn, measure=measure))
+    links = {port: drawn(float(f"{value:.4g}")) for port, value in values.items()}
     episodes = visit.impact().episodes
     if inside := set(focus):
         episodes = [e for e in episodes if any(end and end.device in inside for end in (e.location, e.peer))]

@@ -12,7 +12,7 @@ from fabriclens.correlator.topology import Port
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
-from fabriclens.dashboards.grouping import Plan, natural
+from fabriclens.dashboards.grouping import natural, plan_of
 from fabriclens.dashboards.palette import RED
 from fabriclens.dashboards.visit import Page, Visit
 from fabriclens.model import units, wording
@@ -135,7 +135,7 @@ def _path(visit: Visit, view: JobView) -> Any:
         culprits |= {place.device} if place.device else set()
     drawn = fabric_map(
         visit,
-        Plan(view.topology),
+        plan_of(view.topology),
         links,
         _STROKES,
         lambda group: visit.to(
