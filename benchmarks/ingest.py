@@ -12,7 +12,9 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -40,25 +42,29 @@ def report(host: str) -> bytes:
     return gzip.compress(orjson.dumps(records), 1)
 
 
-async def agent(host: str, port: int, until: float, replies: list[tuple[int, float]]) -> None:
+async def send(
+    make: Callable[[], bytes], port: int, every_s: float, until: float, replies: list[tuple[int, float]]
+) -> None:
     """On a bare socket: an HTTP library would take more of the machine than the server does."""
-    await asyncio.sleep(random.uniform(0, INTERVAL_S))
+    await asyncio.sleep(random.uniform(0, every_s))
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     while (began := time.monotonic()) < until:
-        body = report(host)
+        body = make()
         head = f"POST /api/v1/records HTTP/1.1\r\nHost: lens\r\nAuthorization: Bearer {TOKEN}\r\n"
         writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         reply = await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(int(reply.partition(b"content-length: ")[2].split()[0]))
         replies.append((int(reply.split()[1]), time.monotonic() - began))
-        await asyncio.sleep(began + INTERVAL_S - time.monotonic())
+        await asyncio.sleep(began + every_s - time.monotonic())
     writer.close()
 
 
 async def load(port: int, agents: int, seconds: float) -> list[tuple[int, float]]:
     replies: list[tuple[int, float]] = []
     until = time.monotonic() + seconds
-    await asyncio.gather(*(agent(f"gpu{n:04}", port, until, replies) for n in range(agents)))
+    await asyncio.gather(
+        *(send(partial(report, f"gpu{n:04}"), port, INTERVAL_S, until, replies) for n in range(agents))
+    )
     return replies
 
 

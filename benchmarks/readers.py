@@ -1,21 +1,13 @@
-"""How fast the fabric's formats are read, on one core: python -m benchmarks.readers."""
+"""How fast the formats of cabling are read, on one core: python -m benchmarks.readers."""
 
 import tempfile
 import time
 from pathlib import Path
 
-from fabriclens.formats.counters import Meter
-from fabriclens.formats.gnmi.mapping import load_vendor
-from fabriclens.formats.gnmi.switch import Switch
-from fabriclens.formats.gnmi.updates import from_message
-from fabriclens.formats.packets.sflow_records import SflowReader
 from fabriclens.service.gathering import Hints
 from fabriclens.service.inspection import inspect_files
-from tests.collectors.gnmi_target import notification
-from tests.formats.datagrams import datagram, flow_sample, roce
 
 LINKS, PER_LEAF = 13_000, 32
-COUNTERS = [f"{way}-{what}" for way in ("in", "out") for what in ("octets", "pkts", "discards", "errors")]
 
 
 def cables():
@@ -37,12 +29,6 @@ def ibnetdiscover():
     return "\n".join([*(line for lines in leaves.values() for line in lines), *adapters])
 
 
-def timed(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
 def main():
     files = {
         "ibnetdiscover": ibnetdiscover(),
@@ -56,21 +42,6 @@ def main():
             began = time.perf_counter()
             links = len(inspect_files([Path(folder, name)], Hints())["records"]["links"])
             print(f"{name}: {links:,} links in {time.perf_counter() - began:.2f} s")
-
-    reader, data = SflowReader(), datagram(*[flow_sample(roce())] * 7)
-    print(f"sFlow: {70_000 / timed(lambda: [reader.add(data, n) for n in range(10_000)]):,.0f} samples/s")
-
-    switch, meter = Switch("leaf", load_vendor("openconfig")), Meter()
-    paths = [f"interfaces/interface[name=Ethernet{port}]/state/counters" for port in range(64)]
-    messages = [notification({path: dict.fromkeys(COUNTERS, "1")}) for path in paths]
-
-    def stream():
-        for second in range(200):
-            for message in messages:
-                switch.add(second, from_message(message).leaves)
-            meter.records(switch.take())
-
-    print(f"gNMI, without the transport: {200 * 64 / timed(stream):,.0f} ports/s of {len(COUNTERS)} counters")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from benchmarks.scale.site import GBPS, RAILS, Job, Site, host_name
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.batches import Batch, check_columns, check_rows
 
-INTERVAL_S, ITERATION_S, NIC_LOAD, NOISE = 10, 2.0, 0.3, 0.02
+ITERATION_S, NIC_LOAD, NOISE = 2.0, 0.3, 0.02
 PACKET_BYTES, CELL_BYTES, FRAMES_PER_PAUSED_S = 4160, 192, 3e4
 ROWS_AT_ONCE = 400_000
 # Of the healthy links, this share is paused now and then, and this share corrects bit errors.
@@ -34,6 +34,8 @@ class Recording:
     seconds: float
     ended: bool = True
     """Whether the jobs end with it."""
+    interval_s: float = 10
+    source: str = "benchmark"
 
     def batches(self) -> Iterator[Batch]:
         yield from self.facts()
@@ -88,7 +90,7 @@ class Recording:
 
     def samples(self, first_s: float = 0, last_s: float | None = None) -> Iterator[Batch]:
         """Those of the polls that begin in this part of it."""
-        polls = np.arange(first_s, self.seconds if last_s is None else last_s, INTERVAL_S)
+        polls = np.arange(first_s, self.seconds if last_s is None else last_s, self.interval_s)
         at_once, chance = max(1, ROWS_AT_ONCE // len(self.site.ports)), np.random.default_rng(int(first_s))
         for first in range(0, len(polls), at_once):
             began = polls[first : first + at_once, None] + self._phase
@@ -99,7 +101,7 @@ class Recording:
     def _phase(self) -> np.ndarray:
         """Each device is polled at a moment of its own."""
         _, device = np.unique([device for device, _ in self.site.ports], return_inverse=True)
-        return np.random.default_rng(2).uniform(-INTERVAL_S, 0, device.max() + 1)[device]
+        return np.random.default_rng(2).uniform(-self.interval_s, 0, device.max() + 1)[device]
 
     @cached_property
     def _names(self) -> dict[str, pa.Array]:
@@ -135,9 +137,9 @@ class Recording:
         level = np.broadcast_to(self._healthy[name], began.shape)
         for fault, levels in zip(self.faults, self._faulty, strict=True):
             for first, last in fault.spans:
-                if began[0].min() < last and began[-1].max() + INTERVAL_S > first:
-                    ended = began + INTERVAL_S
-                    share = (ended.clip(first, last) - began.clip(first, last)) / INTERVAL_S
+                if began[0].min() < last and began[-1].max() + self.interval_s > first:
+                    ended = began + self.interval_s
+                    share = (ended.clip(first, last) - began.clip(first, last)) / self.interval_s
                     share = (ended > first) & (ended <= last) if at_end else share
                     level = level + share * (levels[name] - self._healthy[name])
         return level.clip(min=0)
@@ -153,15 +155,17 @@ class Recording:
             return chance.poisson(mean) if mean.any() else np.zeros(shape, np.int64)
 
         noise, (load, peers_load) = chance.normal(1, NOISE, shape), both_ways("load")
-        sent = load * noise * GBPS * 125e6 * INTERVAL_S
-        received = peers_load * noise[:, site.peer] * GBPS * 125e6 * INTERVAL_S
+        sent = load * noise * GBPS * 125e6 * self.interval_s
+        received = peers_load * noise[:, site.peer] * GBPS * 125e6 * self.interval_s
         packets, gbps = sent / PACKET_BYTES, self._level("gbps", began, at_end=True)
         damaged = counted(both_ways("damaged")[1] * received / PACKET_BYTES)
-        held, holding = (counted(level * INTERVAL_S * FRAMES_PER_PAUSED_S) for level in both_ways("held"))
+        held, holding = (
+            counted(level * self.interval_s * FRAMES_PER_PAUSED_S) for level in both_ways("held")
+        )
         light = self._healthy["light"] + 1e-4 * chance.integers(0, 3, (2, *shape))
         notified, queue = self._level("notified", began) * packets, self._level("queue", began)
         counters = {
-            "ts": self.start + began + INTERVAL_S + chance.integers(0, 3, (len(began), 1)) / 1000,
+            "ts": self.start + began + self.interval_s + chance.integers(0, 3, (len(began), 1)) / 1000,
             "tx_bytes": sent.astype(np.int64),
             "rx_bytes": received.astype(np.int64),
             "tx_packets": packets.astype(np.int64),
@@ -175,7 +179,7 @@ class Recording:
             "pause_sent_s": (holding / FRAMES_PER_PAUSED_S).round(6),
             "rx_errors": damaged,
             "fec_corrected": counted(self._level("corrected", began)),
-            "link_downs": ((gbps == 0) & (self._level("gbps", began - INTERVAL_S, at_end=True) > 0)) * 1,
+            "link_downs": ((gbps == 0) & (self._level("gbps", began - self.interval_s, at_end=True) > 0)) * 1,
             "cnp_received": counted(notified),
             "cnp_sent": counted(self._healthy["notified"] * received / PACKET_BYTES),
             "retransmits": counted(self._level("resent", began) * packets),
@@ -184,7 +188,13 @@ class Recording:
             "rx_power_mw": (0.8 * light[1][:, site.peer]).round(4),
         }
         fixed = dict.fromkeys(("tx_discards", "rx_discards", "cnp_ignored", "unpaused_bytes"), 0)
-        fixed |= {"interval_s": INTERVAL_S, "pcie_gbps": 504.0, "mtu": 4200, "pfc_mask": 8, "priority": 3}
+        fixed |= {
+            "interval_s": self.interval_s,
+            "pcie_gbps": 504.0,
+            "mtu": 4200,
+            "pfc_mask": 8,
+            "priority": 3,
+        }
         on_nic = np.tile(site.is_nic, len(began))
         absent = dict.fromkeys(_ON_NICS, ~on_nic) | dict.fromkeys(_ON_SWITCHES, on_nic)
         columns = {
@@ -192,11 +202,11 @@ class Recording:
             for name, values in (counters | fixed).items()
         }
         names = {name: pa.concat_arrays([values] * len(began)) for name, values in self._names.items()}
-        return _batch("port_samples", columns | names)
+        return _batch("port_samples", columns | names, source=self.source)
 
     def _nodes(self, began: np.ndarray, chance: np.random.Generator) -> Iterator[Batch]:
         clock, shape = self._level("clock", began, at_end=True), began.shape
-        ts, hot = self.start + began + INTERVAL_S, clock < 1
+        ts, hot = self.start + began + self.interval_s, clock < 1
         hosts = pa.concat_arrays([self._names["device"].filter(self.site.is_nic)] * len(began))
         gpus = {
             "ts": ts,
@@ -207,10 +217,17 @@ class Recording:
             "power_w": chance.normal(610, 15, shape).round(1),
             "clock_reasons": np.where(hot, 0x48, 0x4),
         }
-        yield _batch("gpu_samples", gpus | {"host": hosts}, pcie_gbps=504, nvlinks_up=18, ecc_errors=0)
+        yield _batch(
+            "gpu_samples",
+            gpus | {"host": hosts},
+            source=self.source,
+            pcie_gbps=504,
+            nvlinks_up=18,
+            ecc_errors=0,
+        )
         cpu, io = np.abs(chance.normal(0.012, 0.008, (2, ts.size // RAILS))).round(3)
         columns = {"ts": ts.ravel()[::RAILS], "host": hosts[::RAILS], "cpu_pressure": cpu, "io_pressure": io}
-        yield _batch("host_samples", columns)
+        yield _batch("host_samples", columns, source=self.source)
 
 
 def _batch(kind: str, columns: dict, **fixed: object) -> Batch:

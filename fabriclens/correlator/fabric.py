@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from time import monotonic
 from weakref import WeakKeyDictionary
 
 from fabriclens.correlator.cabling import Cabling, current, ends_of
@@ -21,7 +22,8 @@ from fabriclens.store.recent import Recent
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
 MOST_EPOCHS = 8
-FABRICS_KEPT = 4
+FABRICS_KEPT = 3
+MANY_FACTS, DISPUTES_WAIT_S = 5000, 900
 _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
 
 
@@ -143,12 +145,14 @@ class Fabric:
         }
 
 
+_BEGAN = monotonic()
 _kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], Fabric]] = WeakKeyDictionary()
 
 
 def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> Fabric:
     """A large one takes seconds to build, so it is shared until one of its facts changes."""
-    state = (cluster, *read_fabric_state(engine, cluster, start, end))
-    return _kept.setdefault(engine, Recent(FABRICS_KEPT)).get(
-        state, lambda: Fabric(engine, cluster, start, end)
-    )
+    state = read_fabric_state(engine, cluster, start, end)
+    # Which report came last settles a dispute. In a large fabric one comes every moment.
+    heard = state.heard if state.facts < MANY_FACTS else (monotonic() - _BEGAN) // DISPUTES_WAIT_S
+    kept = _kept.setdefault(engine, Recent(FABRICS_KEPT))
+    return kept.get((cluster, state.content, heard), lambda: Fabric(engine, cluster, start, end))

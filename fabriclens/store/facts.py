@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fabriclens.model.records import KINDS, Type
 from fabriclens.model.times import MICROS, to_micros
@@ -105,29 +105,37 @@ def read_placed_hosts(engine: Engine, cluster: str) -> set[str]:
     return set(table["host"].to_pylist())
 
 
-def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) -> list[tuple[object, ...]]:
-    """Checksums that differ if the facts of the fabric in a window do. Hearing a fact again changes none."""
+class FabricState(NamedTuple):
+    facts: int
+    content: frozenset[tuple[str, int, int]]
+    heard: int
+    """Also differs once a fact has been reported again."""
+
+
+def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) -> FabricState:
+    """Checksums that differ if the facts of the fabric in a window do."""
     parts = []
     for kind in (KINDS[name] for name in ("devices", "links", "ports", "addresses", "routes", "port_labels")):
-        told = [
+        told = ", ".join(
             f"`{name}`" if name in kind.key or column.type is Type.NAME else f"ifNull(`{name}`, -1)"
             for name, column in kind.columns.items()
             if name != "observed"
-        ]
+        )
         inside = f"start <= {to_micros(end)}" if kind.is_span else "1"
-        if kind.name == "links":
-            # A snapshot without a start may hold from when it was taken.
-            told.append(f"if(start = {ABSENT_NUMBER}, ifNull(observed, 0), 0)")
-        elif kind.is_span:
+        if kind.is_span and kind.name != "links":
             inside += f" AND ifNull(`end` >= {to_micros(start)}, 1)"
-        checksum = f"cityHash64({', '.join(told)})"
         parts.append(
-            f"SELECT '{kind.name}' AS kind, sum({checksum}) AS whole, sumIf({checksum}, {inside}) AS part "
+            f"SELECT '{kind.name}' AS kind, count() AS facts, sum(cityHash64({told})) AS whole, "
+            f"sumIf(cityHash64({told}), {inside}) AS part, sum(intHash64(version)) AS heard "
             f"FROM {kind.name} FINAL WHERE cluster = {{cluster}}"
         )
     parts.append(
-        "SELECT 'hosts' AS kind, sum(cityHash64(host)) AS whole, count() AS part "
-        "FROM (SELECT DISTINCT host FROM placements WHERE cluster = {cluster})"
+        "SELECT 'hosts' AS kind, count() AS facts, sum(cityHash64(host)) AS whole, toUInt64(0) AS part, "
+        "toUInt64(0) AS heard FROM (SELECT DISTINCT host FROM placements WHERE cluster = {cluster})"
     )
     rows = engine.query(f"SELECT * FROM ({' UNION ALL '.join(parts)})", {"cluster": cluster}).to_pylist()
-    return sorted(tuple(row.values()) for row in rows)
+    return FabricState(
+        sum(row["facts"] for row in rows),
+        frozenset((row["kind"], row["whole"], row["part"]) for row in rows),
+        sum(row["heard"] for row in rows),
+    )

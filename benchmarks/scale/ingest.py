@@ -1,0 +1,76 @@
+"""Durable ingest over HTTP while detection goes through the reference hour, and bare inserts beside it."""
+
+import asyncio
+import gzip
+import itertools
+import math
+import statistics
+import time
+from urllib.parse import urlsplit
+
+import orjson
+import pyarrow as pa
+
+from benchmarks import ingest as agents
+from benchmarks.scale.processes import server
+from benchmarks.scale.reference import START, Reference, touch
+from benchmarks.scale.report import seconds, tell
+from fabriclens.recordings.batches import Batch
+from fabriclens.store.schema import to_stored
+
+AIM, BATCH_ROWS, SENDERS, SECONDS = 100_000, 10_000, 4, 60
+
+
+def _bodies(batches: list[Batch]) -> list[bytes]:
+    """Made beforehand, as their senders would be other machines."""
+    return [gzip.compress(orjson.dumps({"port_samples": batch.records()}), 1) for batch in batches]
+
+
+async def _load(port: int, hosts: int, bodies: list[bytes], every_s: float) -> tuple[list, list]:
+    batches: list[tuple[int, float]] = []
+    until, waiting = time.monotonic() + SECONDS, itertools.cycle(bodies)
+    senders = [
+        agents.send(waiting.__next__, port, every_s, until, batches) for _ in range(SENDERS * bool(bodies))
+    ]
+    replies, *_ = await asyncio.gather(agents.load(port, hosts, SECONDS), *senders)
+    return replies, batches
+
+
+def ingest(reference: Reference) -> None:
+    hosts, hour = reference.site.hosts, reference.hour
+    later = hour.samples(24 * 3600, 24 * 3600 + 60)
+    ports = [batch for batch in later if batch.kind.name == "port_samples"]
+    table = pa.concat_tables(batch.table for batch in ports)
+    batches = [
+        Batch(ports[0].kind, table.slice(row, BATCH_ROWS))
+        for row in range(0, len(table) - BATCH_ROWS, BATCH_ROWS)
+    ]
+    of_agents = hosts / agents.INTERVAL_S * agents.ROWS
+    with reference.opened() as lens:
+        bare_s = seconds(
+            lambda: [lens.engine.insert("port_samples", to_stored(batch)) for batch in batches], 1
+        )
+    tell("bare Arrow inserts of 10,000 rows", bare := len(batches) * BATCH_ROWS / bare_s, "samples/s")
+    bodies, config = _bodies(batches), f'[serve.access]\nagent_tokens = ["{agents.TOKEN}"]'
+    switch_ports = len(reference.site.ports) - int(reference.site.is_nic.sum())
+    for what, offered in (
+        ("the cluster's own load", switch_ports / hour.interval_s),
+        ("all that it takes", math.inf),
+    ):
+        with reference.opened() as lens:
+            touch(lens, START)
+        with server(reference.data, config) as program:
+            cpu_s, began = program.cpu_s(), time.monotonic()
+            replies, sent = asyncio.run(
+                _load(urlsplit(program.url).port, hosts, bodies, SENDERS * BATCH_ROWS / offered)
+            )
+            taken_s = time.monotonic() - began
+            cores, memory = (program.cpu_s() - cpu_s) / taken_s, program.peak_mb()
+        waits, stored = ([wait for status, wait in own if status == 200] for own in (replies, sent))
+        rate = (len(waits) * agents.ROWS + len(stored) * BATCH_ROWS) / SECONDS
+        tell(f"ingest, {what}", rate, "samples/s", least=AIM if math.isinf(offered) else None)
+        tell("  agents' requests stored", len(waits) / SECONDS, f"of {of_agents / agents.ROWS:.0f} a second")
+        tell("  99% of them acknowledged within", statistics.quantiles(waits, n=100)[-1], "s")
+        tell("  server CPU", cores, "cores")
+        tell("  server memory", memory, "MB", most=3000)
+    tell("ingest against bare inserts", rate / bare, "times", least=0.25)

@@ -1,0 +1,103 @@
+"""The reference hour's port counters in Prometheus: its disk, its memory, and the nearest query."""
+
+import shutil
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.scale.processes import started
+from benchmarks.scale.reference import HOUR, START, Reference
+from benchmarks.scale.report import seconds, tell
+from fabriclens.model.records import KINDS, Type
+from tests.support import free_port
+
+CHUNK_S, SERIES_PER_REQUEST = 600, 4000
+_COLUMNS = KINDS["port_samples"].columns
+_GAUGES = {"queue_max_bytes"} | {
+    n for n, c in _COLUMNS.items() if c.type is not Type.COUNT and not n.endswith("_s")
+}
+# A protobuf field with one sample. The varint of a time in milliseconds has six bytes.
+_SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "u1"), ("time", "u1", 6)])
+
+
+def _field(number: int, content: bytes) -> bytes:
+    size, length = len(content), b""
+    while size >= 128:
+        size, length = size >> 7, length + struct.pack("B", size & 127 | 128)
+    return bytes((number << 3 | 2,)) + length + bytes((size,)) + content
+
+
+def _label(name: str, value: str) -> bytes:
+    return _field(1, _field(1, name.encode()) + _field(2, value.encode()))
+
+
+def _remote_writes(reference: Reference) -> Iterator[bytes]:
+    """Counters go as running totals, one series for each port that has them."""
+    ports, totals = reference.site.ports, {}
+    labels = [_label("device", device) + _label("port", port) for device, port in ports]
+    for first_s in range(0, HOUR, CHUNK_S):
+        batches = reference.hour.samples(first_s, first_s + CHUNK_S)
+        table = pa.concat_tables(batch.table for batch in batches if batch.kind.name == "port_samples")
+        ms = table["ts"].to_numpy().reshape(-1, len(ports)).T // 1000
+        samples = np.zeros(ms.shape, _SAMPLE)
+        samples["head"], samples["tag"] = b"\x12\x10\x09", 0x10
+        for byte in range(6):
+            samples["time"][..., byte] = ms >> 7 * byte & 127 | 128 * (byte < 5)
+        for name, column in _COLUMNS.items():
+            if column.required or column.type is Type.NAME or table[name].null_count == len(table):
+                continue
+            values = table[name].cast(pa.float64()).to_numpy().reshape(-1, len(ports)).T
+            if name not in _GAUGES:
+                values = values.cumsum(axis=1) + totals.get(name, 0)
+                totals[name] = values[:, -1:].copy()
+            samples["value"], metric = values, _label("__name__", name)
+            rows = np.flatnonzero(np.isfinite(values[:, 0])).tolist()
+            for first in range(0, len(rows), SERIES_PER_REQUEST):
+                some = rows[first : first + SERIES_PER_REQUEST]
+                body = b"".join(_field(1, metric + labels[row] + samples[row].tobytes()) for row in some)
+                yield pa.compress(body, "snappy", asbytes=True)
+
+
+def prometheus(reference: Reference, folder: Path) -> None:
+    data, address, site = folder / "prometheus", f"127.0.0.1:{free_port()}", reference.site
+    data.mkdir()
+    (data / "empty.yml").write_text("")
+    command = (
+        *("prometheus", f"--config.file={data}/empty.yml", f"--storage.tsdb.path={data}"),
+        *(f"--web.listen-address={address}", "--web.enable-remote-write-receiver", "--web.enable-admin-api"),
+    )
+    with (
+        started(*command, log=folder / "prometheus.log", url=f"http://{address}/-/ready") as program,
+        httpx.Client(base_url=f"{program.url}/api/v1/", timeout=1800, trust_env=False) as http,
+    ):
+        for body in _remote_writes(reference):
+            http.post("write", content=body).raise_for_status()
+        tell("Prometheus: series", http.get("status/tsdb").json()["data"]["headStats"]["numSeries"])
+        devices = "|".join(
+            {site.ports[port][0] for port in np.flatnonzero(site.spread(reference.jobs[0].hosts))}
+        )
+        query = {"query": f'topk(1, rate(ecn_marked{{device=~"{devices}"}}[1m]))', "step": 10}
+        query |= {"start": START, "end": START + HOUR}
+
+        def ask() -> None:
+            found = http.post("query_range", data=query).raise_for_status().json()["data"]["result"]
+            if reference.hour.faults[0].places[0] not in {
+                (it["metric"]["device"], it["metric"]["port"]) for it in found
+            }:
+                raise AssertionError("Prometheus does not show the congested port")
+
+        tell("Prometheus: the most ECN marks on that job's switches", seconds(ask, 3), "s")
+        tell("Prometheus: memory", program.peak_mb(), "MB")
+        # As a block, without the write-ahead log.
+        http.post("admin/tsdb/snapshot").raise_for_status()
+        size = sum(file.stat().st_size for file in (data / "snapshots").rglob("*") if file.is_file())
+        tell(
+            "Prometheus: disk per port sample",
+            size / (len(site.ports) * HOUR / reference.hour.interval_s),
+            "bytes",
+        )
+    shutil.rmtree(data)

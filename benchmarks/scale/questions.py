@@ -1,0 +1,137 @@
+"""`why`, `impact` and the pages over HTTP, with their verdicts checked, and bare aggregates beside them."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import httpx
+import numpy as np
+
+from benchmarks.scale.faults import Fault
+from benchmarks.scale.processes import FABRICLENS, Program, server
+from benchmarks.scale.recording import Recording
+from benchmarks.scale.reference import HOUR, NO_DETECTION, START, Reference
+from benchmarks.scale.report import seconds, tell
+from fabriclens.model.times import MICROS
+from fabriclens.store.measures import PORTS
+from fabriclens.store.series import name_table
+
+PAGES = (
+    "/",
+    "/timeline",
+    "/fabric",
+    "/fabric?device=leaf027",
+    "/port?device=leaf027&port=up17",
+    "/port?device=spine027&port=up17",
+    "/job?job=1000",
+)
+
+
+class Asker:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._http = httpx.Client(base_url=program.url, timeout=600, trust_env=False)
+
+    def get(self, path: str, **query: object) -> dict:
+        return self._http.get(f"/api/v1/{path}", params=query).raise_for_status().json()
+
+    def why(self, fault: Fault) -> None:
+        if not fault.is_named_by(verdict := self.get(f"jobs/{fault.job.id}/why")):
+            raise AssertionError(f"expected {fault.cause} on {fault.places}; said: {verdict['summary']}")
+
+    def page(self, address: str) -> None:
+        """As the browser asks for it."""
+        [callback] = [
+            it for it in self._http.get("/_dash-dependencies").json() if not it["clientside_function"]
+        ]
+        path, mark, query = address.partition("?")
+        known = {"pathname": path, "search": mark + query}
+        outputs = [
+            dict(zip(("id", "property"), it.split("."), strict=True))
+            for it in callback["output"].strip(".").split("...")
+        ]
+        body = {
+            "output": callback["output"],
+            "outputs": outputs if len(outputs) > 1 else outputs[0],
+            "changedPropIds": [],
+        } | {
+            kind: [it | {"value": known.get(it["property"])} for it in callback[kind]]
+            for kind in ("inputs", "state")
+        }
+        drawn = self._http.post("/_dash-update-component", json=body).raise_for_status().text
+        if "leaf027" not in drawn:
+            raise AssertionError(f"{address} does not show the congested switch: {drawn[:500]}")
+
+
+@contextmanager
+def asking(data) -> Iterator[Asker]:
+    with server(data, NO_DETECTION) as program:
+        yield Asker(program)
+
+
+def bare_aggregate_s(reference: Reference, recording: Recording) -> float:
+    """Each measure's mean over the hour, for each port that the first job may cross."""
+    site, given = reference.site, {}
+    used = [site.ports[port] for port in np.flatnonzero(site.spread(recording.jobs[0].hosts))]
+    first, last = recording.start * MICROS, (recording.start + HOUR) * MICROS
+    where = f"cluster = 'default' AND ts BETWEEN {first} AND {last}"
+    if len(used) < len(site.ports):
+        where += " AND (device, port) IN (SELECT device, port FROM {names})"
+        given = {"names": name_table(PORTS.key, used)}
+    sql = (
+        f"SELECT device, port, {', '.join(PORTS.means.values())} FROM port_samples WHERE {where} GROUP BY "
+        "device, port"
+    )
+    with reference.opened() as lens:
+        return seconds(lambda: lens.engine.query(sql, given), 3)
+
+
+def of_the_hour(reference: Reference) -> None:
+    congestion = reference.hour.faults[0]
+    with asking(reference.data) as asker:
+        tell("why, the first after a start", seconds(partial(asker.why, congestion), 1), "s")
+        tell("why, 1,024 GPUs", why_s := seconds(partial(asker.why, congestion)), "s", most=1)
+        slowest_s = max(seconds(partial(asker.why, fault), 1) for fault in reference.hour.faults[1:])
+        tell("why, the slowest of the five other faults", slowest_s, "s")
+        tell(
+            "impact", seconds(lambda: asker.get("impact", **{"from": START, "to": START + HOUR})), "s", most=1
+        )
+        for address in PAGES:
+            within = f"{address}{'&' if '?' in address else '?'}from={START}&to={START + HOUR}"
+            tell(f"page {address}", seconds(partial(asker.page, within), 3), "s", most=2)
+        _command_line(asker)
+        tell("server memory, answering", asker.program.peak_mb(), "MB", most=3000)
+    tell("bare aggregate of that job's ports", bare_s := bare_aggregate_s(reference, reference.hour), "s")
+    tell("why against it", why_s / bare_s, "times", most=3)
+
+
+def _command_line(asker: Asker) -> None:
+    def run(*arguments: str) -> float:
+        return seconds(lambda: subprocess.run([*FABRICLENS, *arguments], check=True, capture_output=True), 1)
+
+    tell("fabriclens --help", float(np.median([run("--help") for _ in range(9)])), "s", most=0.3)
+    command = ("why", "1002", "--server", asker.program.url)
+    added = [run(*command) - seconds(lambda: asker.get("jobs/1002/why"), 1) for _ in range(9)]
+    tell("what the CLI adds to why --server", float(np.median(added)), "s", most=0.5)
+
+
+def of_the_whole_cluster(reference: Reference) -> None:
+    reference.store(recording := reference.whole_cluster_hour)
+    with asking(reference.data) as asker:
+        asker.why(recording.faults[0])
+        tell("why, a job on all GPUs", why_s := seconds(partial(asker.why, recording.faults[0])), "s", most=5)
+        tell("server memory, for that job", asker.program.peak_mb(), "MB", most=3000)
+    tell("bare aggregate of all ports", bare_s := bare_aggregate_s(reference, recording), "s")
+    tell("why against it", why_s / bare_s, "times", most=1)
+
+
+def with_history(reference: Reference) -> None:
+    def why_s() -> float:
+        with asking(reference.data) as asker:
+            asker.why(reference.hour.faults[0])
+            return seconds(partial(asker.why, reference.hour.faults[0]), 9)
+
+    before_s = why_s()
+    reference.store_history(9)
+    tell("why with nine more hours stored, against before", why_s() / before_s, "times", most=1.3)
