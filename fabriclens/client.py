@@ -1,6 +1,7 @@
 """The HTTP API from the outside, for the CLI and the collectors."""
 
 import gzip
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -43,6 +44,8 @@ from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+# Trusts nobody, and spares plain HTTP the loading of all authorities.
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _REFUSALS = {status: kind for kind, status in errors.HTTP_STATUS.items()} | {422: BadInputError}
 
 
@@ -67,7 +70,7 @@ class Client:
             trust_env=trusts_proxy(url),
             # A user and password in the address are for a proxy in front of the server.
             auth=None if url.userinfo and not credentials.token else Proof(credentials),
-            verify=trust(credentials),
+            verify=trust(credentials) if url.scheme == "https" or credentials.ca_file else _NO_TLS,
         )
 
     def close(self) -> None:

@@ -12,10 +12,11 @@ from benchmarks.scale.report import tell
 from tests.collectors.conftest import Node
 from tests.support import ROOT, free_port
 
-INTERVAL_S, WARM_UP_POLLS, POLLS = 5, 3, 24
+INTERVAL_S, WARM_UP_POLLS, POLLS = 5, 12, 24
 OTHER_PROCESSES = 1000
 _COUNTERS = {
-    "counters": "port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets port_xmit_wait port_xmit_discards "
+    "counters": "port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets port_xmit_wait "
+    "port_xmit_discards "
     "port_rcv_errors symbol_error link_downed link_error_recovery local_link_integrity_errors VL15_dropped "
     "port_rcv_remote_physical_errors port_rcv_switch_relay_errors port_xmit_constraint_errors "
     "port_rcv_constraint_errors excessive_buffer_overrun_errors unicast_xmit_packets unicast_rcv_packets "

@@ -6,6 +6,7 @@ import itertools
 import math
 import statistics
 import time
+from functools import partial
 from urllib.parse import urlsplit
 
 import orjson
@@ -15,10 +16,11 @@ from benchmarks import ingest as agents
 from benchmarks.scale.processes import server
 from benchmarks.scale.reference import START, Reference, touch
 from benchmarks.scale.report import seconds, tell
+from benchmarks.scale.site import host_name
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.schema import to_stored
 
-AIM, BATCH_ROWS, SENDERS, SECONDS = 100_000, 10_000, 4, 60
+AIM, BATCH_ROWS, SENDERS, WARM_UP_S, SECONDS = 100_000, 10_000, 12, 15, 60
 
 
 def _bodies(batches: list[Batch]) -> list[bytes]:
@@ -26,14 +28,24 @@ def _bodies(batches: list[Batch]) -> list[bytes]:
     return [gzip.compress(orjson.dumps({"port_samples": batch.records()}), 1) for batch in batches]
 
 
-async def _load(port: int, hosts: int, bodies: list[bytes], every_s: float) -> tuple[list, list]:
-    batches: list[tuple[int, float]] = []
-    until, waiting = time.monotonic() + SECONDS, itertools.cycle(bodies)
-    senders = [
-        agents.send(waiting.__next__, port, every_s, until, batches) for _ in range(SENDERS * bool(bodies))
+async def _load(port: int, hosts: int, bodies: list[bytes], every_s: float) -> list[list[float]]:
+    """How long each request took that was stored after the warm-up: the agents', and the batches'."""
+    replies: tuple[list, list] = ([], [])
+    until, waiting = time.monotonic() + WARM_UP_S + SECONDS, itertools.cycle(bodies)
+    senders = [agents.send(waiting.__next__, port, every_s, until, replies[1]) for _ in range(SENDERS)]
+    senders += [
+        agents.send(partial(agents.report, host_name(host)), port, agents.INTERVAL_S, until, replies[0])
+        for host in range(hosts)
     ]
-    replies, *_ = await asyncio.gather(agents.load(port, hosts, SECONDS), *senders)
-    return replies, batches
+    sending = asyncio.gather(*senders)
+    await asyncio.sleep(WARM_UP_S)
+    early = list(map(len, replies))
+    await asyncio.sleep(SECONDS)
+    waits = [
+        [wait for status, wait in own[n:] if status == 200] for own, n in zip(replies, early, strict=True)
+    ]
+    await sending
+    return waits
 
 
 def ingest(reference: Reference) -> None:
@@ -61,12 +73,11 @@ def ingest(reference: Reference) -> None:
             touch(lens, START)
         with server(reference.data, config) as program:
             cpu_s, began = program.cpu_s(), time.monotonic()
-            replies, sent = asyncio.run(
+            waits, stored = asyncio.run(
                 _load(urlsplit(program.url).port, hosts, bodies, SENDERS * BATCH_ROWS / offered)
             )
             taken_s = time.monotonic() - began
             cores, memory = (program.cpu_s() - cpu_s) / taken_s, program.peak_mb()
-        waits, stored = ([wait for status, wait in own if status == 200] for own in (replies, sent))
         rate = (len(waits) * agents.ROWS + len(stored) * BATCH_ROWS) / SECONDS
         tell(f"ingest, {what}", rate, "samples/s", least=AIM if math.isinf(offered) else None)
         tell("  agents' requests stored", len(waits) / SECONDS, f"of {of_agents / agents.ROWS:.0f} a second")

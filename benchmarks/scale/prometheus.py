@@ -42,7 +42,8 @@ def _remote_writes(reference: Reference) -> Iterator[bytes]:
     for first_s in range(0, HOUR, CHUNK_S):
         batches = reference.hour.samples(first_s, first_s + CHUNK_S)
         table = pa.concat_tables(batch.table for batch in batches if batch.kind.name == "port_samples")
-        ms = table["ts"].to_numpy().reshape(-1, len(ports)).T // 1000
+        # Prometheus puts its scrapes on an exact beat.
+        ms = table["ts"].to_numpy()[: len(ports), None] // 1000 + np.arange(len(table) // len(ports)) * 10_000
         samples = np.zeros(ms.shape, _SAMPLE)
         samples["head"], samples["tag"] = b"\x12\x10\x09", 0x10
         for byte in range(6):

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -17,15 +18,16 @@ from fabriclens.model.times import MICROS
 from fabriclens.store.measures import PORTS
 from fabriclens.store.series import name_table
 
-PAGES = (
-    "/",
-    "/timeline",
-    "/fabric",
-    "/fabric?device=leaf027",
-    "/port?device=leaf027&port=up17",
-    "/port?device=spine027&port=up17",
-    "/job?job=1000",
-)
+# Each with words that only the finished page holds.
+PAGES = {
+    "/": "GPU-hours lost by cause",
+    "/timeline": "leaf027",
+    "/fabric": "Highest links",
+    "/fabric?device=leaf027": "Episodes here",
+    "/port?device=leaf027&port=up17": "ECN marks",
+    "/port?device=spine027&port=up17": "ECN marks",
+    "/job?job=1000": "Path through the fabric",
+}
 
 
 class Asker:
@@ -40,32 +42,21 @@ class Asker:
         if not fault.is_named_by(verdict := self.get(f"jobs/{fault.job.id}/why")):
             raise AssertionError(f"expected {fault.cause} on {fault.places}; said: {verdict['summary']}")
 
-    def page(self, address: str) -> None:
+    def page(self, address: str, shows: str) -> None:
         """As the browser asks for it."""
-        [callback] = [
-            it for it in self._http.get("/_dash-dependencies").json() if not it["clientside_function"]
-        ]
-        path, mark, query = address.partition("?")
-        known = {"pathname": path, "search": mark + query}
-        outputs = [
-            dict(zip(("id", "property"), it.split("."), strict=True))
-            for it in callback["output"].strip(".").split("...")
-        ]
         body = {
-            "output": callback["output"],
-            "outputs": outputs if len(outputs) > 1 else outputs[0],
-            "changedPropIds": [],
-        } | {
-            kind: [it | {"value": known.get(it["property"])} for it in callback[kind]]
-            for kind in ("inputs", "state")
+            "output": "..page.children...drawn.data..",
+            "outputs": [{"id": "page", "property": "children"}, {"id": "drawn", "property": "data"}],
+            "inputs": [{"id": "visit", "property": "data", "value": {"url": address}}],
+            "changedPropIds": ["visit.data"],
         }
-        drawn = self._http.post("/_dash-update-component", json=body).raise_for_status().text
-        if "leaf027" not in drawn:
-            raise AssertionError(f"{address} does not show the congested switch: {drawn[:500]}")
+        drawn = self._http.post("/_dash-update-component", json=body).raise_for_status().json()
+        if shows not in (text := str(drawn["response"]["page"])):
+            raise AssertionError(f"{address} does not show '{shows}': {text[-500:]}")
 
 
 @contextmanager
-def asking(data) -> Iterator[Asker]:
+def asking(data: Path) -> Iterator[Asker]:
     with server(data, NO_DETECTION) as program:
         yield Asker(program)
 
@@ -97,9 +88,9 @@ def of_the_hour(reference: Reference) -> None:
         tell(
             "impact", seconds(lambda: asker.get("impact", **{"from": START, "to": START + HOUR})), "s", most=1
         )
-        for address in PAGES:
+        for address, shows in PAGES.items():
             within = f"{address}{'&' if '?' in address else '?'}from={START}&to={START + HOUR}"
-            tell(f"page {address}", seconds(partial(asker.page, within), 3), "s", most=2)
+            tell(f"page {address}", seconds(partial(asker.page, within, shows), 3), "s", most=2)
         _command_line(asker)
         tell("server memory, answering", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of that job's ports", bare_s := bare_aggregate_s(reference, reference.hour), "s")

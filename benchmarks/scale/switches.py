@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 
 import grpc
@@ -18,7 +19,7 @@ from tests.collectors.gnmi_target import Target, notification
 from tests.formats.datagrams import datagram, flow_sample, roce
 from tests.support import free_port
 
-SWITCHES, PORTS, QUEUES, INTERVAL_S, WARM_UP_S, SECONDS = 128, 64, 2, 10, 25, 40
+SWITCHES, PORTS, QUEUES, INTERVAL_S, WARM_UP_S, SECONDS = 128, 64, 2, 10, 30, 40
 REFERENCE_PORTS = 81_920
 
 
@@ -29,6 +30,7 @@ def _messages(number: int) -> list[gnmi_pb2.Notification]:
     names = ("in-crc-errors", "fec-corrected-blocks", "in-mac-pause-frames", "out-mac-pause-frames")
     ethernet = {"port-speed": "SPEED_400GB", "counters": dict.fromkeys(names, str(number))}
     queue = dict.fromkeys(("ecn-marked-pkts", "dropped-pkts", "avg-queue-len"), str(number))
+    queues = "qos/interfaces/interface[interface-id=Ethernet{}]/output/queues/queue[name={}]/state"
     return [
         notification(
             {
@@ -38,19 +40,25 @@ def _messages(number: int) -> list[gnmi_pb2.Notification]:
                 },
                 f"interfaces/interface[name=Ethernet{port}]/ethernet/state": ethernet,
             }
-            | {
-                f"qos/interfaces/interface[interface-id=Ethernet{port}]/output/queues/queue[name={n}]/state": queue
-                for n in range(QUEUES)
-            },
-            time.time(),
+            | {queues.format(port, n): queue for n in range(QUEUES)},
+            number * INTERVAL_S,
         )
         for port in range(PORTS)
     ]
 
 
+class _Switches(Target):
+    def Subscribe(self, requests, context):
+        """On the beat, however long the sending takes."""
+        while context.is_active():
+            time.sleep(INTERVAL_S - time.time() % INTERVAL_S)
+            for message in self._notifications(round(time.time() / INTERVAL_S)):
+                yield gnmi_pb2.SubscribeResponse(update=message)
+
+
 def _serve_switches(port: int) -> None:
-    target = grpc.server(ThreadPoolExecutor(2 * SWITCHES))
-    gnmi_pb2_grpc.add_gNMIServicer_to_server(Target(_messages), target)
+    target, shared = grpc.server(ThreadPoolExecutor(2 * SWITCHES)), lru_cache(2)(_messages)
+    gnmi_pb2_grpc.add_gNMIServicer_to_server(_Switches(shared), target)
     target.add_insecure_port(f"127.0.0.1:{port}")
     target.start()
     target.wait_for_termination()
@@ -64,7 +72,8 @@ def gnmi(folder: Path) -> None:
     try:
         with server(folder, NO_DETECTION) as lens:
             (folder / "collect.toml").write_text(
-                f'state = "{folder}/state"\n[collect]\nslurm = false\n[[collect.gnmi]]\nvendor = "openconfig"\n'
+                f'state = "{folder}/state"\n[collect]\nslurm = false\n'
+                '[[collect.gnmi]]\nvendor = "openconfig"\n'
                 f"tls = false\ninterval_s = {INTERVAL_S}\ntimeout_s = 30\naddresses = {{ {addresses} }}\n"
             )
             command = (*FABRICLENS, "collect", "--config", folder / "collect.toml", "--server", lens.url)

@@ -18,7 +18,7 @@ from fabriclens.api.health import health_routes
 from fabriclens.api.identity import Identities
 from fabriclens.api.login import login_routes
 from fabriclens.api.metrics import Metrics
-from fabriclens.api.records import record_routes
+from fabriclens.api.records import record_routes, taking
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import AccessConfig, LimitsConfig
 from fabriclens.model.errors import FabriclensError, describe_problems
@@ -38,7 +38,9 @@ def create_app(
         FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?"),
         Metrics(lens),
     )
-    app.add_middleware(Gate, identities=identities, limits=limits, metrics=metrics)
+    app.add_middleware(
+        Gate, identities=identities, limits=limits, metrics=metrics, take=taking(lens, limits, metrics)
+    )
     app.include_router(health_routes(lens, metrics))
     app.include_router(login_routes(identities, dashboard_url))
     app.include_router(record_routes(lens, limits, metrics), prefix="/api/v1")

@@ -6,7 +6,7 @@ import time
 
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.reports import Receipt
-from fabriclens.service.lens import Lens
+from fabriclens.service.lens import Body, Lens
 
 log = logging.getLogger(__name__)
 
@@ -18,11 +18,11 @@ WARN_EVERY_S = 60
 class Commits:
     def __init__(self, lens: Lens) -> None:
         self._lens = lens
-        self._waiting: list[tuple[dict[str, object], asyncio.Future[Receipt]]] = []
+        self._waiting: list[tuple[Body, asyncio.Future[Receipt]]] = []
         self._committing: asyncio.Task[None] | None = None
         self._warned_at = 0.0
 
-    async def store(self, body: dict[str, object]) -> Receipt:
+    async def store(self, body: Body) -> Receipt:
         """Returns once it is on disk."""
         stored: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         self._waiting.append((body, stored))

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fabriclens.api.identity import Identities
 from fabriclens.api.metrics import Metrics
+from fabriclens.api.records import Take
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import Caller
 from fabriclens.model.errors import (
@@ -54,7 +55,15 @@ def caller_in(request: Request) -> Caller:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, identities: Identities, limits: LimitsConfig, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        identities: Identities,
+        limits: LimitsConfig,
+        metrics: Metrics,
+        take: Take | None = None,
+    ) -> None:
+        self._take = take
         self._app, self._identities, self._limits, self._metrics = app, identities, limits, metrics
         self._asked, self._answering = 0, asyncio.Semaphore(QUESTIONS_AT_ONCE)
 
@@ -96,6 +105,11 @@ class Gate:
             raise DeniedError("a page of another site may not send this request")
         scope["fabriclens.caller"] = caller = await self._identities.caller_of(request)
         _authorise(caller, path, writes=writes)
+        if writes and self._take:
+            # Hundreds come each second, and the router would double the cost of each.
+            receipt = await self._take(request)
+            await Response(receipt.model_dump_json(), media_type="application/json")(scope, receive, send)
+            return
         if writes or (request.method == "GET" and not path.startswith(("/api/", "/metrics"))):
             await self._app(scope, receive, send)
             return

@@ -17,14 +17,17 @@ from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
 from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
 from fabriclens.model.reports import Receipt
-from fabriclens.service.lens import Lens
+from fabriclens.recordings.bulk_json import read_faultless
+from fabriclens.service.lens import Body, Lens
 
 # Of the room, this much is open to old records; the rest is kept for the present.
 BACKLOG_SHARE = 0.25
 BODY_WITHIN_S = 60
 # Up to this size, a body takes less time to decode than to hand to a thread.
 SMALL_BYTES = 8192
-_PIECE = 2**16
+# From this size, a body is quicker checked alone than with the others of its commit.
+BULK_BYTES = 2**18
+_PIECE = 2**20
 
 
 class Intake:
@@ -74,9 +77,13 @@ class Intake:
             with self._lock:
                 self._held_bytes -= self._held.pop(request)
 
-    def _read(self, body: bytearray, hold: Callable[[int], None]) -> dict[str, object]:
-        records = _decoded(_unpacked(body, hold) if body[:2] == b"\x1f\x8b" else body)
-        rows = sum(len(own) if isinstance(own, list) else 1 for own in records.values())
+    def _read(self, body: bytearray, hold: Callable[[int], None]) -> Body:
+        text = _unpacked(body, hold) if body[:2] == b"\x1f\x8b" else body
+        records = (read_faultless(text) if len(text) >= BULK_BYTES else None) or _decoded(text)
+        if isinstance(records, list):
+            rows = sum(batch.table.num_rows for batch in records)
+        else:
+            rows = sum(len(own) if isinstance(own, list) else 1 for own in records.values())
         if rows > self._limits.rows:
             raise TooLargeError(
                 f"the body has {rows:,} records, over {self._limits.rows:,}; send it in parts"

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
@@ -27,16 +28,29 @@ _JSON_TYPES: dict[Type, dict[str, Any]] = {
 }
 
 
+Take = Callable[[Request], Awaitable[Receipt]]
+
+
+def taking(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> Take:
+    intake = Intake(lens, limits)
+
+    async def take(request: Request) -> Receipt:
+        received = time.time()
+        receipt = await intake.take(request)
+        metrics.note_receipt(receipt)
+        receipt.received = received
+        return receipt
+
+    return take
+
+
 def record_routes(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> APIRouter:
-    routes, intake = APIRouter(tags=["records"]), Intake(lens, limits)
+    routes, take = APIRouter(tags=["records"]), taking(lens, limits, metrics)
 
     @routes.post("/records", openapi_extra={"requestBody": _body_schema()})
     async def ingest(request: Request) -> Receipt:
         """Store `{KIND: [records]}`, optionally gzipped. What is not listed as rejected is on disk."""
-        received = time.time()
-        receipt = await intake.take(request)
-        metrics.note_receipt(receipt)
-        return receipt.model_copy(update={"received": received})
+        return await take(request)
 
     @routes.get("/records/{kind}", response_class=StreamingResponse)
     def export(kind: str, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:

@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import ssl
+import sys
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -114,6 +115,8 @@ def answer_on(listener: socket.socket, app: FastAPI, tls: ssl.SSLContext | None 
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # A large fabric is millions of lasting objects, which each full collection would walk.
     gc.set_threshold(100_000, 20, 100)
+    # A commit lets go of the GIL hundreds of times, and would wait 5 ms for it after each.
+    sys.setswitchinterval(0.0005)
     # Uvicorn raises the signal again after its own shutdown; the database must still be closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

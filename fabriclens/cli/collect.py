@@ -1,3 +1,5 @@
+import gc
+
 from fabriclens.cli.options import ConfigFile, Server
 from fabriclens.model.errors import BadInputError
 
@@ -14,6 +16,8 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
     from fabriclens.config import load_config
 
     settings = load_config(config)
+    # Each port has lasting state, which each full collection would walk.
+    gc.set_threshold(100_000, 20, 100)
     start_logging()
     accounted = state_file(settings, "collect", "accounted")
     collectors = [slurm_collector(settings.collect, accounted)] if settings.collect.slurm else []

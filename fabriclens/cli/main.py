@@ -76,6 +76,8 @@ def _about(
 
 
 def main() -> None:
+    # httpx loads its own command line, and with it most of rich, unless that seems to be missing.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         # A terminal without UTF-8 still gets an answer.
         reconfigure(errors="replace")

@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from fabriclens.model.shape import Shape
 
 Interval = Annotated[float, Field(ge=0.1, le=3600)]
 
 
-class Section(BaseModel):
+class Section(Shape):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 

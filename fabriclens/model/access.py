@@ -5,10 +5,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
+
+from fabriclens.model.shape import Shape
+from fabriclens.model.units import ANOTHER_JOB as ANOTHER_JOB
 
 Role = Literal["agent", "user", "operator"]
-ANOTHER_JOB = "another job"
 # In a MUNGE credential, so that one made for another service is no good here.
 MUNGE_PAYLOAD = "fabriclens"
 # Marks a request of old records, which a busy server may put off.
@@ -34,7 +36,7 @@ class Credentials:
     munge_socket: Path | None = None
 
 
-class Login(BaseModel):
+class Login(Shape):
     path: str = Field(description="Open this on the server to be signed in to the dashboard.")
     url: str | None = Field(default=None, description="The same under alerts.dashboard_url, if that is set.")
     until: datetime

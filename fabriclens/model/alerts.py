@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.reports import Victim
+from fabriclens.model.shape import Shape
 from fabriclens.model.verdict import Cause, Confidence, Location
 
 Severity = Literal["info", "warning", "critical"]
@@ -30,13 +31,13 @@ class HitJob(Victim):
     partition: str | None = None
 
 
-class Light(BaseModel):
+class Light(Shape):
     location: Location
     rx_dbm: float | None
     tx_dbm: float | None
 
 
-class Incident(BaseModel):
+class Incident(Shape):
     id: str
     cluster: str
     cause: str
@@ -61,7 +62,7 @@ class Incident(BaseModel):
     link: str
 
 
-class SilenceScope(BaseModel):
+class SilenceScope(Shape):
     """An incident is silenced if all that is given fits it."""
 
     incident: str | None = None
@@ -101,7 +102,7 @@ class Silence(SilenceScope):
     until: datetime
 
 
-class Backlog(BaseModel):
+class Backlog(Shape):
     destination: str
     waiting: int
     refused: int
@@ -113,7 +114,7 @@ class AlertsQuery(ClusterQuery):
     limit: int = Field(default=100, ge=1, le=100_000)
 
 
-class Alerts(BaseModel):
+class Alerts(Shape):
     incidents: list[Incident] = Field(description="Open ones first, then the gravest, then the latest.")
     total: int
     silenced: list[str] = Field(description="The ids of the incidents that a silence covers.")
@@ -121,14 +122,14 @@ class Alerts(BaseModel):
     backlogs: list[Backlog]
 
 
-class TrialRequest(BaseModel):
+class TrialRequest(Shape):
     destination: str | None = Field(default=None, description="Default: all.")
 
 
-class Trial(BaseModel):
+class Trial(Shape):
     destination: str
     error: str | None
 
 
-class Trials(BaseModel):
+class Trials(Shape):
     trials: list[Trial]

@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from fabriclens.model.shape import Shape
 from fabriclens.model.times import MICROS, parse_micros
 
 Seconds = Annotated[float, BeforeValidator(lambda value: parse_micros(value) / MICROS)]
 _TIME = "Unix seconds, or ISO 8601 with a zone."
 
 
-class ClusterQuery(BaseModel):
+class ClusterQuery(Shape):
     model_config = ConfigDict(populate_by_name=True)
 
     cluster: str | None = None

@@ -3,38 +3,39 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from fabriclens.model.shape import Shape
 from fabriclens.model.verdict import Basis, Confidence, Interval, Location, Verdict
 
 SourceState = Literal["works", "limited", "absent", "stale", "failed"]
 
 
-class Rejection(BaseModel):
+class Rejection(Shape):
     kind: str
     row: int = Field(description="The record's position in its list, from 0.")
     error: str
 
 
-class Receipt(BaseModel):
+class Receipt(Shape):
     accepted: dict[str, int] = {}
     rejected: list[Rejection] = []
     skipped: list[str] = Field(default=[], description="Unknown kinds, and unknown columns as KIND.COLUMN.")
     received: float | None = Field(default=None, description="The server's time when the request arrived.")
 
 
-class Health(BaseModel):
+class Health(Shape):
     status: Literal["ok"] = "ok"
     time: float = Field(description="The server's, in Unix seconds.")
 
 
-class ServerStatus(BaseModel):
+class ServerStatus(Shape):
     version: str
     clusters: list[str]
     unanalysed_s: float = Field(description="How much stored time waits for episode detection.")
 
 
-class JobRun(BaseModel):
+class JobRun(Shape):
     job: str
     cluster: str
     start: datetime
@@ -47,12 +48,12 @@ class JobRun(BaseModel):
     hosts: int = 0
 
 
-class JobList(BaseModel):
+class JobList(Shape):
     jobs: list[JobRun]
     total: int = Field(description="How many runs match, before the limit.")
 
 
-class Victim(BaseModel):
+class Victim(Shape):
     job: str
     lost_s: float | None
     gpus: int = 0
@@ -62,7 +63,7 @@ class Victim(BaseModel):
         return (self.lost_s or 0) * self.gpus / 3600
 
 
-class Episode(BaseModel):
+class Episode(Shape):
     id: str
     cluster: str
     cause: str
@@ -85,19 +86,19 @@ class Episode(BaseModel):
         return sum(victim.gpu_hours for victim in self.victims)
 
 
-class Impact(BaseModel):
+class Impact(Shape):
     window: Interval | None
     episodes: list[Episode]
     blind_spots: list[str] = []
 
 
-class Answer(BaseModel):
+class Answer(Shape):
     reading: str = Field(description="The question as it was understood.")
     verdict: Verdict | None = None
     impact: Impact | None = None
 
 
-class Offender(BaseModel):
+class Offender(Shape):
     kind: Literal["link", "gpu", "host"]
     cluster: str
     location: Location
@@ -109,13 +110,13 @@ class Offender(BaseModel):
     jobs: list[str]
 
 
-class Offenders(BaseModel):
+class Offenders(Shape):
     window: Interval | None
     offenders: list[Offender]
     blind_spots: list[str] = []
 
 
-class PathLink(BaseModel):
+class PathLink(Shape):
     step: str
     device: str
     port: str
@@ -125,7 +126,7 @@ class PathLink(BaseModel):
     share: float = Field(description="The share of the step's traffic expected on this link.")
 
 
-class JobPath(BaseModel):
+class JobPath(Shape):
     job: str
     cluster: str
     run_start: datetime
@@ -133,7 +134,7 @@ class JobPath(BaseModel):
     blind_spots: list[str] = []
 
 
-class FlowEnd(BaseModel):
+class FlowEnd(Shape):
     host: str
     nic: str
     qp: int
@@ -142,7 +143,7 @@ class FlowEnd(BaseModel):
     ip: str | None = None
 
 
-class Flow(BaseModel):
+class Flow(Shape):
     step: str | None
     source: FlowEnd
     state: str | None = None
@@ -162,7 +163,7 @@ class Flow(BaseModel):
     )
 
 
-class JobFlows(BaseModel):
+class JobFlows(Shape):
     job: str
     cluster: str
     run_start: datetime
@@ -170,7 +171,7 @@ class JobFlows(BaseModel):
     blind_spots: list[str] = []
 
 
-class Check(BaseModel):
+class Check(Shape):
     cluster: str | None = None
     source: str
     state: SourceState
@@ -178,5 +179,5 @@ class Check(BaseModel):
     text: str = Field(default="", description="What is wrong, and the setting that would close the gap.")
 
 
-class Checkup(BaseModel):
+class Checkup(Shape):
     checks: list[Check]

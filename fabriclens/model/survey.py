@@ -3,21 +3,22 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from fabriclens.model.shape import Shape
 from fabriclens.model.verdict import Location
 
 ProblemKind = Literal["miscabled_rail", "slow_link", "link_down", "miscabled", "missing", "unplanned", "loop"]
 
 
-class CablingProblem(BaseModel):
+class CablingProblem(Shape):
     kind: ProblemKind
     location: Location
     peer: Location | None
     text: str
 
 
-class FabricNetwork(BaseModel):
+class FabricNetwork(Shape):
     network: str
     plane: str | None
     inferred: bool = Field(description="No label says what it is for.")
@@ -27,7 +28,7 @@ class FabricNetwork(BaseModel):
     gbps: float | None = Field(description="The most common speed of its NICs.")
 
 
-class Survey(BaseModel):
+class Survey(Shape):
     cluster: str
     at: datetime
     hosts: int

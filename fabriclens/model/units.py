@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.ranges import pieces
+
+# Stands for a job that the caller may not see.
+ANOTHER_JOB = "another job"
 
 
 def duration(seconds: float) -> str:

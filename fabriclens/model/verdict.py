@@ -4,8 +4,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from fabriclens.model.shape import Shape
 from fabriclens.model.times import moment
 
 Status = Literal["healthy", "slow", "hung", "failed", "unknown"]
@@ -63,7 +64,7 @@ def cause_in_words(cause: str) -> str:
     return _WORDS.get(cause, cause.replace("_", " "))
 
 
-class Location(BaseModel):
+class Location(Shape):
     model_config = ConfigDict(frozen=True)
 
     device: str | None = None
@@ -74,7 +75,7 @@ class Location(BaseModel):
         return " ".join(filter(None, (self.device, self.port, self.gpu and f"GPU {self.gpu}")))
 
 
-class Interval(BaseModel):
+class Interval(Shape):
     start: datetime
     end: datetime
 
@@ -91,7 +92,7 @@ class Loss(Interval):
     lost_s: float | None = None
 
 
-class Finding(BaseModel):
+class Finding(Shape):
     cause: str
     location: Location | None = None
     peer: Location | None = Field(default=None, description="The other end of the cable at `location`.")
@@ -111,7 +112,7 @@ class Finding(BaseModel):
         return cause_in_words(self.cause) + (f" on {self.location}" if self.location else "")
 
 
-class StepPace(BaseModel):
+class StepPace(Shape):
     step: str
     window: Interval
     signal: Literal["iterations", "collectives", "throughput"]
@@ -119,14 +120,14 @@ class StepPace(BaseModel):
     slowness: list[float | None] = Field(description="Time per unit of work across the window; 1 is usual.")
 
 
-class Trend(BaseModel):
+class Trend(Shape):
     shape: Literal["shift", "drift"]
     since: datetime
     slower_by: float = Field(description="0.12 means that the same work now takes 12% longer.")
     changes: list[str] = Field(description="What else changed at about that time.")
 
 
-class Comparison(BaseModel):
+class Comparison(Shape):
     job: str
     run_start: datetime
     slower_by: float | None
@@ -136,7 +137,7 @@ class Comparison(BaseModel):
     settings: list[str]
 
 
-class Verdict(BaseModel):
+class Verdict(Shape):
     job: str
     cluster: str
     run_start: datetime

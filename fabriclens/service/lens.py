@@ -52,6 +52,9 @@ from fabriclens.store.writer import Writer
 
 ROWS_PER_COMMIT = 500_000
 
+Body = Mapping[str, object] | list[Batch]
+"""As it was sent, or checked already."""
+
 
 def _open_engine(folder: Path, create: bool, clickhouse: str) -> Engine:
     if clickhouse:
@@ -101,8 +104,12 @@ class Lens:
         """Store the good records of `{KIND: [records]}`, and list the others."""
         return self.ingest_together([body])[0]
 
-    def ingest_together(self, bodies: Sequence[Mapping[str, object]]) -> list[Receipt]:
-        batches, receipts = check_bodies(bodies)
+    def ingest_together(self, bodies: Sequence[Body]) -> list[Receipt]:
+        batches, receipts = check_bodies([{} if isinstance(body, list) else body for body in bodies])
+        for body, receipt in zip(bodies, receipts, strict=True):
+            for batch in body if isinstance(body, list) else ():
+                receipt.accepted[batch.kind.name] = batch.table.num_rows
+                batches.append(batch)
         self._writer.write(batches)
         return receipts
 

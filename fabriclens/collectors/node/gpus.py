@@ -8,6 +8,7 @@ from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.nvml import Gpu, read_gpus
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
+from fabriclens.formats.small_files import names_in
 from fabriclens.model.records import Record, Records
 
 # /sys/devices/pciDOMAIN:BUS is a root complex; what is shared below it is a PCIe switch.
@@ -18,6 +19,15 @@ class Gpus:
     def __init__(self, config: AgentConfig, processes: JobProcesses) -> None:
         self._config, self._processes = config, processes
         self._before: dict[str, Gpu] = {}
+        self._cards: object = None
+        self._nearest: dict[str, list[str]] = {}
+
+    def _nics_by_gpu(self, gpus: tuple[str, ...]) -> dict[str, list[str]]:
+        """Worked out anew only when a card has come or gone."""
+        sys = self._config.sys
+        if (cards := (gpus, sorted(names_in(sys / "class/infiniband")))) != self._cards:
+            self._cards, self._nearest = cards, {pci: nearest_nics(sys, pci) for pci in gpus}
+        return self._nearest
 
     def read(self, now: float) -> Reading:
         if (answer := read_gpus()) is None:
@@ -25,12 +35,11 @@ class Gpus:
         gpus, problems = answer
         host, processes = self._config.name, self._processes.by_pid()
         records: Records = {"gpus": [], "placements": [], "gpu_samples": [], "events": []}
+        nearest = self._nics_by_gpu(tuple(gpu.pci for gpu in gpus))
         for gpu in gpus:
             own: Record = {"host": host, "gpu": gpu.pci}
             errors = _new_ecc_errors(gpu, self._before.get(gpu.pci))
-            records["gpus"].append(
-                own | gpu.identity | {"nic": ",".join(nearest_nics(self._config.sys, gpu.pci)) or None}
-            )
+            records["gpus"].append(own | gpu.identity | {"nic": ",".join(nearest[gpu.pci]) or None})
             records["gpu_samples"].append({"ts": now, **own, **gpu.sample, "ecc_errors": errors})
             records["placements"] += [processes[pid].place | own for pid in gpu.pids if pid in processes]
         now_there = {gpu.pci: gpu for gpu in gpus}

@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 
+from fabriclens.formats.small_files import read_small
 
-def text_of(file: Path) -> str:
+
+def text_of(file: Path | str) -> str:
     """Empty if the file is gone, or switched off in the kernel."""
     try:
-        return file.read_text(errors="replace")
+        return read_small(file)
     except OSError:
         return ""
 

@@ -1,9 +1,12 @@
 """Which of this node's processes belong to which Slurm job, step and rank, read from their cgroups."""
 
+import math
+import os
 import re
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +22,8 @@ _SLURM_CGROUP = re.compile(
     r"/(?P<folder>job_(?P<job>\d+)|s[0-9A-Z]{13})/step_(?P<step>[^/]+)(?P<rest>/.*)?$"
 )
 _DAEMON = "slurmstepd"
+# A process joins its step as it starts. The longer one has stayed outside, the longer it goes unasked.
+LONGEST_UNASKED_S = 120
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class JobProcesses:
         self._lock = threading.Lock()
         self._scanned = -float("inf")
         self._found: list[JobProcess] = []
+        self._outside: dict[str, tuple[float, float]] = {}
 
     def scan(self) -> list[JobProcess]:
         # A process that is stuck in the kernel can block a scan. The others then go on with the last one.
@@ -78,7 +84,7 @@ class JobProcesses:
         return {process.pid: process for process in self.scan()}
 
     def _scan(self) -> list[JobProcess]:
-        found = [p for folder in self._proc.iterdir() if folder.name.isdigit() and (p := self._read(folder))]
+        found = [p for pid, cgroups in self._in_steps() if (p := self._read(self._proc / pid, cgroups))]
         # A SLUID does not hold the job's id; a process under it, or its daemon's title, does.
         ids = {p.job_cgroup: job for p in found if not p.job and (job := self._job_id(p))}
         steps = defaultdict(list)
@@ -97,10 +103,20 @@ class JobProcesses:
         own = process.variable("SLURM_JOB_ID")
         return title[1] if title else own if own.isdigit() else ""
 
-    def _read(self, folder: Path) -> JobProcess | None:
-        cgroups = text_of(folder / "cgroup")
-        if "/step_" not in cgroups:
-            return None
+    def _in_steps(self) -> Iterator[tuple[str, str]]:
+        """Each pid in a step, with its cgroups. Most others are kernel threads, and are asked less often."""
+        now, outside = time.monotonic(), {}
+        for pid in filter(str.isdigit, os.listdir(self._proc)):  # noqa: PTH208
+            first_seen, asked = self._outside.get(pid, (now, -math.inf))
+            if now - asked < min(asked - first_seen, LONGEST_UNASKED_S):
+                outside[pid] = (first_seen, asked)
+            elif "/step_" in (cgroups := text_of(f"{self._proc}/{pid}/cgroup")):
+                yield pid, cgroups
+            else:
+                outside[pid] = (first_seen, now)
+        self._outside = outside
+
+    def _read(self, folder: Path, cgroups: str) -> JobProcess | None:
         paths = {
             controller: path
             for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", cgroups, re.MULTILINE)

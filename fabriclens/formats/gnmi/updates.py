@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,6 +16,9 @@ Element = tuple[str, tuple[tuple[str, str], ...]]
 """A name without its module, and its keys."""
 Path = tuple[Element, ...]
 
+MOST_PATHS = 1 << 16
+_paths: dict[bytes, Path] = {}
+
 
 class Notification(NamedTuple):
     ts: float
@@ -23,6 +27,7 @@ class Notification(NamedTuple):
     source: str = ""
 
 
+@lru_cache(maxsize=1 << 14)
 def _bare(name: str) -> str:
     """A module's name is in lower case, unlike SONiC's tables and ports."""
     module, colon, rest = name.partition(":")
@@ -41,7 +46,10 @@ def parse_path(text: str) -> Path:
 def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from flatten((*path, (_bare(name), ())), inner)
+            if isinstance(inner, str | int | float):
+                yield (*path, (_bare(name), ())), inner
+            else:
+                yield from flatten((*path, (_bare(name), ())), inner)
     elif isinstance(value, list) and path:
         for position, entry in enumerate(value):
             if isinstance(entry, dict):
@@ -52,7 +60,14 @@ def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
 
 
 def _path_of(message: Any) -> Path:
-    return tuple((_bare(e.name), tuple(sorted(e.key.items())) if e.key else ()) for e in message.elem)
+    """The same paths come in every interval, and reading a message's fields is slow."""
+    if (path := _paths.get(raw := message.SerializeToString())) is None:
+        if len(_paths) >= MOST_PATHS:
+            _paths.clear()
+        path = _paths[raw] = tuple(
+            (_bare(e.name), tuple(sorted(e.key.items())) if e.key else ()) for e in message.elem
+        )
+    return path
 
 
 def _value_of(typed: Any) -> object:

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.rdma.counters import CEILINGS, RDMA
 from fabriclens.formats.rdma.names import nic_name
+from fabriclens.formats.small_files import names_in, read_small
 from fabriclens.model.records import Records
 
 # The table has hundreds of slots, nearly all empty; addresses fill it from the start.
@@ -61,27 +63,25 @@ def read_tree(
     root: Path, counter_wanted: Callable[[str], object] = bool, gids: int = GIDS_READ
 ) -> list[RdmaPort]:
     """Each counter read may cost a firmware command."""
-    files: list[Path] = []
-    for device in sorted(root.iterdir()):
-        ports = list(device.glob("ports/[0-9]*"))
-        files += [device / name for name in _DEVICE_FILES]
-        files += [
-            port / name for port in ports for name in (*_PORT_FILES, *(f"gids/{n}" for n in range(1, gids)))
-        ]
+    files, of_port = [], (*_PORT_FILES, *(f"gids/{n}" for n in range(1, gids)))
+    for device in sorted(entry.name for entry in root.iterdir()):
+        ports = [f"{device}/ports/{name}" for name in names_in(f"{root}/{device}/ports") if name[0].isdigit()]
+        files += [f"{device}/{name}" for name in _DEVICE_FILES]
+        files += [f"{port}/{name}" for port in ports for name in of_port]
         for folder in (
-            device / "hw_counters",
-            *(p / kind for p in ports for kind in ("counters", "hw_counters")),
+            f"{device}/hw_counters",
+            *(f"{p}/{kind}" for p in ports for kind in ("counters", "hw_counters")),
         ):
-            files += [file for file in folder.glob("*") if counter_wanted(file.name)]
+            files += [f"{folder}/{name}" for name in names_in(f"{root}/{folder}") if counter_wanted(name)]
     texts = {}
     for file in files:
         # Any of them may be absent, or fail on read.
         try:
-            texts[file.relative_to(root).as_posix()] = file.read_text(errors="replace").strip()
+            texts[file] = read_small(f"{root}/{file}").strip()
         except FileNotFoundError:
             continue
         except OSError:
-            texts[file.relative_to(root).as_posix()] = ""
+            texts[file] = ""
     return parse_tree(texts)
 
 
@@ -137,6 +137,7 @@ def _port(device: str, number: int, files: dict[str, str], device_files: dict[st
     )
 
 
+@lru_cache(maxsize=1024)
 def _ip(gid: str) -> str | None:
     with suppress(ValueError):
         address = ipaddress.IPv6Address(gid)

@@ -1,0 +1,24 @@
+"""Read files by the thousand, as under /proc and /sys. `Path.read_text` takes five times as long."""
+
+import os
+from pathlib import Path
+
+_PIECE = 1 << 16
+
+
+def read_small(file: Path | str) -> str:
+    descriptor, content = os.open(file, os.O_RDONLY), b""
+    try:
+        while piece := os.read(descriptor, _PIECE):
+            content += piece
+    finally:
+        os.close(descriptor)
+    return content.decode(errors="replace")
+
+
+def names_in(folder: Path | str) -> list[str]:
+    """Empty if it is gone, or no folder."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return []
