@@ -1,6 +1,7 @@
 """The node's readers, on a /proc and /sys built here."""
 
 import json
+import time
 
 import pytest
 
@@ -30,6 +31,20 @@ V2 = "0::/system.slice/slurmstepd.scope/job_7/step_{}/user/task_0"
 def test_a_process_belongs_to_the_job_of_its_cgroup(node, cgroup, expected):
     node.process(10, cgroup, name="odd) (name", SLURM_JOB_ID=55)
     assert [(found.job, found.step) for found in node.processes.scan()] == ([expected] if expected else [])
+
+
+def test_a_process_that_joins_a_step_late_is_found_within_its_age_or_two_minutes(node, monkeypatch):
+    def found_at(now):
+        monkeypatch.setattr(time, "monotonic", lambda: now)
+        return sorted(process.pid for process in node.processes.scan())
+
+    for pid in (10, 11):
+        node.process(pid, "0::/user.slice")
+    assert found_at(0) == []
+    node.process(10)
+    assert found_at(5) == found_at(10_000) == [10]
+    node.process(11)
+    assert found_at(10_120) == [10, 11]
 
 
 def test_torchruns_ranks_win_over_slurms_and_secrets_stay_out(node):

@@ -4,14 +4,17 @@ import csv
 import gzip
 import shutil
 import tarfile
+import time
 from contextlib import closing
 
 import pytest
 
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.reports import Impact
 from fabriclens.service.lens import Lens
+from fabriclens.store.retention import Retention
 from tests.support import FIXTURES, T0, dump, store
 
 
@@ -33,6 +36,10 @@ def test_a_database_of_an_earlier_version_opens_whole(tmp_path, version):
         assert lens.why("1", WhyQuery()).findings[0].aggressors == ["2"]
         assert [silence.comment for silence in lens.book.listing(AlertsQuery(), T0).silences] == ["kept"]
         store(lens, jobs=[{"job": "new", "start": T0}])
+        # Its tables have other codecs and granules than a new one's.
+        lens.impact(ImpactQuery())
+        Retention(lens.engine).apply(14, 0, time.time() + 30 * 86_400)
+        assert ROLLED_UP in dump(lens)["port_samples"]
 
 
 def test_a_copy_of_a_stopped_servers_folder_restores_it_elsewhere(tmp_path):

@@ -1,0 +1,112 @@
+"""Jobs too large to read in full, on the benchmark's fabric."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from benchmarks.scale import faults
+from benchmarks.scale.recording import Recording
+from benchmarks.scale.site import Job, Site
+from fabriclens.correlator import window
+from fabriclens.correlator.verdict import judge_job
+from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.recordings.batches import Batch
+from fabriclens.store.digests import renew_digests
+from tests.correlator.scenes import offsets, roots
+from tests.support import T0
+
+SITE, JOB = Site(36), Job("1", np.arange(36))
+SLOW = ((600, 900),)
+
+
+@pytest.fixture(autouse=True)
+def short_recordings_count_as_large(monkeypatch):
+    monkeypatch.setattr(window, "MOST_SAMPLES", 10_000)
+
+
+def record(lens, *planned, jobs=(JOB,), seconds=1500, interval_s=20, edit=None):
+    batches = Recording(SITE, jobs, planned, T0, seconds, interval_s=interval_s).batches()
+    lens.store_all(Batch(batch.kind, edit(batch)) if edit else batch for batch in batches)
+
+
+def judged(lens, job="1"):
+    verdict, [step] = judge_job(lens.engine, job, WhyQuery())
+    return verdict, step.window
+
+
+def only(shows, speed=1.0):
+    return faults.Fault("", (), JOB, SLOW, speed, shows)
+
+
+def test_each_fault_is_found_among_few_ports_and_detection_agrees(lens):
+    kinds = (faults.congestion, faults.link_errors, faults.link_degraded, faults.pfc_storm, faults.link_down)
+    jobs = [Job(str(n), np.arange(n, 36, 6), logs_iterations=n != 1) for n in range(6)]
+    planned = [
+        kind(SITE, job, ((400 + 150 * n, 520 + 150 * n),))
+        for n, (kind, job) in enumerate(zip(kinds, jobs, strict=False))
+    ]
+    record(lens, *planned, jobs=jobs, interval_s=10)
+    for fault in planned:
+        verdict, seen = judged(lens, fault.job.id)
+        assert fault.is_named_by(verdict.model_dump()), verdict.summary
+        assert len(seen.watched) < len(seen.ports) / 8
+    hit = {victim.job: it.cause for it in lens.impact(ImpactQuery()).episodes for victim in it.victims}
+    assert hit == {fault.job.id: fault.cause for fault in planned}
+
+
+def test_one_throttled_gpu_among_hundreds(lens):
+    record(lens, faults.gpu_throttle(SITE, JOB, SLOW))
+    verdict, seen = judged(lens)
+    assert roots(verdict) == [("gpu_throttle", "gpu0035 GPU 4")]
+    assert len(seen.watched_gpus) < 100
+
+
+def test_a_silent_switch_and_faults_too_many_to_read_are_blind_spots(lens):
+    def many_bad_cables(levels):
+        levels["damaged"][: 2 * 60 : 2] = 3e-5
+
+    def without_a_spine(batch):
+        table = batch.table
+        return (
+            table.filter(pc.not_equal(table["device"], "spine007"))
+            if batch.kind.name == "port_samples"
+            else table
+        )
+
+    record(lens, only(many_bad_cables), edit=without_a_spine)
+    verdict, _ = judged(lens)
+    assert verdict.findings == []
+    assert "No port counters from spine007. Check the collector there." in verdict.blind_spots
+    assert "60 links show damaged frames; only the worst 48 were examined." in verdict.blind_spots
+    assert not [note for note in verdict.ruled_out if note.startswith("Cables")]
+
+
+def test_a_slowdown_that_screening_cannot_explain_is_read_in_full(lens):
+    record(lens, only(lambda levels: None, speed=0.7))
+    verdict, seen = judged(lens)
+    assert roots(verdict) == [("unexplained", "")]
+    assert (len(seen.watched), len(seen.watched_gpus)) == (len(seen.ports), 288)
+
+
+def test_a_long_job_is_read_from_digests_but_for_its_slowdown(lens):
+    fault = replace(faults.link_errors(SITE, JOB, SLOW), spans=((6000, 6600),))
+    record(lens, fault, seconds=10_800, interval_s=60)
+    from_samples, _ = judged(lens)
+    renew_digests(lens.engine, "default", 0, 2**40)
+    verdict, seen = judged(lens)
+    assert len(seen.grid.digested) == 8
+    assert roots(verdict) == roots(from_samples) == [("link_errors", "leaf005 down12")]
+    assert offsets(verdict.findings[0]) == pytest.approx([6000, 6600], abs=10)
+    assert verdict.lost_s == pytest.approx(150, rel=0.05)
+    assert verdict.blind_spots == from_samples.blind_spots
+
+
+def test_a_calm_job_is_read_coarsely_and_a_lasting_fault_is_still_found(lens):
+    jobs = [Job(str(n), np.arange(n, 36, 2)) for n in range(2)]
+    record(lens, faults.gpu_throttle(SITE, jobs[1], ((-100, 9999),)), jobs=jobs, seconds=3600, interval_s=60)
+    renew_digests(lens.engine, "default", 0, 2**40)
+    (calm, seen), (throttled, _) = judged(lens, "0"), judged(lens, "1")
+    assert (calm.status, len(seen.grid.digested)) == ("healthy", 2)
+    assert roots(throttled) == [("gpu_throttle", "gpu0035 GPU 4")]

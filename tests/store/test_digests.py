@@ -1,0 +1,83 @@
+import time
+
+import pytest
+
+from fabriclens.correlator.grid import Grid
+from fabriclens.correlator.overviews import Overviews
+from fabriclens.model.queries import ImpactQuery
+from fabriclens.store import digests
+from fabriclens.store.buckets import bucket_of
+from fabriclens.store.measures import GPUS, PORTS
+from fabriclens.store.retention import Retention
+from fabriclens.store.series import read_ports
+from tests.support import T0, store
+
+PORT = {"interval_s": 10, "device": "leaf1", "port": "swp1", "tx_bytes": 1000, "gbps": 400}
+SWP1, BUCKET = [("leaf1", "swp1")], bucket_of(T0)
+
+
+@pytest.fixture(autouse=True)
+def any_bucket_gets_a_digest(monkeypatch):
+    monkeypatch.setattr(digests, "FEWEST_SAMPLES", 1)
+
+
+def renewed(lens):
+    digests.renew_digests(lens.engine, "default", 0, 2**40)
+    return digests.read_digests(lens.engine, "default", 0, 2**40)
+
+
+def overview(lens, measured=PORTS, names=SWP1, at=T0):
+    return Overviews(lens.engine, "default", (at, at)).read(measured, names, frozenset({bucket_of(at)}))
+
+
+@pytest.mark.both_engines
+def test_a_digest_keeps_means_and_extremes_and_late_samples_are_never_hidden(lens):
+    samples = [PORT | {"ts": T0 + 10 * n + 5} for n in range(270)]
+    gpu = {"host": "n1", "gpu": "0", "utilization": 1, "sm_clock_mhz": 1500}
+    idle = {"ts": T0 + 10, "utilization": 0, "sm_clock_mhz": 300}
+    store(lens, port_samples=samples, gpu_samples=[gpu | {"ts": T0}, gpu | idle])
+    assert renewed(lens)[BUCKET].is_whole
+    assert overview(lens, GPUS, [("n1", "0")]).low("sm_clock_mhz") == [1500]
+    store(lens, port_samples=[samples[3] | {"tx_bytes": 91_000, "gbps": 100}])
+    assert not digests.read_digests(lens.engine, "default", BUCKET, BUCKET)[BUCKET].is_whole
+    assert overview(lens).high("tx_bytes") == [9100]
+    state, seen = renewed(lens), overview(lens)
+    assert [seen.mean("tx_bytes"), seen.high("tx_bytes"), seen.low("gbps"), seen.heard] == [
+        200,
+        9100,
+        100,
+        900,
+    ]
+    grid = Grid.even(T0, T0 + 2700, 100, 27).on_digests([state[BUCKET + 1]])
+    laid = grid.lay(read_ports(lens.engine, "default", SWP1, grid, ["tx_bytes"]), 1)["tx_bytes"][0]
+    assert grid.widths.tolist() == [100] * 9 + [900] + [100] * 9
+    assert laid[2:].tolist() == pytest.approx([100] * 17)
+
+
+def test_the_present_is_read_from_its_last_digest_and_the_samples_since(lens, monkeypatch):
+    now = T0 + 400
+    monkeypatch.setattr(time, "time", lambda: now)
+    monkeypatch.setattr(time, "time_ns", lambda: now * 10**9)
+    store(lens, port_samples=[PORT | {"ts": T0 + 5, "rx_errors": 70}])
+    made = renewed(lens)[BUCKET].version
+    now += 30
+    store(lens, port_samples=[PORT | {"ts": now, "gbps": 0}])
+    assert renewed(lens)[BUCKET].version == made
+    assert (overview(lens).high("rx_errors"), overview(lens).low("gbps")) == ([7], [0])
+    now += digests.RENEWED_EVERY_S
+    assert renewed(lens)[BUCKET].is_whole
+
+
+@pytest.mark.both_engines
+def test_digests_are_made_by_detection_and_go_with_their_day(lens):
+    def held():
+        return [
+            lens.engine.query(f"SELECT bucket FROM {table}", {}).num_rows
+            for table in ("port_digests", "digested")
+        ]
+
+    store(lens, port_samples=[PORT | {"ts": T0 + 5}])
+    lens.impact(ImpactQuery())
+    assert held() == [1, 1]
+    Retention(lens.engine).apply(14, 365, time.time() + 400 * 86_400)
+    assert held() == [0, 0]
