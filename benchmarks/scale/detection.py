@@ -9,6 +9,9 @@ from fabriclens.store.schema import BUCKET_S
 def detect(reference: Reference) -> None:
     hour, last_bucket = (START, START + HOUR), (START + HOUR - BUCKET_S,) * 2
     with reference.opened() as lens:
+        touch(lens, last_bucket[0], 20)
+        quarter_s = seconds(lambda: catch_up(lens.engine, "default", last_bucket), 1)
+        tell("detection, one pass over a quarter of an hour", quarter_s, "s", most=BUCKET_S // 5)
         touch(lens, START)
         tell(
             "detection, one pass over the hour",
@@ -17,17 +20,13 @@ def detect(reference: Reference) -> None:
             most=HOUR // 5,
         )
         episodes = read_episodes(lens.engine, "default", hour)
-        touch(lens, last_bucket[0], 20)
-        quarter_s = seconds(lambda: catch_up(lens.engine, "default", last_bucket), 1)
-        tell("detection, one pass over a quarter of an hour", quarter_s, "s", most=BUCKET_S // 5)
-        catch_up(lens.engine, "default", hour)
     found = {(v.job, e.cause, e.location and e.location.device) for e in episodes for v in e.victims}
     faults = [{(f.job.id, f.cause, device) for device, _ in f.places} for f in reference.hour.faults]
     tell("faults found", sum(bool(found & ways) for ways in faults), least=len(faults))
     tell(f"other findings, among {len(reference.jobs)} jobs", len(found.difference(*faults)), most=0)
 
 
-def disk_per_sample(reference: Reference) -> float:
+def disk_per_sample(reference: Reference) -> None:
     with reference.opened() as lens:
         [row] = lens.engine.query(
             "SELECT sum(bytes_on_disk) / sumIf(rows, table = 'port_samples') AS size FROM system.parts "
@@ -35,4 +34,3 @@ def disk_per_sample(reference: Reference) -> float:
             {},
         ).to_pylist()
     tell("disk per port sample, with indexes and digests", row["size"], "bytes", most=24)
-    return row["size"]

@@ -14,6 +14,10 @@ from benchmarks.scale.processes import FABRICLENS, Program, server
 from benchmarks.scale.recording import Recording
 from benchmarks.scale.reference import HOUR, NO_DETECTION, START, Reference
 from benchmarks.scale.report import seconds, tell
+from fabriclens.correlator.runs import find_run
+from fabriclens.correlator.steps import judge_step
+from fabriclens.correlator.verdict import judge_job
+from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from fabriclens.store.measures import PORTS
 from fabriclens.store.series import name_table
@@ -95,6 +99,16 @@ def of_the_hour(reference: Reference) -> None:
         tell("server memory, answering", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of that job's ports", bare_s := bare_aggregate_s(reference, reference.hour), "s")
     tell("why against it", why_s / bare_s, "times", most=3)
+    tell(
+        "reading all its ports in full, as for an unexplained slowdown", _unscreened_s(reference, "1000"), "s"
+    )
+
+
+def _unscreened_s(reference: Reference, job: str) -> float:
+    with reference.opened() as lens:
+        _, [step] = judge_job(lens.engine, job, WhyQuery())
+        run, _ = find_run(lens.engine, job, WhyQuery())
+        return seconds(lambda: judge_step(step.window.unscreened(links=True), run), 1)
 
 
 def _command_line(asker: Asker) -> None:
@@ -115,6 +129,7 @@ def of_the_whole_cluster(reference: Reference) -> None:
         tell("server memory, for that job", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of all ports", bare_s := bare_aggregate_s(reference, recording), "s")
     tell("why against it", why_s / bare_s, "times", most=1)
+    tell("reading all ports in full", _unscreened_s(reference, "all"), "s")
 
 
 def with_history(reference: Reference) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from fabriclens.correlator.backpressure import hold_rise
 from fabriclens.correlator.grid import Mask
 from fabriclens.correlator.layout import StepLayout
+from fabriclens.correlator.telemetry import PACKET_MEASURES
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -125,7 +126,8 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
     nics = [topology.peers[other] for other in topology.ports_of(port.device) if topology.faces_host(other)]
     if topology.faces_host(port):
         return set()
-    notified, usually = window.contrast(window.counters.per_packet("cnp_received", nics), during)
+    counters = window.counters_for(("cnp_received", *PACKET_MEASURES))
+    notified, usually = window.contrast(counters.per_packet("cnp_received", nics), during)
     more_notified = np.where(notified > 1.3 * usually, notified - usually, 0)
     rises = more_notified if more_notified.any() else np.nan_to_num(hold_rise(window, nics, during, False))
     return {nic for nic, rise in zip(nics, rises, strict=True) if rise > LEAST_FELT * rises.max()}

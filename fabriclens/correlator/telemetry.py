@@ -15,6 +15,7 @@ TICK_S = 4e-9
 PAUSE_FRAME_S = 1e-4
 MOST_OVER_NOMINAL = 1.3
 LOAD_MEASURES = ("tx_bytes", "rx_bytes", "gbps")
+PACKET_MEASURES = ("tx_packets", "rx_packets", "tx_bytes", "rx_bytes")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fabriclens.correlator.pace import Pace, find_pace
 from fabriclens.correlator.paths import Exposure
 from fabriclens.correlator.progress import MOST_SLOTS, Polling, read_progress
 from fabriclens.correlator.screening import Screen, Screened
-from fabriclens.correlator.telemetry import LOAD_MEASURES, Gauges, PortCounters
+from fabriclens.correlator.telemetry import Gauges, PortCounters
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.traffic import Traffic
 from fabriclens.store.digests import Digest
@@ -201,12 +201,14 @@ class StepWindow:
         counters.fetch([*self.watched, *self.watched_nics])
         return counters
 
-    def load_of(self, ports: Sequence[Port]) -> Floats:
-        """For ports of which nothing else is wanted."""
+    def counters_for(self, measures: tuple[str, ...]) -> PortCounters:
+        """For ports beyond the watched ones, of which nothing else is wanted."""
         if not self.screens_links:
-            return self.counters.load(ports)
-        read = partial(self.cluster.read_ports, bins=self.grid, measures=LOAD_MEASURES)
-        return PortCounters(self.grid, self.topology, read).load(ports)
+            return self.counters
+        if measures not in self._few_counters:
+            read = partial(self.cluster.read_ports, bins=self.grid, measures=measures)
+            self._few_counters[measures] = PortCounters(self.grid, self.topology, read)
+        return self._few_counters[measures]
 
     @cached_property
     def traffic(self) -> Traffic:
@@ -346,6 +348,10 @@ class StepWindow:
         if not self.pace:
             return np.zeros(int(self.grid.slot_edges[-1]), bool)
         return np.isfinite(self.pace.speed) & ~self.pace.grid.mask(self.checkpoints)
+
+    @cached_property
+    def _few_counters(self) -> dict[tuple[str, ...], PortCounters]:
+        return {}
 
     @cached_property
     def _slow(self) -> list[Span]:

@@ -26,6 +26,7 @@ from fabriclens.correlator.overfed import (
     queue_signs,
 )
 from fabriclens.correlator.suspects import Explanation, Suspect, when_raised
+from fabriclens.correlator.telemetry import LOAD_MEASURES
 from fabriclens.correlator.topology import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -184,7 +185,9 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
             "behind it, " + describe_hold(window, max(inbound, key=lambda held: tree.held[held]), during)
         )
     evidence += [exposure_evidence(basis), *feeding.evidence]
-    others = np.sort(window.grid.mean(window.load_of(topology.alternatives(port)), during))
+    others = np.sort(
+        window.grid.mean(window.counters_for(LOAD_MEASURES).load(topology.alternatives(port)), during)
+    )
     others = others[np.isfinite(others)]
     culprits = units.jobs(feeding.jobs) if feeding.jobs else "the other traffic"
     if len(others):
