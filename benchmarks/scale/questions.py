@@ -99,16 +99,14 @@ def of_the_hour(reference: Reference) -> None:
         tell("server memory, answering", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of that job's ports", bare_s := bare_aggregate_s(reference, reference.hour), "s")
     tell("why against it", why_s / bare_s, "times", most=3)
-    tell(
-        "reading all its ports in full, as for an unexplained slowdown", _unscreened_s(reference, "1000"), "s"
-    )
+    tell("the second look at an unexplained slowdown", _closer_look_s(reference, "1000"), "s")
 
 
-def _unscreened_s(reference: Reference, job: str) -> float:
+def _closer_look_s(reference: Reference, job: str) -> float:
     with reference.opened() as lens:
         _, [step] = judge_job(lens.engine, job, WhyQuery())
         run, _ = find_run(lens.engine, job, WhyQuery())
-        return seconds(lambda: judge_step(step.window.unscreened(links=True), run), 1)
+        return seconds(lambda: judge_step(step.window.closer(links=True), run), 1)
 
 
 def _command_line(asker: Asker) -> None:
@@ -129,7 +127,7 @@ def of_the_whole_cluster(reference: Reference) -> None:
         tell("server memory, for that job", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of all ports", bare_s := bare_aggregate_s(reference, recording), "s")
     tell("why against it", why_s / bare_s, "times", most=1)
-    tell("reading all ports in full", _unscreened_s(reference, "all"), "s")
+    tell("the second look at an unexplained slowdown", _closer_look_s(reference, "all"), "s")
 
 
 def with_history(reference: Reference) -> None:

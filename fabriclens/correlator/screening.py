@@ -41,8 +41,10 @@ class Screened(Generic[Item]):
 
 
 class Screen:
-    def __init__(self, cluster: Cluster, topology: Topology, asked: Span, slow: Sequence[Span]) -> None:
-        self._cluster, self._topology = cluster, topology
+    def __init__(
+        self, cluster: Cluster, topology: Topology, asked: Span, slow: Sequence[Span], breadth: int = 1
+    ) -> None:
+        self._cluster, self._topology, self._breadth = cluster, topology, breadth
         self._times = [buckets_of([asked], MARGIN_S)]
         # Over days, the ports that stand out most may have done so at another time.
         if slow and 2 * len(buckets_of(slow, MARGIN_S)) < len(self._times[0]) - 4:
@@ -54,7 +56,7 @@ class Screen:
         rows = {port: row for row, port in enumerate(ports)}
         peers = [rows.setdefault(topology.peers.get(port, _NOWHERE), len(rows)) for port in ports]
         nominal = np.array([topology.nominal_gbps.get(port, np.nan) for port in ports])
-        found, sides = _Picks[Port]("link"), []
+        found, sides = _Picks[Port]("link", self._breadth), []
         for buckets in self._times:
             ends = self._cluster.overviews.read(PORTS, list(rows), buckets, names.all_other_spellings)
             own, facing = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
@@ -64,7 +66,9 @@ class Screen:
         own, facing = sides[0]
         reports, watched = np.isfinite(own.mean("tx_bytes")), found.items
         on_switches = [p for p in compress(ports, reports.tolist()) if p.device not in topology.hosts]
-        watched.update(evenly(nics, ORDINARY_NICS), evenly(on_switches, ORDINARY_SWITCH_PORTS))
+        watched.update(
+            evenly(nics, ORDINARY_NICS * self._breadth), evenly(on_switches, ORDINARY_SWITCH_PORTS)
+        )
         logged = {Port(event.device, event.component) for event in self._cluster.events} & rows.keys()
         watched |= logged
         # Causes compare a cable's two directions.
@@ -93,19 +97,19 @@ class Screen:
 
 
 class _Picks(Generic[Item]):
-    def __init__(self, noun: str) -> None:
-        self._noun, self.faulty = noun, False
+    def __init__(self, noun: str, breadth: int = 1) -> None:
+        self._noun, self._breadth, self.faulty = noun, breadth, False
         self.items: set[Item] = set()
         self.unread: list[str] = []
 
     def add(self, items: Sequence[Item], signs: Iterable[Sign]) -> None:
         for sign in signs:
-            rows = sign.rows
-            self.items.update(items[row] for row in rows[: sign.most])
+            rows, most = sign.rows, sign.most * self._breadth
+            self.items.update(items[row] for row in rows[:most])
             self.faulty |= bool(sign.fault and len(rows))
-            if sign.fault and len(rows) > sign.most:
+            if sign.fault and len(rows) > most:
                 many = units.count(len(rows), self._noun)
-                self.unread.append(f"{many} show {sign.fault}; only the worst {sign.most} were examined.")
+                self.unread.append(f"{many} show {sign.fault}; only the worst {most} were examined.")
 
 
 def _silent(items: Sequence[Name], reports: Mask) -> list[str]:

@@ -95,16 +95,16 @@ class StepJudgement:
 
 
 def judge_step(window: StepWindow, run: Run) -> StepJudgement:
-    """What screening leaves open is judged again without it."""
+    """What screening leaves open is judged again, with more read in full."""
     ending = find_ending(window, run)
     if ending != Ending() and window.screens_gpus:
-        return judge_step(window.unscreened(links=False), run)
+        return judge_step(window.closer(links=False), run)
     attribution = attribute(window, find_suspects(window))
     charges = [_charge_blame(window, blame) for blame in attribution.blamed]
     unexplained = find_unexplained(window, attribution.blamed)
     unsure = unexplained or any(blame.suspect.indirect for blame in attribution.blamed)
-    if unsure and (window.screens_links or window.screens_gpus):
-        return judge_step(window.unscreened(links=True), run)
+    if unsure and window.can_look_closer:
+        return judge_step(window.closer(links=True), run)
     charges += [unexplained, ending.charge]
     return StepJudgement(window, attribution, [found for found in charges if found], ending)
 

@@ -60,6 +60,11 @@ def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
     doubts = (
         ["The drop in traffic may be a change in the job's own work."] if window.iteration_s is None else []
     )
+    if window.screens_links:
+        explanation.doubts.append(
+            f"Of its {len(window.ports):,} links, {len(window.watched):,} were read sample by sample. "
+            "A brief loss that no counter shows could hide in the others."
+        )
     return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, doubts)
 
 

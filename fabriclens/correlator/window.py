@@ -29,6 +29,8 @@ ASSUMED_INTERVAL_S = 10.0
 MOST_CELLS, FEWEST_BINS, MOST_BINS = 1_500_000, 36, 1500
 # A step with more ports or GPUs than the first, and more samples of them than the second, is screened.
 FEWEST_SCREENED, MOST_SAMPLES = 256, 150_000
+# On a second look, this many ports are all read; of more, this many times as many as at first.
+MOST_IN_FULL, WIDER = 2048, 8
 # A screened step's bins leave room for the ports that tracing reaches later.
 ROWS_WHEN_SCREENED = 4096
 # Of a longer time, only the parts where the pace changed are read sample by sample.
@@ -51,7 +53,7 @@ class Lateness:
 class StepWindow:
     def __init__(self, cluster: Cluster, layout: StepLayout, focus: Span) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
-        self._screens_links = self._screens_gpus = True
+        self._is_widened, self._screens_gpus = False, True
         self.cluster, self.layout, self.focus = cluster, layout, focus
         self.start, self.end = max(layout.start, cluster.start), min(layout.end, cluster.end)
         self._scope = StepScope(cluster.name, layout.job, layout.step, self.start, self.end)
@@ -80,14 +82,18 @@ class StepWindow:
             find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
         )
 
-    def unscreened(self, *, links: bool) -> "StepWindow":
-        """The same, with every GPU read in full, and if `links` is set every link too."""
+    def closer(self, *, links: bool) -> "StepWindow":
+        """The same, with every GPU read in full. If `links` is set, so is every link, or many times more."""
         fuller = copy.copy(self)
         for name, member in vars(StepWindow).items():
             if isinstance(member, cached_property):
                 vars(fuller).pop(name, None)
-        fuller._screens_links, fuller._screens_gpus = not links, False
+        fuller._is_widened, fuller._screens_gpus = links, False
         return fuller
+
+    @property
+    def can_look_closer(self) -> bool:
+        return self.screens_gpus or (self.screens_links and not self._is_widened)
 
     @cached_property
     def exposures(self) -> list[tuple[Span, Exposure]]:
@@ -102,7 +108,8 @@ class StepWindow:
 
     @property
     def screens_links(self) -> bool:
-        return self._screens_links and self._is_large(len(self.ports))
+        in_full = self._is_widened and len(self.ports) <= MOST_IN_FULL
+        return not in_full and self._is_large(len(self.ports))
 
     @property
     def screens_gpus(self) -> bool:
@@ -360,7 +367,9 @@ class StepWindow:
     @cached_property
     def _screen(self) -> Screen:
         asked = (max(self.start, self.focus[0]), min(self.end, self.focus[1]))
-        return Screen(self.cluster, self.topology, asked, self._slow[:MOST_STRETCHES])
+        return Screen(
+            self.cluster, self.topology, asked, self._slow[:MOST_STRETCHES], WIDER if self._is_widened else 1
+        )
 
     def _is_large(self, series: int) -> bool:
         return series > FEWEST_SCREENED and self._has_many_samples(series)

@@ -83,11 +83,16 @@ def test_a_silent_switch_and_faults_too_many_to_read_are_blind_spots(lens):
     assert not [note for note in verdict.ruled_out if note.startswith("Cables")]
 
 
-def test_a_slowdown_that_screening_cannot_explain_is_read_in_full(lens):
+def test_a_slowdown_that_screening_cannot_explain_gets_a_closer_look(lens, monkeypatch):
     record(lens, only(lambda levels: None, speed=0.7))
     verdict, seen = judged(lens)
     assert roots(verdict) == [("unexplained", "")]
     assert (len(seen.watched), len(seen.watched_gpus)) == (len(seen.ports), 288)
+    monkeypatch.setattr(window, "MOST_IN_FULL", 1000)
+    verdict, seen = judged(lens)
+    assert roots(verdict) == [("unexplained", "")]
+    assert 256 <= len(seen.watched) < len(seen.ports)
+    assert [spot for spot in verdict.blind_spots if spot.startswith(f"Of its {len(seen.ports):,} links")]
 
 
 def test_a_long_job_is_read_from_digests_but_for_its_slowdown(lens):
