@@ -15,13 +15,17 @@ from fabriclens.credentials import Proof, trust
 from fabriclens.model import errors, reports
 from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest, TrialRequest, Trials
+from fabriclens.model.containers import Containers
 from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
+    ContainersQuery,
     ExportQuery,
     ImpactQuery,
     JobsQuery,
+    NodesQuery,
     OffendersQuery,
     RunQuery,
     TopologyQuery,
@@ -106,6 +110,12 @@ class Client:
 
     def topology(self, query: TopologyQuery) -> Survey:
         return self._answer(Survey, "GET", "topology", params=_parameters(query))
+
+    def nodes(self, query: NodesQuery) -> Nodes:
+        return self._answer(Nodes, "GET", "nodes", params=_parameters(query))
+
+    def containers(self, query: ContainersQuery) -> Containers:
+        return self._answer(Containers, "GET", "containers", params=_parameters(query))
 
     def jobs(self, query: JobsQuery) -> JobList:
         return self._answer(JobList, "GET", "jobs", params=_parameters(query))

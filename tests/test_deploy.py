@@ -44,25 +44,58 @@ def test_compose_accepts_its_file_only_with_the_secrets(tmp_path):
     assert yaml.safe_load(done.stdout)["services"].keys() == {"clickhouse", "fabriclens"}
 
 
+READER = {"ServiceAccount", "ClusterRole", "ClusterRoleBinding"}
+
+
 @pytest.mark.parametrize(
-    ("values", "workloads"),
+    ("values", "workloads", "access"),
     [
-        ("cluster=a", {"StatefulSet", "DaemonSet"}),
+        ("cluster=a", ["DaemonSet", "StatefulSet", "StatefulSet"], READER),
+        (
+            "cluster=a,collect.namespaces={team-a,team-b},collect.kubernetes=short_names = true,"
+            "config=[collect]\ninterval_s = 5",
+            ["DaemonSet", "StatefulSet", "StatefulSet"],
+            {"ServiceAccount", "Role", "RoleBinding"},
+        ),
         (
             "cluster=a,clickhouse=true,tlsSecret=t,server.extraReplicas=2,agent.enabled=false,"
-            "access=munge = true",
-            {"StatefulSet", "Deployment"},
+            "collect.enabled=false,access=munge = true",
+            ["Deployment", "StatefulSet"],
+            set(),
         ),
     ],
 )
-def test_helm_accepts_the_chart(tmp_path, values, workloads):
+def test_helm_accepts_the_chart(tmp_path, values, workloads, access):
     linted = run("helm", "lint", "--strict", CHART, "--set", values)
     assert linted.returncode == 0, linted.stdout
-    objects = {
-        o["kind"]: o for o in yaml.safe_load_all(run("helm", "template", CHART, "--set", values).stdout)
-    }
-    assert objects.keys() == {"ConfigMap", "Service", *workloads}
-    for spec in (objects[kind]["spec"] for kind in workloads):
+    objects = list(yaml.safe_load_all(run("helm", "template", CHART, "--set", values).stdout))
+    assert {o["kind"] for o in objects} == {"ConfigMap", "Service", *workloads, *access}
+    running = [o for o in objects if o["kind"] in workloads]
+    assert sorted(o["kind"] for o in running) == workloads
+    for spec in (o["spec"] for o in running):
         assert spec["selector"]["matchLabels"].items() <= spec["template"]["metadata"]["labels"].items()
-    (tmp_path / "c.toml").write_text(objects["ConfigMap"]["data"]["fabriclens.toml"])
-    assert load_config(tmp_path / "c.toml").cluster == "a"
+    for rule in (rule for o in objects for rule in o.get("rules", ())):
+        assert (rule["resources"], rule["verbs"]) == (["pods"], ["list", "watch"])
+    [text] = (o["data"]["fabriclens.toml"] for o in objects if o["kind"] == "ConfigMap")
+    (tmp_path / "c.toml").write_text(text)
+    config = load_config(tmp_path / "c.toml")
+    assert (config.cluster, bool(config.collect.kubernetes)) == ("a", bool(access))
+
+
+@pytest.mark.parametrize("status", [0, 1, 2, 3, 4, 127, 137])
+def test_the_prolog_fails_only_for_a_drained_node(tmp_path, status):
+    for name, script in (
+        ("fabriclens", f'echo "$@"; exit {status}'),
+        ("logger", f'echo "$@" >> {tmp_path}/log'),
+    ):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {
+        "FABRICLENS": str(tmp_path / "fabriclens"),
+        "SLURMD_NODENAME": "n1",
+        "PATH": f"{tmp_path}:{os.defpath}",
+    }
+    assert run(DEPLOY / "slurm/prolog", env=env).returncode == (status == 4)
+    assert run(DEPLOY / "slurm/health-check", env=env).returncode == 0
+    logged = (tmp_path / "log").read_text() if status else ""
+    assert (logged.count("-- n1"), "--drain" in logged) == (2 * bool(status), False)

@@ -18,6 +18,7 @@ from fabriclens.api.health import health_routes
 from fabriclens.api.identity import Identities
 from fabriclens.api.login import login_routes
 from fabriclens.api.metrics import Metrics
+from fabriclens.api.nodes import node_routes
 from fabriclens.api.records import record_routes, taking
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import AccessConfig, LimitsConfig
@@ -45,6 +46,7 @@ def create_app(
     app.include_router(login_routes(identities, dashboard_url))
     app.include_router(record_routes(lens, limits, metrics), prefix="/api/v1")
     app.include_router(answer_routes(lens), prefix="/api/v1")
+    app.include_router(node_routes(lens), prefix="/api/v1")
     app.include_router(alert_routes(lens, alerts or AlertsConfig()), prefix="/api/v1")
     building = threading.Lock()
 

@@ -34,7 +34,8 @@ MOST_QUESTION_BYTES = 2**20
 QUESTIONS_AT_ONCE = 5
 _OPEN = frozenset({"/healthz", "/readyz", "/login", "/docs", "/redoc", "/openapi.json"})
 # Any other route of the API is for operators, so a new one is closed until it is listed.
-_FOR_USERS = re.compile(r"/api/v1/(status|jobs|jobs/.*|ask|impact|offenders|login)", re.DOTALL)
+_FOR_USERS = re.compile(r"/api/v1/(status|jobs|jobs/.*|ask|impact|offenders|nodes|login)", re.DOTALL)
+_FOR_NODES = frozenset({"/api/v1/nodes", "/api/v1/containers"})
 _PAGE = (
     "<!doctype html><title>fabriclens</title><body style='font: 1.1rem sans-serif; margin: 3rem'><p>{}.</p>"
 )
@@ -113,6 +114,10 @@ class Gate:
         if writes or (request.method == "GET" and not path.startswith(("/api/", "/metrics"))):
             await self._app(scope, receive, send)
             return
+        if path in _FOR_NODES:
+            with time_limit(self._limits.query_s):
+                await self._app(scope, receive, send)
+            return
         receive = await _with_small_body(request)
         # An export of a whole site runs for hours.
         with self._place_in_line(), time_limit(None if path.startswith(RECORDS) else self._limits.query_s):
@@ -131,8 +136,8 @@ class Gate:
 
 
 def _authorise(caller: Caller, path: str, *, writes: bool) -> None:
-    if caller.role == "agent" and not writes:
-        raise DeniedError("an agent's token may only send records")
+    if caller.role == "agent" and not writes and path not in _FOR_NODES:
+        raise DeniedError("an agent's token may only send records, and ask about nodes")
     if caller.role == "user" and path.startswith(("/api/", "/metrics")) and not _FOR_USERS.fullmatch(path):
         raise DeniedError("only operators may do this; a user can ask about their own jobs")
 

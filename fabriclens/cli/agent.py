@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 from typing import Annotated
 
 from typer import Option
@@ -17,13 +18,18 @@ def agent(
     if not sys.platform.startswith("linux"):
         raise UnavailableError("the agent runs only on Linux")
     from fabriclens.cli.output import start_logging
+    from fabriclens.client import Client
     from fabriclens.collectors.loop import run_collectors
     from fabriclens.collectors.node.assembly import node_collectors
     from fabriclens.config import load_config
+    from fabriclens.model.queries import ContainersQuery
 
     settings = load_config(config)
     own = settings.agent.model_copy(
         update=({"name": name} if name else {}) | ({"role": "switch"} if switch else {})
     )
     start_logging()
-    run_collectors(node_collectors(own), settings, server or settings.server, source="agent", name=own.name)
+    address, here = server or settings.server, ContainersQuery(cluster=settings.cluster, host=own.name)
+    with closing(Client(address, timeout_s=30, credentials=settings.agent_credentials())) as client:
+        collectors = node_collectors(own, ask=lambda: client.containers(here).containers)
+        run_collectors(collectors, settings, address, source="agent", name=own.name)

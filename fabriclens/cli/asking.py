@@ -12,6 +12,8 @@ from pydantic import BaseModel, ValidationError
 from fabriclens.config import load_config
 from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, describe_problems
+from fabriclens.model.nodes import Nodes
+from fabriclens.model.queries import NodesQuery
 from fabriclens.model.times import parse_age
 from fabriclens.questions.whose import users_job
 
@@ -53,6 +55,33 @@ def make_query(shape: type[Query], **fields: object) -> Query:
         return shape.model_validate(given)
     except ValidationError as error:
         raise BadInputError(describe_problems(error.errors())) from None
+
+
+def ask_about_nodes(
+    nodes: str | None,
+    window: str | None,
+    at: str | None,
+    cluster: str | None,
+    data: Path | None,
+    server: str | None,
+    config: Path | None,
+) -> Nodes:
+    from fabriclens.client import Client
+
+    settings = load_config(config)
+    window_s = settings.check.window_s if window is None else parse_age(window) or window
+    # A node's own config says which of the server's clusters it is in.
+    own = settings.cluster if "cluster" in settings.model_fields_set and not data else None
+    query = make_query(NodesQuery, nodes=nodes, window_s=window_s, at=at, cluster=cluster or own)
+    if not (address := server_address(data, server, config)):
+        with connect(data, server, config) as backend:
+            return backend.nodes(query)
+    credentials = settings.credentials()
+    # slurmd runs the check as root, which has the agent's token and perhaps no other.
+    with suppress(BadInputError):
+        credentials = credentials if credentials.token else settings.agent_credentials()
+    with closing(Client(address, settings.check.timeout_s, credentials)) as client:
+        return client.nodes(query)
 
 
 def caller() -> str | None:

@@ -1,4 +1,5 @@
 import gc
+import shutil
 
 from fabriclens.cli.options import ConfigFile, Server
 from fabriclens.model.errors import BadInputError
@@ -8,8 +9,9 @@ MOST_SAMPLES = 2_000_000
 
 
 def collect(server: Server = None, config: ConfigFile = None) -> None:
-    """Report the cluster's Slurm jobs, and its switches and cables. Run one per cluster."""
+    """Report the cluster's Slurm or Kubernetes jobs, and its switches and cables. Run one per cluster."""
     from fabriclens.cli.output import start_logging
+    from fabriclens.collectors.base import Collector
     from fabriclens.collectors.fabric.assembly import fabric_collectors
     from fabriclens.collectors.loop import run_collectors, state_file
     from fabriclens.collectors.scheduler.slurm import slurm_collector
@@ -20,7 +22,17 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
     gc.set_threshold(100_000, 20, 100)
     start_logging()
     accounted = state_file(settings, "collect", "accounted")
-    collectors = [slurm_collector(settings.collect, accounted)] if settings.collect.slurm else []
+    collectors, machines, own = [], None, settings.collect
+    if own.kubernetes:
+        from fabriclens.collectors.kubernetes.collector import Kubernetes
+
+        pods = Kubernetes(own.kubernetes, own.timeout_s, state_file(settings, "collect", "runs"))
+        collectors.append(Collector("kubernetes", own.interval_s, pods.read, source="kubernetes"))
+        machines = pods.machines
+    # Beside Kubernetes, Slurm is expected only if something points to it.
+    expected = not own.kubernetes or "slurm" in own.model_fields_set or own.rest_url or shutil.which("squeue")
+    if own.slurm and expected:
+        collectors.append(slurm_collector(own, accounted, machines))
     collectors += fabric_collectors(settings)
     if not collectors:
         raise BadInputError("there is nothing to collect: collect.slurm is false, and no other source is set")

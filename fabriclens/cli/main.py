@@ -11,6 +11,8 @@ from fabriclens.cli import (
     agent,
     alerts,
     ask,
+    avoid,
+    check,
     collect,
     demo,
     doctor,
@@ -44,6 +46,8 @@ for command in (
     demo.demo,
 ):
     app.command()(command)
+app.command(cls=check.Plugin)(check.check)
+app.command()(avoid.avoid)
 app.command("import")(import_.import_)
 for service in (
     inspect_.inspect,

@@ -60,3 +60,7 @@ LogsJob = Annotated[
     str | None, Option("--job", help="The job of the logs and dumps. Default: from their names.")
 ]
 LogsStep = Annotated[str | None, Option("--step", help="The step of the logs and dumps. Default: 0.")]
+Window = Annotated[
+    str | None,
+    Option("--window", metavar="AGE", help="How far back to look, such as 5m. Default: check.window_s."),
+]

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server
 from fabriclens.model import units
-from fabriclens.model.errors import BadInputError
+from fabriclens.model.errors import BadInputError, NotFoundError
 
 if TYPE_CHECKING:
     from fabriclens.model.survey import Survey
@@ -19,6 +19,9 @@ def topology(
         ),
     ] = None,
     at: Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")] = None,
+    slurm: Annotated[
+        bool, Option("--slurm", help="Print the compute network as Slurm's topology.conf.")
+    ] = False,
     cluster: Cluster = None,
     data: Data = None,
     server: Server = None,
@@ -33,6 +36,8 @@ def topology(
     query = make_query(TopologyQuery, at=at, cluster=cluster)
     if files and data:
         raise BadInputError("give files or --data, not both")
+    if slurm and as_json:
+        raise BadInputError("give --slurm or --json, not both")
     if files:
         from fabriclens.cli.hints import make_hints
         from fabriclens.service.from_files import survey_files
@@ -41,7 +46,30 @@ def topology(
     else:
         with connect(data, server, config) as backend:
             survey = backend.topology(query)
-    (print_json if as_json else _print_survey)(survey)
+    if slurm:
+        _print_for_slurm(survey, config)
+    else:
+        (print_json if as_json else _print_survey)(survey)
+
+
+def _print_for_slurm(survey: "Survey", config: Path | None) -> None:
+    from fabriclens.cli.output import note, when
+    from fabriclens.cli.slurm_names import slurm_spellings
+    from fabriclens.formats.slurm.host_lists import fold_hosts
+    from fabriclens.formats.slurm.topology_conf import hosts_in, topology_lines
+
+    if not (hosts := list(hosts_in(survey.tree))):
+        raise NotFoundError(
+            "no cable from a host to a switch is known; run lldpd and the agent, or import a cable list"
+        )
+    spelled, uncabled = slurm_spellings(hosts, config)
+    if not (lines := topology_lines(survey.tree, spelled, uncabled)):
+        raise NotFoundError(f"none of the cabled hosts is one of Slurm's nodes: {units.listing(hosts)}")
+    print(f"# By `fabriclens topology --slurm`, from the cabling at {when(survey.at)} UTC.", *lines, sep="\n")
+    if uncabled:
+        note(f"The cabling of {units.shortened(fold_hosts(uncabled), 200)} is not known.")
+    if len(survey.tree) > 1:
+        note(f"The network has {len(survey.tree)} separate parts, and Slurm will run no job across them.")
 
 
 def _print_survey(survey: "Survey") -> None:

@@ -23,10 +23,12 @@ from fabriclens.config.fabric import (
     TopologyConfig,
     revealed,
 )
+from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.config.serve import DEFAULT_PORT as DEFAULT_PORT
 from fabriclens.config.serve import ServeConfig as ServeConfig
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError
+from fabriclens.model.queries import HEALTH_WINDOW_S
 from fabriclens.model.records import DEFAULT_CLUSTER
 
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
@@ -45,6 +47,7 @@ CollectorName = Literal[
     "xids",
     "logs",
     "ras",
+    "pods",
 ]
 
 
@@ -73,6 +76,8 @@ class AgentConfig(Section):
     spool_mb: SpoolSize = 256
     disable: list[CollectorName] = []
     kernel_log: Path = Path("/dev/kmsg")
+    pod_resources: Path = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+    pod_logs: Path = Path("/var/log/pods")
     proc: Path = Path("/proc")
     sys: Path = Path("/sys")
 
@@ -88,6 +93,7 @@ class CollectConfig(Section):
     rest_url: str = ""
     rest_version: str = Field(default="", pattern=r"^(v\d+\.\d+\.\d+)?$")
     rest_token_file: str = ""
+    kubernetes: KubernetesConfig | None = None
     cable_plans: list[Path] = []
     gnmi: list[GnmiConfig] = []
     snmp: list[SnmpConfig] = []
@@ -95,6 +101,12 @@ class CollectConfig(Section):
     infiniband: list[InfinibandConfig] = []
     prometheus: list[PrometheusConfig] = []
     exporters: list[ExporterConfig] = []
+
+
+class CheckConfig(Section):
+    window_s: float = Field(default=HEALTH_WINDOW_S, ge=10, le=3600)
+    drain_share: float = Field(default=0.05, ge=0, le=1)
+    timeout_s: Interval = 20
 
 
 class Config(Section):
@@ -110,6 +122,7 @@ class Config(Section):
     collect: CollectConfig = Field(default_factory=CollectConfig)
     topology: TopologyConfig = Field(default_factory=TopologyConfig)
     alerts: AlertsConfig = Field(default_factory=AlertsConfig)
+    check: CheckConfig = Field(default_factory=CheckConfig)
 
     def credentials(self) -> Credentials:
         """Those of whoever runs a command."""

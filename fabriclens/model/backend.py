@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
+from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
     ExportQuery,
     ImpactQuery,
     JobsQuery,
+    NodesQuery,
     OffendersQuery,
     RunQuery,
     TopologyQuery,
@@ -50,6 +52,8 @@ class Backend(JobAnswers, AlertDesk, Protocol):
     def doctor(self, query: ClusterQuery) -> Checkup: ...
 
     def topology(self, query: TopologyQuery) -> Survey: ...
+
+    def nodes(self, query: NodesQuery) -> Nodes: ...
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         """The records of one kind as CSV, in pieces."""

@@ -8,6 +8,7 @@ from fabriclens.model.shape import Shape
 from fabriclens.model.times import MICROS, parse_micros
 
 Seconds = Annotated[float, BeforeValidator(lambda value: parse_micros(value) / MICROS)]
+HEALTH_WINDOW_S = 600
 _TIME = "Unix seconds, or ISO 8601 with a zone."
 
 
@@ -19,6 +20,15 @@ class ClusterQuery(Shape):
 
 class TopologyQuery(ClusterQuery):
     at: Seconds | None = Field(default=None, description="Default: now. " + _TIME)
+
+
+class NodesQuery(TopologyQuery):
+    nodes: str | None = Field(default=None, description="A host list, such as gpu[01-16]. Default: all.")
+    window_s: float = Field(default=HEALTH_WINDOW_S, ge=10, le=3600, description="How far back to look.")
+
+
+class ContainersQuery(ClusterQuery):
+    host: str
 
 
 class WindowQuery(ClusterQuery):

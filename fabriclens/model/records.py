@@ -155,6 +155,14 @@ _ALL = (
         _optional(Type.NAME, "gpu nic"),
     ),
     _kind(
+        "containers",
+        "container step start",
+        _required(Type.NAME, "container host namespace pod name"),
+        _SPAN,
+        _optional(Type.NAME, "job step slurm_node"),
+        _optional(Type.INDEX, "rank ranks"),
+    ),
+    _kind(
         "connections",
         "job step src_rank dst_rank start",
         _STEP,

@@ -28,6 +28,16 @@ class FabricNetwork(Shape):
     gbps: float | None = Field(description="The most common speed of its NICs.")
 
 
+class Branch(Shape):
+    """Switches that serve the same hosts, such as a group's leaves on all rails, as one."""
+
+    switches: list[str] = Field(
+        description="Empty where it only joins branches that are cabled to each other."
+    )
+    hosts: list[str] = Field(default=[], description="As Slurm names them.")
+    branches: list["Branch"] = []
+
+
 class Survey(Shape):
     cluster: str
     at: datetime
@@ -40,3 +50,6 @@ class Survey(Shape):
     bonds: int
     problems: list[CablingProblem]
     blind_spots: list[str] = []
+    tree: list[Branch] = Field(
+        default=[], description="The compute network; one root for each separate part."
+    )

@@ -11,12 +11,16 @@ from fabriclens.correlator.job_path import job_path
 from fabriclens.correlator.verdict import why
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
 from fabriclens.model.backend import AlertDesk
+from fabriclens.model.containers import Containers
+from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
+    ContainersQuery,
     ExportQuery,
     ImpactQuery,
     JobsQuery,
+    NodesQuery,
     OffendersQuery,
     RunQuery,
     TopologyQuery,
@@ -42,6 +46,7 @@ from fabriclens.service.doctor import check_clusters
 from fabriclens.service.export import export_csv
 from fabriclens.service.impact import Episodes
 from fabriclens.service.jobs import list_jobs
+from fabriclens.service.nodes import NodeChecks, RunningContainers
 from fabriclens.service.offenders import rank_offenders
 from fabriclens.service.topology import survey_cluster
 from fabriclens.store.buckets import bucket_of, read_clusters, read_stale
@@ -72,6 +77,7 @@ class Lens:
         self.engine, self.book = engine, book or AlertBook(Path(":memory:"))
         self.episodes = Episodes(engine)
         self._writer = Writer(engine)
+        self._checks, self._containers = NodeChecks(engine), RunningContainers(engine)
         self.desk: AlertDesk | None = None
         """Answers for alerts, if another process keeps them."""
 
@@ -132,6 +138,12 @@ class Lens:
 
     def topology(self, query: TopologyQuery) -> Survey:
         return survey_cluster(self.engine, query)
+
+    def nodes(self, query: NodesQuery) -> Nodes:
+        return self._checks.nodes(query)
+
+    def containers(self, query: ContainersQuery) -> Containers:
+        return self._containers.on_host(query)
 
     def jobs(self, query: JobsQuery) -> JobList:
         return list_jobs(self.engine, query)

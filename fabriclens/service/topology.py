@@ -4,16 +4,20 @@ import time
 
 from fabriclens.correlator.fabric import fabric_of
 from fabriclens.correlator.survey import survey
+from fabriclens.correlator.tree import compute_tree
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import TopologyQuery
 from fabriclens.model.survey import Survey
+from fabriclens.service.nodes import slurm_nodes_by_machine
 from fabriclens.store.buckets import read_buckets, read_extent
 from fabriclens.store.engine import Engine
 from fabriclens.store.facts import read_cabled_clusters
 from fabriclens.store.sources import read_last_speeds
 
 SPEEDS_OF_LAST_S = 600
+# A node that is away for repair keeps its place in the tree this long.
+FALLEN_FOR_S = 7 * 86_400
 
 
 def survey_cluster(engine: Engine, query: TopologyQuery) -> Survey:
@@ -33,4 +37,9 @@ def survey_cluster(engine: Engine, query: TopologyQuery) -> Survey:
         last = min(at, read_extent(engine, names[0], buckets[-1:])[1])
         reported = read_last_speeds(engine, names[0], max(0, last - SPEEDS_OF_LAST_S), last)
         speeds = {fabric.names.port(*port): gbps for port, gbps in reported.items()}
-    return survey(fabric, names[0], at, speeds)
+    answer = survey(fabric, names[0], at, speeds)
+    # Without a cable, the tree would only repeat Slurm's own.
+    if fabric.links:
+        pods = slurm_nodes_by_machine(engine, names[0], fabric.names)
+        answer.tree = compute_tree(fabric.last_known(at - FALLEN_FOR_S, at), pods)
+    return answer

@@ -139,3 +139,15 @@ def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) ->
         frozenset((row["kind"], row["whole"], row["part"]) for row in rows),
         sum(row["heard"] for row in rows),
     )
+
+
+def read_running_containers(engine: Engine, cluster: str) -> list[Fact]:
+    """Oldest first. Only the scheduler reports these, so there is nothing to merge."""
+    columns = [column for column in KINDS["containers"].own_columns if column.type is not Type.TIME]
+    table = engine.query(
+        f"SELECT {', '.join(f'`{column.name}`' for column in columns)} FROM containers FINAL "
+        "WHERE cluster = {cluster} AND isNull(`end`) ORDER BY start, container",
+        {"cluster": cluster},
+    )
+    values = {c.name: _python_values(c.type, c.name, table[c.name].to_pylist()) for c in columns}
+    return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]

@@ -49,12 +49,13 @@ PORTS = Measured(
     began=f"(ts - toInt64(interval_s * {MICROS}))",
     heard="sum(interval_s)",
 )
+# NVML's reasons: thermal slowdown (software, hardware); hardware slowdown and the power brake.
+GPU_FLAGS = {"too_hot": "bitAnd(clock_reasons, 96) != 0", "braked": "bitAnd(clock_reasons, 136) != 0"}
 GPUS = Measured(
     "gpu_samples",
     ("host", "gpu"),
     {name: f"avg({name})" for name in ("utilization", "sm_clock_mhz", "temperature_c", "pcie_gbps")}
-    # NVML's reasons: thermal slowdown (software, hardware); hardware slowdown and the power brake.
-    | {"too_hot": "avg(bitAnd(clock_reasons, 96) != 0)", "braked": "avg(bitAnd(clock_reasons, 136) != 0)"},
+    | {name: f"avg({flag})" for name, flag in GPU_FLAGS.items()},
     # An idle GPU lowers both by design.
     lows={name: f"if(ifNull(utilization, 1) >= 0.3, {name}, NULL)" for name in ("sm_clock_mhz", "pcie_gbps")},
 )

@@ -39,6 +39,8 @@ ALLOWED = {
     "GET /login": set(),
     "GET /metrics": {"operator"},
     "POST /api/v1/login": PEOPLE,
+    "GET /api/v1/nodes": {"agent", *PEOPLE},
+    "GET /api/v1/containers": {"agent", "operator"},
     "POST /api/v1/records": {"agent", "operator"},
     **{f"GET /api/v1/{path}": PEOPLE for path in ("status", "jobs", "ask", "impact", "offenders")},
     **{f"GET /api/v1/jobs/{{job}}/{path}": PEOPLE for path in ("why", "path", "flows")},

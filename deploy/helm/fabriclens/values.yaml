@@ -25,12 +25,26 @@ server:
     requests: {cpu: "2", memory: 4Gi}
     limits: {cpu: "8", memory: 16Gi}
 
+collect:
+  # Watches the pods, and polls the switches that `config` names.
+  enabled: true
+  # Empty watches all. With a list, it gets a Role in each in place of a ClusterRole.
+  namespaces: []
+  # More keys of [collect.kubernetes], as TOML.
+  kubernetes: ""
+  storage: 5Gi
+  resources:
+    requests: {cpu: 200m, memory: 512Mi}
+    limits: {cpu: "2", memory: 4Gi}
+
 agent:
   enabled: true
   nodeSelector: {}
   tolerations: [{operator: Exists}]
   # "nvidia" gives the agent NVML.
   runtimeClassName: ""
+  kubeletRoot: /var/lib/kubelet
+  podLogs: /var/log/pods
   resources:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {cpu: 250m, memory: 512Mi}

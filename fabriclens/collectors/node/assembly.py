@@ -7,6 +7,7 @@ from fabriclens.collectors.node.gpus import Gpus
 from fabriclens.collectors.node.lldp import Neighbours
 from fabriclens.collectors.node.logs.collector import Logs
 from fabriclens.collectors.node.placements import Placements
+from fabriclens.collectors.node.pods import AskServer, Pods
 from fabriclens.collectors.node.ports import PortCounters
 from fabriclens.collectors.node.pressure import Pressure
 from fabriclens.collectors.node.processes import JobProcesses
@@ -18,7 +19,9 @@ from fabriclens.collectors.node.xids import Xids
 from fabriclens.config import AgentConfig
 
 
-def node_collectors(config: AgentConfig, only_job: str | None = None) -> list[Collector]:
+def node_collectors(
+    config: AgentConfig, only_job: str | None = None, ask: AskServer | None = None
+) -> list[Collector]:
     often, seldom = config.interval_s, config.topology_interval_s
     collectors = [
         Collector("ports", often, PortCounters(config).read),
@@ -40,4 +43,6 @@ def node_collectors(config: AgentConfig, only_job: str | None = None) -> list[Co
             Collector("logs", often, Logs(config, processes).read),
             Collector("ras", config.ras_interval_s, Ras(config, processes).read, backs_off=True),
         ]
+        if ask:
+            collectors.append(Collector("pods", min(seldom, 3 * often), Pods(config, processes, ask).read))
     return [collector for collector in collectors if collector.name not in config.disable]

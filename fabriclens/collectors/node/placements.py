@@ -13,7 +13,7 @@ class Placements:
         self._host, self._processes = config.name, processes
 
     def read(self, now: float) -> Reading:
-        processes = [process for process in self._processes.scan() if process.step != "extern"]
+        processes = [p for p in self._processes.scan() if p.step != "extern" and not p.launches]
         ranked = {(process.job, process.step) for process in processes if process.rank is not None}
         # A rank's oldest process speaks for it.
         speakers = {

@@ -48,14 +48,15 @@ class Pressure:
     def _job_totals(self, processes: list[JobProcess]) -> dict[str, int]:
         root = self._config.sys / "fs/cgroup"
         totals: dict[str, int] = {}
-        if job_cgroup := processes[0].job_cgroup:
-            folder = (root / "unified" if (root / "unified").is_dir() else root) / job_cgroup.lstrip("/")
-            totals = _pressure_totals(folder, ".pressure") | _throttled_total(folder)
-            if "cpu_pressure all" in totals:
-                return totals
+        # A job has one for each of its pods.
+        for job_cgroup in {process.job_cgroup for process in processes if process.job_cgroup}:
+            folder = _find(root / "unified" if (root / "unified").is_dir() else root, job_cgroup)
+            totals |= _pressure_totals(folder, ".pressure") | _throttled_total(folder)
+        if any(name.startswith("cpu_pressure all") for name in totals):
+            return totals
         # Version 1 has no pressure files. The quota and the run queue still tell of the CPU.
         for cgroup in {process.cpu_cgroup for process in processes if process.cpu_cgroup}:
-            own = Path(cgroup.lstrip("/"))
+            own = _find(root / "cpu", cgroup).relative_to(root / "cpu")
             for part in (own, *own.parents):
                 totals |= _throttled_total(root / "cpu" / part)
         for process in processes:
@@ -63,6 +64,19 @@ class Pressure:
             if len(fields) == 3:
                 totals[f"cpu_pressure {process.pid} {process.started}"] = int(fields[1])
         return totals
+
+
+def _find(root: Path, cgroup: str) -> Path:
+    """An agent in a pod is shown other pods' cgroups relative to its own."""
+    known = re.sub(r"^(/\.\.)*/", "", cgroup)
+    if not cgroup.startswith("/.."):
+        return root / known
+    above = (
+        *root.glob("kubepods*"),
+        *root.glob("kubepods*/*burstable*"),
+        *root.glob("kubepods*/*besteffort*"),
+    )
+    return next((folder / known for folder in above if (folder / known).is_dir()), root / known)
 
 
 def _host_totals(proc: Path) -> dict[str, int]:
@@ -80,7 +94,7 @@ def _host_totals(proc: Path) -> dict[str, int]:
 
 def _pressure_totals(folder: Path, suffix: str) -> dict[str, int]:
     found = {resource: _STALLED.search(text_of(folder / f"{resource}{suffix}")) for resource in ("cpu", "io")}
-    return {f"{resource}_pressure all": int(match[1]) * 1000 for resource, match in found.items() if match}
+    return {f"{name}_pressure all {folder}": int(match[1]) * 1000 for name, match in found.items() if match}
 
 
 def _throttled_total(folder: Path) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Which of this node's processes belong to which Slurm job, step and rank, read from their cgroups."""
+"""Which of this node's processes belong to which job, step and rank, read from their cgroups."""
 
 import math
 import os
@@ -6,21 +6,18 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fabriclens.collectors.node.cgroups import SLURM_CGROUP, InPod, by_controller, in_pod
 from fabriclens.collectors.node.kernel_files import text_of
+from fabriclens.model.containers import Container
 from fabriclens.model.records import HELPER_STEPS, Record
 
 # Set for the samplers of `fabriclens record`, which are no part of the job's work.
 SAMPLER_MARK = "FABRICLENS_SAMPLER"
 
-# Matched from the right: the slice is configurable, and containers add a prefix.
-_SLURM_CGROUP = re.compile(
-    r"/(?:slurm(?:_(?P<v1_node>[^/]+))?/uid_\d+|(?:(?P<v2_node>[^/]+)_)?slurmstepd\.scope)"
-    r"/(?P<folder>job_(?P<job>\d+)|s[0-9A-Z]{13})/step_(?P<step>[^/]+)(?P<rest>/.*)?$"
-)
 _DAEMON = "slurmstepd"
 # A process joins its step as it starts. The longer one has stayed outside, the longer it goes unasked.
 LONGEST_UNASKED_S = 120
@@ -49,6 +46,17 @@ class JobProcess:
     cpu_cgroup: str | None
     """The process's folder in the cgroup v1 cpu tree."""
     rank: int | None = None
+    pod: InPod | None = None
+    """Also where the job is Slurm's."""
+    container: Container | None = None
+    """Only where the job is Kubernetes'."""
+    inner_pid: int | None = None
+    """As it knows itself, in a PID namespace."""
+
+    @property
+    def launches(self) -> bool:
+        """Its node does none of the job's work."""
+        return bool(self.container and self.container.ranks == 0)
 
     def variable(self, *names: str) -> str:
         """The first of these that is set."""
@@ -67,7 +75,10 @@ class JobProcesses:
         self._lock = threading.Lock()
         self._scanned = -float("inf")
         self._found: list[JobProcess] = []
-        self._outside: dict[str, tuple[float, float]] = {}
+        self._outside: dict[str, tuple[float, float, InPod | None]] = {}
+        self.containers: Mapping[str, Container] = {}
+        """Those of Kubernetes' jobs, by id. The `pods` collector keeps this."""
+        self.sees_pods = False
 
     def scan(self) -> list[JobProcess]:
         # A process that is stuck in the kernel can block a scan. The others then go on with the last one.
@@ -105,42 +116,58 @@ class JobProcesses:
 
     def _in_steps(self) -> Iterator[tuple[str, str]]:
         """Each pid in a step, with its cgroups. Most others are kernel threads, and are asked less often."""
-        now, outside = time.monotonic(), {}
+        now, outside, containers, sees_pods = time.monotonic(), {}, self.containers, False
         for pid in filter(str.isdigit, os.listdir(self._proc)):  # noqa: PTH208
-            first_seen, asked = self._outside.get(pid, (now, -math.inf))
-            if now - asked < min(asked - first_seen, LONGEST_UNASKED_S):
-                outside[pid] = (first_seen, asked)
-            elif "/step_" in (cgroups := text_of(f"{self._proc}/{pid}/cgroup")):
-                yield pid, cgroups
-            else:
-                outside[pid] = (first_seen, now)
-        self._outside = outside
+            first_seen, asked, pod = self._outside.get(pid, (now, -math.inf, None))
+            due = now - asked >= min(asked - first_seen, LONGEST_UNASKED_S)
+            if due or (pod and pod.container in containers):
+                cgroups = text_of(f"{self._proc}/{pid}/cgroup")
+                asked, pod = now, in_pod(cgroups)
+                if "/step_" in cgroups or (pod and pod.container in containers):
+                    sees_pods |= bool(pod)
+                    yield pid, cgroups
+                    continue
+            outside[pid], sees_pods = (first_seen, asked, pod), sees_pods or bool(pod)
+        self._outside, self.sees_pods = outside, sees_pods
 
     def _read(self, folder: Path, cgroups: str) -> JobProcess | None:
-        paths = {
-            controller: path
-            for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", cgroups, re.MULTILINE)
-            for controller in controllers.split(",")
-        }
-        match = next(filter(None, map(_SLURM_CGROUP.search, paths.values())), None)
-        name, _, rest = text_of(folder / "stat").partition("(")[2].rpartition(")")
-        fields, owner = rest.split(), _owner(text_of(folder / "status"))
-        # With several slurmd on one kernel, the path says whose process it is.
-        elsewhere = match and (match["v1_node"] or match["v2_node"] or self._node) != self._node
-        if not match or elsewhere or name == _DAEMON or not owner or len(fields) < 20 or fields[0] == "Z":
+        paths, pod = by_controller(cgroups), in_pod(cgroups)
+        slurm = next(filter(None, map(SLURM_CGROUP.search, paths.values())), None)
+        container = self.containers.get(pod.container) if pod and not slurm else None
+        if slurm:
+            job, step = slurm["job"] or "", slurm["step"]
+            # With several slurmd on one kernel, the path says whose process it is, or else names a pod.
+            if not pod and (slurm["v1_node"] or slurm["v2_node"] or self._node) != self._node:
+                return None
+        elif container:
+            job, step = container.job, container.step
+        else:
             return None
-        unified = _SLURM_CGROUP.search(paths.get("", ""))
+        name, _, rest = text_of(folder / "stat").partition("(")[2].rpartition(")")
+        fields, owner = rest.split(), _owner(status := text_of(folder / "status"))
+        if name == _DAEMON or not owner or len(fields) < 20 or fields[0] == "Z":
+            return None
+        inner_pid = re.search(r"^NSpid:.*\s(\d+)$", status, re.MULTILINE) if pod else None
         return JobProcess(
             pid=int(folder.name),
             parent=int(fields[1]),
-            job=match["job"] or "",
-            step=match["step"],
+            job=job,
+            step=step,
             started=int(fields[19]),
             owner=owner,
             environment=_environment(folder),
-            job_cgroup=paths[""][: unified.end("folder")] if unified else None,
+            job_cgroup=_job_cgroup(paths.get("", ""), pod),
             cpu_cgroup=paths.get("cpu"),
+            pod=pod,
+            container=container,
+            inner_pid=int(inner_pid[1]) if inner_pid else None,
         )
+
+
+def _job_cgroup(path: str, pod: InPod | None) -> str | None:
+    if slurm := SLURM_CGROUP.search(path):
+        return path[: slurm.end("folder")]
+    return path[: path.index(pod.folder) + len(pod.folder)] if pod and pod.folder in path else None
 
 
 def _owner(status: str) -> Owner | None:
@@ -165,6 +192,8 @@ def _environment(folder: Path) -> dict[str, str] | None:
 
 def _with_ranks(processes: list[JobProcess]) -> list[JobProcess]:
     """Under torchrun or mpirun, Slurm numbers only the launchers."""
+    if processes[0].container:
+        return _with_pod_ranks(processes)
     by_slurm = () if processes[0].step in HELPER_STEPS else ("SLURM_PROCID",)
     for variable in ("RANK", "OMPI_COMM_WORLD_RANK", *by_slurm):
         numbers = [re.fullmatch(r"[0-9]{1,7}", process.variable(variable)) for process in processes]
@@ -173,3 +202,18 @@ def _with_ranks(processes: list[JobProcess]) -> list[JobProcess]:
                 replace(p, rank=int(n[0]) if n else None) for p, n in zip(processes, numbers, strict=True)
             ]
     return processes
+
+
+def _with_pod_ranks(processes: list[JobProcess]) -> list[JobProcess]:
+    """PyTorchJob gives a pod's number as RANK. Only a process with a local rank has its own."""
+    with_workers = {p.pod for p in processes if p.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK")}
+
+    def rank(process: JobProcess) -> int | None:
+        alone = process.container and process.container.ranks == 1 and process.pod not in with_workers
+        if not alone and not process.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK"):
+            return None
+        if told := re.fullmatch(r"[0-9]{1,7}", process.variable("OMPI_COMM_WORLD_RANK", "RANK")):
+            return int(told[0])
+        return process.container.rank if alone and process.container else None
+
+    return [replace(process, rank=rank(process)) for process in processes]

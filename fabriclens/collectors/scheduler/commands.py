@@ -35,12 +35,15 @@ _STEP_FIELDS = {"JobID": "%i", "Start": "%S", "NodeList": "%N", "JobName": "%j"}
 def slurm_commands(timeout_s: float) -> "Commands":
     if not shutil.which("squeue"):
         raise UnavailableError("squeue is not on the PATH; run this where Slurm's commands work")
+    return Commands(slurm_runner(timeout_s))
+
+
+def slurm_runner(timeout_s: float) -> Callable[[Sequence[str]], str]:
     # Users' own defaults would filter or reformat the output.
-    environment = {
-        n: v for n, v in os.environ.items() if not n.startswith(("SQUEUE_", "SACCT_", "SCONTROL_"))
-    }
+    defaults = ("SQUEUE_", "SACCT_", "SCONTROL_", "SINFO_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
     environment["SLURM_TIME_FORMAT"] = "%s"
-    return Commands(lambda command: run_program(command, timeout_s, environment))
+    return lambda command: run_program(command, timeout_s, environment)
 
 
 class Commands:

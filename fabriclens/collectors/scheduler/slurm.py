@@ -1,6 +1,6 @@
 """Jobs, steps and their layouts, from a fixed few calls per poll."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -33,24 +33,46 @@ class Source(Protocol):
     def gpu_indexes(self, job: str) -> Mapping[str, list[int]]: ...
 
 
-def slurm_collector(config: CollectConfig, state: Path | None) -> Collector:
+Machines = Callable[[], Callable[[str, float], str]]
+"""Where Slurm's nodes are pods: gives the machine under a node's name at a job's start."""
+
+
+def slurm_collector(config: CollectConfig, state: Path | None, machines: Machines | None = None) -> Collector:
     source: Source = Rest(config) if config.rest_url else slurm_commands(config.timeout_s)
-    return Collector("slurm", config.interval_s, Slurm(source, config, state).read, backs_off=True)
+    return Collector("slurm", config.interval_s, Slurm(source, config, state, machines).read, backs_off=True)
 
 
 def working(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.has_run and entry.step != ALLOCATION]
 
 
+def _on_machines(entry: Entry, machine: Callable[[str, float], str]) -> Entry:
+    """A pod numbers its GPUs anew, so their indexes do not carry over to the machine."""
+    hosts = {name: machine(name, entry.start or 0) for name in entry.hosts}
+    return replace(
+        entry,
+        hosts=list(dict.fromkeys(hosts.values())),
+        gpus=sum(map(len, entry.gpu_indexes.values())) or entry.gpus,
+        gpu_indexes=entry.gpu_indexes if all(name == host for name, host in hosts.items()) else {},
+    )
+
+
 class Slurm:
-    def __init__(self, source: Source, config: CollectConfig, state: Path | None = None) -> None:
-        self._source, self._config, self._state = source, config, state
+    def __init__(
+        self,
+        source: Source,
+        config: CollectConfig,
+        state: Path | None = None,
+        machines: Machines | None = None,
+    ) -> None:
+        self._source, self._config, self._state, self._machines = source, config, state, machines
         self._indexes: dict[tuple[str, float | None], Mapping[str, list[int]]] = {}
         self._accounted_until: float | None = None
         with suppress(OSError, ValueError):
             self._accounted_until = float(state.read_text()) if state else None
 
     def read(self, now: float) -> Reading:
+        machine = self._machines and self._machines()
         live = working(self._source.live())
         limits: list[str] = []
         listed = {entry.job for entry in live}
@@ -59,7 +81,8 @@ class Slurm:
         # Where both know of something, accounting comes later, and so counts.
         entries = {(e.job, e.step, e.start): e for e in (*live, *accounted)}.values()
         jobs = self._with_indexes([entry for entry in entries if entry.step is None], limits)
-        records = to_records([*jobs, *(entry for entry in entries if entry.step is not None)])
+        told = [*jobs, *(entry for entry in entries if entry.step is not None)]
+        records = to_records([_on_machines(entry, machine) for entry in told] if machine else told)
         return Reading(records, frozenset(records), limits)
 
     def _accounted(self, now: float, limits: list[str]) -> list[Entry]:

@@ -81,14 +81,14 @@ def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
     return spans
 
 
-def _name(code: str) -> str:
+def fault_name(code: str) -> str:
     return f"Xid {code} ({_FAULTS[code][0]})" if code in HARDWARE_XIDS else _FAULTS[code][0]
 
 
 def explain_xids(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
     by_code = {event.code: [e for e in events if e.code == event.code] for event in events}
     evidence = [
-        f"{_name(code)} {units.count(len(found), 'time')}, first at {clock(found[0].ts)} (usually never)"
+        f"{fault_name(code)} {units.count(len(found), 'time')}, first at {clock(found[0].ts)} (usually never)"
         for code, found in by_code.items()
     ]
     host = events[0].device

@@ -47,3 +47,14 @@ spec:
           - secret: {name: {{ quote . }}}
           {{- end }}
 {{- end }}
+
+{{- define "fabriclens.senderConfig" -}}
+- name: config
+  projected:
+    sources:
+      - configMap: {name: {{ .Release.Name }}}
+      - secret: {name: {{ .Values.secret | quote }}, items: [{key: agent-token, path: agent-token}]}
+      {{- with .Values.tlsSecret }}
+      - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
+      {{- end }}
+{{- end }}

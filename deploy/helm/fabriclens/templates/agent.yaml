@@ -45,14 +45,13 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/fabriclens, readOnly: true}
             - {name: state, mountPath: /var/lib/fabriclens}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
       volumes:
         - {name: state, hostPath: {path: /var/lib/fabriclens-{{ .Release.Name }}, type: DirectoryOrCreate}}
-        - name: config
-          projected:
-            sources:
-              - configMap: {name: {{ .Release.Name }}}
-              - secret: {name: {{ .Values.secret | quote }}, items: [{key: agent-token, path: agent-token}]}
-              {{- with .Values.tlsSecret }}
-              - secret: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
-              {{- end }}
+        - {name: pod-resources, hostPath: {path: {{ print .Values.agent.kubeletRoot "/pod-resources" | quote }}}}
+        - {name: pod-logs, hostPath: {path: {{ .Values.agent.podLogs | quote }}}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup}}
+        {{- include "fabriclens.senderConfig" . | nindent 8 }}
 {{- end }}

@@ -28,4 +28,10 @@ data:
     operator_tokens = ["file:/etc/fabriclens/operator-token"]
     signing_key = "file:/etc/fabriclens/signing-key"
     {{- .Values.access | nindent 4 }}
+    {{- if .Values.collect.enabled }}
+
+    [collect.kubernetes]
+    namespaces = {{ toJson .Values.collect.namespaces }}
+    {{- .Values.collect.kubernetes | nindent 4 }}
+    {{- end }}
     {{- .Values.config | nindent 4 }}

@@ -4,11 +4,13 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.node.logs.discovery import Discovery, JobFile
 from fabriclens.collectors.node.logs.follower_process import FollowerProcess
+from fabriclens.collectors.node.logs.pods import as_on_node, consoles
 from fabriclens.collectors.node.logs.step_output import StepOutput
 from fabriclens.collectors.node.privileges import LOGS, PROCESSES
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses, Owner
@@ -18,25 +20,31 @@ from fabriclens.formats.parsed import Origin
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.records import HELPER_STEPS, Records
 
+# In place of a uid: the runtime's files, which the job's user cannot read.
+CONSOLE = -1
 _FACTS = frozenset({"placements", "connections", "queue_pairs", "settings"})
 
 
 class _JobLogs:
     """The files that one user's processes write in one job."""
 
-    def __init__(self, config: AgentConfig, job: str, owner: Owner) -> None:
-        self._config, self._job = config, job
+    def __init__(self, config: AgentConfig, job: str, owner: Owner, *, console: bool = False) -> None:
+        self._config, self._job, self._console = config, job, console
         self.follower, self._discovery = FollowerProcess(owner), Discovery(config.proc)
         self._asked_logs: list[JobFile] = []
         self._asked_dumps: list[JobFile] = []
         self._dumps: dict[str, JobFile] = {}
         self._files: dict[str, JobFile] = {}
         self._steps: dict[str, StepOutput] = {}
+        self._last_seen: dict[str, list[JobProcess]] = {}
 
     def ask(self, processes: list[JobProcess]) -> None:
-        logs = self._discovery.logs(processes) if processes else []
-        # A dump is written as its process dies, so its name is kept.
-        self._dumps |= {dump.paths[-1]: dump for dump in self._discovery.dumps(processes)}
+        if self._console:
+            logs = consoles(self._config.pod_logs, processes)
+        else:
+            logs = self._discovery.logs(processes) if processes else []
+            # A dump is written as its process dies, so its name is kept.
+            self._dumps |= {dump.paths[-1]: dump for dump in self._discovery.dumps(processes)}
         dumps = list(self._dumps.values())
         if self.follower.ask([log.paths for log in logs], [dump.paths for dump in dumps]):
             self._asked_logs, self._asked_dumps = logs, dumps
@@ -67,10 +75,19 @@ class _JobLogs:
     def take(self, processes: list[JobProcess], now: float, records: Records) -> None:
         for step, output in list(self._steps.items()):
             own = [process for process in processes if process.step == step]
-            for kind, rows in output.take(Origin(now, self._job, step, self._config.name), own).items():
+            taken = output.take(Origin(now, self._job, step, self._config.name), own)
+            # Its last words come after its processes have gone.
+            self._last_seen[step] = speakers = own or self._last_seen.get(step, [])
+            if any(process.pod for process in speakers):
+                taken = as_on_node(taken, speakers, self._config)
+            if self._console:
+                # Any pod may be the one that prints step times, and of several sources one is believed.
+                source = {"source": f"agent-logs-{self._config.name}"}
+                taken["iterations"] = [row | source for row in taken.get("iterations", ())]
+            for kind, rows in taken.items():
                 records[kind] += rows
             if not own:
-                del self._steps[step]
+                del self._steps[step], self._last_seen[step]
 
 
 def _add_dump(content: bytes, dump: JobFile, origin: Origin, records: Records) -> None:
@@ -82,6 +99,14 @@ def _add_dump(content: bytes, dump: JobFile, origin: Origin, records: Records) -
             records["rank_states"] += [state | {"ts": origin.time} for state in states]
 
 
+def _owner_of(folder: Path) -> Owner | None:
+    try:
+        status = folder.stat()
+    except OSError:
+        return None
+    return Owner(status.st_uid, status.st_gid, ())
+
+
 class Logs:
     def __init__(self, config: AgentConfig, processes: JobProcesses) -> None:
         self._config, self._processes = config, processes
@@ -90,7 +115,14 @@ class Logs:
     def read(self, now: float) -> Reading:
         running: dict[tuple[str, int], list[JobProcess]] = defaultdict(list)
         limits, may_become_others = [], LOGS.held
+        runtime = _owner_of(self._config.pod_logs) if self._processes.containers else None
         for process in self._processes.scan():
+            if process.container and not runtime:
+                limits.append(f"{self._config.pod_logs} cannot be read, so what pods print is not seen.")
+            elif process.container and runtime and runtime.uid != os.getuid() and not may_become_others:
+                limits.append(LOGS.remedy)
+            elif process.container:
+                running[process.job, CONSOLE].append(process)
             if process.owner.uid != os.getuid() and not may_become_others:
                 limits.append(LOGS.remedy)
             elif process.environment is None:
@@ -99,7 +131,9 @@ class Logs:
                 running[process.job, process.owner.uid].append(process)
         for key, processes in running.items():
             if key not in self._jobs:
-                self._jobs[key] = _JobLogs(self._config, key[0], processes[0].owner)
+                console = key[1] == CONSOLE
+                owner = runtime if console and runtime else processes[0].owner
+                self._jobs[key] = _JobLogs(self._config, key[0], owner, console=console)
         # All are asked before any is waited for, so that a dead mount delays no other job.
         for key, job in self._jobs.items():
             job.ask(running.get(key, []))

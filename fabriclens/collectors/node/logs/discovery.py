@@ -44,17 +44,22 @@ class Discovery:
             pid: kept for pid, kept in self._listed.items() if time.monotonic() - kept[0] < RELIST_S
         }
         working = {process.step for process in processes} - HELPER_STEPS
-        found: dict[str, JobFile] = {}
+        found: dict[object, JobFile] = {}
         for process in sorted(processes, key=lambda p: (p.step in HELPER_STEPS, p.rank or 0, p.started)):
             # srun writes its tasks' output to the batch script's.
             relayed = process.step in HELPER_STEPS and len(working) == 1
             step = next(iter(working)) if relayed else process.step
             # With --label, slurmstepd holds the tasks' files.
-            for holder in (process.pid, *([process.parent] if process.parent not in pids else [])):
+            for holder in (
+                process.pid,
+                *([] if process.parent in pids or process.container else [process.parent]),
+            ):
                 for descriptor in self._descriptors(holder):
                     link = self._proc / str(holder) / "fd" / descriptor
-                    if (name := _target(link)) and name not in found:
-                        found[name] = JobFile([str(link), *self._ways(process, name)], step, process.rank)
+                    if (name := _target(link)) and (process.pod, name) not in found:
+                        # A pod's root is not trusted, so nothing is opened by a name that it chose.
+                        ways = [] if process.pod else self._ways(process, name)
+                        found[process.pod, name] = JobFile([str(link), *ways], step, process.rank)
         return list(found.values())[:MOST_FILES]
 
     def dumps(self, processes: list[JobProcess]) -> list[JobFile]:
@@ -69,7 +74,7 @@ class Discovery:
 
     def _ways(self, process: JobProcess, name: str) -> list[str]:
         """As the job sees it, perhaps in a container, and as we do."""
-        return [f"{self._proc / str(process.pid)}/root{name}", name]
+        return [f"{self._proc / str(process.pid)}/root{name}", *([] if process.pod else [name])]
 
     def _descriptors(self, pid: int) -> list[str]:
         if pid not in self._listed:

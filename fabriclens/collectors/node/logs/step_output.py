@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from fabriclens.collectors.node.logs.pods import own_name
 from fabriclens.collectors.node.processes import JobProcess
-from fabriclens.formats.job_output import LONGEST_LINE, JobOutput
+from fabriclens.formats.job_output import LONGEST_LINE, JobOutput, plain_line
 from fabriclens.formats.nccl import debug_log
-from fabriclens.formats.parsed import Origin, whole_number, without_colour
+from fabriclens.formats.parsed import Origin, whole_number
 from fabriclens.formats.progress.timeline import Timeline
 from fabriclens.model.records import Records
 
@@ -44,7 +45,7 @@ class StepOutput:
         """`old` was written before we looked, so it cannot be dated, and may be from an earlier run."""
         file = self._files.setdefault(key, _File(Timeline(self._patterns)))
         for line in file.whole_lines("old", old):
-            self._output.nccl.feed(without_colour(line), None)
+            self._output.nccl.feed(plain_line(line)[0], None)
         if old:
             self._output.nccl.events.clear()
         if gap:
@@ -85,7 +86,7 @@ class StepOutput:
         watchdog = output.watchdog.take(origin).records
         for kind, rows in (("events", debug_log.take_events(output.nccl, origin)), *watchdog.items()):
             news[kind] += [row | {"ts": origin.time} for row in rows]
-        known = {(origin.host, p.pid): p.rank for p in processes if p.rank is not None}
+        known = {own_name(p, origin.host): p.rank for p in processes if p.rank is not None}
         timings = output.inspector.take(origin, known, world_size, MOST_COLLECTIVES_PER_POLL)
         news["collectives"] += timings.records["collectives"]
         return {**self._facts, **news}

@@ -1,0 +1,1 @@
+"""Jobs from the pods of a Kubernetes cluster."""

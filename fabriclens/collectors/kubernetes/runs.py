@@ -1,0 +1,153 @@
+"""One run of a job, followed through the pods that come and go, and its records."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from fabriclens.collectors.kubernetes.steps import CARRIES_ON_AFTER_S, Step, Stint, cut_steps
+from fabriclens.formats.kubernetes.pods import Pod
+from fabriclens.model.records import Record, Records
+
+
+@dataclass
+class Run:
+    namespace: str
+    name: str
+    uid: str
+    since: float = 0
+    """What ended by then belongs to an earlier run."""
+    launched: bool = False
+    """Its launcher has finished, so the workers that are left begin no run."""
+    start: float | None = None
+    user: str | None = None
+    has_gpus: bool = False
+    gpus: int = 0
+    tasks: int = 0
+    steps: dict[str, Step] = field(default_factory=dict)
+    """The current one of each part."""
+
+    @property
+    def job(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def advance(
+        self, pods: list[Pod], gone_at: Mapping[str, float], now: float, restart_wait_s: float
+    ) -> Records:
+        """`gone_at` is by uid, for those of the pods that have been deleted."""
+        self.has_gpus |= any(pod.has_gpus for pod in pods)
+        self.user = self.user or next((pod.user for pod in pods if pod.user), None)
+        records: Records = {"jobs": [], "steps": [], "placements": [], "containers": []}
+        by_part = {} if self.launched else self._stints(pods, gone_at, now)
+        if by_part and self.start is None:
+            self.start = min(stint.life.start for stints in by_part.values() for stint in stints)
+        for part, stints in by_part.items():
+            steps = cut_steps(stints, self.steps.get(part))
+            self.steps[part] = steps[-1]
+            for step in steps:
+                self._describe(part, step, pods, now, records)
+        if self.start is not None:
+            present = [pod for pod in pods if pod.uid not in gone_at]
+            records["jobs"].append(self._job_record(present, now, restart_wait_s))
+        return records
+
+    def _stints(self, pods: list[Pod], gone_at: Mapping[str, float], now: float) -> dict[str, list[Stint]]:
+        # One that its pod no longer tells of has ended, unseen.
+        last_known = {pod.name: gone_at[pod.uid] for pod in pods if pod.uid in gone_at}
+        known = {
+            stint.life.container: _ended(stint, last_known.get(stint.pod, now))
+            for step in self.steps.values()
+            for stint in step.stints
+        }
+        for pod, member in ((pod, pod.member) for pod in pods if pod.member):
+            for life in pod.lives:
+                sizes = (pod.gpus, pod.has_gpus, pod.ranks, pod.ranks_follow_index)
+                stint = Stint(life, member, pod.name, pod.main, pod.node, *sizes)
+                known[life.container] = _ended(stint, gone_at[pod.uid]) if pod.uid in gone_at else stint
+        by_part = defaultdict(list)
+        for stint in known.values():
+            if stint.until > self.since and (self._works(stint) or stint.launches):
+                by_part[stint.member.part].append(stint)
+        return by_part
+
+    def _works(self, stint: Stint) -> bool:
+        return stint.has_gpus or not (self.has_gpus or stint.launches)
+
+    def _describe(self, part: str, step: Step, pods: list[Pod], now: float, records: Records) -> None:
+        end, named = (
+            step.end,
+            {"job": self.job, "step": f"{part}-{step.number}" if part else str(step.number)},
+        )
+        settled = min(now, end) > step.start + CARRIES_ON_AFTER_S
+        stints = [stint for stint in step.stints if settled or not step.is_carried(stint)]
+        working = list(filter(self._works, stints))
+        sizes: Record = {"gpus": sum(s.gpus for s in working) or None, "tasks": sum(s.ranks for s in working)}
+        records["steps"].append(named | _span(step.start, end) | sizes | {"state": step.state})
+        first_ranks = self._first_ranks(part, working, pods)
+        for stint in stints:
+            start = max(step.start, stint.life.start)
+            row = named | _span(start, min(end, stint.until)) | {"host": stint.host}
+            rank, ranks = first_ranks.get(stint.life.container), stint.ranks * self._works(stint)
+            where = {"namespace": self.namespace, "pod": stint.pod, "name": stint.main}
+            records["containers"].append(
+                row | where | {"container": stint.life.container, "rank": rank, "ranks": ranks}
+            )
+            records["placements"] += [row] * bool(ranks)
+            # Held for a moment, as by a launcher, so that an agent that sees the real rank overrules it.
+            if rank is not None:
+                records["placements"] += [row | {"end": start, "rank": rank + n} for n in range(ranks)]
+
+    def _first_ranks(self, part: str, working: list[Stint], pods: list[Pod]) -> dict[str, int]:
+        """By container. Pods that have not started yet keep their numbers free."""
+        if not all(stint.ranks_follow_index and stint.member.index is not None for stint in working):
+            return {}
+        waiting = (
+            (pod.member, pod.ranks)
+            for pod in pods
+            if pod.member and pod.member.part == part and (pod.has_gpus or not self.has_gpus)
+        )
+        sizes: dict[tuple[bool, str, int], int] = defaultdict(int)
+        for member, ranks in (*((stint.member, stint.ranks) for stint in working), *waiting):
+            if member.index is not None:
+                sizes[member.team] = max(sizes[member.team], (member.index + 1) * ranks)
+        offsets, total = {}, 0
+        for team in sorted(sizes):
+            offsets[team], total = total, total + sizes[team]
+        return {s.life.container: offsets[s.member.team] + (s.member.index or 0) * s.ranks for s in working}
+
+    def _job_record(self, present: list[Pod], now: float, restart_wait_s: float) -> Record:
+        """A finished run makes room for the next."""
+        steps = list(self.steps.values())
+        working = {(stint.member.part, stint.seat): stint for step in steps for stint in step.stints}
+        self.gpus = max(self.gpus, sum(stint.gpus for stint in working.values()))
+        self.tasks = max(self.tasks, sum(s.ranks for s in working.values() if self._works(s)))
+        last = max(steps, key=lambda step: step.end)
+        completed = all(step.state == "COMPLETED" for step in steps)
+        launched = completed and any(stint.launches for stint in last.stints)
+        idle = launched or all(pod.finished for pod in present)
+        # A controller may delete every pod before it makes the next ones.
+        over = idle and (completed or now - last.end >= restart_wait_s)
+        row: Record = {
+            "job": self.job,
+            **_span(self.start or 0, last.end if over else math.inf),
+            "name": self.name,
+            "user": self.user or f"k8s:{self.namespace}",
+            "partition": self.namespace,
+            "state": last.state if over else "RUNNING",
+            "gpus": self.gpus or None,
+            "tasks": self.tasks,
+        }
+        if over:
+            self.since, self.launched = last.end, launched
+            self.start, self.steps, self.gpus, self.tasks = None, {}, 0, 0
+        return row
+
+
+def _ended(stint: Stint, time: float) -> Stint:
+    if stint.life.end is not None:
+        return stint
+    return replace(stint, life=replace(stint.life, end=max(stint.life.start, time), state="CANCELLED"))
+
+
+def _span(start: float, end: float) -> Record:
+    return {"start": start, "end": None if math.isinf(end) else max(start, end)}

@@ -1,0 +1,174 @@
+"""Keep a copy of the cluster's pods: list them page by page, then watch."""
+
+import logging
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import orjson
+from kubernetes import client
+from kubernetes import config as kubeconfig
+from kubernetes.watch.watch import iter_resp_lines
+
+from fabriclens.config.kubernetes import KubernetesConfig
+from fabriclens.formats.kubernetes.pods import Pod, read_pod
+from fabriclens.model.errors import BadInputError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+# The server ends each watch after this long, so a longer silence is a dead connection.
+WATCH_S = 60
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 30
+_GONE = 410
+_REMEDIES = {401: "its credentials are refused", 403: "it must be allowed to list and watch pods"}
+
+
+class _ExpiredError(Exception):
+    """The server no longer holds the version that was asked for."""
+
+
+def connect(config: KubernetesConfig) -> Any:
+    settings = client.Configuration()
+    try:
+        if config.kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+            kubeconfig.load_incluster_config(settings)
+        else:
+            file = config.kubeconfig and str(config.kubeconfig)
+            kubeconfig.load_kube_config(file, config.context or None, settings, persist_config=False)
+    except Exception as error:
+        # The client lets the errors of YAML, of files and of its own lookups through.
+        reason = (str(error) or type(error).__name__).splitlines()[0]
+        raise BadInputError(f"collect.kubernetes.kubeconfig cannot be used: {reason}") from None
+    settings.retries = 0
+    return client.CoreV1Api(client.ApiClient(settings))
+
+
+class PodWatch:
+    def __init__(self, api: Any, namespace: str | None, config: KubernetesConfig, timeout_s: float) -> None:
+        listing = (
+            partial(api.list_namespaced_pod, namespace) if namespace else api.list_pod_for_all_namespaces
+        )
+        self._call: Callable[..., Any] = partial(
+            listing, label_selector=config.selector or None, _preload_content=False
+        )
+        self._user_key, self._timeout_s = config.user_key, timeout_s
+        self._lock, self._tried, self._stop = threading.Lock(), threading.Event(), threading.Event()
+        self._pods: dict[str, Pod] = {}
+        self._departed: list[tuple[Pod, float]] = []
+        self._version: str | None = None
+        self._heard = 0.0
+        self._problem: str | None = "it has not yet listed its pods"
+        threading.Thread(target=self._follow, name="pods", daemon=True).start()
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def check(self) -> None:
+        """A copy that may be behind would pass for a job that runs on, or for one that has ended."""
+        self._tried.wait(self._timeout_s)
+        if problem := self._problem:
+            raise UnavailableError(f"Kubernetes' API server: {problem}")
+
+    def pods(self) -> list[Pod]:
+        with self._lock:
+            return list(self._pods.values())
+
+    def take(self) -> tuple[list[Pod], list[tuple[Pod, float]]]:
+        """The pods that exist; and those deleted since the last call, with when they last existed."""
+        with self._lock:
+            departed, self._departed = self._departed, []
+            return list(self._pods.values()), departed
+
+    def _follow(self) -> None:
+        rest_s = FIRST_RETRY_S
+        while not self._stop.is_set():
+            began = time.monotonic()
+            try:
+                if self._version is None:
+                    self._list()
+                self._watch()
+            except _ExpiredError:
+                log.info("the pods' version has expired; listing them again")
+                self._version, self._problem = None, "its pods are being listed again"
+            except Exception as error:
+                self._problem = _describe(error)
+                self._tried.set()
+            if time.monotonic() - began > LONGEST_RETRY_S:
+                rest_s = FIRST_RETRY_S
+            else:
+                self._stop.wait(random.uniform(0.5, 1) * rest_s)
+                rest_s = min(LONGEST_RETRY_S, 2 * rest_s)
+
+    @contextmanager
+    def _response(self, wait_s: float, **options: object) -> Iterator[Any]:
+        try:
+            response = self._call(_request_timeout=(self._timeout_s, wait_s), **options)
+            try:
+                if response.status != 200:
+                    raise client.ApiException(response.status, response.reason)
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except client.ApiException as error:
+            if error.status == _GONE:
+                raise _ExpiredError from None
+            raise
+
+    def _list(self) -> None:
+        pods, token = dict[str, Pod](), None
+        while True:
+            with self._response(self._timeout_s, limit=PAGE_SIZE, _continue=token) as response:
+                page = orjson.loads(response.data)
+            pods |= {pod.uid: pod for item in page["items"] or () if (pod := self._read(item))}
+            if not (token := page["metadata"].get("continue")):
+                break
+        with self._lock:
+            self._departed += [(pod, self._heard) for uid, pod in self._pods.items() if uid not in pods]
+            self._pods, self._version, self._heard = pods, page["metadata"]["resourceVersion"], time.time()
+
+    def _watch(self) -> None:
+        # The client's own Watch builds a model of each pod, and without that fails on an ERROR event.
+        options = {"resource_version": self._version, "timeout_seconds": WATCH_S}
+        with self._response(
+            WATCH_S + self._timeout_s, watch=True, allow_watch_bookmarks=True, **options
+        ) as stream:
+            self._problem = None
+            self._tried.set()
+            for line in filter(None, iter_resp_lines(stream)):
+                event = orjson.loads(line)
+                if event["type"] == "ERROR":
+                    raise _ExpiredError
+                self._apply(event["type"], event["object"])
+        self._heard = time.time()
+
+    def _apply(self, change: str, item: dict[str, Any]) -> None:
+        pod = None if change == "BOOKMARK" else self._read(item)
+        with self._lock:
+            self._version, self._heard = item["metadata"]["resourceVersion"], time.time()
+            earlier = self._pods.pop(item["metadata"].get("uid"), None)
+            if pod and change != "DELETED":
+                self._pods[pod.uid] = pod
+            elif gone := pod or earlier:
+                self._departed.append((gone, self._heard))
+
+    def _read(self, item: dict[str, Any]) -> Pod | None:
+        try:
+            return read_pod(item, self._user_key)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            log.warning("pod %r is skipped: %r", item["metadata"].get("name"), error)
+            return None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, client.ApiException) and error.status:
+        remedy = _REMEDIES.get(error.status)
+        return f"it answers {error.status} {error.reason}" + (f"; {remedy}" if remedy else "")
+    reason = str(getattr(error, "reason", None) or error) or type(error).__name__
+    return f"no answer ({reason.splitlines()[0]})"

@@ -1,0 +1,91 @@
+"""Which job a pod belongs to, and its place in it, from the marks that its controller leaves on it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+_JOBSET, _KUBEFLOW, _LWS = "jobset.sigs.k8s.io/", "training.kubeflow.org/", "leaderworkerset.sigs.k8s.io/"
+_INDEXES = (
+    "batch.kubernetes.io/job-completion-index",
+    "volcano.sh/task-index",
+    "apps.kubernetes.io/pod-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
+)
+_GROUPS = (
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+    "pod-group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "kueue.x-k8s.io/pod-group-name",
+)
+# A scheduler makes one of these for a pod that names no group.
+_MADE_GROUP = re.compile(r"(?:pg-|podgroup)?(.*?)-?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:-\d+)?")
+_LEADERS = ("master", "launcher", "leader", "chief")
+
+
+@dataclass(frozen=True)
+class Membership:
+    name: str
+    uid: str = ""
+    """Tells apart two jobs of one name. Empty where the pod does not say."""
+    role: str = ""
+    index: int | None = None
+    """Within its role and replica."""
+    replica: int = 0
+    part: str = ""
+    """Parts of a job run and restart on their own."""
+
+    @property
+    def team(self) -> tuple[bool, str, int]:
+        """Ranks are numbered through the teams in this order."""
+        return not self.role.endswith(_LEADERS), self.role, self.replica
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"[0-9]{1,6}", text) else None
+
+
+def marks_of(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """Controllers differ, also by version, in which are labels and which annotations."""
+    return {**(metadata.get("annotations") or {}), **(metadata.get("labels") or {})}
+
+
+def membership(metadata: Mapping[str, Any], *, has_gpus: bool) -> Membership | None:
+    """None for a pod that is no job's work."""
+    marks, owners = marks_of(metadata), metadata.get("ownerReferences") or []
+    owner: Mapping[str, Any] = next(
+        (it for it in owners if it.get("controller")), owners[0] if owners else {}
+    )
+    kind, owner_name, uid = (owner.get(key, "") for key in ("kind", "name", "uid"))
+    index = _number(next(filter(None, map(marks.get, _INDEXES)), None))
+    # A TrainJob runs as a JobSet of its own name.
+    if name := marks.get(f"{_JOBSET}jobset-name"):
+        role, replica = marks.get(f"{_JOBSET}replicatedjob-name", ""), marks.get(f"{_JOBSET}job-index")
+        member = Membership(name, marks.get(f"{_JOBSET}jobset-uid", ""), role, index, _number(replica) or 0)
+        return None if role.endswith("initializer") else member
+    if name := marks.get(f"{_KUBEFLOW}job-name"):
+        return _of_kubeflow(name, marks, "" if kind == "Job" else uid)
+    if name := marks.get(f"{_LWS}name"):
+        index, part = _number(marks.get(f"{_LWS}worker-index")), _number(marks.get(f"{_LWS}group-index"))
+        return Membership(name, index=index, part=str(part or 0))
+    if name := marks.get("volcano.sh/job-name"):
+        return Membership(name, uid, marks.get("volcano.sh/task-spec", "").lower(), index)
+    group = next(filter(None, map(marks.get, _GROUPS)), "")
+    made = _MADE_GROUP.fullmatch(group)
+    if group and not made:
+        return Membership(group, role=owner_name, index=index)
+    if kind == "Job" or (kind == "StatefulSet" and has_gpus):
+        return Membership(owner_name, uid, index=index)
+    if made and (name := marks.get("workloadName") or made[1]):
+        return Membership(name, made[2], index=index)
+    return Membership(metadata["name"], metadata["uid"]) if has_gpus and kind != "DaemonSet" else None
+
+
+def _of_kubeflow(name: str, marks: Mapping[str, str], uid: str) -> Membership:
+    role = (marks.get(f"{_KUBEFLOW}replica-type") or marks.get(f"{_KUBEFLOW}job-role", "")).lower()
+    member = Membership(name, uid, role, _number(marks.get(f"{_KUBEFLOW}replica-index")))
+    # An MPI launcher that also works is numbered among the workers.
+    if marks.get(f"{_KUBEFLOW}operator-name") == "mpi-operator" and member.index is not None:
+        return replace(member, role="worker")
+    return member

@@ -1,0 +1,132 @@
+"""GPUs that are gone, faulty, throttled or on a narrow bus."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from fabriclens.correlator.causes import pcie_degraded
+from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
+from fabriclens.correlator.causes.gpu_throttle import LEAST_SHORTFALL, STEADY_SHORTFALL
+from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.gpu_names import GpuNames
+from fabriclens.health.chart import Chart, is_fresh
+from fabriclens.health.peers import family, lacks_some, usual_values
+from fabriclens.model import units
+from fabriclens.store.facts import Fact, read_facts
+from fabriclens.store.health import RecentGpu, read_gpu_events, read_recent_gpus
+from fabriclens.store.observations import Event
+from fabriclens.store.schema import DAY_S
+
+FEWEST_BUSY_SAMPLES, THROTTLED_SHARE = 3, 0.3
+# The GPU goes on after a contained memory error, and a job's own kernel can cause a switch timeout.
+_SURVIVED = ("94", "109")
+
+
+class Gpus:
+    def __init__(self, cluster: Cluster) -> None:
+        self._start, self._end = cluster.start, cluster.end
+        engine, yesterday, host_of = cluster.engine, max(0, cluster.end - DAY_S), cluster.fabric.names.device
+        facts = read_facts(engine, "gpus", start=yesterday, end=cluster.end, equal={"cluster": cluster.name})
+        names = GpuNames(facts)
+        self._listed: dict[str, list[Fact]] = defaultdict(list)
+        for fact in names.renamed(facts):
+            self._listed[host_of(fact["host"])].append(fact)
+        self._sampled: dict[str, dict[str, RecentGpu]] = defaultdict(dict)
+        for gpu in read_recent_gpus(engine, cluster.name, cluster.start, cluster.end):
+            self._sampled[host_of(gpu.host)][names.of(gpu.host, gpu.gpu)] = gpu
+        self._faults: dict[str, list[tuple[str, Event]]] = defaultdict(list)
+        for event in filter(is_hardware_fault, read_gpu_events(engine, cluster.name, yesterday, cluster.end)):
+            self._faults[host_of(event.device)].append((names.of(event.device, event.component), event))
+
+    @property
+    def hosts(self) -> Collection[str]:
+        return self._sampled.keys() | self._faults.keys()
+
+    def check(self, charts: Mapping[str, Chart]) -> None:
+        present = {
+            host: {
+                name: gpu
+                for name, gpu in self._sampled.get(host, {}).items()
+                if is_fresh(gpu.ts, gpu.interval_s, self._end)
+            }
+            for host in charts
+        }
+        kinds = {h: (family(h), *{fact["model"] for fact in self._listed[h]} - {None}) for h in charts}
+        usual_count = usual_values((kinds[host], len(gpus) or None) for host, gpus in present.items())
+        usual_bus = usual_values((kinds[h], gpu.pcie_gbps) for h in charts for gpu in present[h].values())
+        have_gpus = usual_values((family(host), float(bool(gpus))) for host, gpus in present.items())
+        for host, chart in charts.items():
+            gpus = present[host]
+            chart.gpus, had = len(gpus), self._most_at_once(host)
+            self._check_faults(host, chart)
+            if not gpus and (had or have_gpus.get(family(host))):
+                chart.missing.append("its GPUs have sent no recent samples")
+            elif len(gpus) < had:
+                gone = sorted(
+                    {*(fact["gpu"] for fact in self._listed[host]), *self._sampled[host]} - set(gpus)
+                )
+                text = f"{len(gpus)} of its {had} GPUs answer; {units.listing(gone)} no longer"
+                chart.fail("gpu_missing", gone[0], text)
+            elif lacks_some(len(gpus), usual := usual_count.get(kinds[host])):
+                chart.fail(
+                    "gpu_missing", "", f"it has {len(gpus)} GPUs, and nodes like it have {usual}", "warning"
+                )
+            elif gpus and not any(p.kind == "gpu_fault" and p.hard for p in chart.problems):
+                chart.passes("gpu_fault")
+            _check_clocks(gpus, chart)
+            _check_buses(gpus, usual_bus.get(kinds[host]), chart)
+
+    def _most_at_once(self, host: str) -> int:
+        """A GPU that was replaced may have another name than its successor."""
+        facts = self._listed[host]
+        times = {self._end, *(fact["end"] - 1e-3 for fact in facts if math.isfinite(fact["end"]))}
+        counts = (
+            len({fact["gpu"] for fact in facts if fact["start"] <= time < fact["end"]}) for time in times
+        )
+        return max(counts) if facts else len(self._sampled.get(host, ()))
+
+    def _check_faults(self, host: str, chart: Chart) -> None:
+        faults = {(gpu, event.code): event for gpu, event in self._faults.get(host, ())}
+        for name, gpu in self._sampled.get(host, {}).items():
+            if gpu.ecc_at:
+                faults[name, "ecc"] = Event(gpu.ecc_at, host, "gpu_fault", name, "ecc", "")
+        for (name, code), event in sorted(faults.items(), key=lambda item: -item[1].ts):
+            recent = event.ts >= self._start
+            hard = recent and code not in _SURVIVED and "nonfatal" not in event.text.casefold()
+            ago = units.duration(max(1, self._end - event.ts))
+            text = f"{f'GPU {name}' if name else 'a GPU'}: {fault_name(code)}, {ago} ago"
+            chart.fail("gpu_fault", name, text, "critical" if hard else "warning", hard=hard, at=event.ts)
+
+
+def _check_clocks(gpus: Mapping[str, RecentGpu], chart: Chart) -> None:
+    busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= FEWEST_BUSY_SAMPLES}
+    shares = {name: max(gpu.hot_share or 0, gpu.braked_share or 0) for name, gpu in busy.items()}
+    free = [gpu.clock_mhz for name, gpu in busy.items() if gpu.clock_mhz and shares[name] < THROTTLED_SHARE]
+    others = statistics.median(free) if free else None
+    for name, gpu in sorted(busy.items()):
+        shortfall = 1 - gpu.clock_mhz / others if others and gpu.clock_mhz else None
+        # The flag may be up while the clock holds.
+        if shares[name] < THROTTLED_SHARE or (shortfall is not None and shortfall < LEAST_SHORTFALL):
+            continue
+        why = "heat" if (gpu.hot_share or 0) >= THROTTLED_SHARE else "a hardware slowdown or the power brake"
+        text = f"GPU {name} is throttled by {why}, to {units.number(gpu.clock_mhz or 0)} MHz"
+        text += f" (the others: {units.number(others)})" if others else ""
+        chart.fail(
+            "gpu_throttle", name, text, "critical" if (shortfall or 0) >= STEADY_SHORTFALL else "warning"
+        )
+
+
+def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, chart: Chart) -> None:
+    speeds = {
+        name: gpu.pcie_gbps
+        for name, gpu in gpus.items()
+        if gpu.pcie_gbps and gpu.busy_samples >= FEWEST_BUSY_SAMPLES
+    }
+    for name, gbps in sorted(speeds.items()):
+        if usual and gbps <= (1 - pcie_degraded.LEAST_SHORTFALL) * usual:
+            text = (
+                f"the PCIe link of GPU {name} carries {units.number(gbps)} Gb/s under load, "
+                f"and on nodes like it {units.number(usual)}"
+            )
+            chart.fail("gpu_pcie", name, text, "critical" if usual in speeds.values() else "warning")
