@@ -63,11 +63,14 @@ def once_available(read):
 
 
 def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tmp_path):
-    victim = replace(VICTIM, id="team-a/llama", start=20, second_step_at=200)
-    base = scene(jobs=(victim, replace(NEIGHBOUR, id="team-b/bert")))
+    victim = replace(VICTIM, id="team-a/llama", start=20, second_step_at=700)
+    base = scene(jobs=(victim, replace(NEIGHBOUR, id="team-b/bert")), duration_s=1400)
+    # A running job lasts until now, so the scene must end about now.
+    zero = int(time.time() - T0) - 1400
+    collided = replace(collision(base, ((300, 540), (1000, 1240))), epoch=T0 + zero)
     with closing(Lens.open(tmp_path / "data", create=True)) as lens:
         of_scheduler = ("jobs", "steps", "placements", "connections")
-        lens.store_all(batch for batch in emit(collision(base)) if batch.kind.name not in of_scheduler)
+        lens.store_all(batch for batch in emit(collided) if batch.kind.name not in of_scheduler)
 
     def llama(**options):
         seats = zip((("master", 0), ("worker", 0), ("worker", 1), ("worker", 2)), victim.hosts, strict=True)
@@ -76,7 +79,7 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
     token = install_chart(plane, "lens", "cluster=default")
     plane.add_namespace("team-a")
     plane.add_namespace("team-b")
-    for first in llama(start=20):
+    for first in llama(start=zero + 20):
         plane.run(first)
     (config := tmp_path / "c.toml").write_text(
         f'state = "{tmp_path}/state"\n[collect]\ninterval_s = 0.5\nslurm = false\n'
@@ -91,17 +94,20 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
         def seats(host):
             return [(c.job, c.step, c.rank) for c in client.containers(ContainersQuery(host=host)).containers]
 
-        def why(*arguments):
-            return json.loads(answered("why", *arguments, "--server", url, "--json"))
+        def blamed(*arguments):
+            [finding] = json.loads(answered("why", *arguments, "--server", url, "--json"))["findings"]
+            place = f"{finding['location']['device']} {finding['location']['port']}"
+            assert (finding["cause"], place) == ("congestion", named(base, crossing(base)[1]))
+            return finding["aggressors"]
 
         eventually(lambda: seats("gpu006") == [("team-a/llama", "0", 6)])
-        assert why("team-a/llama", f"--to={T0 + 190}")["status"] == "healthy"
+        assert blamed("team-a/llama.0", f"--to={T0 + zero + 690}") == []
 
         with plane.away():
-            for restarted in llama(start=200, before=(20, 196, 1)):
+            for restarted in llama(start=zero + 700, before=(zero + 20, zero + 696, 1)):
                 plane.report(restarted)
             for index, host in enumerate(NEIGHBOUR.hosts):
-                plane.run(indexed(index, "bert", node=base.fabric.hosts[host], start=-100), "team-b")
+                plane.run(indexed(index, "bert", node=base.fabric.hosts[host], start=zero - 100), "team-b")
             [failure] = eventually(
                 lambda: [
                     c
@@ -113,13 +119,10 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
             assert [run.state for run in client.jobs(JobsQuery()).jobs] == ["RUNNING"]
 
         eventually(lambda: seats("gpu006") == [("team-a/llama", "1", 6)] and seats("gpu007"), 90)
-        for reference in ("team-a/llama", "team-a/llama.1", "llama"):
-            [finding] = why(reference)["findings"]
-            place = f"{finding['location']['device']} {finding['location']['port']}"
-            assert (finding["cause"], place) == ("congestion", named(base, crossing(base)[1]))
-            assert finding["aggressors"] == ["team-b/bert"]
+        for reference in ("team-a/llama", "team-a/llama.0", "team-a/llama.1", "llama"):
+            assert blamed(reference) == ["team-b/bert"]
 
-        for done in llama(start=200, end=800):
+        for done in llama(start=zero + 700, end=zero + 1400):
             plane.report(done)
         eventually(lambda: client.jobs(JobsQuery(job="team-a/llama")).jobs[0].state == "COMPLETED")
         assert len(client.jobs(JobsQuery()).jobs) == 2

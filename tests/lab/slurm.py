@@ -35,12 +35,14 @@ AccountingStorageHost=ctl
 AccountingStoragePass={FOLDER}/munge.sock
 AccountingStorageTRES=gres/gpu
 GresTypes=gpu
+TopologyPlugin=topology/tree
 MaxJobCount=30000
 MaxArraySize=30000
 NodeName=n[1-4] CPUs=8 RealMemory=4000 Gres=gpu:2
 PartitionName=train Nodes=ALL Default=YES State=UP
 """,
     "gres.conf": f"Name=gpu File={FOLDER}/gpu[0-1]\n",
+    "topology.conf": "SwitchName=all Nodes=n[1-4]\n",
     "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
     "slurmdbd.conf": f"""{_AUTH}DbdHost=ctl
 PidFile={FOLDER}/slurmdbd.pid
