@@ -95,6 +95,9 @@ def of_the_hour(reference: Reference) -> None:
         for address, shows in PAGES.items():
             within = f"{address}{'&' if '?' in address else '?'}from={START}&to={START + HOUR}"
             tell(f"page {address}", seconds(partial(asker.page, within, shows), 3), "s", most=2)
+        # An answer is kept, so each is about another time.
+        times = iter(range(START + HOUR, START, -60))
+        tell("check of all nodes", seconds(lambda: asker.get("nodes", at=next(times)), 3), "s")
         _command_line(asker)
         tell("server memory, answering", asker.program.peak_mb(), "MB", most=3000)
     tell("bare aggregate of that job's ports", bare_s := bare_aggregate_s(reference, reference.hour), "s")
