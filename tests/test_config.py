@@ -58,6 +58,8 @@ def test_the_documented_config_holds_every_key(tmp_path):
         *collect.gnmi,
         *collect.snmp,
         collect.sflow,
+        collect.kubernetes,
+        config.check,
         *collect.infiniband,
         *collect.prometheus,
         *collect.exporters,
