@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -95,8 +96,10 @@ def test_a_node_behind_a_lossy_link_is_drained_until_the_fault_clears(pair):
     slurm.submit("--exclude=", script="true")
 
     faults.loss(f"{bad}:eth0")
-    wait_for(lambda: said("check", bad)[1] == 2, "a critical check")
-    [line], _ = said("check", bad)
+    # While the evidence is just enough, two checks may differ. With a window full of it, none may.
+    time.sleep(WINDOW_S)
+    [line], status = said("check", bad)
+    assert status == 2
     assert re.match(rf"CRITICAL - {bad}: .* of the packets that eth0 .* never arrive", line)
     assert (said("check", partner)[1], drained()) == (0, {})
 
