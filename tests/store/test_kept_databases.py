@@ -21,7 +21,9 @@ from tests.support import FIXTURES, T0, dump, store
 @pytest.mark.parametrize("version", ["1"])
 def test_a_database_of_an_earlier_version_opens_whole(tmp_path, version):
     with tarfile.open(FIXTURES / f"databases/{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        # Python has filters only since 3.11.4, and Debian 12 ships 3.11.2.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
     with closing(Lens.open(tmp_path / "data")) as lens:
         stored = dump(lens)
         for file in (tmp_path / "records").iterdir():
