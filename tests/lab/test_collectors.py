@@ -61,7 +61,8 @@ def test_commands_and_rest_agree_on_shared_nodes_parts_and_requeues(rest):
     wait_for(lambda: state_of(again) == ["RUNNING"], "the first run")
     run_on("ctl", "sh", "-c", f"sleep 1.1; scontrol requeue {again}")
     wait_for(lambda: state_of(again) == ["PENDING"], "the requeue")
-    run_on("ctl", "scontrol", "update", f"jobid={again}", "starttime=now")
+    # slurmd fails a run that starts in the second in which it revoked the last one's credential.
+    run_on("ctl", "sh", "-c", f"sleep 1.1; scontrol update jobid={again} starttime=now")
 
     def gist(config):
         records = poll(detail_calls=20, **config)
