@@ -2,7 +2,7 @@
 
 from benchmarks.scale.reference import HOUR, START, Reference, touch
 from benchmarks.scale.report import seconds, tell
-from fabriclens.correlator.episodes import catch_up, read_episodes
+from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.store.schema import BUCKET_S
 
 

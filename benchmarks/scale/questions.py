@@ -14,9 +14,9 @@ from benchmarks.scale.processes import FABRICLENS, Program, server
 from benchmarks.scale.recording import Recording
 from benchmarks.scale.reference import HOUR, NO_DETECTION, START, Reference
 from benchmarks.scale.report import seconds, tell
-from fabriclens.correlator.runs import find_run
-from fabriclens.correlator.steps import judge_step
-from fabriclens.correlator.verdict import judge_job
+from fabriclens.correlator.diagnosis.step import judge_step
+from fabriclens.correlator.diagnosis.verdict import judge_job
+from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from fabriclens.store.measures import PORTS

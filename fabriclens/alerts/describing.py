@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fabriclens.alerts.roots import is_infrastructure, is_vague, ports_of, root_of
 from fabriclens.alerts.situation import Situation
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.correlator.episodes import combined
-from fabriclens.correlator.findings import ASSUMED_SHARE
-from fabriclens.correlator.grid import merge_spans
+from fabriclens.correlator.detection.episodes import combined
+from fabriclens.correlator.diagnosis.findings import ASSUMED_SHARE
+from fabriclens.correlator.timegrid import merge_spans
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.alerts import DEVICE_DOWN, TELEMETRY_LOST, HitJob, Incident, Light, Severity, gravity

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.store.latest import read_last_polls
 
 FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600

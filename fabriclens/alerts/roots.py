@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fabriclens.alerts.hearing import Hearing
-from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.alerts import TELEMETRY_LOST
 from fabriclens.model.reports import Episode
 from fabriclens.model.verdict import CABLE_CAUSES, Cause

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from fabriclens.alerts.hearing import LOOK_BACK_S, Hearing
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.episodes import read_episodes
-from fabriclens.correlator.runs import Run
-from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.detection.episodes import read_episodes
+from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.alerts import TELEMETRY_LOST, Light
 from fabriclens.model.reports import Episode, Victim
 from fabriclens.model.times import moment

@@ -9,7 +9,7 @@ from fabriclens.alerts.incidents import advance, memory_s
 from fabriclens.alerts.routing import announce
 from fabriclens.alerts.situation import Situation
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model.alerts import TELEMETRY_LOST
 from fabriclens.model.units import printable
 from fabriclens.store.buckets import read_buckets

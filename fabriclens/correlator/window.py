@@ -7,18 +7,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid, Mask, Span, average, first_known, overlap, quantile, ratio
-from fabriclens.correlator.layout import CLOCK_SKEW_S, StepLayout
-from fabriclens.correlator.overviews import buckets_of
-from fabriclens.correlator.pace import Pace, find_pace
-from fabriclens.correlator.paths import Exposure
-from fabriclens.correlator.progress import MOST_SLOTS, Polling, read_progress
-from fabriclens.correlator.screening import Screen, Screened
-from fabriclens.correlator.telemetry import Gauges, PortCounters
-from fabriclens.correlator.topology import Port
-from fabriclens.correlator.traffic import Traffic
-from fabriclens.correlator.training.log import StepLog, read_log
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout
+from fabriclens.correlator.pace.signals import MOST_SLOTS, Polling, read_progress
+from fabriclens.correlator.pace.slowdowns import Pace, find_pace
+from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
+from fabriclens.correlator.telemetry.link_traffic import Traffic
+from fabriclens.correlator.telemetry.screening import Screen, Screened
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.summaries import buckets_of
+from fabriclens.correlator.timegrid import Grid, Mask, Span, average, first_known, overlap, quantile, ratio
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.routing import Exposure
+from fabriclens.correlator.training.step_log import StepLog, read_log
 from fabriclens.store.digests import Digest
 from fabriclens.store.observations import Event
 from fabriclens.store.rank_states import RankState, read_rank_states

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from dash import dcc
 
-from fabriclens.correlator.grid import Span, merge_spans
-from fabriclens.correlator.job_view import Heat
-from fabriclens.correlator.panels import Panel
+from fabriclens.correlator.timegrid import Span, merge_spans
+from fabriclens.correlator.views.job import Heat
+from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards.palette import BLUE, CURVES, FAINT, look_of
 from fabriclens.model import units
 from fabriclens.model.times import moment

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.dashboards.charts import Figure, chart, text
 from fabriclens.dashboards.grouping import Group, Plan
 from fabriclens.dashboards.palette import GREY, RED

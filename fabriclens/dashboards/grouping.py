@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import networkx as nx
 
-from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.topology.graph import Port, Topology
 
 MOST_GROUPS = 16
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Span
-from fabriclens.correlator.runs import Run, list_runs
+from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards.address import Address
 from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from fabriclens.correlator.causes import pcie_degraded
 from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
 from fabriclens.correlator.causes.gpu_throttle import LEAST_SHORTFALL, STEADY_SHORTFALL
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.gpu_names import GpuNames
+from fabriclens.correlator.jobs.gpu_names import GpuNames
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.health.chart import Chart, is_fresh
 from fabriclens.health.peers import family, lacks_some, usual_values
 from fabriclens.model import units

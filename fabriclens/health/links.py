@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fabriclens.correlator.causes import link_degraded, pcie_degraded
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.health.chart import Chart
 from fabriclens.health.nics import Nics
 from fabriclens.health.peers import family, lacks_some, usual_values

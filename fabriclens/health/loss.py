@@ -7,9 +7,9 @@ import numpy as np
 
 from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE, LEAST_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.correlator.causes.silent_loss import LEAST_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
-from fabriclens.correlator.grid import Mask, first_known, quantile, ratio
-from fabriclens.correlator.survey import FEWEST_OF_A_KIND
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.timegrid import Mask, first_known, quantile, ratio
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
 from fabriclens.health.chart import Chart
 from fabriclens.health.nics import Nics
 from fabriclens.model import units

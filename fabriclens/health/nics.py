@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.grid import Grid
-from fabriclens.correlator.networks import MANAGEMENT_SPEED_RATIO
-from fabriclens.correlator.telemetry import PACKET_MEASURES, PortCounters
-from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.telemetry.counters import PACKET_MEASURES, PortCounters
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import Grid
+from fabriclens.correlator.topology.graph import Port, Topology
+from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO
 from fabriclens.health.chart import is_fresh
 from fabriclens.health.peers import family, usual_values
 from fabriclens.store.health import LastPort, read_last_ports

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.health.chart import Chart
 from fabriclens.health.gpus import Gpus
 from fabriclens.health.links import check_links

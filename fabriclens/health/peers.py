@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
-from fabriclens.correlator.survey import FEWEST_OF_A_KIND, MOST_ARE_FASTER
+from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND, MOST_ARE_FASTER
 
 
 def family(host: str) -> str:

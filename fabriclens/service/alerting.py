@@ -4,7 +4,7 @@ import difflib
 import time
 
 from fabriclens.alerts.hearing import FIRST_LOOK_BACK_S
-from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model import units
 from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.backend import AlertAnswers

@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass
 
-from fabriclens.correlator.fabric import fabric_of
-from fabriclens.correlator.grid import Span
-from fabriclens.correlator.runs import Run, list_runs
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.history import fabric_of
 from fabriclens.model.times import LATEST_S
 from fabriclens.service.doctor import STALE_S
 from fabriclens.store.buckets import read_buckets, read_clusters, read_extent

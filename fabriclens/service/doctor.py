@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from fabriclens.correlator.cluster import Cluster
+from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model import units
 from fabriclens.model.clocks import check_clock
 from fabriclens.model.queries import ClusterQuery

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from cachetools.func import ttl_cache
 
-from fabriclens.correlator.baseline import BASELINE_S
-from fabriclens.correlator.lifetime import recorded_life
-from fabriclens.correlator.runs import Run, find_run, list_runs
-from fabriclens.correlator.verdict import why
+from fabriclens.correlator.diagnosis.baseline import BASELINE_S
+from fabriclens.correlator.diagnosis.verdict import why
+from fabriclens.correlator.jobs.lifetime import recorded_life
+from fabriclens.correlator.jobs.runs import Run, find_run, list_runs
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import ExportQuery, RunQuery, WhyQuery
 from fabriclens.model.records import KINDS

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fabriclens.correlator.summary import summarise
+from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.files import WHAT_WAS_LOOKED_FOR
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units

@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from fabriclens.correlator.episodes import catch_up, read_episodes
-from fabriclens.correlator.grid import Span
-from fabriclens.correlator.runs import find_run
+from fabriclens.correlator.detection.episodes import catch_up, read_episodes
+from fabriclens.correlator.jobs.runs import find_run
+from fabriclens.correlator.timegrid import Span
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError
 from fabriclens.model.queries import ImpactQuery, RunQuery

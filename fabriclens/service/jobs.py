@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from fabriclens.correlator.layout import CLOCK_SKEW_S
-from fabriclens.correlator.runs import Run, list_runs
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
+from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.model.queries import JobsQuery
 from fabriclens.model.reports import JobList, JobRun
 from fabriclens.model.times import moment

@@ -9,9 +9,9 @@ from cachetools.func import ttl_cache
 
 from fabriclens import __version__
 from fabriclens.alerts.book import AlertBook
-from fabriclens.correlator.flows import job_flows
-from fabriclens.correlator.job_path import job_path
-from fabriclens.correlator.verdict import why
+from fabriclens.correlator.diagnosis.verdict import why
+from fabriclens.correlator.views.flows import job_flows
+from fabriclens.correlator.views.path import job_path
 from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
 from fabriclens.model.backend import AlertDesk
 from fabriclens.model.containers import Containers

@@ -4,8 +4,8 @@ import math
 import time
 from collections import defaultdict
 
-from fabriclens.correlator.episodes import read_episodes
-from fabriclens.correlator.runs import Run, list_runs
+from fabriclens.correlator.detection.episodes import read_episodes
+from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.store.engine import Engine
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache, TTLCache
 
-from fabriclens.correlator.cluster import Cluster
-from fabriclens.correlator.names import Names
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.topology.port_names import Names
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.health.nodes import check_nodes
 from fabriclens.model import units

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from fabriclens.correlator.job_view import JobView, view_job
-from fabriclens.correlator.runs import Run, find_run, list_runs
+from fabriclens.correlator.jobs.runs import Run, find_run, list_runs
+from fabriclens.correlator.views.job import JobView, view_job
 from fabriclens.model.access import ANOTHER_JOB, Caller
 from fabriclens.model.errors import DeniedError, NotFoundError
 from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery

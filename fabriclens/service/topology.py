@@ -2,9 +2,9 @@
 
 import time
 
-from fabriclens.correlator.fabric import fabric_of
-from fabriclens.correlator.survey import survey
-from fabriclens.correlator.tree import compute_tree
+from fabriclens.correlator.topology.history import fabric_of
+from fabriclens.correlator.topology.switch_tree import compute_tree
+from fabriclens.correlator.views.topology_report import survey
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import TopologyQuery

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.cases import label
-from fabriclens.correlator import episodes
+from fabriclens.correlator.detection import episodes
 from fabriclens.model.alerts import SilenceRequest
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.records import emit

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fabriclens.client import Client
-from fabriclens.correlator.episodes import catch_up, read_episodes
+from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.model.queries import ImpactQuery, OffendersQuery, WhyQuery
 from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.service.lens import Lens

@@ -1,4 +1,4 @@
-from fabriclens.correlator.flows import udp_source_port
+from fabriclens.correlator.views.flows import udp_source_port
 from fabriclens.model.queries import RunQuery
 from tests.support import T0, store
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fabriclens.correlator import fabric
-from fabriclens.correlator.fabric import fabric_of
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.topology import history
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.history import fabric_of
 from tests.support import T0, store
 
 LINK = {"device": "n1", "port": "eth0", "peer_device": "leaf1", "peer_port": "swp1", "observed": T0}
@@ -26,8 +26,8 @@ def test_a_fabric_is_shared_until_a_fact_in_its_window_differs(lens):
 
 
 def test_a_large_fabric_outlasts_its_facts_being_reported_again(lens, monkeypatch):
-    monkeypatch.setattr(fabric, "MANY_FACTS", 1)
-    monkeypatch.setattr(fabric, "DISPUTES_WAIT_S", 1e9)
+    monkeypatch.setattr(history, "MANY_FACTS", 1)
+    monkeypatch.setattr(history, "DISPUTES_WAIT_S", 1e9)
     store(lens, links=[LINK])
     first = kept(lens)
     store(lens, links=[LINK | {"observed": T0 + 60}])

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from fabriclens.correlator.gpu_names import GpuNames
+from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from tests.correlator.scenes import DURING, VICTIM, hurt, roots, scene, why

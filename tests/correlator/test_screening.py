@@ -10,7 +10,7 @@ from benchmarks.scale import faults
 from benchmarks.scale.recording import Recording
 from benchmarks.scale.site import Job, Site
 from fabriclens.correlator import window
-from fabriclens.correlator.verdict import judge_job
+from fabriclens.correlator.diagnosis.verdict import judge_job
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.digests import renew_digests

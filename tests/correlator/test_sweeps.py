@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabriclens.correlator import episodes
+from fabriclens.correlator.detection import episodes
 from fabriclens.model.queries import ImpactQuery
 from tests.support import T0, store
 

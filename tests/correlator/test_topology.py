@@ -3,7 +3,7 @@
 import pytest
 
 from fabriclens.config.fabric import TopologyConfig
-from fabriclens.correlator.fabric import Fabric
+from fabriclens.correlator.topology.history import Fabric
 from fabriclens.model.names import port_key
 from fabriclens.model.queries import RunQuery, TopologyQuery
 from fabriclens.recordings.batches import check_body

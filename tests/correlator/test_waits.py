@@ -1,6 +1,6 @@
 """Who is blamed for a hang, and when nobody is."""
 
-from fabriclens.correlator.waits import find_standstill
+from fabriclens.correlator.diagnosis.wait_graph import find_standstill
 from fabriclens.store.rank_states import RankState
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from dash import dcc
 
-from fabriclens.correlator.topology import Port, Topology
+from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.dashboards.app import PAGES, draw
 from fabriclens.dashboards.grouping import MOST_GROUPS, Plan
 from fabriclens.model.links import stamp

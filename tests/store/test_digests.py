@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from fabriclens.correlator.grid import Grid
-from fabriclens.correlator.overviews import Overviews
+from fabriclens.correlator.telemetry.summaries import Overviews
+from fabriclens.correlator.timegrid import Grid
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.store import digests
 from fabriclens.store.buckets import bucket_of

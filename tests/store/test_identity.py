@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fabriclens.correlator.fabric import Fabric
-from fabriclens.correlator.grid import Grid
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.timegrid import Grid
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.history import Fabric
 from fabriclens.model.queries import JobsQuery
 from fabriclens.store.facts import read_facts
 from fabriclens.store.series import read_ports

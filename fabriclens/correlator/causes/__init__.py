@@ -19,7 +19,7 @@ from fabriclens.correlator.causes import (
     storage_latency,
     transport_fallback,
 )
-from fabriclens.correlator.suspects import Suspect, merged
+from fabriclens.correlator.causes.common.suspects import Suspect, merged
 from fabriclens.correlator.window import StepWindow
 
 FINDERS: tuple[Callable[[StepWindow], Iterable[Suspect]], ...] = (

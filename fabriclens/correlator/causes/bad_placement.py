@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import networkx as nx
 import numpy as np
 
-from fabriclens.correlator.grid import quantile
-from fabriclens.correlator.layout import seat_ports
-from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.jobs.placement import seat_ports
+from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.aggressors import find_aggressors
-from fabriclens.correlator.backpressure import (
+from fabriclens.correlator.causes.common.aggressors import find_aggressors
+from fabriclens.correlator.causes.common.backpressure import (
     PauseTree,
     describe_hold,
     holds_own_nics,
@@ -15,9 +15,7 @@ from fabriclens.correlator.backpressure import (
     stretches_to_trace,
     trace,
 )
-from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
-from fabriclens.correlator.grid import Mask, average, quantile
-from fabriclens.correlator.overfed import (
+from fabriclens.correlator.causes.common.bottlenecks import (
     FULL,
     LEAST_FOREIGN,
     foreign_share,
@@ -26,9 +24,16 @@ from fabriclens.correlator.overfed import (
     pressed,
     queue_signs,
 )
-from fabriclens.correlator.suspects import Explanation, Suspect, when_raised
-from fabriclens.correlator.telemetry import LOAD_MEASURES
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.causes.common.evidence import (
+    VALUE,
+    against_usual,
+    exposure_doubts,
+    exposure_evidence,
+)
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_raised
+from fabriclens.correlator.telemetry.counters import LOAD_MEASURES
+from fabriclens.correlator.timegrid import Mask, average, quantile
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause

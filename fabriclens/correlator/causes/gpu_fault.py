@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, Span, merge_spans
-from fabriclens.correlator.layout import CLOCK_SKEW_S
-from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
+from fabriclens.correlator.timegrid import Mask, Span, merge_spans
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.times import clock

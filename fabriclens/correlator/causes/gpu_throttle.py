@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.evidence import VALUE, against_usual
-from fabriclens.correlator.grid import Mask, quantile, ratio
-from fabriclens.correlator.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.timegrid import Mask, quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
 from fabriclens.model.times import clock

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, average, merge_spans, quantile
-from fabriclens.correlator.layout import CLOCK_SKEW_S
-from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
+from fabriclens.correlator.timegrid import Mask, average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location

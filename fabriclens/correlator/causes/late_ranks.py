@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, average, quantile
-from fabriclens.correlator.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.timegrid import Mask, average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location

@@ -5,11 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.backpressure import holds_own_nics, ports_reached, trace
-from fabriclens.correlator.evidence import VALUE, against_usual, exposure_doubts, exposure_evidence
-from fabriclens.correlator.grid import Mask, first_known, quantile
-from fabriclens.correlator.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.causes.common.backpressure import holds_own_nics, ports_reached, trace
+from fabriclens.correlator.causes.common.evidence import (
+    VALUE,
+    against_usual,
+    exposure_doubts,
+    exposure_evidence,
+)
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.timegrid import Mask, first_known, quantile
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Basis, Cause

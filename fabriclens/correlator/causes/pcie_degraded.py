@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, quantile, ratio
-from fabriclens.correlator.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.timegrid import Mask, quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.correlator.backpressure import (
+from fabriclens.correlator.causes.common.backpressure import (
     PauseTree,
     describe_hold,
     hold_rise,
@@ -14,11 +14,11 @@ from fabriclens.correlator.backpressure import (
     stretches_to_trace,
     trace,
 )
-from fabriclens.correlator.evidence import VALUE, against_usual
-from fabriclens.correlator.grid import Mask
-from fabriclens.correlator.overfed import overfed_ports
-from fabriclens.correlator.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.causes.common.bottlenecks import overfed_ports
+from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.timegrid import Mask
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause

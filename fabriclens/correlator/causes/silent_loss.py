@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.correlator.causes.common.evidence import exposure_evidence
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
 from fabriclens.correlator.causes.link_errors import replace_cable, retransmit_evidence
-from fabriclens.correlator.evidence import exposure_evidence
-from fabriclens.correlator.grid import Mask, ratio
-from fabriclens.correlator.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.timegrid import Mask, ratio
+from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location

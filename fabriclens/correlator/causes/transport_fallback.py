@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabriclens.correlator.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
 from fabriclens.correlator.training.leads import UNMEASURED
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

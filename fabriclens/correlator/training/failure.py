@@ -9,7 +9,7 @@ import numpy as np
 
 from fabriclens.correlator.training.attempts import deaths, has, is_fatal
 from fabriclens.correlator.training.first_error import FirstError, find_first_error
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
 from fabriclens.model.messages import TOTAL_STEPS, Milestone
 from fabriclens.model.times import clock

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from fabriclens.correlator.training.first_error import advice
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Finding, Location

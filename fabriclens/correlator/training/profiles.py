@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Finding, Location, RankTime
 from fabriclens.store.job_logs import RankProfile

@@ -4,7 +4,7 @@ from collections import Counter
 
 from fabriclens.correlator.training.attempts import deaths, is_users_doing
 from fabriclens.correlator.training.first_error import FirstError, advice, find_first_error
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, runs
-from fabriclens.correlator.training.history import History
-from fabriclens.correlator.training.levels import LEAST_SLOWER, WORTH_A_WORD, Level
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.timegrid import Mask, runs
+from fabriclens.correlator.training.slow_stretches import LEAST_SLOWER, WORTH_A_WORD, Level
+from fabriclens.correlator.training.step_log import StepLog
+from fabriclens.correlator.training.time_accounting import History
 from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent
 from fabriclens.model.verdict import Cause, Confidence, Finding

@@ -4,16 +4,16 @@ import itertools
 
 import numpy as np
 
-from fabriclens.correlator.grid import Mask, ratio, runs
+from fabriclens.correlator.timegrid import Mask, ratio, runs
 from fabriclens.correlator.training import leads
 from fabriclens.correlator.training.attempts import deaths, has, is_fatal
-from fabriclens.correlator.training.bandwidth import judge_bandwidth
 from fabriclens.correlator.training.failure import Failure, find_failure
-from fabriclens.correlator.training.history import LONGEST_LONE_PAUSE_S, OTHER_WORK, History
-from fabriclens.correlator.training.log import StepLog
+from fabriclens.correlator.training.nccl_tests import judge_bandwidth
 from fabriclens.correlator.training.profiles import find_late_rank, mean_shares, rank_times
 from fabriclens.correlator.training.restarts import find_restarts
 from fabriclens.correlator.training.slowness import VARYING, judge_slowness
+from fabriclens.correlator.training.step_log import StepLog
+from fabriclens.correlator.training.time_accounting import LONGEST_LONE_PAUSE_S, OTHER_WORK, History
 from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent, in_words
 from fabriclens.model.messages import Milestone

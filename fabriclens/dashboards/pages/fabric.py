@@ -8,8 +8,8 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.correlator.fabric_view import MEASURES, MOMENT_S, Measure, measure_links
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.views.fabric import MEASURES, MOMENT_S, Measure, measure_links
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import at, chart, text, time_axis
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map

@@ -6,9 +6,9 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.correlator.job_view import Heat, JobView
-from fabriclens.correlator.panels import Panel
-from fabriclens.correlator.topology import Port
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.views.job import Heat, JobView
+from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map

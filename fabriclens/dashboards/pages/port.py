@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from dash import html
 
-from fabriclens.correlator.fabric_view import PortView, view_port
-from fabriclens.correlator.panels import Panel
+from fabriclens.correlator.views.fabric import PortView, view_port
+from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.visit import Page, Visit

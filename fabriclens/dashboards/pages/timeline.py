@@ -7,8 +7,8 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.correlator.grid import Span
-from fabriclens.correlator.runs import Run
+from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards import parts
 from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, visible
 from fabriclens.dashboards.palette import FAINT, GREY, look_of

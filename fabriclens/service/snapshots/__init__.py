@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fabriclens.correlator.summary import summarise
+from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.rdma.ethtool import Growth, growths
 from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.service.gathering import Gathered

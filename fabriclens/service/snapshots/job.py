@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from fabriclens.correlator.grid import Span
+from fabriclens.correlator.timegrid import Span
 from fabriclens.formats.parsed import UNKNOWN_HOST, Part
 from fabriclens.model.names import host_in_name, short_name
 from fabriclens.model.records import Record

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclens.correlator.backpressure import STEADY_NIC_HOLD
+from fabriclens.correlator.causes.common.backpressure import STEADY_NIC_HOLD
 from fabriclens.correlator.causes.link_errors import LEAST_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import Growth

@@ -1,0 +1,191 @@
+"""Which other jobs feed a congested port. Being able to reach it is not enough to be named."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.backpressure import hold_rise
+from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.telemetry.counters import PACKET_MEASURES
+from fabriclens.correlator.timegrid import Mask
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+
+# Of the port's traffic.
+LEAST_SHARE = 0.08
+LEAST_SLOWDOWN = 0.06
+MOST_NICS = 128
+# Against the NIC that felt the port's queue most.
+LEAST_FELT = 0.2
+
+
+@dataclass(frozen=True)
+class Aggressors:
+    jobs: list[str] = field(default_factory=list)
+    certain: bool = False
+    evidence: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Sender:
+    """What a job's NICs did, in amounts per second."""
+
+    job: str
+    routed: bool
+    sent: float
+    usually_sent: float
+    notified: float
+    usually_notified: float
+    held: float
+    sent_into_queue: float
+    """By those of its NICs that felt the port's queue."""
+
+
+def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
+    seen = window.traffic.seen_shares(port, during)
+    if seen is not None:
+        shares = {
+            job: share
+            for job, share in sorted(seen.items())
+            if job != window.layout.job and share >= LEAST_SHARE
+        }
+        lines = [
+            f"job {job} sent {units.percent(share)} of its sampled traffic" for job, share in shares.items()
+        ]
+        if shares or sum(seen.values()) > 1 - LEAST_SHARE:
+            return Aggressors(
+                list(shares), bool(shares), lines or ["the sampled traffic on it is all this job's own"]
+            )
+    carried = float(window.grid.mean(window.counters.sent([port])[0], during))
+    senders = [sender for sender in _senders(window, port, during) if sender.sent >= LEAST_SHARE * carried]
+    routed = [sender for sender in senders if sender.routed]
+    lines = [
+        f"job {sender.job} is routed over it and sent {units.bit_rate(sender.sent)}" for sender in routed
+    ]
+    unrouted = [sender for sender in senders if not sender.routed]
+    inferred, reasons = _infer(window, port, unrouted, bool(routed), during)
+    for sender in unrouted:
+        if sender not in inferred and sender.sent_into_queue >= LEAST_SHARE * carried:
+            inferred.append(sender)
+            reasons.append(
+                f"job {sender.job} sent {units.bit_rate(sender.sent_into_queue)} from NICs on {port.device} "
+                "that its queue slowed too"
+            )
+    if senders and not routed and not inferred:
+        reasons.append(f"jobs that may also cross it: {units.listing([s.job for s in senders])}")
+    doubt = "The aggressors are inferred from their NICs' counters; sFlow on the switches would show them."
+    jobs = sorted(sender.job for sender in (*routed, *inferred))
+    return Aggressors(jobs, bool(routed), lines + reasons, [doubt] if inferred else [])
+
+
+def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
+    topology, traffic, grid = window.topology, window.traffic, window.grid
+    lower = topology.cable(port)[0]
+    steps: dict[str, list[StepLayout]] = defaultdict(list)
+    routed = set()
+    for other in traffic.neighbours(during, port):
+        switches = {topology.peers[nic].device for nic in traffic.nics_of(other) if nic in topology.peers}
+        # Cheap to rule out: the links of a leaf carry only jobs that have a NIC on it.
+        near = {0: lower in traffic.nics_of(other), 1: lower.device in switches}.get(
+            topology.tiers.get(lower.device, 2), True
+        )
+        if near and (basis := traffic.basis(port, during, other)):
+            steps[other.job].append(other)
+            if basis != "possible":
+                routed.add(other.job)
+    senders, queued = [], nics_in_queue(window, port, during) if steps else set()
+    for job, layouts in steps.items():
+        nics = _feeding_nics(window, port, layouts)
+        alive = (
+            grid.cover((other.start, other.end) for other in traffic.steps_near(port) if other.job == job) > 0
+        )
+        sums = []
+        for series in (
+            window.counters.sent(nics),
+            window.counters.own("cnp_received", nics),
+            window.counters.held(nics),
+        ):
+            sums += [float(np.nansum(mean)) for mean in window.contrast(np.where(alive, series, 0), during)]
+        feeding = [nic for nic in nics if nic in queued and nic not in window.nics]
+        into_queue = float(np.nansum(grid.mean(np.where(alive, window.counters.sent(feeding), 0), during)))
+        senders.append(
+            _Sender(job, job in routed, sums[0], sums[1], sums[2], sums[3], sums[4] - sums[5], into_queue)
+        )
+    return senders
+
+
+def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
+    """For a leaf's uplink. A switch pauses only the senders that fill it, and marks all of them alike.
+
+    Further up, the held links in between pause and mark bystanders too.
+    """
+    topology = window.topology
+    nics = [topology.peers[other] for other in topology.ports_of(port.device) if topology.faces_host(other)]
+    if topology.faces_host(port):
+        return set()
+    counters = window.counters_for(("cnp_received", *PACKET_MEASURES))
+    notified, usually = window.contrast(counters.per_packet("cnp_received", nics), during)
+    more_notified = np.where(notified > 1.3 * usually, notified - usually, 0)
+    rises = more_notified if more_notified.any() else np.nan_to_num(hold_rise(window, nics, during, False))
+    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > LEAST_FELT * rises.max()}
+
+
+def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepLayout]) -> list[Port]:
+    """The job's NICs on the sending side of the port; NICs that it shares with this job tell nothing."""
+    topology = window.topology
+    nics = sorted(
+        {nic for layout in layouts for nic in window.traffic.nics_of(layout) if nic in topology.peers}
+    )
+    nics = [nic for nic in nics if nic not in window.nics] or nics
+    beyond = topology.peers[port]
+    behind = [
+        nic for nic in nics if topology.peers[nic].device == port.device and not topology.faces_host(port)
+    ]
+    return (behind or [nic for nic in nics if nic != beyond and topology.peers[nic].device != beyond.device])[
+        :MOST_NICS
+    ]
+
+
+def _infer(
+    window: StepWindow, port: Port, senders: list[_Sender], explained: bool, during: Mask
+) -> tuple[list[_Sender], list[str]]:
+    """Among jobs that may cross the port, the best evidence that there is."""
+    now, usual = window.contrast(window.counters.sent([port])[0], during)
+    if np.isnan(usual) and len(senders) == 1 and not explained:
+        return senders, [f"job {senders[0].job} is the only other job that may cross it"]
+    risen = [
+        s for s in senders if s.sent > 1.5 * s.usually_sent and s.sent - s.usually_sent > 0.3 * (now - usual)
+    ]
+    if risen:
+        # Pauses reach the NICs of jobs that feed the port, and so do its congestion notices.
+        felt = [
+            s
+            for s in risen
+            if s.held > 0.1 * max(o.held for o in risen) or s.notified > 0.1 * max(o.notified for o in risen)
+        ]
+        named = felt or risen
+        return named, [
+            f"job {s.job} may cross it and sent {units.bit_rate(s.sent)} (usually "
+            f"{units.bit_rate(s.usually_sent)})"
+            for s in named
+        ]
+    if explained:
+        return [], []
+    notified = [s for s in senders if s.notified > max(10.0, 3 * s.usually_notified)]
+    notified = [s for s in notified if s.notified >= 0.1 * max(other.notified for other in notified)]
+    if notified:
+        return notified, [
+            f"job {s.job} may cross it and got {units.number(s.notified)} congestion notices/s "
+            f"(usually {units.number(s.usually_notified)})"
+            for s in notified
+        ]
+    slowed = [s for s in senders if s.sent < (1 - LEAST_SLOWDOWN) * s.usually_sent]
+    if len(slowed) == 1:
+        return slowed, [
+            f"job {s.job} may cross it and slowed with it, by {units.percent(1 - s.sent / s.usually_sent)}"
+            for s in slowed
+        ]
+    return [], []

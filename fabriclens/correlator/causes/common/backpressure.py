@@ -1,0 +1,142 @@
+"""Follow pauses and credit waits downstream, from a step's own links to where they begin."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.suspects import when_high
+from fabriclens.correlator.timegrid import Mask, average, quantile
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.store.series import Floats
+
+# As a share of time. Healthy RoCE links are paused for a few thousandths.
+LEAST_PAUSE = 0.01
+# Ticks and frames have no known length, so their rise over the usual level has to decide.
+LEAST_UNTIMED = 1e-4
+LEAST_RISE = 2.0
+# With no healthy time to compare with, only this much counts.
+STEADY_HOLD, STEADY_NIC_HOLD = 0.12, 0.025
+# Pauses thin out as they spread, but a port with far less is not where they came from.
+FOLLOW_SHARE = 0.15
+
+
+@dataclass
+class PauseTree:
+    held: dict[Port, float] = field(default_factory=dict)
+    """The held links that lead away from the step, with the rise in their hold."""
+    pressure: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """For each device that they lead into, the largest of those rises."""
+
+    @property
+    def strongest(self) -> float:
+        return max(self.held.values(), default=0)
+
+
+def hold_rise(window: StepWindow, ports: Sequence[Port], during: Mask, steady: bool) -> Floats:
+    """How much more each link was held than usual; 0 where not notably, NaN where not measured."""
+    return notable_rise(window, window.counters.held(ports), window.counters.paused(ports), during, steady)
+
+
+def notable_rise(window: StepWindow, held: Floats, paused: Floats, during: Mask, steady: bool) -> Floats:
+    """`paused` is known where `held` is a measured share of time."""
+    if steady:
+        level = quantile(held[:, during].T, 0.25)
+        return np.where(level < STEADY_HOLD, 0, level)
+    now, usual = window.contrast(held, during)
+    usual = np.nan_to_num(usual)
+    timed = np.isfinite(paused).any(axis=1)
+    return np.where(
+        (now - usual < np.where(timed, LEAST_PAUSE, LEAST_UNTIMED)) | (now < LEAST_RISE * usual),
+        0,
+        now - usual,
+    )
+
+
+_traced: WeakKeyDictionary[StepWindow, dict[tuple[bytes, bool], PauseTree]] = WeakKeyDictionary()
+
+
+def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTree:
+    """Remembered, as several causes ask for the same stretch."""
+    known, key = _traced.setdefault(window, {}), (during.tobytes(), steady)
+    if key not in known:
+        known[key] = _trace(window, during, steady)
+    return known[key]
+
+
+def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
+    topology, tree = window.topology, PauseTree()
+    ports = [port for port in window.watched_in(window.traffic.exposure(during)) if port in topology.peers]
+    rises = hold_rise(window, ports, during, steady)
+    least = 0.02 * float(np.nan_to_num(rises).max(initial=0))
+    reached = {port: float(rise) for port, rise in zip(ports, rises, strict=True) if rise > least}
+    while reached:
+        tree.held |= reached
+        for port, rise in reached.items():
+            device = topology.peers[port].device
+            tree.pressure[device] = max(tree.pressure[device], rise)
+        switches = {topology.peers[port].device for port in reached} - topology.hosts
+        onward = [
+            port for switch in sorted(switches) for port in topology.ports_of(switch) if port not in tree.held
+        ]
+        onward = window.worth_reading(onward)
+        rises = hold_rise(window, onward, during, steady)
+        reached = {
+            port: float(rise)
+            for port, rise in zip(onward, rises, strict=True)
+            if rise > FOLLOW_SHARE * tree.pressure[port.device] and _has_traffic(window, port)
+        }
+    return tree
+
+
+def stretches_to_trace(window: StepWindow) -> list[Mask]:
+    """The slowdowns, and bursts of back-pressure in which a coarse pace shows none by itself."""
+    held = np.nan_to_num(window.counters.held(window.watched))
+    worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
+    bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
+    return window.stretches + (
+        [bursts] if window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum() else []
+    )
+
+
+def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
+    """Whether the step's NICs are held all the time. Unlike a held uplink, they have no room to spare."""
+    held = quantile(window.counters.held(window.watched_nics if nics is None else nics)[:, during].T, 0.25)
+    return bool((held >= STEADY_NIC_HOLD).any())
+
+
+def ports_reached(window: StepWindow) -> set[Port]:
+    """The ports of every device from which back-pressure reached the step, in a slowdown or all along."""
+    trees = [
+        *(trace(window, stretch) for stretch in window.stretches),
+        trace(window, window.judged, steady=True),
+    ]
+    return set(ports_beyond(window, {device for tree in trees for device in tree.pressure}))
+
+
+def ports_beyond(window: StepWindow, devices: set[str]) -> list[Port]:
+    return window.worth_reading([p for device in sorted(devices) for p in window.topology.ports_of(device)])
+
+
+def _has_traffic(window: StepWindow, port: Port) -> bool:
+    """A paused port with nothing to send holds nobody up."""
+    return not average(window.counters.load([port])[0]) <= 0.002
+
+
+def describe_hold(window: StepWindow, port: Port, during: Mask) -> str:
+    """In the unit that the device counts."""
+    counters = window.counters
+    for series, wording, show in (
+        (counters.paused([port]), "was paused {} of the time", units.percent),
+        (counters.own("xmit_wait", [port]), "waited for credits {} ticks/s", units.number),
+        (counters.pause_frames([port]), "received {} pause frames/s", units.number),
+    ):
+        now, usual = window.contrast(series[0], during)
+        if np.isfinite(now):
+            normal = f" (usually {show(float(usual))})" if np.isfinite(usual) else ""
+            return f"{window.topology.describe(port)} {wording.format(show(float(now)))}{normal}"
+    return f"{port} reports no pauses"

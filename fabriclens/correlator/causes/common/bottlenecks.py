@@ -1,0 +1,169 @@
+"""Which egress ports were overfed in a stretch of time.
+
+The root is not the port with the most marks or the deepest queue: held ports mark and queue too.
+It is the one that got fuller, shows a queue, and is not itself held.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.aggressors import nics_in_queue
+from fabriclens.correlator.causes.common.backpressure import PauseTree, hold_rise
+from fabriclens.correlator.timegrid import Mask, quantile, ratio
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.store.series import Floats
+
+# Each sign of a queue: the level from which it is faint, and that from which it is plain.
+SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
+# A link that merely got busier shows faint signs too, so those must rise much further.
+FAINT_RISE, PLAIN_RISE = 10, 1.8
+BUSY, FULL = 0.6, 0.88
+# A port can fill only the time in which it is not paused.
+MOST_HELD_OF_FULL = 0.15
+LEAST_FOREIGN = 0.17
+WAS_IDLE = 0.1
+# A port that is held this much, against the pauses that its switch sends, only passes them on.
+PASSED_ON = 0.6
+LEAST_ADDED = 0.5
+TIE_BREAK = 0.3
+
+
+@dataclass(frozen=True)
+class Overfed:
+    port: Port
+    signals: list[Floats]
+    """The series that show when it was overfed, the most telling first."""
+    strength: float
+    direct: bool
+    """Its own queue was measured."""
+
+
+def pressed(tree: PauseTree, port: Port) -> bool:
+    return tree.pressure.get(port.device, 0) > 0.25 * tree.strongest
+
+
+def head_start(window: StepWindow, port: Port) -> float:
+    """Of two equally full links on one path, the first holds the queue and sends the pauses."""
+    return TIE_BREAK / 4 * (window.topology.cable(port)[0] == port)
+
+
+def queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
+    counters = window.counters
+    return {
+        "marks": counters.per_packet("ecn_marked", ports),
+        "queue": counters.own("queue_max_bytes", ports),
+        "drops": counters.per_packet("tx_discards", ports),
+    }
+
+
+def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, during: Mask) -> list[Overfed]:
+    """Those that got fuller and queued in this time, the likeliest root first."""
+    loads = window.counters.load(ports)
+    load, usual_load = window.contrast(loads, during)
+    deficit = float(window.grid.mean(window.deficit, during))
+    pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
+    held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
+    # A bottleneck is busier than before, by a good part of the time that the job lost.
+    added = load - usual_load * (1 - deficit)
+    fuller = (load >= 0.93 * usual_load) & (added >= LEAST_ADDED * deficit) & (load > 0.02)
+    on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
+    # A port that is a little held but far fuller is a bottleneck of its own.
+    free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
+    free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
+    free |= (load + held >= FULL) & (load - usual_load >= 2 * held) & (added >= deficit)
+    crossed = window.traffic.exposure(during).shares
+    signs = queue_signs(window, ports)
+    contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
+    # A link that was idle has no usual signs of its own; the busy links show what is everyday here.
+    was_idle, busy = usual_load < WAS_IDLE * load, usual_load > 0.05
+    for _, usual in contrasts.values():
+        usual[was_idle] = np.fmax(usual[was_idle], quantile(usual[busy], 0.9))
+    candidates = fuller & free
+    amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
+    queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
+    found = []
+    for row in np.flatnonzero(candidates).tolist():
+        port = ports[row]
+        rises = [
+            name
+            for name, (now, usual) in contrasts.items()
+            if now[row] >= SIGNS[name][0]
+            and not now[row] < (PLAIN_RISE if now[row] >= SIGNS[name][1] else FAINT_RISE) * usual[row]
+        ]
+        grew = load[row] - usual_load[row]
+        strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
+        strength += head_start(window, port)
+        # The job's NICs feel a queue at their own switch first hand; weak pauses from afar explain little.
+        if port in crossed and (own := nics_in_queue(window, port, during).intersection(window.nics)):
+            paused_here = max(tree.held.get(nic, 0) for nic in own) > 2 * held[row]
+            strength += TIE_BREAK * (1 + bool(paused_here))
+        strength -= TIE_BREAK * (port not in crossed and pressure[row] < 0.5 * deficit)
+        queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
+        if rises:
+            # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
+            amounts_first = [signs[name][row] * loads[row] for name in rises if name != "queue"]
+            timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
+            if not queue_measured:
+                timing.insert(0, foreign_share(window, port))
+            found.append(Overfed(port, timing, strength, direct=True))
+        elif port.device in window.topology.hosts:
+            if (skew := _bond_skew(window, port, during)) is not None:
+                found.append(Overfed(port, [skew], strength + 4 * TIE_BREAK, direct=True))
+            elif load[row] >= FULL and grew >= 0.05 and not held[row]:
+                found.append(Overfed(port, [loads[row]], strength, direct=False))
+        elif pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
+            found.append(
+                Overfed(
+                    port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
+                )
+            )
+        elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
+            found.append(Overfed(port, [foreign_share(window, port)], strength, direct=False))
+        elif load[row] + min(held[row], MOST_HELD_OF_FULL) >= FULL and grew >= 0.04:
+            found.append(Overfed(port, [loads[row]], strength, direct=False))
+    return sorted(found, key=lambda root: -root.strength)
+
+
+def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floats, during: Mask) -> Floats:
+    """InfiniBand counts no queue: the senders wait while the port is fuller than usual."""
+    inbound = [held for held in tree.held if window.topology.peers[held].device == port.device]
+    waits = window.counters.held([max(inbound, key=lambda held: tree.held[held])])[0]
+    now, usual = window.contrast(load, during)
+    return np.where(window.grid.smooth(load, 3 * window.interval_s) < 0.7 * usual + 0.3 * now, 0, waits)
+
+
+def _bond_skew(window: StepWindow, port: Port, during: Mask) -> Floats | None:
+    """A member's share of its bond's traffic, if that rose: a host counts no queue of its own."""
+    if not (mates := window.topology.bond_mates(port)):
+        return None
+    sent = window.counters.sent([port, *mates])
+    share = ratio(sent[0], sent.sum(axis=0))
+    now, usual = window.contrast(share, during)
+    return share if now >= 1.3 * usual else None
+
+
+def foreign_share(window: StepWindow, port: Port) -> Floats:
+    """The least share of the link's traffic that cannot be this job's."""
+    topology, counters = window.topology, window.counters
+    lower = topology.cable(port)[0]
+    near = [
+        nic
+        for nic in window.nics
+        if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
+    ]
+    links = [nic if port == lower else topology.peers[nic] for nic in near] or window.nics
+    carried = counters.sent([port])[0]
+    if not near and window.screens_links:
+        # A few of a large job's NICs usually send more than the link carries, and the rest need not be read.
+        few = counters.sent(window.watched_nics).sum(axis=0)
+        links = links if (few < carried).any() else window.watched_nics
+    own = counters.sent(links).sum(axis=0)
+    return np.maximum(1 - ratio(own, carried), 0)
+
+
+def _joined_by_others(window: StepWindow, port: Port, during: Mask) -> bool:
+    now, usual = window.contrast(foreign_share(window, port), during)
+    return bool(now - usual >= LEAST_FOREIGN)

@@ -1,0 +1,121 @@
+"""Trouble that a step was exposed to. Whether it cost any time is for attribution to say."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fabriclens.correlator.timegrid import Grid, Mask, Span, quantile, runs
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.series import Floats
+
+AGREEMENT = 0.85
+# Samples of less than this share of a step's time cannot show when something came and went.
+GLIMPSE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Explanation:
+    evidence: list[str]
+    action: str
+    ranks: list[int] = field(default_factory=list)
+    aggressors: list[str] = field(default_factory=list)
+    mechanism: str | None = None
+    doubts: list[str] = field(default_factory=list)
+    """Each lowers the confidence by one level, and is shown as a blind spot."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    cause: Cause
+    location: Location | None
+    active: Mask
+    explain: Callable[[Mask], Explanation]
+    """Called with the time that it is blamed for, and only if it is."""
+    strength: float = 0
+    """Decides between suspects of one cause that fit equally well."""
+    convincing: bool = False
+    """Bad enough to be blamed where the step has no healthy time to compare with."""
+    steady_share: float | None = None
+    """The share of time that it then costs, where that can be worked out."""
+    unseen: Mask | None = None
+    """When it is not known whether it was active."""
+    most_deficit: float = 1
+    """The largest share of time that it could cost."""
+    exact: tuple[Span, ...] = ()
+    """When it was active, where events give that more finely than samples."""
+    indirect: bool = False
+    """Its signs are also symptoms of other causes, so any of those comes first."""
+    stated: bool = False
+    """The job itself reported it, so no timing has to vouch for it."""
+    plain: bool = False
+    """Of a kind that is usually circumstantial, but too marked to be everyday noise."""
+    notable: bool = True
+    """Worth a line under "ruled out" if it is not blamed."""
+    blur_s: float = 0
+    """The spacing of the samples that show it, if other than that of the ports."""
+    subject: str = ""
+    """Tells apart suspects that share a cause and a place."""
+    glimpsed: bool = False
+    """Seen only briefly, as in a snapshot, so the pace cannot clear it."""
+
+
+def when_high(level: Floats, floor: float, grid: Grid, judged: Mask) -> Mask:
+    """When a signal stood above a floor and near its own high level. Holes inside a stretch are filled."""
+    above = (level >= floor) & judged
+    if not above.any():
+        return above
+    active = level >= max(floor, 0.4 * float(quantile(level[above], 0.75)))
+    for first, last in runs(np.isnan(level)):
+        if first > 0 and last < grid.size and active[first - 1] and active[last]:
+            active[first:last] = True
+    return active
+
+
+def is_glimpse(seen: Mask, grid: Grid, spacing_s: float) -> bool:
+    """One sample is a glimpse however short the step."""
+    return grid.seconds(seen) < max(GLIMPSE_SHARE * float(grid.widths.sum()), 1.5 * spacing_s)
+
+
+def when_raised(signals: Sequence[Floats], during: Mask, usual: Mask, grid: Grid, reading_s: float) -> Mask:
+    """When a signal was nearer its level in `during` than its usual one.
+
+    Takes the signal that parts the two times most cleanly, smoothed no more than its noise demands.
+    """
+    best, clearest = during, 0.0
+    for reach in (1, 2, 4, 8):
+        for signal in signals if reach == 1 or 2 * reach * reading_s <= grid.seconds(during) else ():
+            smooth = grid.smooth(signal, reach * reading_s)
+            high, low = (float(quantile(smooth[mask], 0.5)) for mask in (during, usual))
+            raised = smooth > low + 0.45 * (high - low)
+            if high > low:
+                known = np.isfinite(smooth)
+                hits, false = (float(raised[mask & known].mean()) for mask in (during, usual))
+                # A signal that comes in whole bursts needs no smoothing, even if the stretch holds several.
+                whole = grid.seconds(raised & during) >= 3 * reading_s * len(
+                    runs(raised & grid.widen(during, 0))
+                )
+                if whole and false < 0.05 and hits > 0.55 and reach == 1:
+                    return raised
+                if hits - false > clearest + 0.03:
+                    best, clearest = raised, hits - false
+    return best if clearest else np.zeros_like(during)
+
+
+def merged(suspects: Iterable[Suspect]) -> list[Suspect]:
+    """Join the sightings of one root, under the strongest one's account.
+
+    Two that disagree about the same time stay apart, for attribution to choose between.
+    """
+    by_root: dict[tuple[object, ...], list[Suspect]] = defaultdict(list)
+    for suspect in sorted(suspects, key=lambda suspect: -suspect.strength):
+        known = by_root[suspect.cause, suspect.location, suspect.subject, suspect.indirect]
+        for position, other in enumerate(known):
+            both, either = (suspect.active & other.active).sum(), suspect.active | other.active
+            if not both or both >= AGREEMENT * either.sum():
+                known[position] = replace(other, active=other.active if both else either)
+                break
+        else:
+            known.append(suspect)
+    return [suspect for known in by_root.values() for suspect in known]

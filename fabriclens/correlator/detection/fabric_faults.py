@@ -1,0 +1,57 @@
+"""Trouble that is plain in itself, found for the whole fabric whether or not a job felt it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
+from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.model.verdict import Cause, Location
+from fabriclens.store.observations import TroubleLimits, read_troubled_samples
+
+# Stricter than the limits of the causes, which have a job's slowdown to confirm them.
+LIMITS = TroubleLimits(error_share=10 * LEAST_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
+
+Trouble = tuple[Cause, Location, Location | None, Span]
+
+
+def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
+    topology = cluster.fabric.last_known(cluster.start, span[1])
+    sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
+    logged: dict[Port, list[Span]] = defaultdict(list)
+    down_since = {}
+    for event in cluster.events:
+        port = Port(event.device, event.component)
+        if event.kind == "link_down":
+            down_since[port] = event.ts
+        elif event.kind == "link_up" and port in down_since:
+            logged[topology.cable(port)[0]].append((down_since.pop(port), event.ts))
+        elif is_hardware_fault(event):
+            yield (
+                Cause.GPU_FAULT,
+                Location(device=event.device, gpu=event.component or None),
+                None,
+                (event.ts, event.ts + 1),
+            )
+    for port, since in down_since.items():
+        logged[topology.cable(port)[0]].append((since, since + 1))
+    for sample in read_troubled_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
+        port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
+        if "fell" in sample.signs:
+            end = topology.cable(port)[0]
+            if not any(overlap((time[0] - 5, time[1] + 5), outage) for outage in logged[end]):
+                sampled[Cause.LINK_DOWN, end].append(time)
+        elif "errors" in sample.signs:
+            sampled[Cause.LINK_ERRORS, port].append(time)
+        elif "pausing" in sample.signs and port.device in topology.hosts:
+            sampled[Cause.PFC_STORM, port].append(time)
+        elif "full" in sample.signs:
+            sampled[Cause.CONGESTION, port].append(time)
+    for port, outages in logged.items():
+        sampled[Cause.LINK_DOWN, port] += outages
+    for (cause, port), spans in sampled.items():
+        peer = topology.peers.get(port)
+        for merged in merge_spans(spans, gap=1):
+            yield cause, port.location, peer.location if peer else None, merged

@@ -1,0 +1,1 @@
+"""From suspects to a verdict."""

@@ -1,0 +1,155 @@
+"""Compare a run with an earlier one. It is the only healthy past of a job that was slow from its start."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.suspects import Explanation
+from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.jobs.lifetime import recorded_life
+from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.correlator.pace.signals import MOST_NICS
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import evenly
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.messages import TOTAL_STEPS
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import Cause, Comparison, Finding
+from fabriclens.store.facts import read_facts
+
+MOST_RUNS, MOST_CANDIDATES = 3, 20
+# A name such as "sweep" covers many workloads. The same model sends the same bytes per iteration.
+SAME_WORK = 0.05
+LEAST_SLOWER = 0.08
+# The end of an earlier run says enough about its usual pace.
+BASELINE_S = 6 * 3600
+
+
+def compare(window: StepWindow, run: Run, chosen: Run | None) -> Comparison | None:
+    """With the run chosen; or else with the fastest recent run of the same user, name and size."""
+    if chosen:
+        other = _main_window(window, chosen)
+        return _comparison(window, run, other, chosen) if other else None
+    comparisons = [_comparison(window, run, other, earlier) for earlier, other in _earlier_runs(window, run)]
+    return max(comparisons, key=lambda c: (c.same_work is not False, c.slower_by or 0), default=None)
+
+
+def _earlier_runs(window: StepWindow, run: Run) -> Iterator[tuple[Run, StepWindow]]:
+    if not (run.user and run.name and window.pace):
+        return
+    namesakes = list_runs(window.cluster.engine, {"cluster": run.cluster, "user": run.user, "name": run.name})
+    found = 0
+    for earlier in reversed(
+        [other for other in namesakes if other.end <= run.start and other != run][-MOST_CANDIDATES:]
+    ):
+        other = _main_window(window, earlier, same_size=True)
+        if other and other.pace:
+            yield earlier, other
+            if (found := found + 1) == MOST_RUNS:
+                return
+
+
+def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> StepWindow | None:
+    engine = window.cluster.engine
+    if not (life := recorded_life(engine, run)):
+        return None
+    start = life[0] if window.log and not same_size else max(life[0], life[1] - BASELINE_S)
+    cluster = Cluster(engine, run.cluster, start, life[1])
+    layout = max(
+        cluster.steps_of(run), key=lambda step: min(step.end, cluster.end) - max(step.start, cluster.start)
+    )
+    sizes = {(len(step.hosts), len(step.gpus)) for step in (layout, window.layout)}
+    if (same_size and len(sizes) > 1) or min(layout.end, cluster.end) <= max(layout.start, cluster.start):
+        return None
+    return StepWindow(cluster, layout, life)
+
+
+def _bytes_per_s(window: StepWindow) -> float:
+    nics = evenly(window.nics, MOST_NICS) if window.screens_links else window.nics
+    sent = window.grid.mean(window.counters.sent(nics), window.quiet)
+    known = len(window.layout.hosts) > 1 and len(sent) and window.pace
+    return float(sent.mean()) * len(window.nics) if known else np.nan
+
+
+def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -> Comparison:
+    now, then = _bytes_per_s(window), _bytes_per_s(other)
+    slower_by = same_work = None
+    logged = [w.log.history for w in (window, other) if w.log and w.log.history]
+    if len(logged) == 2:
+        slower_by = logged[0].slower_than(logged[1])
+    elif window.iteration_s and other.iteration_s:
+        slower_by = window.iteration_s / other.iteration_s - 1
+        if now > 0 and then > 0:
+            same_work = abs(now / then * (1 + slower_by) - 1) <= SAME_WORK
+    elif now > 0 and then > 0:
+        slower_by = then / now - 1
+    settings = [_settings(w, r) for w, r in ((other, earlier), (window, run))]
+    names = sorted((settings[0].keys() | settings[1].keys()) - {TOTAL_STEPS}) if all(settings) else []
+    return Comparison(
+        job=earlier.job,
+        run_start=moment(earlier.start),
+        slower_by=None if slower_by is None else round(slower_by, 3),
+        same_work=same_work,
+        new_hosts=sorted(set(window.layout.hosts) - set(other.layout.hosts)),
+        dropped_hosts=sorted(set(other.layout.hosts) - set(window.layout.hosts)),
+        settings=[
+            f"{name}: {settings[0].get(name, 'unset')} → {settings[1].get(name, 'unset')}"
+            for name in names
+            if settings[0].get(name) != settings[1].get(name)
+        ],
+    )
+
+
+def _settings(window: StepWindow, run: Run) -> dict[str, str]:
+    equal = {"cluster": run.cluster, "job": run.job, "step": window.layout.step}
+    facts = read_facts(window.cluster.engine, "settings", start=run.start, end=run.end, equal=equal)
+    settings = {fact["name"]: fact["value"] or "" for fact in facts}
+    return settings | ({"partition": run.partition} if run.partition else {})
+
+
+def slower_than_baseline(window: StepWindow, comparison: Comparison, *, chosen: bool) -> bool:
+    """Traffic alone cannot tell a slower run from another workload, so it counts only if the user says so."""
+    comparable = chosen or (comparison.same_work is not False and window.iteration_s is not None)
+    return comparable and (comparison.slower_by or 0) >= LEAST_SLOWER
+
+
+def account_for(
+    window: StepWindow, comparison: Comparison, charges: list[Charge], steady: list[Finding]
+) -> list[Charge]:
+    """Lay the difference on what was wrong throughout; if nothing was, it is unexplained."""
+    slower_by = comparison.slower_by or 0
+    at_work = window.judged_s * (1 - np.nan_to_num(window.deficit))
+    evidence = [f"at its best it is {units.percent(slower_by)} slower than job {comparison.job}"]
+    if history := window.log and window.log.history:
+        at_work = window.grid.widths * history.usual_s * history.count.sum() / (window.end - window.start)
+        evidence = [
+            f"a usual step takes {units.step_time(history.usual_s)}, {units.percent(slower_by)} "
+            f"slower than job {comparison.job}"
+        ]
+    lost = at_work * slower_by / (1 + slower_by)
+    if steady:
+        known = sum(finding.lost_s or 0 for finding in steady[1:])
+        total = max(0.0, float(lost @ window.grid.cover([window.focus])) - known)
+        first = steady[0]
+        first.lost_s = round(total, 1)
+        first.evidence += evidence
+        for interval in first.intervals:
+            interval.lost_s = round(total * interval.seconds / sum(i.seconds for i in first.intervals), 2)
+        return charges
+    if comparison.new_hosts:
+        evidence.append(
+            f"hosts that job {comparison.job} did not use: {units.listing(comparison.new_hosts, 8)}"
+        )
+    evidence += [f"setting {setting}" for setting in comparison.settings]
+    doubts = ["Nothing that was measured explains the difference from the earlier run."]
+    if not comparison.same_work:
+        doubts.append("It is not certain that the two runs do the same work per iteration.")
+    action = "Undo the differences one at a time: settings first, then the new hosts."
+    if not comparison.settings and not comparison.new_hosts:
+        action = "No setting or host is known to differ. Compare the two runs' code, data and environment."
+    explanation = Explanation(evidence, action, doubts=doubts)
+    found = charge(window, Cause.UNEXPLAINED, None, explanation, [(window.start, window.end)], lost)
+    if found and window.log:
+        found.finding.title = f"running {units.percent(slower_by)} slower than job {comparison.job}"
+    return [*charges, found] if found else charges

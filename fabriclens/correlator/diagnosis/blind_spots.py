@@ -1,0 +1,259 @@
+"""What was looked at and found in order, and what could not be looked at."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.suspects import Suspect, is_glimpse
+from fabriclens.correlator.diagnosis.attribution import Attribution
+from fabriclens.correlator.telemetry.screening import Item, Screened
+from fabriclens.correlator.timegrid import Mask, Span, average, overlap, quantile, ratio
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import CABLE_CAUSES, Cause, cause_in_words
+from fabriclens.store.series import Floats
+
+# A hole shorter than this is a lost sample or two, which the samples around it speak for.
+LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5
+_NOTHING_OUTSIDE = (
+    "No counters of its hosts, GPUs or network. Run `fabriclens agent` on the nodes, "
+    "or `fabriclens record --job ID` while it runs."
+)
+
+
+def _asked(window: StepWindow) -> Mask:
+    return window.grid.cover([window.focus]) > 0
+
+
+def pace_holes(window: StepWindow, until: float) -> list[Span]:
+    """Long stretches after warm-up, within the window asked about, in which the pace is unknown."""
+    if not (pace := window.pace):
+        return []
+    first, last = max(pace.progress.began, window.focus[0]), min(until, window.focus[1])
+    unknown = np.isnan(pace.speed) & pace.grid.mask([(first, last)])
+    long_s = min(max(LONG_HOLE_S, LONG_HOLE_READINGS * pace.resolution_s), 0.9 * (last - first))
+    return [(start, end) for start, end in pace.grid.spans(unknown) if end - start >= long_s]
+
+
+def measured_share(window: StepWindow, series: Floats) -> float:
+    known = np.isfinite(series[:, _asked(window)])
+    return float(known.mean()) if known.size else 0
+
+
+def no_iterations(window: StepWindow) -> str:
+    source = {
+        "throughput": "; its pace comes from NIC throughput",
+        "collectives": "; its pace comes from its collectives",
+    }
+    return (
+        f"No iteration times{source.get(window.pace.progress.signal, '') if window.pace else ''}. "
+        "Have the job print its step time, or set agent.progress_patterns to match its log."
+    )
+
+
+def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
+    layout, spots = window.layout, []
+    if not layout.seats:
+        return [
+            "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or set NCCL_DEBUG=INFO.",
+            _NOTHING_OUTSIDE,
+        ]
+    if window.iteration_s is None and not (window.log and (window.log.history or window.log.bandwidth)):
+        spots.append(no_iterations(window))
+    spots += [f"The job's pace is unknown from {clock(start)} to {clock(end)}." for start, end in holes[-3:]]
+    if len(layout.seats) > 1 and window.lateness is None:
+        spots.append(
+            "No per-rank timings, so a slow rank cannot be named. "
+            "Load NCCL's Inspector plugin in the job (docs/sources.md)."
+        )
+    outside = (
+        window.gpus["sm_clock_mhz"],
+        window.hosts["cpu_pressure"],
+        window.counters.sent(window.watched),
+    )
+    if not any(np.isfinite(series).any() for series in outside):
+        return [*spots, _NOTHING_OUTSIDE]
+    if not layout.gpus:
+        spots.append("No GPUs are recorded for the job, so none were checked.")
+    spots += _silent(
+        window,
+        "GPU samples",
+        window.screened_gpus,
+        window.gpus["sm_clock_mhz"],
+        "Run `fabriclens agent` there.",
+    )
+    spots += _silent(
+        window,
+        "CPU and I/O pressure",
+        Screened([(host, "") for host in layout.hosts]),
+        window.hosts["cpu_pressure"],
+        "Run `fabriclens agent` there.",
+    )
+    return spots + (_network_spots(window) if len(layout.hosts) > 1 else [])
+
+
+def _network_spots(window: StepWindow) -> list[str]:
+    topology, counters, spots = window.topology, window.counters, []
+    cabled = {nic.device for nic in window.nics if nic in topology.peers}
+    if uncabled := [host for host in window.layout.hosts if host not in cabled]:
+        spots.append(
+            f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
+            "or import `links`."
+        )
+    spots += _silent(
+        window,
+        "port counters",
+        window.screened_links,
+        counters.own("tx_bytes", window.watched),
+        "Check the collector there.",
+    )
+    switch_ports = [port for port in window.watched if port.device not in topology.hosts]
+    signs = (
+        counters.held(switch_ports),
+        *(counters.own(n, switch_ports) for n in ("ecn_marked", "queue_max_bytes")),
+    )
+    if switch_ports and not any(np.isfinite(series).any() for series in signs):
+        spots.append(
+            "The switches report no marks, queues or pauses, "
+            "so congestion on a link that is not full is hard to see."
+        )
+    return spots
+
+
+def _silent(
+    window: StepWindow, what: str, screened: Screened[Item], series: Floats, remedy: str
+) -> list[str]:
+    """Devices that never reported, and those with a long hole."""
+    heard: dict[str, Mask] = defaultdict(lambda: np.zeros(window.grid.size, bool))
+    for (device, _), known in zip(screened.watched, np.isfinite(series), strict=True):
+        heard[device] |= known
+    never = sorted(device for device, known in heard.items() if not known.any())
+    if screened.measured is not None:
+        never = screened.silent
+    spots = [f"No {what} from {units.listing(never)}. {remedy}"] if never else []
+    long_s = max(LONG_HOLE_S, LONG_HOLE_READINGS * window.interval_s)
+    holes = {
+        device: hole
+        for device, known in sorted(heard.items())
+        if known.any()
+        for hole in window.grid.spans(~known & _asked(window))
+        if hole[1] - hole[0] >= long_s
+    }
+    if holes:
+        start, end = min(start for start, _ in holes.values()), max(end for _, end in holes.values())
+        until = "since" if end >= window.end - window.interval_s else f"until {clock(end)}, from"
+        spots.append(f"No {what} from {units.listing(list(holes))} {until} {clock(start)}. {remedy}")
+    return spots + screened.unread
+
+
+def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
+    """Trouble nearby that is not blamed."""
+    told = {_root(window, blame.suspect) for blame in attribution.blamed}
+    notes = []
+    for suspects, reason in (
+        (attribution.harmless, "the job did not slow with it"),
+        (attribution.coinciding, "it came with a cause that is nearer the root"),
+        (attribution.unproven, "present throughout, with no sign that it holds the job back"),
+    ):
+        places: dict[Cause, list[str]] = defaultdict(list)
+        for suspect in suspects:
+            worth_telling = (
+                suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
+            )
+            if suspect.location and worth_telling and _root(window, suspect) not in told:
+                told.add(_root(window, suspect))
+                places[suspect.cause].append(str(suspect.location))
+        notes += [
+            f"Signs of {cause_in_words(cause)} on {units.listing(names, 3)}: {reason}."
+            for cause, names in places.items()
+        ]
+    return notes
+
+
+def _root(window: StepWindow, suspect: Suspect) -> tuple[Cause, object]:
+    place = suspect.location
+    if place and place.device and place.port and suspect.cause in CABLE_CAUSES:
+        return suspect.cause, window.topology.cable(Port(place.device, place.port))
+    return suspect.cause, place
+
+
+def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> list[str]:
+    """What was measured and raised no suspicion."""
+    notes = []
+    grid, asked, suspected = window.grid, _asked(window) & window.judged, blamed | _causes(attribution)
+    pace = window.pace
+    for pauses, what in (
+        (window.checkpoints, "taken for checkpoints"),
+        (window.regular_pauses, "came at regular times, as checkpoints and evaluations do"),
+    ):
+        if (stops := [s for s in pauses if overlap(s, window.focus)]) and not window.log:
+            notes.append(f"{units.count(len(stops), 'pause')} {what}.")
+    clocks = grid.mean(window.gpus["sm_clock_mhz"], asked)
+    if is_glimpse(np.isfinite(average(window.gpus["sm_clock_mhz"])), grid, window.gpus.spacing_s):
+        # A snapshot can convict a GPU, but not clear it.
+        clocks = clocks[:0]
+    if np.isfinite(clocks).sum() > 1 and not suspected & {
+        Cause.GPU_THROTTLE,
+        Cause.GPU_FAULT,
+        Cause.STALLED_RANK,
+    }:
+        spread = 1 - float(ratio(np.nanmin(clocks), np.nanmax(clocks)))
+        notes.append(
+            f"GPUs: the clocks of {window.screened_gpus.measured or np.isfinite(clocks).sum()} are within "
+            f"{max(1, np.ceil(np.nan_to_num(spread) * 100)):.0f}%."
+        )
+    for cause, measure, what in (
+        (Cause.CPU_CONTENTION, "cpu_pressure", "CPU"),
+        (Cause.IO_STALL, "io_pressure", "Storage"),
+    ):
+        worst = float(quantile(grid.mean(window.hosts[measure], asked), 1))
+        if np.isfinite(worst) and cause not in suspected:
+            notes.append(f"{what}: the worst host waited {units.percent(worst)} of the time.")
+    links = window.screened_links
+    checked = (
+        links.measured or np.isfinite(window.counters.facing("rx_errors", links.watched)).any(axis=1).sum()
+    )
+    if checked and not suspected & CABLE_CAUSES and not links.unread:
+        notes.append(
+            "Cables: no harmful errors, outage or low speed on "
+            f"{units.count(int(checked), 'link')} of its paths."
+        )
+    load = grid.mean(window.counters.load(window.watched), asked)
+    if np.isfinite(load).any() and not blamed and pace:
+        row = int(np.nanargmax(load))
+        busiest = window.topology.describe(window.watched[row])
+        notes.append(
+            f"Congestion: its pace did not suffer; its fullest link, {busiest}, "
+            f"ran at {units.percent(load[row])}."
+        )
+    return notes
+
+
+def _causes(attribution: Attribution) -> set[str]:
+    return {
+        s.cause for s in (*attribution.harmless, *attribution.coinciding, *attribution.unproven) if s.notable
+    }
+
+
+def plain_state(window: StepWindow) -> tuple[str, bool]:
+    """For a step with no pace: what it was doing, and whether that looks like full work."""
+    asked = _asked(window)
+    busy, cpu, io = (
+        float(window.grid.mean(average(series), asked))
+        for series in (window.gpus["utilization"], window.hosts["cpu_pressure"], window.hosts["io_pressure"])
+    )
+    parts = []
+    if np.isfinite(busy):
+        parts.append(
+            f"its GPUs are {'idle' if busy < 0.1 else 'partly idle' if busy < 0.7 else 'busy'} "
+            f"({units.percent(busy)} used)"
+        )
+    if np.isfinite(cpu) and np.isfinite(io):
+        parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")
+    watched = min(
+        measured_share(window, window.gpus["utilization"]),
+        measured_share(window, window.hosts["cpu_pressure"]),
+    )
+    return "; ".join(parts), bool(busy >= 0.7 and watched >= 0.8 and len(window.layout.hosts) == 1)

@@ -1,0 +1,185 @@
+"""A step that stopped for good: a hang, or the cause of a failure."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabriclens.correlator.causes import link_down
+from fabriclens.correlator.causes.common.suspects import Explanation
+from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
+from fabriclens.correlator.causes.pfc_storm import storms
+from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.hangs import (
+    NO_TIMEOUT,
+    blame_ranks,
+    explain_standstill,
+    lost_connection,
+    reported_hang,
+)
+from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
+from fabriclens.correlator.timegrid import Mask, Span
+from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import Cause, Location
+
+LEAST_SILENCE_S, LEAST_SILENCE_CUT_OFF_S = 60, 3
+SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
+# How long before the last progress, or before a crash, its cause may lie.
+CAUSE_WITHIN_S = 120
+# A rank that waits in a collective keeps its GPU spinning.
+SPINNING = 0.7
+
+
+@dataclass(frozen=True)
+class Ending:
+    charge: Charge | None = None
+    hung: bool = False
+    broke: bool = False
+    """It logged an error that it cannot survive."""
+    idle_since: float | None = None
+    """The step does no work and waits for nobody."""
+
+
+def find_ending(window: StepWindow, run: Run) -> Ending:
+    ends_run = window.layout.end >= run.end - CAUSE_WITHIN_S
+    crashed = run.failed and ends_run and window.focus[1] >= window.layout.end
+    cut_short = math.isinf(window.layout.end) or (ends_run and (run.state or "").upper() != "COMPLETED")
+    silence, hang = (_silence(window), reported_hang(window)) if cut_short else (None, None)
+    broken = lost_connection(window) if cut_short else None
+    if not (silence or crashed or hang or broken):
+        return Ending()
+    stopped = window.pace.progress.last_seen if window.pace else window.end
+    told = hang or broken
+    span = silence or (told[0] if told else (min(stopped, window.end - 1), window.end))
+    after = window.grid.cover([(min(span[0] + window.interval_s, span[1] - 1), span[1])]) > 0
+    if root := _hardware_root(window, span, after):
+        return Ending(_charged(window, span, *root), hung=bool(silence or hang))
+    if broken and not (hang and hang[1].ranks and not hang[1].doubts):
+        return Ending(
+            _charged(window, span, Cause.LINK_ERRORS, None, broken[1], timed=bool(silence)), broke=True
+        )
+    if hang:
+        timed = bool(silence) or hang[2]
+        location, explanation = explain_standstill(window, hang[1], [] if timed else [NO_TIMEOUT])
+        if explanation.ranks or not silence:
+            return Ending(
+                _charged(window, span, Cause.STALLED_RANK, location, explanation, timed=timed), hung=True
+            )
+    if not silence:
+        return Ending()
+    utilization = window.grid.mean(window.gpus["utilization"], after)
+    if np.isfinite(utilization).any() and not (utilization >= BUSY_GPU).any() and not _laggards(window):
+        return Ending(idle_since=span[0])
+    location, explanation = _stalled(window, span, after)
+    return Ending(_charged(window, span, Cause.STALLED_RANK, location, explanation), hung=True)
+
+
+def _silence(window: StepWindow) -> Span | None:
+    """The time since the last progress, if the collectors were watching and saw none."""
+    if not (pace := window.pace):
+        return None
+    since = pace.progress.last_seen
+    longest_stop = max((end - start for start, end in pace.stops), default=0)
+    needed = max(LEAST_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
+    if LEAST_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
+        needed = max(LEAST_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
+    if window.end - since < needed or since >= window.focus[1]:
+        return None
+    grid = window.grid
+    after = grid.mask([(since + window.interval_s, window.end)])
+    sent, usually = window.contrast(window.counters.sent(window.watched_nics), after)
+    if len(window.layout.hosts) > 1 and np.isfinite(sent).any():
+        # Most, not all: another job may be using some of the NICs.
+        watched = np.isfinite(window.counters.sent(window.watched_nics)).any(axis=0)
+        used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
+        silent = used.any() and (sent[used] < 0.05 * usually[used]).mean() > 0.5
+        silent = silent and grid.seconds(after & watched) >= needed / 2
+    else:
+        # A log that ends proves nothing while every GPU works on.
+        utilization = grid.mean(window.gpus["utilization"], after)
+        silent = bool((utilization < BUSY_GPU).any() or _laggards(window))
+    if pace.progress.signal == "throughput":
+        since -= window.interval_s
+    return (since, window.end) if silent else None
+
+
+def _is_cut_off(window: StepWindow, since: float) -> bool:
+    """A link that it is known to have used fell just then and is still down, so this is no checkpoint."""
+    grid, counters, reach = window.grid, window.counters, 2 * window.interval_s
+    before, after = (
+        grid.mask([(since - 2 * reach, since - reach / 2)]),
+        grid.mask([(since + reach, window.end)]),
+    )
+    if not before.any() or not after.any() or not window.ports:
+        return False
+    known = {*window.nics, *window.traffic.exposure(before).certain}.intersection(window.watched)
+    links = sorted(
+        link for link in known if not any(map(window.topology.bond_mates, window.topology.cable(link)))
+    )
+    used = grid.mean(counters.sent(links), before) > IDLE_BYTES_PER_S
+    return bool((used & (grid.mean(counters.gbps(links), after) < 1e-6)).any())
+
+
+def _hardware_root(
+    window: StepWindow, span: Span, after: Mask
+) -> tuple[Cause, Location | None, Explanation] | None:
+    for location, events in sorted(hardware_xids(window).items(), key=lambda item: item[1][-1].ts):
+        if recent := [event for event in events if abs(event.ts - span[0]) <= CAUSE_WITHIN_S]:
+            return Cause.GPU_FAULT, location, explain_xids(window, location, recent, after)
+    moment = window.grid.cover([(span[0] - window.interval_s, span[0] + 2 * window.interval_s)]) > 0
+    down = [
+        suspect
+        for suspect in link_down.find(window)
+        if suspect.convincing and (suspect.active & moment).any()
+    ]
+    for suspect in (*down, *sorted(storms(window, after, steady=True), key=lambda storm: -storm.strength)):
+        return suspect.cause, suspect.location, suspect.explain(after)
+    return None
+
+
+def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
+    """A minority of ranks that never reached what the others did."""
+    for what, reached in window.last_numbers.items():
+        furthest = max(reached.values())
+        behind = sorted(rank for rank, number in reached.items() if number < furthest)
+        if behind and len(behind) <= max(1, len(reached) // 4):
+            return behind, f"they last finished {what} number {reached[behind[0]]} (the others: {furthest})"
+    return None
+
+
+def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | None, Explanation]:
+    layout = window.layout
+    now, before = window.contrast(window.gpus["utilization"], after)
+    spinning = now >= SPINNING
+    stopped = [window.watched_gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
+    evidence = [f"no progress since {clock(span[0])}, {units.duration(span[1] - span[0])} so far"]
+    ranks, hosts = [], []
+    if stopped and spinning.sum() >= len(stopped):
+        hosts = sorted({host for host, _ in stopped})
+        ranks = sorted(rank for host, gpu in stopped for rank in layout.ranks_on(host, gpu))
+        names = units.listing([f"{host} GPU {gpu}" for host, gpu in stopped])
+        evidence.append(
+            f"{names} went idle or silent; the other {spinning.sum()} spin at "
+            f"{units.percent(now[spinning].mean())}, waiting"
+        )
+    elif laggards := _laggards(window):
+        ranks = laggards[0]
+        hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
+        evidence.append(f"{units.ranks(ranks)} stopped first: {laggards[1]}")
+    return blame_ranks(ranks, hosts, evidence, [])
+
+
+def _charged(
+    window: StepWindow,
+    span: Span,
+    cause: Cause,
+    location: Location | None,
+    explanation: Explanation,
+    *,
+    timed: bool = True,
+) -> Charge | None:
+    lost = window.grid.cover([span]) * window.grid.widths if timed else None
+    return charge(window, cause, location, explanation, [span], lost)

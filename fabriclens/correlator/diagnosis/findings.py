@@ -1,0 +1,115 @@
+"""Turn blame into findings: clipped to the window asked about, and one per root."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from fabriclens.correlator.causes.common.suspects import Explanation
+from fabriclens.correlator.timegrid import Span, overlap, ratio
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
+from fabriclens.store.series import Floats
+
+_CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
+# For ordering only: what a convincing cause is taken to cost where the loss cannot be measured.
+ASSUMED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A finding of one step."""
+
+    finding: Finding
+    doubts: list[str]
+
+
+def charge(
+    window: StepWindow,
+    cause: Cause,
+    location: Location | None,
+    explanation: Explanation,
+    spans: Sequence[Span],
+    lost: Floats | None,
+    doubts: Sequence[str] = (),
+) -> Charge | None:
+    """`lost` is in seconds per bin. None if it all lies outside the window asked about."""
+    first, last = window.focus
+    inside = window.grid.cover([window.focus])
+    asked = [
+        (max(start, first), min(end, last)) for start, end in spans if overlap((start, end), window.focus)
+    ]
+    if not asked:
+        return None
+    total = None
+    losses: Sequence[float | None] = [None] * len(asked)
+    if lost is not None:
+        total = max(0.0, float(lost @ inside))
+        parts = [max(1e-6, float(lost @ window.grid.cover([span]))) for span in asked]
+        losses = [round(total * float(ratio(part, sum(parts))), 2) for part in parts]
+    all_doubts = [*explanation.doubts, *doubts]
+    peer = window.topology.peers.get(Port(location.device or "", location.port or "")) if location else None
+    finding = Finding(
+        cause=cause.value,
+        location=location,
+        peer=peer.location if peer else None,
+        mechanism=explanation.mechanism,
+        steps=[window.layout.step],
+        ranks=explanation.ranks,
+        aggressors=explanation.aggressors,
+        intervals=[
+            Loss(start=moment(round(start, 3)), end=moment(round(end, 3)), lost_s=loss)
+            for (start, end), loss in zip(asked, losses, strict=True)
+        ],
+        lost_s=None if total is None else round(total, 1),
+        confidence=_CONFIDENCE[min(2, len(all_doubts))],
+        evidence=explanation.evidence,
+        action=explanation.action,
+    )
+    return Charge(finding, all_doubts)
+
+
+def rounded(lost_s: float) -> float:
+    """A trace may be of a few milliseconds."""
+    return round(lost_s, 1 if lost_s >= 1 else 3)
+
+
+def cost(finding: Finding) -> float:
+    if finding.lost_s is None:
+        return ASSUMED_SHARE * sum(interval.seconds for interval in finding.intervals)
+    return finding.lost_s
+
+
+def _joined(spans: Iterable[Loss]) -> list[Loss]:
+    """Both directions of a cable may suffer at once."""
+    joined: list[Loss] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start < (last := joined[-1]).end:
+            losses = [lost for lost in (last.lost_s, span.lost_s) if lost is not None]
+            joined[-1] = Loss(
+                start=last.start, end=max(last.end, span.end), lost_s=sum(losses) if losses else None
+            )
+        else:
+            joined.append(span)
+    return joined
+
+
+def combine(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding per root across steps, the costliest first. Its evidence is from its costliest step."""
+    by_root = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: -cost(finding)):
+        ranks = tuple(finding.ranks) if finding.cause == Cause.SLOW_RANK else ()
+        ends = (finding.location, finding.peer) if finding.cause in CABLE_CAUSES else (finding.location,)
+        by_root[finding.cause, finding.title, frozenset(ends), ranks].append(finding)
+    combined = []
+    for parts in by_root.values():
+        losses = [part.lost_s for part in parts if part.lost_s is not None]
+        update = {
+            "steps": sorted({step for part in parts for step in part.steps}),
+            "aggressors": sorted({job for part in parts for job in part.aggressors}),
+            "intervals": _joined(span for part in parts for span in part.intervals),
+            "lost_s": rounded(sum(losses)) if losses else None,
+        }
+        combined.append(parts[0].model_copy(update=update))
+    return sorted(combined, key=lambda finding: -cost(finding))

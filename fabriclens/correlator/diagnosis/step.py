@@ -1,0 +1,134 @@
+"""The judgement of one step."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fabriclens.correlator.causes import find_suspects
+from fabriclens.correlator.diagnosis import blind_spots
+from fabriclens.correlator.diagnosis.attribution import Attribution, Blame, attribute
+from fabriclens.correlator.diagnosis.failures import Ending, find_ending
+from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
+from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.timegrid import Grid, ratio
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model.times import clock
+from fabriclens.model.verdict import Finding, Interval, StepPace
+
+# Of the time asked about, this much may be unseen in a step that is called healthy.
+MOST_UNSEEN = 0.1
+MOST_NOISE, STEADY_OVER_READINGS = 0.09, 8
+LEAST_NETWORK_SEEN = 0.5
+SPARK_POINTS = 48
+
+
+@dataclass(frozen=True)
+class StepJudgement:
+    window: StepWindow
+    attribution: Attribution
+    charges: list[Charge]
+    ending: Ending
+
+    @property
+    def seconds(self) -> float:
+        return min(self.window.end, self.window.focus[1]) - max(self.window.start, self.window.focus[0])
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [charge.finding for charge in self.charges]
+
+    @property
+    def stopped(self) -> Finding | None:
+        """What ended it."""
+        return self.ending.charge.finding if self.ending.charge else None
+
+    @property
+    def holes(self) -> list[tuple[float, float]]:
+        if self.window.log and self.window.log.history:
+            return []
+        stopped = self.ending.charge or self.ending.idle_since
+        pace = self.window.pace
+        return blind_spots.pace_holes(
+            self.window, pace.progress.last_seen if stopped and pace else self.window.end
+        )
+
+    def steady_findings(self) -> list[Finding]:
+        """Those that were present throughout."""
+        roots = {
+            (b.suspect.cause.value, b.suspect.location) for b in self.attribution.blamed if not b.compared
+        }
+        return [c.finding for c in self.charges if (c.finding.cause, c.finding.location) in roots]
+
+    def why_not_healthy(self) -> str | None:
+        """None if enough was seen to call the step healthy when nothing is found."""
+        window = self.window
+        if self.ending.idle_since:
+            return f"it has done no work since {clock(self.ending.idle_since)}, and its GPUs are idle"
+        if not window.pace:
+            state, at_work = blind_spots.plain_state(window)
+            return None if at_work else "its pace is not measured" + (f"; {state}" if state else "")
+        holes = self.holes
+        stale = (
+            math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - window.pace.resolution_s
+        )
+        if stale or sum(end - start for start, end in holes) > MOST_UNSEEN * self.seconds:
+            return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
+        if not window.pace.grid.seconds(
+            np.isfinite(window.pace.speed) & window.pace.grid.mask([window.focus])
+        ):
+            return "it was still starting up"
+        if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MOST_NOISE:
+            return "its pace is too irregular to show a slowdown"
+        unseen = (
+            blind_spots.measured_share(window, window.counters.sent(window.watched_nics)) < LEAST_NETWORK_SEEN
+        )
+        if len(window.layout.hosts) != 1 and unseen and window.lateness is None:
+            return "its pace is steady, but nothing shows whether the network held it back all along"
+        return None
+
+    def pace(self) -> StepPace | None:
+        window, pace = self.window, self.window.pace
+        if not pace:
+            return None
+        start, end = max(window.start, window.focus[0]), min(window.end, window.focus[1])
+        points, fine = Grid.even(start, end, pace.resolution_s, SPARK_POINTS), pace.grid
+        speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed)
+        means = points.spread(np.zeros(fine.size, np.int64), fine.edges[:-1], fine.edges[1:], speed, 1)[0]
+        return StepPace(
+            step=window.layout.step,
+            window=Interval.between(start, end),
+            signal=pace.progress.signal,
+            usual_s=window.iteration_s and round(window.iteration_s, 4),
+            slowness=[None if np.isnan(v) else round(float(v), 3) for v in ratio(1, np.maximum(means, 0.1))],
+        )
+
+
+def judge_step(window: StepWindow, run: Run) -> StepJudgement:
+    """What screening leaves open is judged again, with more read in full."""
+    ending = find_ending(window, run)
+    if ending != Ending() and window.screens_gpus:
+        return judge_step(window.closer(links=False), run)
+    attribution = attribute(window, find_suspects(window))
+    charges = [_charge_blame(window, blame) for blame in attribution.blamed]
+    unexplained = find_unexplained(window, attribution.blamed)
+    unsure = unexplained or any(blame.suspect.indirect for blame in attribution.blamed)
+    if unsure and window.can_look_closer:
+        return judge_step(window.closer(links=True), run)
+    charges += [unexplained, ending.charge]
+    return StepJudgement(window, attribution, [found for found in charges if found], ending)
+
+
+def _charge_blame(window: StepWindow, blame: Blame) -> Charge | None:
+    suspect = blame.suspect
+    explanation, doubts = suspect.explain(blame.during), []
+    if blame.compared:
+        explanation.evidence.append(describe_slowdown(window, blame.during))
+    elif not suspect.stated:
+        doubts.append(
+            "There is no healthy time to compare with; --baseline JOB names a run that was healthy."
+        )
+    if window.iteration_s is None and not suspect.stated:
+        doubts.append(blind_spots.no_iterations(window))
+    return charge(window, suspect.cause, suspect.location, explanation, blame.spans, blame.lost, doubts)

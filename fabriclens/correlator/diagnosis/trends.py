@@ -1,0 +1,87 @@
+"""A slowdown that came to stay, and what else changed when it came."""
+
+import numpy as np
+
+from fabriclens.correlator.pace.slowdowns import LEAST_SLOWDOWN
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.times import clock, moment
+from fabriclens.model.verdict import Cause, Trend
+
+LASTING_S = 600
+# On a shared host these may be from the log of another user's job.
+_FROM_JOBS_LOGS = (Cause.TRANSPORT_FALLBACK, "watchdog_timeout", "rdma_error")
+# In a drift, the first third of the slow time is this much milder than the last.
+DRIFT_SHARE = 0.7
+NEAR_S = 120
+MOST_CHANGES = 6
+
+
+def find_trend(window: StepWindow) -> Trend | None:
+    pace = window.pace
+    if not pace or not pace.slowdowns:
+        return None
+    grid, last = pace.grid, pace.progress.last_seen
+    start, end = pace.slowdowns[-1]
+    for earlier_start, earlier_end in reversed(pace.slowdowns[:-1]):
+        if start - earlier_end > min(0.1 * (end - start), earlier_end - earlier_start):
+            break
+        start = earlier_start
+    if (
+        end - start < LASTING_S
+        or last - end > max(4 * pace.resolution_s, 0.03 * (end - start))
+        or start >= window.focus[1]
+    ):
+        return None
+    deficit = np.where(grid.mask(pace.stops), np.nan, 1 - pace.speed)
+    third = (end - start) / 3
+    early, late = (float(grid.mean(deficit, grid.mask([(at, at + third)]))) for at in (start, end - third))
+    if not LEAST_SLOWDOWN <= late < 0.95:
+        return None
+    if early < DRIFT_SHARE * late:
+        slope = (late - early) / (2 * third)
+        since = max(pace.progress.began, start + third / 2 - early / slope)
+        now = min(0.95, late + slope * third / 2)
+        return Trend(
+            shape="drift", since=moment(round(since)), slower_by=round(now / (1 - now), 3), changes=[]
+        )
+    now = float(grid.mean(deficit, grid.mask([(start, end)])))
+    changes = _changes(window, start, max(NEAR_S, 2 * pace.resolution_s))
+    return Trend(
+        shape="shift", since=moment(round(start)), slower_by=round(now / (1 - now), 3), changes=changes
+    )
+
+
+def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
+    topology, fabric = window.topology, window.cluster.fabric
+    devices = {*window.layout.hosts, *(port.device for port in window.ports)}
+    leaves = {topology.peers[nic].device for nic in window.nics if nic in topology.peers}
+    changes = [
+        (
+            event.ts,
+            f"{event.device} logged {' '.join(filter(None, (event.kind, event.component, event.code)))}",
+        )
+        for event in window.events
+        if event.device in devices
+        and (event.kind not in _FROM_JOBS_LOGS or event.component == window.layout.job)
+    ]
+    for link in fabric.links:
+        if devices & {link["device"], link["peer_device"]}:
+            cable = f"{Port(link['device'], link['port'])} ↔ {Port(link['peer_device'], link['peer_port'])}"
+            changes += [(link["start"], f"{cable} was cabled"), (link["end"], f"{cable} was removed")]
+    changes += [
+        (route["start"], f"a route changed on {route['device']}")
+        for route in fabric.routes
+        if route["device"] in devices
+    ]
+    nearby = {topology.peers[port].device for leaf in leaves for port in topology.ports_of(leaf)}
+    for other in window.cluster.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
+        if other.job != window.layout.job and abs(other.start - time) <= near_s:
+            shared = leaves & {
+                topology.peers[nic].device for nic in other.nics(topology) if nic in topology.peers
+            }
+            if shared := shared | (set(other.hosts) & set(window.layout.hosts)):
+                changes.append((other.start, f"job {other.job} started on {units.listing(sorted(shared))}"))
+    nearest = sorted((abs(at - time), at, text) for at, text in set(changes) if abs(at - time) <= near_s)
+    return list(dict.fromkeys(f"{clock(at)} {text}" for _, at, text in nearest))[:MOST_CHANGES]

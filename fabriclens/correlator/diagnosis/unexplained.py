@@ -1,0 +1,113 @@
+"""The slow time that no suspect accounts for."""
+
+import numpy as np
+
+from fabriclens.correlator.causes.common.suspects import Explanation
+from fabriclens.correlator.diagnosis.attribution import Blame
+from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
+from fabriclens.correlator.pace.slowdowns import Pace, regular
+from fabriclens.correlator.timegrid import Mask, Span
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.verdict import NETWORK_CAUSES, Cause
+
+# With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
+LEAST_DEFICIT, LEAST_S = 0.08, 45
+SEVERE_DEFICIT, SEVERE_S = 0.22, 12
+LASTING_DEFICIT, LASTING_S = 0.05, 1800
+LEAST_READINGS = 3
+# A shorter stop may be a checkpoint or an evaluation that left no other trace.
+LEAST_STOP_S = 120
+LONGEST_WARM_UP_S = 90
+
+
+def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
+    pace, grid = window.pace, window.grid
+    # What a lasting fault in the network costs varies with the other jobs' traffic.
+    if not pace or any(not blame.compared and blame.suspect.cause in NETWORK_CAUSES for blame in blamed):
+        return None
+    claimed = np.zeros(grid.size, bool)
+    for blame in blamed:
+        if blame.compared:
+            claimed |= grid.widen(blame.during, max(window.interval_s, 2 * pace.resolution_s))
+    left = np.zeros(grid.size, bool)
+    for span in _candidates(window, pace):
+        whole = grid.mask([span]) & window.judged
+        rest = whole & ~claimed
+        seconds, deficit = grid.seconds(rest), float(grid.mean(window.deficit, rest))
+        least = LASTING_DEFICIT if seconds >= LASTING_S else LEAST_DEFICIT
+        enough = seconds >= max(LEAST_READINGS * pace.resolution_s, 0.2 * grid.seconds(whole))
+        if enough and deficit >= max(least, 5 * pace.noise(seconds)):
+            left |= grid.mask([span]) & ~claimed
+    slow_s = grid.seconds(left & window.judged)
+    severe = grid.mean(window.deficit, left) >= SEVERE_DEFICIT and slow_s >= max(
+        SEVERE_S, 8 * pace.resolution_s
+    )
+    if slow_s < LEAST_S and not severe:
+        return None
+    lost = np.nan_to_num(window.deficit) * window.judged_s * left
+    explanation = Explanation(
+        [
+            describe_slowdown(window, left),
+            *_numbers(pace, window.iteration_s, grid.spans(left)),
+            "no link, GPU or host that was measured changed with it",
+        ],
+        "Close the blind spots below, and check what the job itself changed then (data, batch size, "
+        "evaluation).",
+        doubts=["Nothing that was measured explains the slowdown."],
+    )
+    doubts = (
+        ["The drop in traffic may be a change in the job's own work."] if window.iteration_s is None else []
+    )
+    if window.screens_links:
+        explanation.doubts.append(
+            f"Of its {len(window.ports):,} links, {len(window.watched):,} were read sample by sample. "
+            "A brief loss that no counter shows could hide in the others."
+        )
+    return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, doubts)
+
+
+def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
+    """A user's log goes by these, and may hold no times."""
+    if not (beats := pace.progress.beats):
+        return []
+    middles = beats.end - beats.duration / 2
+    # A span's edges are rounded to bins, and may take in a neighbour of the usual length.
+    longer = (beats.number >= 0) & (beats.duration * (1 - LASTING_DEFICIT) > (usual_s or 0))
+    slow = (beats.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
+    ranges = [f"{numbers[0]:.0f}-{numbers[-1]:.0f}" for numbers in slow if len(numbers)]
+    return [f"the slow iterations were {units.listing(ranges)}"] if ranges else []
+
+
+def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
+    routine = {*window.checkpoints, *pace.regular_stops}
+    # A brief slowdown that recurs like clockwork is an evaluation or an asynchronous checkpoint.
+    recurring = regular(pace.slowdowns, pace.progress)
+    if sum(end - start for start, end in recurring) < 0.15 * (window.end - window.start):
+        routine.update(recurring)
+    if window.start <= window.layout.start + CLOCK_SKEW_S:
+        began = pace.progress.began
+        routine.update(
+            s
+            for s in pace.slowdowns
+            if s[0] <= began + pace.resolution_s and s[1] <= began + LONGEST_WARM_UP_S
+        )
+    long_stops = [stop for stop in pace.stops if pace.lost_in(stop) >= LEAST_STOP_S]
+    return [span for span in pace.slowdowns + long_stops if span not in routine]
+
+
+def describe_slowdown(window: StepWindow, during: Mask) -> str:
+    pace = window.pace
+    speed = 1 - float(
+        np.nansum(window.deficit[during] * window.judged_s[during]) / window.judged_s[during].sum()
+    )
+    if speed < 0.1:
+        return "the job all but stood still"
+    if window.iteration_s:
+        return (
+            f"iterations took {units.step_time(window.iteration_s / speed)} "
+            f"(usually {units.step_time(window.iteration_s)})"
+        )
+    what = "its NICs' traffic" if pace and pace.progress.signal == "throughput" else "its rate of collectives"
+    return f"{what} fell to {units.percent(speed)} of the usual"

@@ -1,0 +1,256 @@
+"""Why is this job slow? Judge each of its steps and put the answers together."""
+
+import math
+import time
+
+from fabriclens.correlator.diagnosis import baseline, blind_spots
+from fabriclens.correlator.diagnosis.findings import combine, rounded
+from fabriclens.correlator.diagnosis.step import StepJudgement, judge_step
+from fabriclens.correlator.diagnosis.summary import summarise
+from fabriclens.correlator.diagnosis.time_budget import step_budget
+from fabriclens.correlator.diagnosis.trends import find_trend
+from fabriclens.correlator.jobs.lifetime import recorded_life
+from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.jobs.runs import Run, find_run
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import Span, overlap
+from fabriclens.correlator.training.leads import hints
+from fabriclens.correlator.training.submissions import read_last_submission
+from fabriclens.correlator.training.verdict import LogJudgement
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.budget import Budget, settled
+from fabriclens.model.errors import NotFoundError
+from fabriclens.model.messages import FROM_LOGS
+from fabriclens.model.queries import RunQuery, WhyQuery
+from fabriclens.model.times import moment
+from fabriclens.model.verdict import Cause, Finding, Interval, Status, Verdict
+from fabriclens.store.engine import Engine
+from fabriclens.store.series import read_rolled_until
+from fabriclens.store.timings import StepScope
+
+MOST_STEPS = 24
+# Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.
+MOST_UNJUDGED = 0.25
+STALE_S = 300
+
+
+def why(engine: Engine, reference: str, query: WhyQuery) -> Verdict:
+    return judge_job(engine, reference, query)[0]
+
+
+def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict, list[StepJudgement]]:
+    run, step = find_run(engine, reference, query)
+    chosen = (
+        find_run(engine, query.baseline, RunQuery(cluster=run.cluster, user=run.user))[0]
+        if query.baseline
+        else None
+    )
+    life = recorded_life(engine, run)
+    cluster, focus, layouts = scope(engine, run, step, query, life)
+    submission = None
+    if run.state == FROM_LOGS and query.start is None and len(layouts) == 1:
+        submission = read_last_submission(engine, StepScope(run.cluster, run.job, layouts[0].step, *focus))
+        focus = (submission.start, focus[1]) if submission else focus
+    verdict = Verdict(
+        job=run.job,
+        cluster=run.cluster,
+        run_start=moment(run.start),
+        window=Interval.between(*focus),
+        name=run.name,
+        user=run.user,
+        steps=[layout.step for layout in layouts],
+        hosts=len({host for layout in layouts for host in layout.hosts}),
+        gpus=len({gpu for layout in layouts for gpu in layout.gpus}),
+        status="unknown",
+        summary="",
+    )
+    longest = longest_steps(layouts, focus) if life else []
+    judged = [judge_step(StepWindow(cluster, layout, focus), run) for layout in longest]
+    budgets: list[Budget] = []
+    if not judged:
+        verdict.blind_spots = [
+            "No samples cover this time. Run `fabriclens agent` on the job's hosts and switches."
+        ]
+        verdict.status, remark = (
+            ("failed", "") if run.failed else ("unknown", "nothing was measured in this time")
+        )
+    else:
+        logs = _fill(verdict, run, judged, chosen)
+        verdict.blind_spots += _gaps_in_life(run, cluster, query, len(layouts) - len(longest))
+        verdict.blind_spots += _rolled_up(cluster, layouts[-1], focus)
+        total_s = sum(overlap((layout.start, layout.end), focus) for layout in layouts)
+        verdict.status, remark = _status(run, judged, logs, verdict.findings, total_s)
+        budgets = [step_budget(step, log) for step, log in zip(judged, logs, strict=True)]
+    verdict.time_budget = settled(budgets, verdict.window.seconds)
+    verdict.summary = summarise(verdict, remark)
+    if submission:
+        verdict.summary += f" {submission.remark}"
+        verdict.blind_spots.insert(0, submission.blind_spot)
+    return verdict, judged
+
+
+def scope(
+    engine: Engine, run: Run, step: str | None, query: RunQuery, life: Span | None
+) -> tuple[Cluster, Span, list[StepLayout]]:
+    """The run's cluster over its life, the part of that life asked about, and the steps in that part."""
+    start, end = life or (
+        run.start,
+        run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1,
+    )
+    cluster = Cluster(engine, run.cluster, start, end)
+    layouts = cluster.steps_of(run)
+    if step is not None:
+        if step not in (names := [layout.step for layout in layouts]):
+            raise NotFoundError(
+                f"job {run.job} has no working step '{step}'; its steps are {units.listing(names, 12)}"
+            )
+        layouts = [layout for layout in layouts if layout.step == step]
+        start, end = max(start, layouts[0].start), min(end, layouts[0].end)
+    first, last = max(start, query.start or -math.inf), min(end, query.end or math.inf)
+    focus = (first, max(first, last))
+    return cluster, focus, [layout for layout in layouts if overlap((layout.start, layout.end), focus)]
+
+
+def longest_steps(layouts: list[StepLayout], focus: Span) -> list[StepLayout]:
+    """In order. The last step is always among them, as that is where a job hangs or fails."""
+    by_length = sorted(layouts[:-1], key=lambda layout: -overlap((layout.start, layout.end), focus))
+    return sorted([*by_length[: MOST_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
+
+
+def findings_of(judged: list[StepJudgement]) -> list[Finding]:
+    """The costliest first, after whatever stopped the job."""
+    findings = combine(charge.finding for step in judged for charge in step.charges)
+    fatal = {(c.finding.cause, c.finding.location) for step in judged if (c := step.ending.charge)}
+    return sorted(findings, key=lambda finding: (finding.cause, finding.location) not in fatal)
+
+
+def _fill(
+    verdict: Verdict, run: Run, judged: list[StepJudgement], chosen: Run | None
+) -> list[LogJudgement | None]:
+    main = max(judged, key=lambda step: (step.window.pace is not None, step.seconds))
+    for step in (step for step in judged if step.window.log):
+        # The log tells a slowdown from the job's own pauses better.
+        step.charges[:] = [charge for charge in step.charges if charge.finding.cause != Cause.UNEXPLAINED]
+    verdict.baseline = baseline.compare(main.window, run, chosen)
+    if verdict.baseline and baseline.slower_than_baseline(
+        main.window, verdict.baseline, chosen=chosen is not None
+    ):
+        main.charges[:] = baseline.account_for(
+            main.window, verdict.baseline, main.charges, main.steady_findings()
+        )
+    elif chosen and (not verdict.baseline or verdict.baseline.slower_by is None):
+        verdict.blind_spots.append(f"The pace of job {chosen.job} cannot be compared with this job's.")
+    logs = [_judge_log(step, run, compared=verdict.baseline is not None) for step in judged]
+    both = list(zip(judged, logs, strict=True))
+    stopped = [finding for step, log in both if (finding := log.stopped if log else step.stopped)]
+    found = combine(
+        f for step, log in both for f in (log.findings if log else step.findings) if f not in stopped
+    )
+    verdict.findings = [*combine(stopped), *found]
+    trended = verdict.findings and not logs[-1]
+    verdict.trend = find_trend(judged[-1].window) if trended else None
+    verdict.pace = [
+        pace
+        for step, log in both
+        if (pace := log.pace(step.window.layout.step) if log and log.paced else step.pace())
+    ]
+    verdict.leads = list(dict.fromkeys(lead for log in logs if log for lead in hints(log.log)))
+    verdict.rank_times = [time for log in logs if log for time in log.profiles]
+    if losses := [finding.lost_s for finding in verdict.findings if finding.lost_s is not None]:
+        verdict.lost_s = rounded(min(sum(losses), verdict.window.seconds))
+    elif verdict.pace and not verdict.findings:
+        verdict.lost_s = 0.0
+    blamed = {finding.cause for finding in verdict.findings}
+    telling = [step for step in judged if step is main or step.charges]
+    dismissed = dict.fromkeys(
+        note for step in judged for note in blind_spots.dismissed(step.window, step.attribution)
+    )
+    verdict.ruled_out = [
+        *(note for log in logs if log for note in log.ruled_out),
+        *dismissed,
+        *blind_spots.in_order(main.window, main.attribution, blamed),
+    ]
+    doubts = [
+        doubt
+        for step in judged
+        for charge in step.charges
+        for doubt in charge.doubts
+        if any(
+            finding.cause == charge.finding.cause and not finding.signature for finding in verdict.findings
+        )
+        or charge.finding.cause == Cause.TRANSPORT_FALLBACK
+    ]
+    spots = [spot for log in logs if log for spot in log.blind_spots]
+    if not any(log and log.settles_it for log in logs):
+        spots += [spot for step in telling for spot in blind_spots.blind_spots(step.window, step.holes)]
+    verdict.blind_spots = list(dict.fromkeys([*verdict.blind_spots, *doubts, *spots]))
+    return logs
+
+
+def _judge_log(step: StepJudgement, run: Run, *, compared: bool) -> LogJudgement | None:
+    if not (log := step.window.log):
+        return None
+    nics = [nic.name for nic in step.window.nics]
+    completed = (run.state or "").upper() == "COMPLETED"
+    return LogJudgement(log, step.findings, step.stopped, nics, completed=completed, compared=compared)
+
+
+def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: int) -> list[str]:
+    gaps = []
+    if cluster.start > max(run.start, query.start or 0):
+        gaps.append(f"Nothing was recorded in the job's first {units.duration(cluster.start - run.start)}.")
+    if math.isinf(run.end) and query.end is None and time.time() - cluster.end > STALE_S:
+        gaps.append(
+            f"The job was still running when the records end, at {moment(cluster.end):%Y-%m-%d %H:%M:%S} UTC."
+        )
+    if steps_left_out:
+        gaps.append(
+            f"The job's {units.count(steps_left_out, 'shortest step')} went unjudged; "
+            "ask for one with --step."
+        )
+    return gaps
+
+
+def _rolled_up(cluster: Cluster, layout: StepLayout, focus: Span) -> list[str]:
+    if not (until := read_rolled_until(cluster.engine, cluster.name, layout.hosts[:4], *focus)):
+        return []
+    return [
+        f"Counters up to {moment(until):%Y-%m-%d %H:%M} UTC are rolled up into minutes, which hides short "
+        "bursts; `fabriclens impact --job` has what was found before that."
+    ]
+
+
+def _status(
+    run: Run,
+    judged: list[StepJudgement],
+    logs: list[LogJudgement | None],
+    findings: list[Finding],
+    total_s: float,
+) -> tuple[Status, str]:
+    last, told = judged[-1], logs[-1]
+    if told and told.failure and told.failure.status:
+        return "failed" if run.failed else told.failure.status, told.failure.when
+    if last.ending.broke or (run.failed and last.window.focus[1] >= min(run.end, last.window.cluster.end)):
+        if last.ending.charge:
+            return "failed", f"after {last.ending.charge.finding}"
+        return "failed", f"({run.state}), and no hardware fault or hang was seen at its end"
+    if any(step.ending.hung and step.ending.charge for step in judged):
+        return "hung", ""
+    if findings:
+        return "slow", ""
+    if told and len(judged) == 1 and (told.paced or not last.window.pace) and not last.ending.idle_since:
+        return told.status, told.remark
+    reasons = [(step, step.why_not_healthy()) for step in judged]
+    seen_s = sum(step.seconds for step, reason in reasons if reason is None)
+    # A step that ran and then fell silent is never outweighed by those before it.
+    fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.layout.end) and last.holes
+    if last.ending.idle_since or fell_silent:
+        return "unknown", reasons[-1][1] or ""
+    if seen_s < (1 - MOST_UNJUDGED) * total_s:
+        worst = max(reasons, key=lambda item: item[0].seconds * (item[1] is not None))
+        return "unknown", worst[1] or "most of its steps went unjudged"
+    paced = any(step.window.pace for step in judged)
+    return "healthy", "" if paced else blind_spots.plain_state(
+        max(judged, key=lambda step: step.seconds).window
+    )[0]

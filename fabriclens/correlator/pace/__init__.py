@@ -1,0 +1,1 @@
+"""Did a step slow down, and when?"""

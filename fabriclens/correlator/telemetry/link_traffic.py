@@ -1,0 +1,170 @@
+"""Whose traffic was on a link, and how we know: seen, routed or possible."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.timegrid import Grid, Mask, Span, overlap
+from fabriclens.correlator.topology.graph import Port, Topology
+from fabriclens.correlator.topology.routing import Demand, Exposure, Router
+from fabriclens.model.verdict import Basis
+from fabriclens.store.observations import FlowTotal
+
+# If this many samples were due on a link and none came, the job was not on it.
+SAMPLES_TO_RULE_OUT = 6
+# One stray sample may come from the moment before a reroute.
+SAMPLES_TO_CONFIRM = 2
+MOST_SPANS = 50
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Sampled flows of one directed link."""
+
+    port: Port
+    source: Port
+    target: Port
+    bytes: float
+    samples: int
+
+
+def unseen_rules_out(port: Port, samples: Counter[Port], exposure: Exposure, topology: Topology) -> bool:
+    """Whether the job was sampled so often on the other paths that it would have shown on this one."""
+    others = (
+        [other for other in topology.alternatives(port) if other in exposure.shares]
+        if samples and port in topology.peers
+        else []
+    )
+    return sum(samples[other] for other in others) / (len(others) + 1) >= SAMPLES_TO_RULE_OUT
+
+
+class Traffic:
+    def __init__(
+        self,
+        cluster: Cluster,
+        layout: StepLayout,
+        grid: Grid,
+        topology: Topology,
+        epochs: list[tuple[Span, Router]],
+    ) -> None:
+        self._cluster, self._layout, self._grid, self._topology, self._epochs = (
+            cluster,
+            layout,
+            grid,
+            topology,
+            epochs,
+        )
+        self._nics: dict[tuple[str, str], frozenset[Port]] = {}
+        self._sightings: dict[tuple[tuple[str, ...], bytes], list[Sighting]] = {}
+
+    def routers(self, during: Mask, least: float = 0.3) -> list[Router]:
+        """Those in force for a real part of this time."""
+        shares = [self._grid.seconds(self._grid.mask([span]) & during) for span, _ in self._epochs]
+        return [
+            router
+            for (_, router), share in zip(self._epochs, shares, strict=True)
+            if share >= least * max(shares)
+        ]
+
+    def exposure(
+        self, during: Mask, layout: StepLayout | None = None, *, every_epoch: bool = False
+    ) -> Exposure:
+        routers = self.routers(during, 1e-9 if every_epoch else 0.3)
+        found = [self._cluster.exposure(layout or self._layout, router) for router in routers]
+        if len(found) == 1:
+            return found[0]
+        shares = {port: share for exposure in found for port, share in exposure.shares.items()}
+        return Exposure(shares, frozenset().union(*(exposure.certain for exposure in found)))
+
+    def exposure_from(self, sources: Sequence[Port], during: Mask) -> Exposure:
+        """The links that only these NICs' traffic crosses."""
+        router, wanted = self.routers(during)[-1], set(sources)
+        demands = []
+        for demand in self._layout.demands(router.topology):
+            if own := tuple(port for port in demand.sources if port in wanted):
+                hosts = {port.device for port in own}
+                targets = tuple(p for p in demand.targets if len(hosts) > 1 or p.device not in hosts)
+                demands.append(Demand(own, targets, demand.weight, demand.known))
+        return router.expose(demands)
+
+    def basis(self, port: Port, during: Mask, layout: StepLayout | None = None) -> Basis | None:
+        """How we know that the step used this link; None if it did not."""
+        layout = layout or self._layout
+        exposure = self.exposure(during, layout)
+        samples: Counter[Port] = Counter()
+        for sighting in self.sightings(self.samplers(port), during):
+            samples[sighting.port] += sighting.samples * self.owns(layout, sighting)
+        if samples[port] >= SAMPLES_TO_CONFIRM:
+            return "seen"
+        if port in exposure.certain:
+            return "routed"
+        possible = port in exposure.shares and not unseen_rules_out(port, samples, exposure, self._topology)
+        return "possible" if possible else None
+
+    def cable_basis(self, port: Port, during: Mask) -> Basis | None:
+        found = {self.basis(end, during) for end in self._topology.cable(port)}
+        order: tuple[Basis, ...] = ("seen", "routed", "possible")
+        return next((basis for basis in order if basis in found), None)
+
+    def samplers(self, port: Port) -> tuple[str, ...]:
+        return tuple(sorted(end.device for end in self._topology.cable(port)))
+
+    def sightings(self, devices: tuple[str, ...], during: Mask) -> list[Sighting]:
+        key = (devices, during.tobytes())
+        if key not in self._sightings:
+            spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MOST_SPANS]
+            flows = self._cluster.read_flows(devices, spans)
+            self._sightings[key] = [sighting for flow in flows for sighting in self._sighted(flow)]
+        return self._sightings[key]
+
+    def nics_of(self, layout: StepLayout) -> frozenset[Port]:
+        key = (layout.job, layout.step)
+        if key not in self._nics:
+            self._nics[key] = frozenset(layout.nics(self._topology))
+        return self._nics[key]
+
+    def owns(self, layout: StepLayout, sighting: Sighting) -> bool:
+        nics = self.nics_of(layout)
+        return sighting.source in nics and sighting.target in nics
+
+    def steps_near(self, port: Port) -> list[StepLayout]:
+        """Every step of the jobs that are placed so that they might cross this link."""
+        hosts = self._topology.hosts_below(port)
+        return self._cluster.layouts if hosts is None else self._cluster.layouts_on(hosts)
+
+    def neighbours(self, during: Mask, near: Port | None = None) -> list[StepLayout]:
+        """The steps of other jobs that ran in this time."""
+        spans, enough_s = self._grid.spans(during), min(20.0, 0.2 * self._grid.seconds(during))
+        return [
+            other
+            for other in (self.steps_near(near) if near else self._cluster.layouts)
+            if other.job != self._layout.job
+            and len(other.hosts) > 1
+            and sum(overlap(span, (other.start, other.end)) for span in spans) > enough_s
+        ]
+
+    def seen_shares(self, port: Port, during: Mask) -> dict[str, float] | None:
+        """Each job's share of the link's sampled bytes; None if too few were sampled."""
+        sightings = [s for s in self.sightings(self.samplers(port), during) if s.port == port]
+        if sum(s.samples for s in sightings) < 2 * SAMPLES_TO_RULE_OUT:
+            return None
+        layouts, total = [self._layout, *self.neighbours(during, port)], sum(s.bytes for s in sightings)
+        shares: Counter[str] = Counter()
+        for sighting in sightings:
+            # A flow between two NICs that two jobs share belongs to neither for certain.
+            if len(jobs := {layout.job for layout in layouts if self.owns(layout, sighting)}) == 1:
+                shares.update({jobs.pop(): sighting.bytes / max(total, 1)})
+        return dict(shares)
+
+    def _sighted(self, flow: FlowTotal) -> list[Sighting]:
+        sources, targets = (self._topology.owners.get(ip) for ip in (flow.src_ip, flow.dst_ip))
+        if not sources or not targets:
+            return []
+        links = (Port(flow.device, flow.out_port), self._topology.peers.get(Port(flow.device, flow.in_port)))
+        return [
+            Sighting(link, link if link in sources else sources[0], targets[0], flow.bytes, flow.samples)
+            for link in links
+            if link is not None and link in self._topology.peers
+        ]

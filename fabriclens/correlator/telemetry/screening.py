@@ -1,0 +1,117 @@
+"""Which of a large step's links and GPUs are read sample by sample.
+
+All are looked at in an overview. Those that stand out in it are read, with a sample of the ordinary ones.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fabriclens.correlator.telemetry.outliers import Sign, gpu_signs, link_signs, setting_signs
+from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.summaries import buckets_of
+from fabriclens.correlator.timegrid import Mask, Span, evenly
+from fabriclens.correlator.topology.graph import Port, Topology
+from fabriclens.model import units
+from fabriclens.store.measures import GPUS, PORTS
+from fabriclens.store.overview import Name
+
+ORDINARY_NICS, ORDINARY_SWITCH_PORTS, ORDINARY_GPUS = 16, 2, 48
+# A sample is stamped at its end, by a clock that may be off.
+MARGIN_S = 60
+_NOWHERE = Port("", "")
+
+Item = TypeVar("Item", bound=Name)
+
+
+@dataclass(frozen=True)
+class Screened(Generic[Item]):
+    watched: list[Item]
+    measured: int | None = None
+    """How many report at all; None if all are watched."""
+    silent: list[str] = field(default_factory=list)
+    """The devices of which none does."""
+    unread: list[str] = field(default_factory=list)
+    """Faults too many to read each, in words."""
+    faulty: bool = False
+    """Something showed that a healthy one never does."""
+
+
+class Screen:
+    def __init__(
+        self, cluster: Cluster, topology: Topology, asked: Span, slow: Sequence[Span], breadth: int = 1
+    ) -> None:
+        self._cluster, self._topology, self._breadth = cluster, topology, breadth
+        self._times = [buckets_of([asked], MARGIN_S)]
+        # Over days, the ports that stand out most may have done so at another time.
+        if slow and 2 * len(buckets_of(slow, MARGIN_S)) < len(self._times[0]) - 4:
+            self._times.append(buckets_of(slow, MARGIN_S))
+
+    def links(self, ports: Sequence[Port], nics: Sequence[Port] = ()) -> Screened[Port]:
+        """`nics` are those among the ports that are the step's own."""
+        topology, names = self._topology, self._cluster.fabric.names
+        rows = {port: row for row, port in enumerate(ports)}
+        peers = [rows.setdefault(topology.peers.get(port, _NOWHERE), len(rows)) for port in ports]
+        nominal = np.array([topology.nominal_gbps.get(port, np.nan) for port in ports])
+        found, sides = _Picks[Port]("link", self._breadth), []
+        for buckets in self._times:
+            ends = self._cluster.overviews.read(PORTS, list(rows), buckets, names.all_other_spellings)
+            own, facing = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
+            sides.append((own, facing))
+            found.add(ports, link_signs(own, facing, nominal))
+            found.add(nics, setting_signs(ends.take(np.array([rows[nic] for nic in nics], np.int64))))
+        own, facing = sides[0]
+        reports, watched = np.isfinite(own.mean("tx_bytes")), found.items
+        on_switches = [p for p in compress(ports, reports.tolist()) if p.device not in topology.hosts]
+        watched.update(
+            evenly(nics, ORDINARY_NICS * self._breadth), evenly(on_switches, ORDINARY_SWITCH_PORTS)
+        )
+        logged = {Port(event.device, event.component) for event in self._cluster.events} & rows.keys()
+        watched |= logged
+        # Causes compare a cable's two directions.
+        watched.update([topology.peers[port] for port in watched if port in topology.peers])
+        return Screened(
+            sorted(port for port in watched if rows.get(port, len(ports)) < len(ports)),
+            int(np.isfinite(facing.mean("rx_errors")).sum()),
+            _silent(ports, reports),
+            found.unread,
+            found.faulty or bool(logged),
+        )
+
+    def gpus(self, gpus: Sequence[Name]) -> Screened[Name]:
+        overviews, found = (
+            [self._cluster.overviews.read(GPUS, gpus, it) for it in self._times],
+            _Picks[Name]("GPU"),
+        )
+        found.add(gpus, (sign for overview in overviews for sign in gpu_signs(overview)))
+        reports = np.isfinite(overviews[0].mean("sm_clock_mhz"))
+        watched = found.items.union(
+            evenly(list(compress(gpus, overviews[0].heard > 0)) or gpus, ORDINARY_GPUS)
+        )
+        return Screened(
+            sorted(watched), int(reports.sum()), _silent(gpus, reports), found.unread, found.faulty
+        )
+
+
+class _Picks(Generic[Item]):
+    def __init__(self, noun: str, breadth: int = 1) -> None:
+        self._noun, self._breadth, self.faulty = noun, breadth, False
+        self.items: set[Item] = set()
+        self.unread: list[str] = []
+
+    def add(self, items: Sequence[Item], signs: Iterable[Sign]) -> None:
+        for sign in signs:
+            rows, most = sign.rows, sign.most * self._breadth
+            self.items.update(items[row] for row in rows[:most])
+            self.faulty |= bool(sign.fault and len(rows))
+            if sign.fault and len(rows) > most:
+                many = units.count(len(rows), self._noun)
+                self.unread.append(f"{many} show {sign.fault}; only the worst {most} were examined.")
+
+
+def _silent(items: Sequence[Name], reports: Mask) -> list[str]:
+    heard = {item[0] for item in compress(items, reports.tolist())}
+    return sorted({item[0] for item in items} - heard)

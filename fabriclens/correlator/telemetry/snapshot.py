@@ -1,0 +1,176 @@
+"""One cluster in one stretch of time: what every job's analysis shares."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fabriclens.correlator.jobs.gpu_names import GpuNames
+from fabriclens.correlator.jobs.placement import StepLayout, lay_out
+from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.correlator.telemetry.summaries import Overviews
+from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.history import Fabric, fabric_of
+from fabriclens.correlator.topology.routing import Exposure, Router
+from fabriclens.store.engine import Engine
+from fabriclens.store.facts import Fact, read_facts, read_jobs_on
+from fabriclens.store.observations import Event, FlowTotal, read_events, read_flows
+from fabriclens.store.recent import Recent
+from fabriclens.store.series import Bins, Readings, read_ports
+from fabriclens.store.spellings import read_sampled_hosts
+from fabriclens.store.timings import read_timed_steps
+
+# An outage's first event may lie before the window, and a crash's after it.
+EVENT_MARGIN_S = 300
+EXPOSURES_KEPT = 256
+_OF_STEPS = ("steps", "placements", "connections")
+_OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
+
+
+class Cluster:
+    def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
+        self.engine, self.name, self.start, self.end = engine, name, start, end
+        self.overviews = Overviews(engine, name, (start, end))
+        self._exposures: Recent[tuple[str, str, float, Router], Exposure] = Recent(EXPOSURES_KEPT)
+        self._layouts_on: dict[frozenset[str], list[StepLayout]] = {}
+
+    @cached_property
+    def fabric(self) -> Fabric:
+        return fabric_of(self.engine, self.name, self.start, self.end)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return list_runs(self.engine, {"cluster": self.name}, self.start, self.end)
+
+    @cached_property
+    def events(self) -> list[Event]:
+        events = read_events(
+            self.engine, self.name, max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
+        )
+        return [self._renamed(event) for event in events]
+
+    def _renamed(self, event: Event) -> Event:
+        if event.kind == "xid":
+            return replace(event, component=self.gpu_names.of(event.device, event.component))
+        if event.kind not in _OF_PORTS:
+            return event
+        port = self.fabric.names.port(event.device, event.component)
+        return replace(event, device=port.device, component=port.name)
+
+    def read_ports(self, ports: Sequence[Port], bins: Bins, measures: Sequence[str]) -> Readings:
+        """Under all their spellings. Each spelling is another source of the same port."""
+        names = self.fabric.names
+        others = [
+            (row, n, s)
+            for row, port in enumerate(ports)
+            for n, s in enumerate(names.other_spellings(port), 1)
+        ]
+        readings = read_ports(self.engine, self.name, [*ports, *(s for _, _, s in others)], bins, measures)
+        if not others:
+            return readings
+        row, spelling = np.array([*((row, 0) for row in range(len(ports))), *(o[:2] for o in others)]).T
+        source = readings.source * (spelling.max() + 1) + spelling[readings.series]
+        return replace(readings, series=row[readings.series], source=source)
+
+    def read_of_hosts(
+        self,
+        kind: str,
+        read: Callable[[Engine, str, Sequence[tuple[str, str]], Bins], Readings],
+        keys: Sequence[tuple[str, str]],
+        bins: Bins,
+    ) -> Readings:
+        """Each key begins with a host, which its samples may spell otherwise."""
+        readings = read(self.engine, self.name, keys, bins)
+        unheard = {host for host, _ in keys} - {keys[row][0] for row in np.unique(readings.series)}
+        spellings: dict[str, list[str]] = defaultdict(list)
+        for spelling in (
+            read_sampled_hosts(self.engine, self.name, kind, bins.origin, bins.end) if unheard else ()
+        ):
+            spellings[self.fabric.names.device(spelling)].append(spelling)
+        respelled = {host: own[0] for host in unheard if len(own := spellings[host]) == 1 and own != [host]}
+        if not respelled:
+            return readings
+        return read(self.engine, self.name, [(respelled.get(host, host), part) for host, part in keys], bins)
+
+    def read_flows(self, devices: Sequence[str], spans: Sequence[Span]) -> list[FlowTotal]:
+        names, renamed = self.fabric.names, []
+        for flow in read_flows(self.engine, self.name, names.device_spellings(devices), spans):
+            into, out = names.port(flow.device, flow.in_port), names.port(flow.device, flow.out_port)
+            renamed.append(replace(flow, device=into.device, in_port=into.name, out_port=out.name))
+        return renamed
+
+    @cached_property
+    def gpu_names(self) -> GpuNames:
+        return GpuNames(
+            read_facts(self.engine, "gpus", start=self.start, end=self.end, equal={"cluster": self.name})
+        )
+
+    @cached_property
+    def layouts(self) -> list[StepLayout]:
+        """Every job's steps."""
+        return self._lay_out(None)
+
+    def layouts_on(self, hosts: Collection[str]) -> list[StepLayout]:
+        """Every step of the jobs that use one of these hosts. Far less to read than `layouts`."""
+        if "tenants" in vars(self):
+            jobs = {layout.job for host in hosts for layout in self.tenants.get(host, ())}
+            return [layout for layout in self.layouts if layout.job in jobs]
+        if (key := frozenset(hosts)) not in self._layouts_on:
+            jobs = read_jobs_on(self.engine, self.name, sorted(hosts), self.start, self.end)
+            self._layouts_on[key] = self._lay_out(sorted(jobs))
+        return self._layouts_on[key]
+
+    def _lay_out(self, jobs: list[str] | None) -> list[StepLayout]:
+        steps, placements, connections = (self._by_job(kind, jobs) for kind in _OF_STEPS)
+        return [
+            layout
+            for run in self.runs
+            if jobs is None or run.job in jobs
+            for layout in lay_out(
+                run, steps[run.job], self.gpu_names.renamed(placements[run.job]), connections[run.job]
+            )
+        ]
+
+    @cached_property
+    def tenants(self) -> Mapping[str, list[StepLayout]]:
+        """The steps on each host."""
+        by_host = defaultdict(list)
+        for layout in self.layouts:
+            for host in layout.hosts:
+                by_host[host].append(layout)
+        return dict(by_host)
+
+    def narrowed(self, start: float, end: float) -> "Cluster":
+        """A shorter stretch that shares what has been read and worked out for this one."""
+        for shared in ("fabric", "events", "tenants", "gpu_names"):
+            getattr(self, shared)
+        part = copy.copy(self)
+        part.start, part.end = max(start, self.start), min(end, self.end)
+        return part
+
+    def steps_of(self, run: Run) -> list[StepLayout]:
+        """All of a run's steps, also those outside this stretch of time."""
+        equal = {"cluster": self.name, "job": run.job}
+        steps, placements, connections = (
+            read_facts(self.engine, kind, start=run.start, end=run.end, equal=equal) for kind in _OF_STEPS
+        )
+        timed = read_timed_steps(
+            self.engine, self.name, run.job, max(run.start, self.start), min(run.end, self.end)
+        )
+        return lay_out(run, steps, self.gpu_names.renamed(placements), connections, timed)
+
+    def exposure(self, layout: StepLayout, router: Router) -> Exposure:
+        key = (layout.job, layout.step, layout.start, router)
+        return self._exposures.get(key, lambda: router.expose(layout.demands(router.topology)))
+
+    def _by_job(self, kind: str, jobs: list[str] | None) -> Mapping[str, list[Fact]]:
+        by_job = defaultdict(list)
+        for fact in read_facts(
+            self.engine, kind, start=self.start, end=self.end, equal={"cluster": self.name}, jobs=jobs
+        ):
+            by_job[fact["job"]].append(fact)
+        return by_job

@@ -1,0 +1,75 @@
+"""Overviews of a cluster's ports and GPUs, under the names that the correlator uses."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fabriclens.correlator.timegrid import Span
+from fabriclens.store.buckets import bucket_of
+from fabriclens.store.digests import Digest, read_digests
+from fabriclens.store.engine import Engine
+from fabriclens.store.measures import Measured
+from fabriclens.store.overview import Name, Overview, read_overview
+
+Spellings = Mapping[Any, Sequence[Name]]
+# Above this, sending the names takes longer than reading all series.
+MOST_NAMES = 30_000
+
+
+def buckets_of(spans: Iterable[Span], margin_s: float) -> frozenset[int]:
+    return frozenset(
+        bucket
+        for start, end in spans
+        for bucket in range(bucket_of(start - margin_s), bucket_of(end + margin_s) + 1)
+    )
+
+
+class Overviews:
+    def __init__(self, engine: Engine, cluster: str, span: Span) -> None:
+        self._engine, self._cluster, self._span = engine, cluster, span
+        self.of_everything = False
+        """Many jobs will ask, so read all series once."""
+        self._read: dict[tuple[Measured, frozenset[int]], tuple[dict[Name, int], Overview]] = {}
+
+    @cached_property
+    def digests(self) -> dict[int, Digest]:
+        return read_digests(
+            self._engine, self._cluster, bucket_of(self._span[0]), bucket_of(self._span[1]) + 1
+        )
+
+    def read(
+        self,
+        measured: Measured,
+        names: Sequence[Name],
+        buckets: frozenset[int],
+        others: Spellings | None = None,
+    ) -> Overview:
+        """One row for each name. `others` gives a name's other spellings."""
+        spelled = (
+            [(row, spelling) for row, name in enumerate(names) for spelling in others.get(name, ())]
+            if others
+            else []
+        )
+        asked, held = [*names, *(spelling for _, spelling in spelled)], buckets.intersection(self.digests)
+        if self.of_everything or len(asked) > MOST_NAMES:
+            if (measured, held) not in self._read:
+                self._read[measured, held] = self._indexed(measured, None, held)
+            rows, overview = self._read[measured, held]
+        else:
+            rows, overview = self._indexed(measured, asked, held)
+        overview = overview.take(np.array([rows.get(name, -1) for name in asked], np.int64))
+        if not spelled:
+            return overview
+        return overview.joined(np.array([*range(len(names)), *(row for row, _ in spelled)]), len(names))
+
+    def _indexed(
+        self, measured: Measured, names: Sequence[Name] | None, buckets: frozenset[int]
+    ) -> tuple[dict[Name, int], Overview]:
+        """Its last row is empty."""
+        digests = [self.digests[bucket] for bucket in sorted(buckets)]
+        found, overview = read_overview(self._engine, self._cluster, measured, names, digests)
+        rows: dict[Name, int] = {}
+        series = np.array([rows.setdefault(name, len(rows)) for name in found], np.int64)
+        return rows, overview.joined(series, len(rows) + 1)

@@ -1,0 +1,111 @@
+"""The cables through time: as they were discovered, and where nothing was, as they are planned."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.port_names import Names
+from fabriclens.model.names import mac_name
+from fabriclens.store.facts import Fact
+
+
+def ends_of(link: Fact) -> tuple[Port, Port]:
+    return Port(link["device"], link["port"]), Port(link["peer_device"], link["peer_port"])
+
+
+def current(facts: Iterable[Fact], time: float) -> list[Fact]:
+    return sorted((fact for fact in facts if fact["start"] <= time < fact["end"]), key=lambda f: f["start"])
+
+
+def _end_replaced(links: list[Fact]) -> list[Fact]:
+    """A newer link on either port ends the older. The same cable, reported again, keeps its speed."""
+    latest: dict[Port, Fact] = {}
+    for link in sorted(links, key=lambda link: (link["start"], link["observed"] or 0)):
+        ends = ends_of(link)
+        replaced = [latest[port] for port in ends if port in latest]
+        moved = [old for old in replaced if ends_of(old) != ends and old["end"] > link["start"]]
+        if math.isinf(link["start"]) and any(
+            0 < (old["observed"] or 0) < link["observed"] for old in moved if link["observed"]
+        ):
+            # Neither of two snapshots says since when it holds, so the later holds from when it was taken.
+            link["start"] = link["observed"]
+        for older in replaced:
+            older["end"] = min(older["end"], link["start"])
+            if ends_of(older) == ends and link["gbps"] is None:
+                link["gbps"] = older["gbps"]
+        latest |= dict.fromkeys(ends, link)
+    return links
+
+
+class Cabling:
+    def __init__(self, links: Iterable[Fact], names: Names) -> None:
+        discovered, planned, sketched = [], [], []
+        for link in links:
+            one, other = sorted(names.port(*end) for end in ends_of(link))
+            link |= {
+                "device": one.device,
+                "port": one.name,
+                "peer_device": other.device,
+                "peer_port": other.name,
+            }
+            if link["medium"] == "sketch":
+                sketched.append(link)
+            elif link["medium"] != "internal" and one != other:
+                planned += [dict(link)] if link["planned"] else []
+                discovered += [link] if link["discovered"] or not link["planned"] else []
+        # LLDP may give only a MAC address for a port that the other end's report names.
+        vague = [
+            any(":" in link[side] and mac_name(link[side]) for side in ("port", "peer_port"))
+            for link in discovered
+        ]
+        named = (
+            {
+                end
+                for link, is_vague in zip(discovered, vague, strict=True)
+                if not is_vague
+                for end in ends_of(link)
+            }
+            if any(vague)
+            else set()
+        )
+        self.discovered = _end_replaced(
+            [
+                link
+                for link, is_vague in zip(discovered, vague, strict=True)
+                if not is_vague or named.isdisjoint(ends_of(link))
+            ]
+        )
+        self.planned, self.sketched = _end_replaced(planned), sketched
+
+    def at(self, time: float) -> tuple[dict[Port, Port], dict[Port, float]]:
+        """Each port's peer and nominal speed."""
+        peers: dict[Port, Port] = {}
+        nominal: dict[Port, float] = {}
+        for links, overrides in ((self.discovered, True), (self.planned, False)):
+            for link in current(links, time):
+                one, other = ends_of(link)
+                if overrides or (peers.get(one, other), peers.get(other, one)) == (other, one):
+                    peers[one], peers[other] = other, one
+                    if link["gbps"]:
+                        nominal[one] = nominal[other] = link["gbps"]
+        return peers, nominal
+
+    def sketch(
+        self, time: float, peers: Mapping[Port, Port], nics: Mapping[str, list[Port]]
+    ) -> dict[Port, Port]:
+        """Slurm's tree names no ports. It stands in while no cable of its devices is known.
+
+        `nics` holds each host's compute ports; of several, the tree cannot say which is meant.
+        """
+        cabled, added = {port.device for port in peers}, {}
+        links = current(self.sketched, time)
+        # Slurm has its own names for switches, so its tree must not be laid beside the real one.
+        if any(end.device in cabled for link in links for end in ends_of(link)):
+            return {}
+        for link in links:
+            own = [nics.get(end.device) or [end] for end in ends_of(link)]
+            if len(own[0]) == len(own[1]) == 1:
+                (one,), (other,) = own
+                if one not in added and other not in added:
+                    added[one], added[other] = other, one
+        return added

@@ -1,0 +1,158 @@
+"""A cluster's cabling and routes through time."""
+
+import bisect
+import fnmatch
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from time import monotonic
+from weakref import WeakKeyDictionary
+
+from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.topology.cabling import Cabling, current, ends_of
+from fabriclens.correlator.topology.forwarding import RouteTable
+from fabriclens.correlator.topology.graph import Label, Port, Topology
+from fabriclens.correlator.topology.port_names import Names
+from fabriclens.correlator.topology.routing import Router
+from fabriclens.store.engine import Engine
+from fabriclens.store.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
+from fabriclens.store.recent import Recent
+
+# Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
+MOST_EPOCHS = 8
+FABRICS_KEPT = 3
+MANY_FACTS, DISPUTES_WAIT_S = 5000, 900
+_HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
+
+
+class Fabric:
+    def __init__(self, engine: Engine, cluster: str, start: float, end: float) -> None:
+        equal = {"cluster": cluster}
+        devices, links = (
+            read_facts(engine, "devices", equal=equal),
+            read_facts(engine, "links", end=end, equal=equal),
+        )
+        self._ports, self._addresses, self.routes, self._labels = (
+            read_facts(engine, kind, start=start, end=end, equal=equal)
+            for kind in ("ports", "addresses", "routes", "port_labels")
+        )
+        self._placed = frozenset(read_placed_hosts(engine, cluster))
+        ends = [end for link in links for end in ends_of(link)]
+        self.names = names = Names(self._placed, devices, self._ports, self._addresses, ends)
+        self.cabling = Cabling(links, names)
+        self.links = [*self.cabling.discovered, *self.cabling.planned]
+        for facts, column in ((self._ports, "port"), (self._addresses, "port"), (self.routes, "out_port")):
+            for fact in facts:
+                fact["device"], fact[column] = names.port(fact["device"], fact[column])
+        roles = {names.device(device["device"]): device["role"] for device in devices}
+        hosts = {name for name in self._placed if name not in roles} | {
+            n for n in roles if roles[n] == "host"
+        }
+        self.hosts = frozenset(hosts | self._look_like_hosts(set(roles) | hosts))
+        self._adaptive = frozenset(
+            names.device(d["device"]) for d in devices if d["load_balancing"] == "adaptive"
+        )
+        facts = [
+            *self.links,
+            *self.cabling.sketched,
+            *self._ports,
+            *self._addresses,
+            *self.routes,
+            *self._labels,
+        ]
+        self._changes = sorted({time for fact in facts for time in (fact["start"], fact["end"])})
+        self._routers: Recent[int, Router] = Recent(2 * MOST_EPOCHS)
+
+    def _look_like_hosts(self, known: set[str]) -> set[str]:
+        """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
+        verdicts: dict[str, bool] = {}
+        for link in self.links:
+            for near, far in itertools.permutations(ends_of(link)):
+                if near.device not in known:
+                    alike = bool(_HOST_PORT.fullmatch(near.name)) and not _HOST_PORT.fullmatch(far.name)
+                    verdicts[near.device] = verdicts.get(near.device, True) and alike
+        return {device for device, is_host in verdicts.items() if is_host}
+
+    def at(self, time: float) -> Router:
+        epoch = bisect.bisect_right(self._changes, time)
+        return self._routers.get(epoch, lambda: Router(self._topology(time)))
+
+    def epochs(self, start: float, end: float) -> list[tuple[Span, Router]]:
+        """Cut a window where the fabric changed."""
+        stretches = list(itertools.pairwise([start, *(t for t in self._changes if start < t < end), end]))
+        longest = sorted(stretches, key=lambda span: span[0] - span[1])[:MOST_EPOCHS]
+        kept = sorted(span for span in longest if span[1] - span[0] >= min(3, longest[0][1] - longest[0][0]))
+        borders = itertools.pairwise([start, *(first for first, _ in kept[1:]), end])
+        return [(span, self.at((a + b) / 2)) for span, (a, b) in zip(borders, kept, strict=True)]
+
+    def last_known(self, start: float, end: float) -> Topology:
+        """As it is at the end, with the cables that were lost on the way: discovery drops a fallen link."""
+        topology = self.at(end).topology
+        if not (lost := [link for link in self.links if start <= link["end"] <= end]):
+            return topology
+        peers = dict(topology.peers)
+        for one, other in map(ends_of, sorted(lost, key=lambda link: -link["end"])):
+            if one not in peers and other not in peers:
+                peers[one], peers[other] = other, one
+        return topology if len(peers) == len(topology.peers) else replace(topology, peers=peers, _parallel={})
+
+    def _topology(self, time: float) -> Topology:
+        peers, nominal = self.cabling.at(time)
+        ports = current(self._ports, time)
+        labels, parents = {}, self._bonds_by_mac(ports, peers)
+        addresses: dict[Port, tuple[str, ...]] = defaultdict(tuple)
+        for fact in current(self._addresses, time):
+            addresses[Port(fact["device"], fact["port"])] += (fact["ip"].split("/")[0],)
+        for fact in ports:
+            port = Port(fact["device"], fact["port"])
+            if fact["network"] or fact["plane"]:
+                labels[port] = Label(fact["network"], fact["plane"])
+            if fact["parent"]:
+                parents[port] = self.names.port(port.device, fact["parent"])
+            if fact["guid"]:
+                addresses[port] += (fact["guid"],)
+        for rule in current(self._labels, time):
+            for port in {*peers, *addresses}:
+                if fnmatch.fnmatchcase(port.device, rule["devices"]) and fnmatch.fnmatchcase(
+                    port.name, rule["ports"]
+                ):
+                    known = labels.get(port, Label())
+                    labels[port] = Label(rule["network"] or known.network, rule["plane"] or known.plane)
+        routes = RouteTable(
+            (r["device"], r["destination"], r["out_port"]) for r in current(self.routes, time)
+        )
+        topology = Topology(
+            peers, self.hosts, nominal, labels, parents, dict(addresses), self._adaptive, routes, self._placed
+        )
+        if not self.cabling.sketched:
+            return topology
+        nics = {host: topology.compute_ports(host) for host in self.hosts}
+        return replace(topology, peers=peers | self.cabling.sketch(time, peers, nics))
+
+    def _bonds_by_mac(self, ports: list[Fact], peers: Mapping[Port, Port]) -> dict[Port, Port]:
+        """A bond and its members share one MAC address."""
+        groups = defaultdict(set)
+        for fact in ports:
+            if fact["mac"] and fact["device"] in self.hosts:
+                groups[fact["device"], fact["mac"]].add(Port(fact["device"], fact["port"]))
+        return {
+            member: min(group.difference(members))
+            for group in groups.values()
+            if 2 <= len(members := [port for port in group if port in peers]) < len(group)
+            for member in members
+        }
+
+
+_BEGAN = monotonic()
+_kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], Fabric]] = WeakKeyDictionary()
+
+
+def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> Fabric:
+    """A large one takes seconds to build, so it is shared until one of its facts changes."""
+    state = read_fabric_state(engine, cluster, start, end)
+    # Which report came last settles a dispute. In a large fabric one comes every moment.
+    heard = state.heard if state.facts < MANY_FACTS else (monotonic() - _BEGAN) // DISPUTES_WAIT_S
+    kept = _kept.setdefault(engine, Recent(FABRICS_KEPT))
+    return kept.get((cluster, state.content, heard), lambda: Fabric(engine, cluster, start, end))

@@ -1,0 +1,152 @@
+"""A verdict with the measurements behind it, for one of the job's steps."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fabriclens.correlator.diagnosis.verdict import judge_job
+from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.timegrid import Grid, average, quantile, ratio
+from fabriclens.correlator.topology.graph import Topology
+from fabriclens.correlator.views.panels import Panel, place_panels
+from fabriclens.correlator.views.path import step_links
+from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.model.queries import WhyQuery
+from fabriclens.model.reports import PathLink
+from fabriclens.model.units import ranks
+from fabriclens.model.verdict import Cause, Verdict
+from fabriclens.store.engine import Engine
+from fabriclens.store.series import Floats
+
+MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 48, 240
+MOST_FINDINGS, PANELS_PER_FINDING = 3, 3
+_PAUSES = ("pause_sent_s", "pause_sent_frames", "pause_received_s", "pause_received_frames", "xmit_wait")
+# The counters that tell of each cause, the most telling first.
+_TELLING: dict[str, tuple[str, ...]] = {
+    Cause.CONGESTION: ("load", "ecn_marked", "queue_max_bytes", "tx_discards", "xmit_wait", "tx_bytes"),
+    Cause.PFC_STORM: (*_PAUSES, "load"),
+    Cause.LINK_ERRORS: ("rx_errors", "retransmits", "rx_discards", "load"),
+    Cause.LINK_DOWN: ("gbps", "link_downs", "tx_bytes"),
+    Cause.LINK_DEGRADED: ("gbps", "tx_bytes"),
+    Cause.QOS_MISMATCH: ("tx_discards", "rx_discards", "retransmits", "cnp_received", "load"),
+    Cause.GPU_THROTTLE: ("sm_clock_mhz", "temperature_c"),
+    Cause.PCIE_DEGRADED: ("pcie_gbps", "load"),
+    Cause.CPU_CONTENTION: ("cpu_pressure",),
+    Cause.IO_STALL: ("io_pressure", "storage_latency_s"),
+}
+
+
+@dataclass(frozen=True)
+class Heat:
+    title: str
+    unit: str
+    rows: list[str]
+    edges: Floats
+    values: Floats
+    full_scale: float
+    """Colours end no lower, so that noise does not look like trouble."""
+
+
+@dataclass
+class JobView:
+    verdict: Verdict
+    layouts: list[StepLayout] = field(default_factory=list)
+    layout: StepLayout | None = None
+    """The step that is drawn: that of the first finding, else the longest."""
+    topology: Topology | None = None
+    pace: Panel | None = None
+    evidence: list[Panel] = field(default_factory=list)
+    heat: Heat | None = None
+    links: list[PathLink] = field(default_factory=list)
+
+
+def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
+    verdict, judged = judge_job(engine, reference, query)
+    if not judged:
+        return JobView(verdict)
+    blamed = verdict.findings[0].steps if verdict.findings else []
+    window = max(judged, key=lambda step: (step.window.layout.step in blamed, step.seconds)).window
+    evidence = []
+    for finding in [f for f in verdict.findings if window.layout.step in f.steps][:MOST_FINDINGS]:
+        if wanted := _TELLING.get(finding.cause):
+            panels = {panel.measure: panel for panel in place_panels(window, finding.location)}
+            telling = [panels[name] for name in wanted if name in panels]
+            evidence += ([panel for panel in telling if not panel.is_flat] or telling[:1])[
+                :PANELS_PER_FINDING
+            ]
+    layouts = [step.window.layout for step in judged]
+    return JobView(
+        verdict,
+        layouts,
+        window.layout,
+        window.topology,
+        _pace(window),
+        evidence,
+        _heat(window, verdict),
+        step_links(window),
+    )
+
+
+def _peaks(grid: Grid, values: Floats, focus: tuple[float, float], most: int) -> tuple[Floats, Floats]:
+    """At most so many bins of the focus, each with the highest of those that it joins."""
+    inside = np.flatnonzero(grid.cover([focus]) > 0)
+    first, stop = (int(inside[0]), int(inside[-1]) + 1) if len(inside) else (0, grid.size)
+    cuts = np.arange(first, stop, math.ceil((stop - first) / most))
+    return grid.edges[np.append(cuts, stop)], np.fmax.reduceat(values[..., :stop], cuts, axis=-1)
+
+
+def _pace(window: StepWindow) -> Panel | None:
+    if not (pace := window.pace):
+        return None
+    speed = np.where(pace.grid.mask(window.checkpoints), np.nan, pace.speed)
+    slowness = ratio(1, np.maximum(pace.grid.smooth(speed, pace.resolution_s), 0.1))
+    edges, values = _peaks(pace.grid, slowness, window.focus, MOST_POINTS)
+    if usual := window.iteration_s:
+        return Panel("pace", "Iteration time", "s", edges, {"": values * usual})
+    signal = "NIC throughput" if pace.progress.signal == "throughput" else "collectives"
+    return Panel("pace", f"Slowness, from {signal}", "times the usual", edges, {"": values})
+
+
+def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
+    layout, grid = window.layout, window.grid
+    if late := window.lateness:
+        title, unit, values = "Each rank's lag behind the early ranks", "ms", 1000 * late.seconds["late"]
+        rows, full_scale = [f"rank {rank}" for rank in late.ranks], 200 * (window.iteration_s or 1)
+    elif layout.gpus and (not window.ports or any(f.cause == Cause.GPU_THROTTLE for f in verdict.findings)):
+        # An idle GPU lowers its clock.
+        clocks = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["sm_clock_mhz"])
+        title, unit, full_scale = "Each rank's GPU clock below the median", "%", 30
+        values = 100 * (1 - ratio(clocks, quantile(clocks, 0.5)))
+        title += ", for the unusual ones and a sample" * window.screens_gpus
+        rank_on = {(seat.host, seat.gpu): rank for rank, seat in layout.by_rank.items()}
+        rows = [
+            f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}"
+            for gpu in window.watched_gpus
+        ]
+    elif window.ports:
+        title, unit, full_scale = "Each host's traffic below its usual, for lack of per-rank timings", "%", 50
+        title += " (the unusual NICs and a sample)" * window.screens_links
+        rows, values = _by_host(window)
+    else:
+        return None
+    values = np.where(grid.widen(grid.cover(window.checkpoints) > 0, window.interval_s), np.nan, values)
+    if not np.isfinite(values).any():
+        return None
+    edges, values = _peaks(grid, np.maximum(values, 0), window.focus, MOST_HEAT_BINS)
+    cuts = np.arange(0, len(rows), math.ceil(len(rows) / MOST_HEAT_ROWS))
+    ends = np.append(cuts[1:], len(rows)) - 1
+    labels = [rows[a] if a == b else f"{rows[a]} to {rows[b]}" for a, b in zip(cuts, ends, strict=True)]
+    return Heat(title, unit, labels, edges, np.fmax.reduceat(values, cuts, axis=0), full_scale)
+
+
+def _by_host(window: StepWindow) -> tuple[list[str], Floats]:
+    nics = window.watched_nics
+    sent, devices = window.counters.sent(nics), np.array([nic.device for nic in nics])
+    hosts = sorted({nic.device for nic in nics}) if window.screens_links else window.layout.hosts
+    totals = np.array([average(sent[devices == host]) for host in hosts])
+    on_host: dict[str, list[int]] = {host: [] for host in hosts}
+    for rank, seat in window.layout.by_rank.items():
+        on_host.get(seat.host, []).append(rank)
+    labels = [f"{host} ({ranks(own)})" if own else host for host, own in on_host.items()]
+    return labels, 100 * (1 - ratio(totals, window.grid.mean(totals, window.quiet)[:, None]))
