@@ -20,7 +20,7 @@ from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from fabriclens.store.measures import PORTS
-from fabriclens.store.series import name_table
+from fabriclens.store.queries.series import name_table
 
 # Each with words that only the finished page holds.
 PAGES = {

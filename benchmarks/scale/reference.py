@@ -13,7 +13,7 @@ from benchmarks.scale.site import Job, Site, reference_jobs
 from fabriclens.model.times import MICROS
 from fabriclens.service.lens import Lens
 from fabriclens.store.digests import renew_digests
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import MEASURED
 from fabriclens.store.schema import BUCKET_S
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.store.latest import read_last_polls
+from fabriclens.store.queries.latest import read_last_polls
 
 FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600
 MISSED_POLLS = 3

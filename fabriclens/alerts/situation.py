@@ -14,7 +14,7 @@ from fabriclens.model.alerts import TELEMETRY_LOST, Light
 from fabriclens.model.reports import Episode, Victim
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.latest import PortState, read_port_states
+from fabriclens.store.queries.latest import PortState, read_port_states
 
 # What optics report when they see nothing.
 DARK_DBM = -40.0

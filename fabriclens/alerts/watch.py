@@ -12,8 +12,8 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model.alerts import TELEMETRY_LOST
 from fabriclens.model.units import printable
-from fabriclens.store.buckets import read_buckets
-from fabriclens.store.engine import Engine
+from fabriclens.store.change_log import read_buckets
+from fabriclens.store.engines.base import Engine
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from fabriclens.model.errors import (
     TooLargeError,
     http_status,
 )
-from fabriclens.store.deadlines import time_limit
+from fabriclens.store.engines.deadlines import time_limit
 
 RECORDS, HISTORY = "/api/v1/records", "/api/v1/history"
 # Each request of a browser at another server waits for this, so it waits for no question.

@@ -10,8 +10,8 @@ from fabriclens.api.metrics import Metrics
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.reports import Health
 from fabriclens.service.lens import Lens
-from fabriclens.store.buckets import read_clusters
-from fabriclens.store.deadlines import time_limit
+from fabriclens.store.change_log import read_clusters
+from fabriclens.store.engines.deadlines import time_limit
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.service.background import working
 from fabriclens.service.detector import Detector
 from fabriclens.service.lens import Lens
-from fabriclens.store.address import Address
+from fabriclens.store.engines.url import Address
 from fabriclens.store.schema import DAY_S
 
 log = logging.getLogger(__name__)

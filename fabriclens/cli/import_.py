@@ -59,7 +59,7 @@ def import_(
     from fabriclens.service.filing import batches_for
     from fabriclens.service.gathering import gather
     from fabriclens.service.upload import upload
-    from fabriclens.store.future import future_rows
+    from fabriclens.store.future_samples import future_rows
 
     address, hints = (
         server_address(data, server, config),

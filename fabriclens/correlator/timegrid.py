@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabriclens.store.digests import Digest
+from fabriclens.store.queries.series import Bins, Floats, Ints, Readings
 from fabriclens.store.schema import BUCKET_S
-from fabriclens.store.series import Bins, Floats, Ints, Readings
 
 Mask = NDArray[np.bool_]
 Span = tuple[float, float]

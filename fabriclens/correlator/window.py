@@ -20,10 +20,10 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
 from fabriclens.correlator.training.step_log import StepLog, read_log
 from fabriclens.store.digests import Digest
-from fabriclens.store.observations import Event
-from fabriclens.store.rank_states import RankState, read_rank_states
-from fabriclens.store.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval
-from fabriclens.store.timings import StepScope, read_last_numbers, read_lateness
+from fabriclens.store.queries.observations import Event
+from fabriclens.store.queries.rank_states import RankState, read_rank_states
+from fabriclens.store.queries.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval
+from fabriclens.store.queries.timings import StepScope, read_last_numbers, read_lateness
 
 ASSUMED_INTERVAL_S = 10.0
 # Bounds memory whatever the job's size: the more ports it may cross, the fewer bins.

@@ -14,7 +14,7 @@ from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards.palette import BLUE, CURVES, FAINT, look_of
 from fabriclens.model import units
 from fabriclens.model.times import moment
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 Figure = dict[str, Any]
 # However short it was, an episode takes up this share of a time axis.

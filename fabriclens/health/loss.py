@@ -14,7 +14,7 @@ from fabriclens.health.chart import Chart
 from fabriclens.health.nics import Nics
 from fabriclens.model import units
 from fabriclens.model.nodes import Severity
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # An idle link neither shows a loss nor rules one out. Of so many packets, the least hard share hits three.
 PROOF_PACKETS, PROOF_BINS, BUSY_PACKETS = 30_000, 4, 500

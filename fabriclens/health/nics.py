@@ -12,8 +12,8 @@ from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO
 from fabriclens.health.chart import is_fresh
 from fabriclens.health.peers import family, usual_values
-from fabriclens.store.health import LastPort, read_last_ports
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.health import LastPort, read_last_ports
+from fabriclens.store.queries.series import Floats
 
 BINS = 12
 _MEASURES = (*PACKET_MEASURES, "gbps", "link_downs", "rx_errors", "rx_discards", "retransmits")

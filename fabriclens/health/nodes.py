@@ -10,7 +10,7 @@ from fabriclens.health.loss import check_loss
 from fabriclens.health.nics import Nics, read_nics
 from fabriclens.model import units
 from fabriclens.model.nodes import NodeHealth
-from fabriclens.store.sources import read_source_states
+from fabriclens.store.queries.sources import read_source_states
 
 # Agents repeat their collectors' states once a minute.
 STATES_OF_LAST_S = 180

@@ -10,9 +10,9 @@ from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.backend import AlertAnswers
 from fabriclens.model.errors import FabriclensError, NotFoundError
 from fabriclens.model.reports import Check
-from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
-from fabriclens.store.engine import Engine
-from fabriclens.store.latest import read_last_polls
+from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.latest import read_last_polls
 
 
 def in_known_names(engine: Engine, request: SilenceRequest, alerts: Alerts) -> SilenceRequest:

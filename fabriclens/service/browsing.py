@@ -9,8 +9,8 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import fabric_of
 from fabriclens.model.times import LATEST_S
 from fabriclens.service.doctor import STALE_S
-from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
-from fabriclens.store.engine import Engine
+from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
+from fabriclens.store.engines.base import Engine
 
 SEARCHED_S = 14 * 86_400
 

@@ -12,12 +12,12 @@ from fabriclens.model.clocks import check_clock
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.reports import Check, Checkup, SourceState
 from fabriclens.model.times import LATEST_S, moment
-from fabriclens.store.buckets import read_buckets, read_clusters, read_extent
+from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
 from fabriclens.store.damage import read_damage
-from fabriclens.store.engine import Engine
-from fabriclens.store.future import read_offences
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.future_samples import read_offences
+from fabriclens.store.queries.sources import read_last_heard, read_source_states
 from fabriclens.store.schema import DAY_S
-from fabriclens.store.sources import read_last_heard, read_source_states
 
 LOOK_BACK_S, STALE_S = 3600, 300
 _RUN_AGENT = "Run `fabriclens agent` there."

@@ -13,9 +13,9 @@ from fabriclens.model.queries import ExportQuery, RunQuery, WhyQuery
 from fabriclens.model.records import KINDS
 from fabriclens.model.times import LATEST_S, moment
 from fabriclens.recordings.csv_files import csv_text
-from fabriclens.store.engine import Engine
-from fabriclens.store.export import Selection, read_records
-from fabriclens.store.facts import read_facts
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.export import Selection, read_records
+from fabriclens.store.queries.facts import read_facts
 
 # The samples that cover a job's first and last moments are stamped outside its life.
 MARGIN_S = 120

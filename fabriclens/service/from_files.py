@@ -20,7 +20,7 @@ from fabriclens.service.filing import batches_for, file_records
 from fabriclens.service.gathering import Gathered, Hints, gather, job_name
 from fabriclens.service.lens import Lens
 from fabriclens.service.snapshots import tie_snapshots
-from fabriclens.store.facts import read_cabled_clusters
+from fabriclens.store.queries.facts import read_cabled_clusters
 
 _TIMINGS = ("iterations", "rank_profiles", "bandwidth_tests")
 

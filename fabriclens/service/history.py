@@ -14,9 +14,9 @@ from fabriclens.model.history import History, QuarterHour, Restored
 from fabriclens.model.queries import WindowQuery
 from fabriclens.model.reports import Episode
 from fabriclens.model.times import LATEST_S
-from fabriclens.store.buckets import read_buckets, read_clusters, read_found, read_stale, restore_found
-from fabriclens.store.days import read_days
-from fabriclens.store.engine import Engine
+from fabriclens.store.change_log import read_buckets, read_clusters, read_found, read_stale, restore_found
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.retention_state import read_days
 from fabriclens.store.schema import BUCKET_S, BUCKETS_PER_DAY
 
 INCIDENTS_PER_PART = 100

@@ -15,9 +15,9 @@ from fabriclens.model.queries import ImpactQuery, RunQuery
 from fabriclens.model.reports import Episode, Impact
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Interval
-from fabriclens.store.buckets import bucket_of, read_buckets, read_clusters, read_extent, read_stale
-from fabriclens.store.engine import Engine
-from fabriclens.store.future import MOST_AHEAD_S
+from fabriclens.store.change_log import bucket_of, read_buckets, read_clusters, read_extent, read_stale
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.future_samples import MOST_AHEAD_S
 from fabriclens.store.schema import BUCKET_S, DAY_S
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.model.queries import JobsQuery
 from fabriclens.model.reports import JobList, JobRun
 from fabriclens.model.times import moment
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import read_job_hosts
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import read_job_hosts
 
 
 def list_jobs(engine: Engine, query: JobsQuery, visible: Callable[[Run], bool] | None = None) -> JobList:

@@ -57,11 +57,11 @@ from fabriclens.service.jobs import list_jobs
 from fabriclens.service.nodes import NodeChecks, RunningContainers
 from fabriclens.service.offenders import rank_offenders
 from fabriclens.service.topology import survey_cluster
-from fabriclens.store.buckets import bucket_of, read_clusters, read_stale
+from fabriclens.store.change_log import bucket_of, read_clusters, read_stale
 from fabriclens.store.damage import read_damage
-from fabriclens.store.engine import Engine
-from fabriclens.store.folder import ALERTS, prepare_data_folder
-from fabriclens.store.future import FutureSamples
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.engines.data_folder import ALERTS, prepare_data_folder
+from fabriclens.store.future_samples import FutureSamples
 from fabriclens.store.migrations import migrate
 from fabriclens.store.schema import BUCKET_S
 from fabriclens.store.writer import Writer
@@ -77,11 +77,11 @@ Body = Mapping[str, object] | list[Batch]
 
 def _open_engine(folder: Path, create: bool, clickhouse: str) -> Engine:
     if clickhouse:
-        from fabriclens.store.server import ServerEngine
+        from fabriclens.store.engines.server import ServerEngine
 
         prepare_data_folder(folder, embedded=False)
         return ServerEngine(clickhouse)
-    from fabriclens.store.embedded import EmbeddedEngine
+    from fabriclens.store.engines.embedded import EmbeddedEngine
 
     return EmbeddedEngine(folder, create=create)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from fabriclens.correlator.detection.episodes import read_episodes
 from fabriclens.correlator.jobs.runs import Run, list_runs
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 
 
 def running_losses(engine: Engine) -> dict[Run, dict[str, float]]:

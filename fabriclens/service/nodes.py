@@ -21,9 +21,9 @@ from fabriclens.model.queries import ContainersQuery, NodesQuery
 from fabriclens.model.ranges import count_hosts
 from fabriclens.model.records import DEFAULT_CLUSTER
 from fabriclens.model.times import moment
-from fabriclens.store.buckets import read_clusters
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import read_running_containers
+from fabriclens.store.change_log import read_clusters
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import read_running_containers
 
 KEPT_SHARE_OF_WINDOW, CONTAINERS_KEPT_S, MOST_KEPT = 0.05, 5, 16
 MOST_ASKED = 50_000

@@ -10,10 +10,10 @@ from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import TopologyQuery
 from fabriclens.model.survey import Survey
 from fabriclens.service.nodes import slurm_nodes_by_machine
-from fabriclens.store.buckets import read_buckets, read_extent
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import read_cabled_clusters
-from fabriclens.store.sources import read_last_speeds
+from fabriclens.store.change_log import read_buckets, read_extent
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import read_cabled_clusters
+from fabriclens.store.queries.sources import read_last_speeds
 
 SPEEDS_OF_LAST_S = 600
 # A node that is away for repair keeps its place in the tree this long.

@@ -8,7 +8,7 @@ from fabriclens.model import units
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.records import KINDS
 from fabriclens.model.times import moment
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.schema import DAY_S, TABLES
 
 

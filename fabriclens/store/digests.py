@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from fabriclens.store.days import NANOS
-from fabriclens.store.engine import Engine, UnwritableError, literal
+from fabriclens.store.engines.base import Engine, UnwritableError, literal
 from fabriclens.store.measures import MEASURED, Measured
+from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKETS_PER_SHELF, SHELF
 
 # Fewer port samples are read as fast as a digest.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.store.engine import Engine, Member
+from fabriclens.store.engines.base import Engine, Member
 from fabriclens.store.schema import TABLES, Table
 
 log = logging.getLogger(__name__)

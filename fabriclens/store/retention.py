@@ -15,10 +15,10 @@ from contextlib import ExitStack, suppress
 from fabriclens.model.errors import BusyError, UnavailableError
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.model.times import MICROS, moment
-from fabriclens.store.days import NANOS, Day, claimed, note, read_days
-from fabriclens.store.engine import Engine, Member
-from fabriclens.store.hours import HOUR_S, hour_of, read_hours, witness
+from fabriclens.store.elapsed_hours import HOUR_S, hour_of, read_hours, witness
+from fabriclens.store.engines.base import Engine, Member
 from fabriclens.store.measures import MEASURED
+from fabriclens.store.retention_state import NANOS, Day, claimed, note, read_days
 from fabriclens.store.rollups import ROLLUPS, rollup_statements
 from fabriclens.store.schema import BUCKETS_PER_DAY, DAY_S, TABLES
 

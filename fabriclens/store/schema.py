@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from fabriclens.model.records import KINDS, Column, Kind, Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch
-from fabriclens.store.engine import Layout, literal
+from fabriclens.store.engines.base import Layout, literal
 from fabriclens.store.measures import MEASURED, Measured
 
 BUCKET_S = 900

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.recordings.batches import Batch
-from fabriclens.store.days import Arrivals, read_days
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.retention_state import Arrivals, read_days
 from fabriclens.store.schema import BUCKET_US, BUCKETS_PER_DAY, to_stored
 
 Buckets = set[tuple[str, int]]

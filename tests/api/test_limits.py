@@ -9,7 +9,7 @@ from fabriclens.api.commits import Commits
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
 from fabriclens.model.errors import UnavailableError
-from fabriclens.store.deadlines import time_limit
+from fabriclens.store.engines.deadlines import time_limit
 from tests.support import T0, operators_client, store
 
 SAMPLE = {"ts": T0, "interval_s": 10, "device": "a", "port": "p"}

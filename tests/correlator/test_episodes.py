@@ -11,7 +11,7 @@ from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.service.lens import Lens
 from fabriclens.service.upload import upload
 from fabriclens.simulator.records import emit
-from fabriclens.store.buckets import read_stale
+from fabriclens.store.change_log import read_stale
 from tests.correlator.scenes import collision, crossing, edited, hurt, named, scene
 from tests.support import T0, eventually, serving, store
 

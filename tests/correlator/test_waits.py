@@ -1,7 +1,7 @@
 """Who is blamed for a hang, and when nobody is."""
 
 from fabriclens.correlator.diagnosis.wait_graph import find_standstill
-from fabriclens.store.rank_states import RankState
+from fabriclens.store.queries.rank_states import RankState
 
 
 def waits(ranks, group="world", members="0-7", number=10, source="flight-recorder"):

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 from clickhouse_driver import Client
 
-from fabriclens.store import server
+from fabriclens.store.engines import server
 
 _REWRITES = {
     r"^(CREATE|ALTER) TABLE": {

@@ -1,6 +1,6 @@
 import time
 
-from fabriclens.store.hours import hour_of, witness
+from fabriclens.store.elapsed_hours import hour_of, witness
 from fabriclens.store.retention import Retention
 
 

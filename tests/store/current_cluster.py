@@ -8,8 +8,8 @@ import chdb
 from fabriclens.model import queries
 from fabriclens.service.lens import Lens
 from fabriclens.simulator.records import emit
-from fabriclens.store.embedded import EmbeddedEngine
-from fabriclens.store.engine import Layout
+from fabriclens.store.engines.base import Layout
+from fabriclens.store.engines.embedded import EmbeddedEngine
 from fabriclens.store.migrations import migrate
 from tests.correlator.scenes import collision, scene
 from tests.support import dump

@@ -6,10 +6,10 @@ from fabriclens.correlator.telemetry.summaries import Overviews
 from fabriclens.correlator.timegrid import Grid
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.store import digests
-from fabriclens.store.buckets import bucket_of
+from fabriclens.store.change_log import bucket_of
 from fabriclens.store.measures import GPUS, PORTS
-from fabriclens.store.overview import read_overview
-from fabriclens.store.series import read_ports
+from fabriclens.store.queries.series import read_ports
+from fabriclens.store.queries.summaries import read_overview
 from tests.store.ageing import keep_house_until
 from tests.support import T0, store
 

@@ -11,8 +11,8 @@ from fabriclens.correlator.timegrid import Grid
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import Fabric
 from fabriclens.model.queries import JobsQuery
-from fabriclens.store.facts import read_facts
-from fabriclens.store.series import read_ports
+from fabriclens.store.queries.facts import read_facts
+from fabriclens.store.queries.series import read_ports
 from tests.support import T0, dump, store
 
 pytestmark = pytest.mark.both_engines

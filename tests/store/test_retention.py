@@ -10,8 +10,8 @@ from fabriclens.recordings.batches import check_body
 from fabriclens.service.lens import Lens
 from fabriclens.simulator.records import emit
 from fabriclens.store import retention
-from fabriclens.store.days import claimed, read_days
 from fabriclens.store.retention import Retention
+from fabriclens.store.retention_state import claimed, read_days
 from tests.correlator.scenes import collision, crossing, named, roots, scene
 from tests.store.ageing import keep_house_until
 from tests.support import T0, dump, eventually, store

@@ -17,10 +17,10 @@ from fabriclens.recordings.writing import write_recording
 from fabriclens.service.lens import Lens
 from fabriclens.service.upload import upload
 from fabriclens.simulator.records import emit
-from fabriclens.store import server
-from fabriclens.store.address import Address
-from fabriclens.store.deadlines import time_limit
-from fabriclens.store.server import OLDEST_VERSION
+from fabriclens.store.engines import server
+from fabriclens.store.engines.deadlines import time_limit
+from fabriclens.store.engines.server import OLDEST_VERSION
+from fabriclens.store.engines.url import Address
 from tests.certificates import self_signed
 from tests.clickhouse import clickhouse_cluster, listens
 from tests.correlator.scenes import collision, scene

@@ -37,7 +37,7 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7

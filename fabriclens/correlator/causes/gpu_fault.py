@@ -13,7 +13,7 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.times import clock
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.observations import Event
+from fabriclens.store.queries.observations import Event
 
 _NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")
 _MEMORY = ("an uncorrectable memory error", "Drain {} and reset the GPU; replace it if this recurs.")

@@ -12,7 +12,7 @@ from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
 from fabriclens.model.times import clock
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # GPUs under load differ by a clock step or two, which is 1 to 3%.
 LEAST_SHORTFALL = 0.08

@@ -11,7 +11,7 @@ from fabriclens.correlator.timegrid import Mask, average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
 LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3

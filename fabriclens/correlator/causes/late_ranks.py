@@ -10,7 +10,7 @@ from fabriclens.correlator.timegrid import Mask, average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.
 LEAST_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15

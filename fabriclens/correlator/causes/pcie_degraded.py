@@ -11,7 +11,7 @@ from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # One generation less, or half the lanes.
 LEAST_SHORTFALL = 0.4

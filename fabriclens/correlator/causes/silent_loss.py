@@ -16,7 +16,7 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
 LEAST_MISSING_PACKETS = 50

@@ -27,9 +27,9 @@ from fabriclens.model.errors import FabriclensError
 from fabriclens.model.reports import Episode, Victim
 from fabriclens.model.times import moment, to_micros
 from fabriclens.model.verdict import CABLE_CAUSES, Cause, Finding, Location, Loss
-from fabriclens.store.buckets import bucket_of, read_extent, read_found, read_stale, write_found
+from fabriclens.store.change_log import bucket_of, read_extent, read_found, read_stale, write_found
 from fabriclens.store.digests import renew_digests
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.schema import BUCKET_S
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Span, overlap
-from fabriclens.store.job_paces import JobPace, read_job_paces
+from fabriclens.store.queries.job_paces import JobPace, read_job_paces
 
 # On one host, a job is small if it has one GPU at most, or has ended within this time.
 BRIEF_S = 600

@@ -14,7 +14,7 @@ from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.timegrid import Mask, Span, merge_spans, overlap, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.verdict import Cause
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 LEAST_STEP = 0.045
 STANDARD_ERRORS = 3.5

@@ -16,7 +16,7 @@ from fabriclens.model import units
 from fabriclens.model.messages import TOTAL_STEPS
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Cause, Comparison, Finding
-from fabriclens.store.facts import read_facts
+from fabriclens.store.queries.facts import read_facts
 
 MOST_RUNS, MOST_CANDIDATES = 3, 20
 # A name such as "sweep" covers many workloads. The same model sends the same bytes per iteration.

@@ -13,7 +13,7 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.times import clock
 from fabriclens.model.verdict import CABLE_CAUSES, Cause, cause_in_words
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.
 LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5

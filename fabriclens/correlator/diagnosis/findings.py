@@ -10,7 +10,7 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
 # For ordering only: what a convincing cause is taken to cost where the loss cannot be measured.

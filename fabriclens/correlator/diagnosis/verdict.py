@@ -25,9 +25,9 @@ from fabriclens.model.messages import FROM_LOGS
 from fabriclens.model.queries import RunQuery, WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Cause, Finding, Interval, Status, Verdict
-from fabriclens.store.engine import Engine
-from fabriclens.store.series import read_rolled_until
-from fabriclens.store.timings import StepScope
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import read_rolled_until
+from fabriclens.store.queries.timings import StepScope
 
 MOST_STEPS = 24
 # Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fabriclens.model import units
 from fabriclens.model.ranges import unfold
-from fabriclens.store.rank_states import RankState
+from fabriclens.store.queries.rank_states import RankState
 
 # Ranks that are named only for their silence must be this few. Otherwise reports are simply missing.
 MOST_SILENT = 0.25

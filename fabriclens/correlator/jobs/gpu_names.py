@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fabriclens.store.facts import Fact
+from fabriclens.store.queries.facts import Fact
 
 
 class GpuNames:

@@ -7,8 +7,8 @@ from functools import partial
 
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.timegrid import Span
-from fabriclens.store.buckets import bucket_of, read_buckets, read_extent
-from fabriclens.store.engine import Engine
+from fabriclens.store.change_log import bucket_of, read_buckets, read_extent
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.schema import BUCKET_S
 
 # The first sample comes a poll after the start.

@@ -9,7 +9,7 @@ from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand
 from fabriclens.model.records import HELPER_STEPS, SAMPLER_STEP
-from fabriclens.store.facts import Fact
+from fabriclens.store.queries.facts import Fact
 
 # Collective libraries keep most traffic between like-numbered NICs; the rest is possible, not likely.
 CROSS_RAIL_WEIGHT = 0.1

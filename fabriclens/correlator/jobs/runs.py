@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import RunQuery
 from fabriclens.model.times import moment
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import read_facts
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import read_facts
 
 _FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY")
 

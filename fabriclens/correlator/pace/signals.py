@@ -10,8 +10,8 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout, seat_
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Grid, Mask, average, evenly, first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.store.series import Floats
-from fabriclens.store.timings import Beats, StepScope, read_collectives, read_iterations
+from fabriclens.store.queries.series import Floats
+from fabriclens.store.queries.timings import Beats, StepScope, read_collectives, read_iterations
 
 MOST_SLOTS = 20_000
 # Ranks of a synchronous job move together, so a few NICs tell its pace as well as all.

@@ -8,7 +8,7 @@ import numpy as np
 
 from fabriclens.correlator.pace.signals import Progress
 from fabriclens.correlator.timegrid import Grid, Mask, Span, merge_spans, quantile, runs
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # Less than this is within what a healthy job does by itself.
 LEAST_SLOWDOWN = 0.05

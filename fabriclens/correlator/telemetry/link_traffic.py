@@ -10,7 +10,7 @@ from fabriclens.correlator.timegrid import Grid, Mask, Span, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand, Exposure, Router
 from fabriclens.model.verdict import Basis
-from fabriclens.store.observations import FlowTotal
+from fabriclens.store.queries.observations import FlowTotal
 
 # If this many samples were due on a link and none came, the job was not on it.
 SAMPLES_TO_RULE_OUT = 6

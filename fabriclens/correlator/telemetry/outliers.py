@@ -10,8 +10,8 @@ import numpy as np
 
 from fabriclens.correlator.telemetry.counters import PAUSE_FRAME_S, TICK_S
 from fabriclens.correlator.timegrid import first_known, quantile, ratio
-from fabriclens.store.overview import Overview
-from fabriclens.store.series import Floats, Ints
+from fabriclens.store.queries.series import Floats, Ints
+from fabriclens.store.queries.summaries import Overview
 
 # For what a healthy fabric never shows, and for what it shows all day.
 MOST_FAULTY, MOST_BUSY = 48, 6

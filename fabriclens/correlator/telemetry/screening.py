@@ -17,7 +17,7 @@ from fabriclens.correlator.timegrid import Mask, Span, evenly
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model import units
 from fabriclens.store.measures import GPUS, PORTS
-from fabriclens.store.overview import Name
+from fabriclens.store.queries.summaries import Name
 
 ORDINARY_NICS, ORDINARY_SWITCH_PORTS, ORDINARY_GPUS = 16, 2, 48
 # A sample is stamped at its end, by a clock that may be off.

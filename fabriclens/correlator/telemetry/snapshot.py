@@ -16,13 +16,13 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import Fabric, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import Fact, read_facts, read_jobs_on
-from fabriclens.store.observations import Event, FlowTotal, read_events, read_flows
-from fabriclens.store.recent import Recent
-from fabriclens.store.series import Bins, Readings, read_ports
-from fabriclens.store.spellings import read_sampled_hosts
-from fabriclens.store.timings import read_timed_steps
+from fabriclens.store.cache import Recent
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
+from fabriclens.store.queries.host_spellings import read_sampled_hosts
+from fabriclens.store.queries.observations import Event, FlowTotal, read_events, read_flows
+from fabriclens.store.queries.series import Bins, Readings, read_ports
+from fabriclens.store.queries.timings import read_timed_steps
 
 # An outage's first event may lie before the window, and a crash's after it.
 EVENT_MARGIN_S = 300

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fabriclens.correlator.timegrid import Span
-from fabriclens.store.buckets import bucket_of
+from fabriclens.store.change_log import bucket_of
 from fabriclens.store.digests import Digest, read_digests
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import Measured
-from fabriclens.store.overview import Name, Overview, read_overview
+from fabriclens.store.queries.summaries import Name, Overview, read_overview
 
 Spellings = Mapping[Any, Sequence[Name]]
 # Above this, sending the names takes longer than reading all series.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.port_names import Names
 from fabriclens.model.names import mac_name
-from fabriclens.store.facts import Fact
+from fabriclens.store.queries.facts import Fact
 
 
 def ends_of(link: Fact) -> tuple[Port, Port]:

@@ -16,9 +16,9 @@ from fabriclens.correlator.topology.forwarding import RouteTable
 from fabriclens.correlator.topology.graph import Label, Port, Topology
 from fabriclens.correlator.topology.port_names import Names
 from fabriclens.correlator.topology.routing import Router
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
-from fabriclens.store.recent import Recent
+from fabriclens.store.cache import Recent
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
 MOST_EPOCHS = 8

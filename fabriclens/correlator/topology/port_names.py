@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.model.names import mac_name, port_key, short_name
-from fabriclens.store.facts import Fact
+from fabriclens.store.queries.facts import Fact
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value", bound=Hashable)

@@ -13,7 +13,7 @@ import numpy as np
 from fabriclens.correlator.timegrid import Mask
 from fabriclens.correlator.topology.forwarding import NextHops
 from fabriclens.correlator.topology.graph import Label, Port, Topology
-from fabriclens.store.series import Floats, Ints
+from fabriclens.store.queries.series import Floats, Ints
 
 MOST_HOPS = 12
 

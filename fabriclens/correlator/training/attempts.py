@@ -11,8 +11,8 @@ import numpy as np
 from fabriclens.formats.signatures import signatures
 from fabriclens.model.messages import Milestone
 from fabriclens.model.verdict import Cause
-from fabriclens.store.job_logs import JobMessage, StepReports
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.job_logs import JobMessage, StepReports
+from fabriclens.store.queries.series import Floats
 
 # A job survives many an error. It did not if its next step came this much later, and this many reports.
 GAP_AFTER_ERROR_S, GAP_REPORTS = 120, 5

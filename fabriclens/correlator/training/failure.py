@@ -14,7 +14,7 @@ from fabriclens.model import units
 from fabriclens.model.messages import TOTAL_STEPS, Milestone
 from fabriclens.model.times import clock
 from fabriclens.model.verdict import Cause, Finding, Status
-from fabriclens.store.job_logs import JobMessage
+from fabriclens.store.queries.job_logs import JobMessage
 
 # Output is buffered, and a job that is killed loses some; so a silence must be long to be a hang.
 LEAST_SILENCE_S, SILENT_REPORTS, SILENT_PAUSES = 600, 20, 3

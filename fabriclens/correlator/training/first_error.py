@@ -8,7 +8,7 @@ from fabriclens.correlator.training.attempts import is_fatal
 from fabriclens.formats.signatures import Signature, signatures
 from fabriclens.model import units
 from fabriclens.model.verdict import ENDED_FROM_OUTSIDE, Cause, Confidence, Finding, Location, Loss
-from fabriclens.store.job_logs import JobMessage
+from fabriclens.store.queries.job_logs import JobMessage
 
 # A port that fell or a process that the kernel killed explains only what follows soon.
 SIGN_WITHIN_S = 300

@@ -8,7 +8,7 @@ from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Finding, Location
-from fabriclens.store.job_logs import JobMessage
+from fabriclens.store.queries.job_logs import JobMessage
 
 UNMEASURED = "What this costs was not measured; a run without it, given as --baseline, would show that."
 

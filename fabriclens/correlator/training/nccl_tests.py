@@ -9,7 +9,7 @@ import numpy as np
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Confidence, Finding, Location
-from fabriclens.store.job_logs import BandwidthRow
+from fabriclens.store.queries.job_logs import BandwidthRow
 
 # Sound nodes differ by a few per cent.
 SLOW_SHARE = 0.8

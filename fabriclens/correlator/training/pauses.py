@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fabriclens.correlator.timegrid import Mask, runs
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # A slower stretch of more reports than this is a level of its own.
 NEIGHBOURS = 5

@@ -7,7 +7,7 @@ import numpy as np
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Finding, Location, RankTime
-from fabriclens.store.job_logs import RankProfile
+from fabriclens.store.queries.job_logs import RankProfile
 
 # The late rank waits least: by this share of the trace, and this share of what the others wait.
 LEAST_LATE_SHARE, MOST_OF_OTHERS = 0.1, 0.5

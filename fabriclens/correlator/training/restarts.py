@@ -9,7 +9,7 @@ from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent
 from fabriclens.model.verdict import ENDED_FROM_OUTSIDE, Cause, Finding
-from fabriclens.store.job_logs import JobMessage
+from fabriclens.store.queries.job_logs import JobMessage
 
 MOST_REASONS = 4
 # False starts that put off the first step by less are only mentioned.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabriclens.correlator.training.pauses import scatter
-from fabriclens.store.series import Floats, Ints
+from fabriclens.store.queries.series import Floats, Ints
 
 MOST_BINS, FEWEST_BINS, SHORTEST_LEVEL = 600, 6, 3
 # A bin is this many ticks of a coarse clock long.

@@ -12,7 +12,7 @@ from fabriclens.correlator.training.time_accounting import History
 from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent
 from fabriclens.model.verdict import Cause, Confidence, Finding
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # What must be lost for a finding, as a share of the time at work: at one go, or in all.
 LEAST_SHARE_AT_ONCE, LEAST_SHARE, LEAST_SHARE_OF_SPIKES = 0.016, 0.03, 0.04

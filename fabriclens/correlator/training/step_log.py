@@ -10,9 +10,9 @@ from fabriclens.model import units
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Loss
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import read_facts
-from fabriclens.store.job_logs import (
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import read_facts
+from fabriclens.store.queries.job_logs import (
     BandwidthRow,
     JobMessage,
     RankProfile,
@@ -21,7 +21,7 @@ from fabriclens.store.job_logs import (
     read_profiles,
     read_step_reports,
 )
-from fabriclens.store.timings import StepScope
+from fabriclens.store.queries.timings import StepScope
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.messages import Milestone
 from fabriclens.model.times import moment
-from fabriclens.store.engine import Engine
-from fabriclens.store.job_logs import JobMessage, StepReports, read_messages, read_step_reports
-from fabriclens.store.timings import StepScope
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.job_logs import JobMessage, StepReports, read_messages, read_step_reports
+from fabriclens.store.queries.timings import StepScope
 
 # A script may train several models in turn, and goes on to the next sooner than this.
 LONGEST_GAP_IN_A_SCRIPT_S = 3600

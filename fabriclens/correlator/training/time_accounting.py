@@ -13,8 +13,8 @@ from fabriclens.correlator.training.attempts import find_attempts
 from fabriclens.correlator.training.slow_stretches import LEAST_NOISE, Level, find_levels
 from fabriclens.model.budget import Spent
 from fabriclens.model.messages import Milestone
-from fabriclens.store.job_logs import JobMessage, StepReports
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.job_logs import JobMessage, StepReports
+from fabriclens.store.queries.series import Floats
 
 WARM_UP_REPORTS, WARM_UP_SLOWER, LIKE_THE_OTHERS = 12, 1.05, 0.25
 MOST_BATCH_CHANGE, WAITS_FOR_DATA = 65, 0.3

@@ -18,7 +18,7 @@ from fabriclens.model import units
 from fabriclens.model.budget import Budget, Spent, in_words
 from fabriclens.model.messages import Milestone
 from fabriclens.model.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
-from fabriclens.store.job_logs import JobMessage
+from fabriclens.store.queries.job_logs import JobMessage
 
 SPARK_POINTS = 48
 FEWEST_REPORTS = 3

@@ -18,7 +18,7 @@ from fabriclens.correlator.views.panels import Panel, port_panels
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.verdict import Basis
-from fabriclens.store.series import PORT_MEASURES, Floats, read_interval
+from fabriclens.store.queries.series import PORT_MEASURES, Floats, read_interval
 
 MOST_POINTS = 720
 # Long enough to hold a sample of a switch that is polled once a minute.

@@ -14,9 +14,9 @@ from fabriclens.model import units
 from fabriclens.model.queries import RunQuery
 from fabriclens.model.reports import Flow, FlowEnd, JobFlows
 from fabriclens.model.times import moment
-from fabriclens.store.engine import Engine
-from fabriclens.store.facts import Fact, read_facts
-from fabriclens.store.observations import read_qp_totals
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import Fact, read_facts
+from fabriclens.store.queries.observations import read_qp_totals
 
 MOST_CANDIDATES = 8
 Match = Literal["certain", "inferred", "ambiguous", "unknown"]

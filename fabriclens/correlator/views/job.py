@@ -16,8 +16,8 @@ from fabriclens.model.queries import WhyQuery
 from fabriclens.model.reports import PathLink
 from fabriclens.model.units import ranks
 from fabriclens.model.verdict import Cause, Verdict
-from fabriclens.store.engine import Engine
-from fabriclens.store.series import Floats
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import Floats
 
 MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 48, 240
 MOST_FINDINGS, PANELS_PER_FINDING = 3, 3

@@ -9,7 +9,7 @@ from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.verdict import Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # measure: (title, unit, scale)
 _OF_PORTS = {

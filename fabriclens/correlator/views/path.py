@@ -15,7 +15,7 @@ from fabriclens.model.queries import RunQuery
 from fabriclens.model.reports import JobPath, PathLink
 from fabriclens.model.times import moment
 from fabriclens.model.verdict import Basis
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 
 
 def job_path(engine: Engine, reference: str, query: RunQuery) -> JobPath:

@@ -12,7 +12,7 @@ from fabriclens.correlator.timegrid import Mask, average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 # As a share of time. Healthy RoCE links are paused for a few thousandths.
 LEAST_PAUSE = 0.01

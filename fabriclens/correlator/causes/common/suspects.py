@@ -8,7 +8,7 @@ import numpy as np
 
 from fabriclens.correlator.timegrid import Grid, Mask, Span, quantile, runs
 from fabriclens.model.verdict import Cause, Location
-from fabriclens.store.series import Floats
+from fabriclens.store.queries.series import Floats
 
 AGREEMENT = 0.85
 # Samples of less than this share of a step's time cannot show when something came and went.

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from fabriclens.model.times import to_micros
-from fabriclens.store.days import NANOS
 from fabriclens.store.digests import TRUSTED_S, UNDER_WAY_S, Digest, mean_of_means, of_digests
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import Measured
+from fabriclens.store.queries.series import Floats, Ints, floats, name_table
+from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET
-from fabriclens.store.series import Floats, Ints, floats, name_table
 
 Name = tuple[str, str]
 

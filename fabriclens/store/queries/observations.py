@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS, to_micros
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import name_table, within
 from fabriclens.store.schema import DAY_S
-from fabriclens.store.series import name_table, within
 
 
 @dataclass(frozen=True)

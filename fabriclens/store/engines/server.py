@@ -14,9 +14,7 @@ from clickhouse_driver import Client
 from clickhouse_driver.errors import Error, ErrorCodes, ServerException
 
 from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableError
-from fabriclens.store.address import Address
-from fabriclens.store.deadlines import LONGEST_QUERY_S, seconds_left
-from fabriclens.store.engine import (
+from fabriclens.store.engines.base import (
     CURRENT_SETTINGS,
     Layout,
     Member,
@@ -25,6 +23,8 @@ from fabriclens.store.engine import (
     bind,
     failure,
 )
+from fabriclens.store.engines.deadlines import LONGEST_QUERY_S, seconds_left
+from fabriclens.store.engines.url import Address
 
 _CONNECTIONS = 16
 # An older one may acknowledge rows that are not on disk yet.

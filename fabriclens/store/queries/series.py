@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.digests import Digest, mean_of_means, of_digests
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPUS, HOSTS, PORTS, Measured
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 

@@ -13,8 +13,8 @@ from fabriclens.model import units
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.recordings.batches import Batch
 from fabriclens.recordings.values import rows_where
-from fabriclens.store.days import NANOS
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.retention_state import NANOS
 
 MOST_AHEAD_S = 900
 _BOOTED = time.time() - time.monotonic()

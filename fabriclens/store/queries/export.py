@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from fabriclens.model.records import Kind
 from fabriclens.model.times import LATEST_S, to_micros
 from fabriclens.recordings.batches import Batch
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import name_table
 from fabriclens.store.schema import BUCKET, from_stored
-from fabriclens.store.series import name_table
 
 # Whole histories are kept for these: a row that has ended may be what ends another.
 _TIMELESS = frozenset({"devices", "links"})

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPU_FLAGS, GPUS
-from fabriclens.store.observations import Event
-from fabriclens.store.series import name_table, within
+from fabriclens.store.queries.observations import Event
+from fabriclens.store.queries.series import name_table, within
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS
-from fabriclens.store.engine import Engine
-from fabriclens.store.timings import StepScope
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.timings import StepScope
 
 # The ranks of one hang time out and dump within this long of each other.
 SAME_HANG_S = 1800

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from fabriclens.model.records import KINDS, ROLLED_UP
 from fabriclens.model.times import LATEST_S, MICROS
-from fabriclens.store.days import note, read_days
-from fabriclens.store.engine import Engine, UnwritableError
-from fabriclens.store.recent import Recent
+from fabriclens.store.cache import Recent
+from fabriclens.store.engines.base import Engine, UnwritableError
+from fabriclens.store.retention_state import note, read_days
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US, BUCKETS_PER_DAY
 
 # By cluster, bucket and the version of its samples.

@@ -12,9 +12,9 @@ import chdb
 import pyarrow as pa
 
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.store.deadlines import LONGEST_QUERY_S, seconds_left
-from fabriclens.store.engine import CURRENT_SETTINGS, Layout, Member, Parameters, bind, failure
-from fabriclens.store.folder import FILES, prepare_data_folder
+from fabriclens.store.engines.base import CURRENT_SETTINGS, Layout, Member, Parameters, bind, failure
+from fabriclens.store.engines.data_folder import FILES, prepare_data_folder
+from fabriclens.store.engines.deadlines import LONGEST_QUERY_S, seconds_left
 
 DATABASE = "fabriclens"
 _CONNECTIONS = 8

@@ -1,7 +1,7 @@
 """How the samples spell their hosts."""
 
-from fabriclens.store.engine import Engine
-from fabriclens.store.series import within
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import within
 
 # A source keeps to its spelling, so a short look will do.
 LOOK_S = 600

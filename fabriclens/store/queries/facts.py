@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from fabriclens.model.records import KINDS, Type
 from fabriclens.model.times import MICROS, to_micros
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import name_table
 from fabriclens.store.schema import ABSENT_NUMBER
-from fabriclens.store.series import name_table
 
 Fact = dict[str, Any]
 """A row with times in seconds. An absent start is -inf, an absent end +inf, other absences None."""

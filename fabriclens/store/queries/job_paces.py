@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS
-from fabriclens.store.engine import Engine
-from fabriclens.store.series import within
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import within
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fabriclens.model.messages import STARTS
 from fabriclens.model.times import MICROS
-from fabriclens.store.engine import Engine
-from fabriclens.store.series import Floats, floats
-from fabriclens.store.timings import StepScope, read_fullest
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import Floats, floats
+from fabriclens.store.queries.timings import StepScope, read_fullest
 
 Row = TypeVar("Row")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 from fabriclens.store.schema import BUCKET_S
 
 HOUR_S = 3600

@@ -9,7 +9,7 @@ import pyarrow as pa
 from clickhouse_driver.util.escape import escape_param
 
 from fabriclens.model.errors import UnavailableError
-from fabriclens.store.deadlines import overdue
+from fabriclens.store.engines.deadlines import overdue
 
 Parameters = Mapping[str, str | int | float | pa.Table]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fabriclens.model.times import MICROS
-from fabriclens.store.engine import Engine, Parameters
-from fabriclens.store.series import Bins, Floats, Readings, floats, within
+from fabriclens.store.engines.base import Engine, Parameters
+from fabriclens.store.queries.series import Bins, Floats, Readings, floats, within
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Literal
 import pyarrow as pa
 
 from fabriclens.model.errors import BusyError
-from fabriclens.store.engine import Engine
+from fabriclens.store.engines.base import Engine
 
 Stage = Literal["arrived", "ended", "claimed", "released", "rolled", "dropped"]
 NANOS = 10**9

@@ -1,0 +1,1 @@
+"""ClickHouse, in this process or as a server."""
