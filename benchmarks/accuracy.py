@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.cases import make_case
 from benchmarks.scoring import mark, totals
 from fabriclens.model.queries import WhyQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 
 CASES_PER_DATABASE = 10

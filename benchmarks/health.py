@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.accuracy import CASES_PER_DATABASE
 from benchmarks.cases import make_case
 from fabriclens.model.queries import HEALTH_WINDOW_S, NodesQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 
 EVERY_S = 150

@@ -4,8 +4,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from fabriclens.service.gathering import Hints
-from fabriclens.service.inspection import inspect_files
+from fabriclens.service.files.inspect import inspect_files
+from fabriclens.service.files.read import Hints
 
 LINKS, PER_LEAF = 13_000, 32
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.scoring import mark, totals
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.store.ageing import keep_house_until
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.clickhouse import clickhouse_cluster
 
 FULL = os.environ.get("FABRICLENS_FULL_TESTS") == "1"

@@ -13,7 +13,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from fabriclens.store import digests
 from tests.clickhouse import Process

@@ -14,7 +14,7 @@ from benchmarks.scale.reference import HOUR, START, digest, holds
 from benchmarks.scale.report import seconds, tell
 from benchmarks.scale.site import Job, Site
 from fabriclens.model.records import ROLLED_UP
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.store.schema import DAY_S
 
 DAYS, ROLLED_UP_DAYS = 14, 12

@@ -11,7 +11,7 @@ from benchmarks.scale.faults import congestion, reference_faults
 from benchmarks.scale.recording import Recording
 from benchmarks.scale.site import Job, Site, reference_jobs
 from fabriclens.model.times import MICROS
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.store.digests import renew_digests
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import MEASURED

@@ -16,7 +16,7 @@ from fabriclens.model.alerts import (
     TrialRequest,
     Trials,
 )
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 
 
 def alert_routes(lens: Lens, config: AlertsConfig) -> APIRouter:

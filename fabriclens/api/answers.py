@@ -27,8 +27,8 @@ from fabriclens.model.reports import (
 )
 from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Verdict
-from fabriclens.service.lens import Lens
-from fabriclens.service.sight import Sight
+from fabriclens.service.access.authorization import Sight
+from fabriclens.service.backend import Lens
 
 
 def answer_routes(lens: Lens) -> APIRouter:

@@ -24,7 +24,7 @@ from fabriclens.api.records import record_routes, taking
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import AccessConfig, LimitsConfig
 from fabriclens.model.errors import FabriclensError, describe_problems
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 
 
 def create_app(

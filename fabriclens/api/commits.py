@@ -6,7 +6,7 @@ import time
 
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.reports import Receipt
-from fabriclens.service.lens import Body, Lens
+from fabriclens.service.backend import Body, Lens
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from fabriclens.api.metrics import Metrics
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.reports import Health
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.store.change_log import read_clusters
 from fabriclens.store.engines.deadlines import time_limit
 

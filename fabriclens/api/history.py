@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from fabriclens.model.history import History, Restored
 from fabriclens.model.queries import WindowQuery
 from fabriclens.recordings.history_file import history_text
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 
 
 def history_routes(lens: Lens) -> APIRouter:

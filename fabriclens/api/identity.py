@@ -23,7 +23,7 @@ from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import MUNGE_PAYLOAD, OPERATOR, Caller, Serial
 from fabriclens.model.errors import BadInputError, UnavailableError, UnknownCallerError
 from fabriclens.model.sender_tokens import is_made_from, node_named_in
-from fabriclens.service.detector import Detector
+from fabriclens.service.detector_client import Detector
 
 SESSION_COOKIE = "fabriclens_session"
 SHORTEST_SECRET = 16

@@ -20,7 +20,7 @@ from fabriclens.model.access import BACKLOG_HEADER, Node
 from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
 from fabriclens.model.reports import Receipt
 from fabriclens.recordings.bulk_json import read_faultless
-from fabriclens.service.lens import Body, Lens
+from fabriclens.service.backend import Body, Lens
 
 # Of the room, this much is open to old records; the rest is kept for the present.
 BACKLOG_SHARE = 0.25

@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from fabriclens.model.alerts import AlertsQuery
 from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.reports import Receipt
-from fabriclens.service.lens import Lens
-from fabriclens.service.losses import running_losses
+from fabriclens.service.backend import Lens
+from fabriclens.service.lost_time import running_losses
 
 
 class Metrics:

@@ -11,7 +11,7 @@ from fabriclens.model.errors import DeniedError
 from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import ContainersQuery, NodesQuery
 from fabriclens.model.records import DEFAULT_CLUSTER
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 
 
 def node_routes(lens: Lens) -> APIRouter:

@@ -15,7 +15,7 @@ from fabriclens.model.access import Node
 from fabriclens.model.queries import ExportQuery
 from fabriclens.model.records import KINDS, Column, Type
 from fabriclens.model.reports import Receipt
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 
 MOST_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
 _JSON_TYPES: dict[Type, dict[str, Any]] = {

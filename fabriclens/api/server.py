@@ -22,9 +22,9 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.fabric import revealed
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError, UnavailableError
+from fabriclens.service.backend import Lens
 from fabriclens.service.background import working
-from fabriclens.service.detector import Detector
-from fabriclens.service.lens import Lens
+from fabriclens.service.detector_client import Detector
 from fabriclens.store.engines.url import Address
 from fabriclens.store.schema import DAY_S
 

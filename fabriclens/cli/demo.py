@@ -13,7 +13,7 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 if TYPE_CHECKING:
     from socket import socket
 
-    from fabriclens.service.lens import Lens
+    from fabriclens.service.backend import Lens
 
 
 def demo(
@@ -30,7 +30,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Show verdicts for a real recording and for a simulated 512-GPU cluster, and their dashboard."""
-    from fabriclens.service.lens import Lens
+    from fabriclens.service.backend import Lens
 
     if data and data.is_dir() and any(data.iterdir()):
         raise BadInputError(f"{data} is not empty; the demo's data needs a folder of its own")

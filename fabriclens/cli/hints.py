@@ -5,7 +5,7 @@ from pathlib import Path
 from fabriclens.config import checked_pattern, load_config
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.times import zone_named
-from fabriclens.service.gathering import Hints
+from fabriclens.service.files.read import Hints
 
 
 def make_hints(

@@ -56,9 +56,9 @@ def import_(
     from fabriclens.model import units
     from fabriclens.recordings.history_file import read_history
     from fabriclens.recordings.reading import checked_recording
-    from fabriclens.service.filing import batches_for
-    from fabriclens.service.gathering import gather
-    from fabriclens.service.upload import upload
+    from fabriclens.service.files.assign_to_job import batches_for
+    from fabriclens.service.files.read import gather
+    from fabriclens.service.files.upload import upload
     from fabriclens.store.future_samples import future_rows
 
     address, hints = (
@@ -99,7 +99,7 @@ def import_(
                     backend.restore(part)
 
         if data:
-            from fabriclens.service.lens import Lens
+            from fabriclens.service.backend import Lens
 
             with closing(Lens.open(data, create=True)) as lens, history_restored(lens):
                 logs = batches_for(lens, *filing)

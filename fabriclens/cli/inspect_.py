@@ -37,7 +37,7 @@ def inspect(
     """Recognise files by their content, and show what is read from them."""
     from fabriclens.cli.hints import make_hints
     from fabriclens.cli.output import note
-    from fabriclens.service.inspection import inspect_files
+    from fabriclens.service.files.inspect import inspect_files
 
     found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config, port, gbps))
     if as_json:

@@ -40,7 +40,7 @@ def topology(
         raise BadInputError("give --slurm or --json, not both")
     if files:
         from fabriclens.cli.hints import make_hints
-        from fabriclens.service.from_files import survey_files
+        from fabriclens.service.files.offline import survey_files
 
         survey = survey_files(files, make_hints(None, None, None, None, None, config), query)
     else:

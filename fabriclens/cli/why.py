@@ -80,8 +80,8 @@ def why(
     if logs:
         from fabriclens.cli.hints import make_hints
         from fabriclens.cli.progress import progress
-        from fabriclens.service.from_files import why_from_files
-        from fabriclens.service.gathering import total_size
+        from fabriclens.service.files.offline import why_from_files
+        from fabriclens.service.files.read import total_size
 
         if data:
             raise BadInputError("give --logs or --data, not both; `fabriclens import` adds logs to a folder")

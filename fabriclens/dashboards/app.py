@@ -24,8 +24,8 @@ from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError
 from fabriclens.model.times import clock
-from fabriclens.service.browsing import data_extents
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
+from fabriclens.service.search import data_extents
 
 log = logging.getLogger(__name__)
 

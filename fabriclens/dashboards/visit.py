@@ -16,8 +16,8 @@ from fabriclens.model.links import link, place_link, stamp
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.model.reports import Impact
 from fabriclens.model.verdict import Location
-from fabriclens.service.lens import Lens
-from fabriclens.service.sight import Sight
+from fabriclens.service.access.authorization import Sight
+from fabriclens.service.backend import Lens
 
 DEFAULT_RANGE_S = 86_400
 

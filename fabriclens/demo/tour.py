@@ -8,7 +8,7 @@ from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.model.reports import Impact
 from fabriclens.model.verdict import Verdict
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 
 

@@ -12,7 +12,7 @@ from fabriclens.alerts.watch import Watch
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import RetentionConfig
 from fabriclens.model.errors import FabriclensError
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.store.migrations import migrate
 from fabriclens.store.retention import Retention
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fabriclens.model.alerts import AlertsQuery, ResendRequest
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.alerts.test_outages import FOR_EVER, watch
 from tests.alerts.watching import events
 from tests.support import T0

@@ -22,7 +22,7 @@ from fabriclens.model.access import Node
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.model.sender_tokens import token_for
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
 

@@ -10,7 +10,7 @@ from fabriclens.api.identity import Identities
 from fabriclens.client import Client
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import Credentials
-from fabriclens.service.detector import Detector
+from fabriclens.service.detector_client import Detector
 from tests.support import serving
 
 ALICE, OPERATOR, OTHER = (f"the-token-of-{name}-here" for name in ("alice", "operator", "other"))

@@ -8,8 +8,8 @@ from fabriclens.client import Client
 from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.model.queries import ImpactQuery, OffendersQuery, WhyQuery
 from fabriclens.model.times import LATEST_S, MICROS
-from fabriclens.service.lens import Lens
-from fabriclens.service.upload import upload
+from fabriclens.service.backend import Lens
+from fabriclens.service.files.upload import upload
 from fabriclens.simulator.records import emit
 from fabriclens.store.change_log import read_stale
 from tests.correlator.scenes import collision, crossing, edited, hurt, named, scene

@@ -13,7 +13,7 @@ from fabriclens.model.records import Type
 from fabriclens.model.times import MICROS
 from fabriclens.model.verdict import CABLE_CAUSES
 from fabriclens.recordings.batches import Batch
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import edited
 

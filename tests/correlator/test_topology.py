@@ -7,8 +7,8 @@ from fabriclens.correlator.topology.history import Fabric
 from fabriclens.model.names import port_key
 from fabriclens.model.queries import RunQuery, TopologyQuery
 from fabriclens.recordings.batches import check_body
-from fabriclens.service.from_files import survey_files
-from fabriclens.service.gathering import Hints, gather
+from fabriclens.service.files.offline import survey_files
+from fabriclens.service.files.read import Hints, gather
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling
 from tests.correlator.scenes import collision, edited, roots, scene, why

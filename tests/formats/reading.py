@@ -3,8 +3,8 @@
 import os
 from datetime import UTC
 
-from fabriclens.service.gathering import Hints
-from fabriclens.service.inspection import inspect_files
+from fabriclens.service.files.inspect import inspect_files
+from fabriclens.service.files.read import Hints
 from tests.support import T0, shared
 
 ENDS = ("device", "port", "peer_device", "peer_port")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import edited, hurt, scene
 from tests.support import T0, fabriclens, free_port, refused, serving

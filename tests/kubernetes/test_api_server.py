@@ -18,7 +18,7 @@ from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.queries import ClusterQuery, ContainersQuery, JobsQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.collectors.watching import need
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, named, scene

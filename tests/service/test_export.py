@@ -7,7 +7,7 @@ from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableErr
 from fabriclens.model.queries import ExportQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.recordings.writing import write_recording
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.support import T0, dump, store
 
 NAMES = ["=cmd|' /C calc'!A0", "'=quoted", "-1", "@x", " spaced ", 'a,"b"\r\nc', "'plain"]

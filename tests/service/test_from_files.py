@@ -7,9 +7,9 @@ import pytest
 
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import JobsQuery, WhyQuery
-from fabriclens.service.filing import batches_for
-from fabriclens.service.from_files import why_from_files
-from fabriclens.service.gathering import Hints, gather
+from fabriclens.service.files.assign_to_job import batches_for
+from fabriclens.service.files.offline import why_from_files
+from fabriclens.service.files.read import Hints, gather
 from tests.correlator.scenes import offsets, roots
 from tests.formats.nccl_lines import inspector, job, line, ras_json, timeout
 from tests.formats.reading import written

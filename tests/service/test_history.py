@@ -13,7 +13,7 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.history import HISTORY_FILE, History
 from fabriclens.model.queries import ImpactQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import collision, scene
 from tests.store.ageing import keep_house_until

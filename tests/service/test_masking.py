@@ -3,8 +3,8 @@ import pytest
 from fabriclens.model.access import Caller
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import JobsQuery, WhyQuery
-from fabriclens.service.masking import Mask
-from fabriclens.service.sight import Sight
+from fabriclens.service.access.authorization import Sight
+from fabriclens.service.access.redaction import Mask
 from tests.support import T0, store
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import moment
-from fabriclens.service.from_files import why_from_files
-from fabriclens.service.gathering import Hints
+from fabriclens.service.files.offline import why_from_files
+from fabriclens.service.files.read import Hints
 from tests.correlator.scenes import roots
 from tests.formats.reading import Read, written
 from tests.support import T0

@@ -6,7 +6,7 @@ from pathlib import Path
 import chdb
 
 from fabriclens.model import queries
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from fabriclens.store.engines.base import Layout
 from fabriclens.store.engines.embedded import EmbeddedEngine

@@ -7,7 +7,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ClusterQuery, ImpactQuery, WhyQuery
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.clickhouse import listens
 from tests.support import T0, dump, eventually, free_port, running, store
 

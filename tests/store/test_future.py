@@ -5,7 +5,7 @@ import pytest
 
 from fabriclens.model.queries import ClusterQuery, ImpactQuery
 from fabriclens.recordings.batches import check_body
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.support import T0, answered, dump, store
 
 PORT = {"interval_s": 10, "device": "n1", "port": "eth0", "tx_bytes": 1}

@@ -17,7 +17,7 @@ from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.reports import Impact
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.store.ageing import keep_house_until
 from tests.support import FIXTURES, T0, dump, store
 

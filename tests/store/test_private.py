@@ -8,7 +8,7 @@ import pytest
 from fabriclens.collectors.spans import save_state
 from fabriclens.collectors.spool import Spool
 from fabriclens.model.alerts import SilenceRequest
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from tests.support import T0, answered
 
 JOBS = {"jobs": [{"job": "1", "start": T0}]}

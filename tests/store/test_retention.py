@@ -7,7 +7,7 @@ import pytest
 from fabriclens.model.errors import BusyError
 from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.recordings.batches import check_body
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from fabriclens.store import retention
 from fabriclens.store.retention import Retention

@@ -14,8 +14,8 @@ from fabriclens.model.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, WhyQuery
 from fabriclens.recordings.writing import write_recording
-from fabriclens.service.lens import Lens
-from fabriclens.service.upload import upload
+from fabriclens.service.backend import Lens
+from fabriclens.service.files.upload import upload
 from fabriclens.simulator.records import emit
 from fabriclens.store.engines import server
 from fabriclens.store.engines.deadlines import time_limit

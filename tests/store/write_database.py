@@ -14,7 +14,7 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ExportQuery, ImpactQuery
 from fabriclens.recordings.writing import write_recording
-from fabriclens.service.lens import Lens
+from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import collision, scene
 from tests.store.ageing import keep_house_until

@@ -6,8 +6,8 @@ import pytest
 
 from fabriclens.model.budget import is_lost
 from fabriclens.model.queries import WhyQuery
-from fabriclens.service.from_files import why_from_files
-from fabriclens.service.gathering import Hints
+from fabriclens.service.files.offline import why_from_files
+from fabriclens.service.files.read import Hints
 from tests.formats.reading import written
 
 START = datetime(2026, 3, 4, 10, tzinfo=UTC)

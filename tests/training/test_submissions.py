@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from fabriclens.model.queries import WhyQuery
-from fabriclens.service.from_files import why_from_files
-from fabriclens.service.gathering import Hints
+from fabriclens.service.files.offline import why_from_files
+from fabriclens.service.files.read import Hints
 from tests.training.runs import Run, about, judged, losses
 
 BUG = "KeyError: 'labels'"

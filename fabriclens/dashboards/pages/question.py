@@ -17,7 +17,7 @@ from fabriclens.model.queries import JobsQuery
 from fabriclens.model.times import zone_named
 from fabriclens.model.verdict import Location
 from fabriclens.questions.reading import EXAMPLES, Question, read_question
-from fabriclens.service.browsing import Matches, search
+from fabriclens.service.search import Matches, search
 
 LONGEST = 500
 

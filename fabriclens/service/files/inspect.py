@@ -7,8 +7,8 @@ from typing import Any
 
 from fabriclens.model.records import Records
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.filing import file_records
-from fabriclens.service.gathering import Hints, gather
+from fabriclens.service.files.assign_to_job import file_records
+from fabriclens.service.files.read import Hints, gather
 
 
 def inspect_files(paths: Sequence[Path], hints: Hints) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.formats.parsed import UNKNOWN_HOST, Part
 from fabriclens.model.names import host_in_name, short_name
 from fabriclens.model.records import Record
-from fabriclens.service.gathering import Gathered
+from fabriclens.service.files.read import Gathered
 
 # People look at a node once they have noticed the trouble. Much later, it has run other jobs.
 WITHIN_REACH_S = 3 * 3600

@@ -14,7 +14,7 @@ from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Record, Records
 from fabriclens.model.reports import JobRun
 from fabriclens.model.times import moment
 from fabriclens.recordings.batches import Batch, check_body
-from fabriclens.service.gathering import Gathered
+from fabriclens.service.files.read import Gathered
 
 MARGIN_S, TRACE_MARGIN_S = 1, 1e-3
 # These tell of a job even where they give no record.

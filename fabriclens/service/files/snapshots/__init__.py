@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.rdma.ethtool import Growth, growths
 from fabriclens.model.verdict import Cause, Verdict
-from fabriclens.service.gathering import Gathered
-from fabriclens.service.snapshots import gpus, links
-from fabriclens.service.snapshots.job import Job
+from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.snapshots import gpus, links
+from fabriclens.service.files.snapshots.job import Job
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from fabriclens.model.records import KINDS
 from fabriclens.model.survey import Survey
 from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.filing import batches_for, file_records
-from fabriclens.service.gathering import Gathered, Hints, gather, job_name
-from fabriclens.service.lens import Lens
-from fabriclens.service.snapshots import tie_snapshots
+from fabriclens.service.backend import Lens
+from fabriclens.service.files.assign_to_job import batches_for, file_records
+from fabriclens.service.files.read import Gathered, Hints, gather, job_name
+from fabriclens.service.files.snapshots import tie_snapshots
 from fabriclens.store.queries.facts import read_cabled_clusters
 
 _TIMINGS = ("iterations", "rank_profiles", "bandwidth_tests")

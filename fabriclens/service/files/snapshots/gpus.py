@@ -10,8 +10,8 @@ from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
 from fabriclens.model.records import Record
 from fabriclens.model.verdict import Cause, Confidence, Verdict
-from fabriclens.service.gathering import Gathered
-from fabriclens.service.snapshots.job import WITHIN_REACH_S, Job
+from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
 # Of many readings whose times cannot be used, the one with this share of slower clocks stands for all.
 TELLING_SHARE = 0.25

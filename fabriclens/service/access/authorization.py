@@ -11,10 +11,10 @@ from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, Offenders
 from fabriclens.model.reports import Answer, Episode, Impact, JobFlows, JobList, JobPath, Offenders
 from fabriclens.model.times import LATEST_S
 from fabriclens.model.verdict import Verdict
+from fabriclens.service.access.redaction import Mask
 from fabriclens.service.ask import answer
+from fabriclens.service.backend import Lens
 from fabriclens.service.jobs import list_jobs
-from fabriclens.service.lens import Lens
-from fabriclens.service.masking import Mask
 from fabriclens.service.offenders import rank_offenders
 
 Query = TypeVar("Query", bound=RunQuery)

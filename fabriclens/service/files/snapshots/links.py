@@ -9,7 +9,7 @@ from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import Growth
 from fabriclens.model import units
 from fabriclens.model.verdict import Cause, Finding, Location, Loss, Verdict
-from fabriclens.service.snapshots.job import WITHIN_REACH_S, Job
+from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
 # A pause frame has no known length. A healthy lossless link sees far fewer than this for each packet.
 PAUSES_PER_PACKET = 1e-3

@@ -1,0 +1,1 @@
+"""The use cases that begin with a user's files."""
