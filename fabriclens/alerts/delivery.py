@@ -14,11 +14,11 @@ from email.utils import parsedate_to_datetime
 
 import httpx
 
-from fabriclens.alerts.book import AlertBook
-from fabriclens.alerts.describing import within_partitions
 from fabriclens.alerts.destinations.base import Destination
+from fabriclens.alerts.models import Message
 from fabriclens.alerts.routing import message
-from fabriclens.alerts.tracked import Message
+from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.wording import within_partitions
 from fabriclens.client import trusts_proxy
 from fabriclens.model.errors import FabriclensError
 

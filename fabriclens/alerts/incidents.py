@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import networkx as nx
 
-from fabriclens.alerts.describing import Trouble, describe
-from fabriclens.alerts.hearing import FOLLOW_S
-from fabriclens.alerts.roots import (
+from fabriclens.alerts.cluster_state import Situation
+from fabriclens.alerts.grouping import (
     DOWN_SHARE,
     TOGETHER_S,
     find_outages,
@@ -19,8 +18,9 @@ from fabriclens.alerts.roots import (
     root_of,
     ties,
 )
-from fabriclens.alerts.situation import Situation
-from fabriclens.alerts.tracked import Tracked
+from fabriclens.alerts.heartbeats import FOLLOW_S
+from fabriclens.alerts.models import Tracked
+from fabriclens.alerts.wording import Trouble, describe
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
 from fabriclens.model.alerts import TELEMETRY_LOST

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Sequence
 
-from fabriclens.alerts.tracked import Event, Message, Told, Tracked
+from fabriclens.alerts.models import Event, Message, Told, Tracked
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.model.alerts import DEVICE_DOWN, Incident, Silence, gravity
 

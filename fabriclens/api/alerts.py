@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from fabriclens.alerts.trial import try_destinations
+from fabriclens.alerts.test_send import try_destinations
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import (
     Alerts,

@@ -135,7 +135,7 @@ def test(
 
     settings = load_config(config)
     if settings.alerts.destinations and not server:
-        from fabriclens.alerts.trial import try_destinations
+        from fabriclens.alerts.test_send import try_destinations
 
         linked = settings.alerts.model_copy(
             update={"dashboard_url": settings.alerts.dashboard_url or settings.server}

@@ -9,9 +9,8 @@ from typing import Any
 from dash import ALL, ClientsideFunction, Dash, Input, Output, dcc, html
 from flask import Flask, Response, request
 
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.account import account_box
-from fabriclens.dashboards.address import Address
 from fabriclens.dashboards.pages.fabric import fabric_page
 from fabriclens.dashboards.pages.job import job_page
 from fabriclens.dashboards.pages.overview import overview_page
@@ -19,7 +18,8 @@ from fabriclens.dashboards.pages.own_jobs import own_jobs_page
 from fabriclens.dashboards.pages.port import port_page
 from fabriclens.dashboards.pages.question import question_page
 from fabriclens.dashboards.pages.timeline import timeline_page
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.urls import Address
 from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError
@@ -97,19 +97,23 @@ def draw(lens: Lens, url: str, caller: Caller = OPERATOR) -> list[Any]:
             raise NotFoundError(f"there is no page {address.path}")
         pages = PAGES if caller.role == "operator" else USERS_PAGES
         if address.path not in pages:
-            return [parts.problem("only operators see the whole fabric", "Your jobs are on the overview.")]
+            return [
+                components.problem("only operators see the whole fabric", "Your jobs are on the overview.")
+            ]
         if not (extents := data_extents(lens.engine)):
             return [_welcome()]
         visit = Visit(lens, address, extents, caller)
         return _framed(visit, pages[address.path](visit))
     except UnavailableError as error:
-        return [parts.problem(str(error), "Try again in a moment, and see the server's log.")]
+        return [components.problem(str(error), "Try again in a moment, and see the server's log.")]
     except FabriclensError as error:
-        return [parts.problem(str(error), "Change the time range, or search for a job, host or port above.")]
+        return [
+            components.problem(str(error), "Change the time range, or search for a job, host or port above.")
+        ]
     except Exception:
         log.exception("the page %r could not be drawn", url)
         return [
-            parts.problem(
+            components.problem(
                 "this page could not be drawn", "The server's log has the details; please report them."
             )
         ]
@@ -125,10 +129,10 @@ def _framed(visit: Visit, page: Page) -> list[Any]:
     start, end = page.span
     heading = [
         html.H1(units.printable(page.title)),
-        parts.choices(clusters, page.cluster or visit.cluster, "Cluster") if len(clusters) > 1 else None,
+        components.choices(clusters, page.cluster or visit.cluster, "Cluster") if len(clusters) > 1 else None,
         html.P(
             [
-                f"{parts.span_in_words(start, end)} · ",
+                f"{components.span_in_words(start, end)} · ",
                 html.A("Link to this view", href=visit.pinned(page.span, page.cluster)),
                 f" · updated {clock(time.time())}",
             ],
@@ -146,6 +150,6 @@ def _welcome() -> Any:
         html.Li([html.Code("fabriclens import RECORDING --server URL"), " for a recording"]),
         html.Li([html.Code("fabriclens demo --serve"), " to see a simulated cluster"]),
     ]
-    return parts.card(
+    return components.card(
         "No samples are stored yet", html.P("This page fills by itself once you run"), html.Ul(steps)
     )

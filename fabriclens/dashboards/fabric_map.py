@@ -9,7 +9,7 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.dashboards.charts import Figure, chart, text
 from fabriclens.dashboards.grouping import Group, Plan
 from fabriclens.dashboards.palette import GREY, RED
-from fabriclens.dashboards.visit import Visit
+from fabriclens.dashboards.request import Visit
 from fabriclens.model import units
 
 TIER_PX = 135

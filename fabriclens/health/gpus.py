@@ -10,8 +10,8 @@ from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
 from fabriclens.correlator.causes.gpu_throttle import LEAST_SHORTFALL, STEADY_SHORTFALL
 from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.health.chart import Chart, is_fresh
-from fabriclens.health.peers import family, lacks_some, usual_values
+from fabriclens.health.node_report import Chart, is_fresh
+from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
 from fabriclens.store.queries.facts import Fact, read_facts
 from fabriclens.store.queries.health import RecentGpu, read_gpu_events, read_recent_gpus

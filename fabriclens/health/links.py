@@ -7,9 +7,9 @@ import numpy as np
 
 from fabriclens.correlator.causes import link_degraded, pcie_degraded
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.health.chart import Chart
 from fabriclens.health.nics import Nics
-from fabriclens.health.peers import family, lacks_some, usual_values
+from fabriclens.health.node_report import Chart
+from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
 
 FLAPS = 3

@@ -10,8 +10,8 @@ from fabriclens.correlator.causes.silent_loss import LEAST_MISSING_PACKETS, STEA
 from fabriclens.correlator.timegrid import Mask, first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
-from fabriclens.health.chart import Chart
 from fabriclens.health.nics import Nics
+from fabriclens.health.node_report import Chart
 from fabriclens.model import units
 from fabriclens.model.nodes import Severity
 from fabriclens.store.queries.series import Floats

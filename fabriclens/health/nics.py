@@ -10,8 +10,8 @@ from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Grid
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO
-from fabriclens.health.chart import is_fresh
-from fabriclens.health.peers import family, usual_values
+from fabriclens.health.node_report import is_fresh
+from fabriclens.health.peer_baseline import family, usual_values
 from fabriclens.store.queries.health import LastPort, read_last_ports
 from fabriclens.store.queries.series import Floats
 

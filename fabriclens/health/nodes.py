@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.health.chart import Chart
 from fabriclens.health.gpus import Gpus
 from fabriclens.health.links import check_links
 from fabriclens.health.loss import check_loss
 from fabriclens.health.nics import Nics, read_nics
+from fabriclens.health.node_report import Chart
 from fabriclens.model import units
 from fabriclens.model.nodes import NodeHealth
 from fabriclens.store.queries.sources import read_source_states

@@ -3,7 +3,7 @@
 import difflib
 import time
 
-from fabriclens.alerts.hearing import FIRST_LOOK_BACK_S
+from fabriclens.alerts.heartbeats import FIRST_LOOK_BACK_S
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model import units
 from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest

@@ -8,7 +8,7 @@ from pathlib import Path
 from cachetools.func import ttl_cache
 
 from fabriclens import __version__
-from fabriclens.alerts.book import AlertBook
+from fabriclens.alerts.state import AlertBook
 from fabriclens.correlator.diagnosis.verdict import why
 from fabriclens.correlator.views.flows import job_flows
 from fabriclens.correlator.views.path import job_path

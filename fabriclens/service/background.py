@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from fabriclens.alerts.delivery import Courier
 from fabriclens.alerts.destinations import TYPES
-from fabriclens.alerts.watch import Watch
+from fabriclens.alerts.evaluator import Watch
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import RetentionConfig
 from fabriclens.model.errors import FabriclensError

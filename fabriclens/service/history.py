@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from pydantic import TypeAdapter, ValidationError
 
-from fabriclens.alerts.book import AlertBook
-from fabriclens.alerts.tracked import Tracked
+from fabriclens.alerts.models import Tracked
+from fabriclens.alerts.state import AlertBook
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.history import History, QuarterHour, Restored
 from fabriclens.model.queries import WindowQuery

@@ -13,12 +13,12 @@ import httpx
 import pytest
 from standardwebhooks import Webhook
 
-from fabriclens.alerts.book import AlertBook
 from fabriclens.alerts.delivery import Courier
 from fabriclens.alerts.destinations import TYPES
 from fabriclens.alerts.destinations.webhook import signature
+from fabriclens.alerts.models import Tracked
 from fabriclens.alerts.routing import announce
-from fabriclens.alerts.tracked import Tracked
+from fabriclens.alerts.state import AlertBook
 from fabriclens.config.alerts import AlertsConfig, DestinationConfig
 from fabriclens.model.alerts import AlertsQuery, Incident, ResendRequest, SilenceScope
 from fabriclens.model.errors import BadInputError

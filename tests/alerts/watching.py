@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from fabriclens.alerts.watch import Watch
+from fabriclens.alerts.evaluator import Watch
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.detection.episodes import catch_up
 from fabriclens.model.alerts import AlertsQuery

@@ -4,8 +4,8 @@ import pytest
 
 from fabriclens.collectors.scheduler.nodes import SlurmNodes
 from fabriclens.formats.slurm.entries import expand_hosts
-from fabriclens.health.chart import Chart
 from fabriclens.health.draining import Drainer
+from fabriclens.health.node_report import Chart
 from fabriclens.model.nodes import Nodes
 from fabriclens.model.times import moment
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from pydantic import ValidationError
 
-from fabriclens.alerts.watch import Watch
+from fabriclens.alerts.evaluator import Watch
 from fabriclens.client import Client
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from fabriclens.alerts.book import AlertBook
+from fabriclens.alerts.state import AlertBook
 from fabriclens.collectors.spool import Spool
 from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ImpactQuery, WhyQuery

@@ -8,7 +8,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from fabriclens.alerts.watch import Watch
+from fabriclens.alerts.evaluator import Watch
 from fabriclens.collectors.spool import Spool
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest

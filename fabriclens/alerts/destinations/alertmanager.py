@@ -5,7 +5,7 @@ from datetime import datetime
 import orjson
 
 from fabriclens.alerts.destinations.base import Destination, Post, details, headline
-from fabriclens.alerts.tracked import Message, Told
+from fabriclens.alerts.models import Message, Told
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.model.alerts import Incident
 from fabriclens.model.times import moment

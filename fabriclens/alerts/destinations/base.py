@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import httpx
 
-from fabriclens.alerts.tracked import Message
+from fabriclens.alerts.models import Message
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.config.fabric import revealed
 from fabriclens.model import units

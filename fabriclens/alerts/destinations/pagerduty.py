@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from fabriclens.alerts.destinations.base import Destination, Post, details, headline
-from fabriclens.alerts.tracked import Message
+from fabriclens.alerts.models import Message
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.model.units import printable
 

@@ -5,7 +5,7 @@ import html
 import orjson
 
 from fabriclens.alerts.destinations.base import Destination, Post, details, headline
-from fabriclens.alerts.tracked import Message
+from fabriclens.alerts.models import Message
 from fabriclens.model import units
 
 MOST_LINE = 550

@@ -6,7 +6,7 @@ import hmac
 import orjson
 
 from fabriclens.alerts.destinations.base import Destination, Post
-from fabriclens.alerts.tracked import Message
+from fabriclens.alerts.models import Message
 from fabriclens.config.alerts import DestinationConfig
 
 # Bodies should stay under 20 kB.

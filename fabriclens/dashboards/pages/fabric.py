@@ -10,12 +10,12 @@ from dash import html
 
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.fabric import MEASURES, MOMENT_S, Measure, measure_links
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import at, chart, text, time_axis
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import Group, Plan, plan_of
 from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.links import stamp
@@ -33,7 +33,7 @@ def fabric_page(visit: Visit) -> Page:
     plan = plan_of(cluster.fabric.last_known(cluster.start, time))
     if not plan.topology.peers:
         nothing = "No cables are known at this time. Run lldpd and the agent, or import a cable list."
-        return Page("Fabric", visit.span, [parts.card("Links", parts.empty(nothing))])
+        return Page("Fabric", visit.span, [components.card("Links", components.empty(nothing))])
     ends = [cluster.fabric.names.device(given[name]) for name in ("device", "through") if name in given]
     if unknown := [device for device in ends if device not in plan.order]:
         raise NotFoundError(f"no cable of {unknown[0]} is known at this time")
@@ -57,9 +57,9 @@ def fabric_page(visit: Visit) -> Page:
         "Click a group to open it, or a time; orange times hold episodes."
     )
     body = [
-        parts.card(
-            f"{measure.title} in the minute up to {parts.when(time)} UTC",
-            parts.choices(measures, measure.title, "Measure"),
+        components.card(
+            f"{measure.title} in the minute up to {components.when(time)} UTC",
+            components.choices(measures, measure.title, "Measure"),
             _moments(visit, time, episodes),
             fabric_map(
                 visit, plan, links, _strokes(measure), open_group, apart=focus if len(focus) == 1 else ()
@@ -70,7 +70,7 @@ def fabric_page(visit: Visit) -> Page:
             note=cables,
         ),
         _worst(visit, plan, values, measure, every=len(focus) == 1),
-        parts.card("Episodes here", parts.episode_table(visit, episodes[::-1]))
+        components.card("Episodes here", components.episode_table(visit, episodes[::-1]))
         if focus and episodes
         else None,
     ]
@@ -114,7 +114,7 @@ def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
         "x": [at(start + (slot + 0.5) * width) for slot in range(MOMENTS)],
         "y": [1] * MOMENTS,
         "marker": {"color": [ORANGE if slot in worst else FAINT for slot in range(MOMENTS)]},
-        "hovertext": [text(f"Show {parts.when(time)} UTC") for time in times],
+        "hovertext": [text(f"Show {components.when(time)} UTC") for time in times],
         "hoverinfo": "text",
         "customdata": [visit.changed(at=stamp(time)) for time in times],
     }
@@ -149,8 +149,8 @@ def _worst(visit: Visit, plan: Plan, values: Mapping[Port, float], measure: Meas
     )
     rows = [
         (
-            parts.place_link(visit, port.location),
-            parts.place_link(visit, plan.topology.peers[port].location),
+            components.place_link(visit, port.location),
+            components.place_link(visit, plan.topology.peers[port].location),
             units.number(values[port]),
         )
         for port in measured[: 256 if every else 10]
@@ -158,7 +158,9 @@ def _worst(visit: Visit, plan: Plan, values: Mapping[Port, float], measure: Meas
     unseen = len(values) - len(measured)
     note = f"{unseen:,} of {len(values):,} directions have no such sample in this minute." if unseen else ""
     table = html.Div(
-        parts.table(("From", "To", f"{measure.title} ({measure.unit})"), rows, 256), className="scrolls"
+        components.table(("From", "To", f"{measure.title} ({measure.unit})"), rows, 256), className="scrolls"
     )
-    nothing = parts.empty("Nothing reported this measure then. Choose another, or see `fabriclens doctor`.")
-    return parts.card("Highest links", table if rows else nothing, note=note)
+    nothing = components.empty(
+        "Nothing reported this measure then. Choose another, or see `fabriclens doctor`."
+    )
+    return components.card("Highest links", table if rows else nothing, note=note)

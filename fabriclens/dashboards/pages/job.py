@@ -9,12 +9,12 @@ from dash import html
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.job import Heat, JobView
 from fabriclens.correlator.views.panels import Panel
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import natural, plan_of
 from fabriclens.dashboards.palette import RED
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units, wording
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.queries import WhyQuery
@@ -47,7 +47,7 @@ def job_page(visit: Visit) -> Page:
         else []
     )
     body = [
-        parts.banner(
+        components.banner(
             _MOODS.get(verdict.status, "bad"),
             verdict.summary,
             [units.printable(wording.facts(verdict)), *whole],
@@ -58,9 +58,9 @@ def job_page(visit: Visit) -> Page:
         ),
         _charts(view, span),
         _path(visit, view),
-        parts.columns(
+        components.columns(
             _layout(visit, view),
-            parts.card("What else is known", parts.sections(closing)) if closing else None,
+            components.card("What else is known", components.sections(closing)) if closing else None,
         ),
     ]
     return Page(f"Job {verdict.job}", span, body, verdict.cluster)
@@ -68,7 +68,7 @@ def job_page(visit: Visit) -> Page:
 
 def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> Any:
     entries: dict[str, list[Any]] = {
-        "where": [parts.cable(visit, finding.cause, finding.location, finding.peer)]
+        "where": [components.cable(visit, finding.cause, finding.location, finding.peer)]
         if finding.location
         else [],
         **wording.finding_sections(finding, verdict),
@@ -82,18 +82,18 @@ def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> A
         entries["shared"] = [
             [
                 "with " if ANOTHER_JOB in finding.aggressors else "with job ",
-                parts.listed(parts.job_link(visit, job, at=at) for job in finding.aggressors),
+                components.listed(components.job_link(visit, job, at=at) for job in finding.aggressors),
             ]
         ]
-    return parts.card(f"{number}. {wording.heading(finding)}", parts.sections(entries))
+    return components.card(f"{number}. {wording.heading(finding)}", components.sections(entries))
 
 
 def _charts(view: JobView, span: tuple[float, float]) -> Any:
     rows: list[Panel | Heat] = [row for row in (view.pace, *view.evidence, view.heat) if row]
     if not rows or not view.layout:
-        return parts.card(
+        return components.card(
             "Pace",
-            parts.empty(
+            components.empty(
                 "Nothing shows this job's pace. Have it print its step time, and run `fabriclens "
                 "agent` on its hosts."
             ),
@@ -105,7 +105,7 @@ def _charts(view: JobView, span: tuple[float, float]) -> Any:
     ]
     span = (max(span[0], view.layout.start), min(span[1], view.layout.end))
     note = "Findings are shaded; a gap is a checkpoint or missing data. Drag to zoom."
-    return parts.card(
+    return components.card(
         f"Pace and evidence of step {view.layout.step}", stacked("job", span, rows, shaded), note=note
     )
 
@@ -118,7 +118,7 @@ def _path(visit: Visit, view: JobView) -> Any:
             if single
             else "Its cables are not known. Run lldpd, or import a cable list."
         )
-        return parts.card("Path through the fabric", parts.empty(why))
+        return components.card("Path through the fabric", components.empty(why))
     links = {
         Port(link.device, link.port): Drawn(
             _BASES.index(link.basis),
@@ -143,21 +143,22 @@ def _path(visit: Visit, view: JobView) -> Any:
         ),
         culprits=culprits,
     )
-    return parts.card(
+    return components.card(
         "Path through the fabric", drawn, note="Click a link's marker or a device." * visit.sight.sees_all
     )
 
 
 def _layout(visit: Visit, view: JobView) -> Any:
     if not view.layout or not view.topology:
-        return parts.card(
-            "Layout", parts.empty("No step is known in this range. Widen it, or run `fabriclens collect`.")
+        return components.card(
+            "Layout",
+            components.empty("No step is known in this range. Widen it, or run `fabriclens collect`."),
         )
     steps = [
         (
             html.A(layout.step, href=visit.changed(step=layout.step)),
-            parts.when(layout.start),
-            parts.when(layout.end) if math.isfinite(layout.end) else "running",
+            components.when(layout.start),
+            components.when(layout.end) if math.isfinite(layout.end) else "running",
             f"{len(layout.hosts):,}",
             f"{len(layout.gpus):,}",
         )
@@ -172,7 +173,7 @@ def _layout(visit: Visit, view: JobView) -> Any:
     blamed = {finding.location.device for finding in view.verdict.findings if finding.location}
     hosts = [
         (
-            parts.place_link(visit, Location(device=host)),
+            components.place_link(visit, Location(device=host)),
             units.ranges({seat.rank for seat in seats[host] if seat.rank is not None}) or "-",
             str(len({seat.gpu for seat in seats[host]} - {None}) or "-"),
             units.listing(sorted(leaves[host], key=natural), 3) or "-",
@@ -180,10 +181,10 @@ def _layout(visit: Visit, view: JobView) -> Any:
         for host in sorted(seats, key=lambda host: (blamed.isdisjoint({host, *leaves[host]}), natural(host)))
     ]
     every = html.A("All steps", href=visit.changed(step=None)) if "step" in visit.address.given else None
-    return parts.card(
+    return components.card(
         "Layout",
-        parts.table(("Step", "Start (UTC)", "End", "Hosts", "GPUs"), steps, 24),
+        components.table(("Step", "Start (UTC)", "End", "Hosts", "GPUs"), steps, 24),
         every,
-        html.Div(parts.table(("Host", "Ranks", "GPUs", "Leaves"), hosts, 256), className="scrolls"),
+        html.Div(components.table(("Host", "Ranks", "GPUs", "Leaves"), hosts, 256), className="scrolls"),
         note="Hosts nearest to a finding come first.",
     )

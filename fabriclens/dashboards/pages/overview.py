@@ -6,10 +6,10 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.alerts.roots import root_of
-from fabriclens.dashboards import parts
+from fabriclens.alerts.grouping import root_of
+from fabriclens.dashboards import components
 from fabriclens.dashboards.palette import look_of
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.alerts import Alerts, AlertsQuery
@@ -38,14 +38,17 @@ def overview_page(visit: Visit) -> Page:
         alerts = visit.lens.alerts(AlertsQuery(cluster=visit.cluster))
         incidents = _incidents(visit, alerts)
     except FabriclensError as error:
-        alerts, incidents = None, parts.card("Open incidents", parts.empty(f"Cannot tell: {error}."))
+        alerts, incidents = (
+            None,
+            components.card("Open incidents", components.empty(f"Cannot tell: {error}.")),
+        )
     body = [
         _now(visit, silent, alerts),
-        parts.tiles(
+        components.tiles(
             (figures if impact.window else dict.fromkeys(figures, "?"))
             | {"silent devices": f"{len(silent):,}"}
         ),
-        parts.columns(sufferers(visit, impact), _by_cause(harmful)),
+        components.columns(sufferers(visit, impact), _by_cause(harmful)),
         incidents,
         _collectors(gaps, checks),
     ]
@@ -73,8 +76,8 @@ def _now(visit: Visit, silent: set[str], alerts: Alerts | None) -> Any:
             if roots
             else ""
         )
-        headline = f"Cannot tell about now: the last sample is from {parts.when(last)} UTC."
-        return parts.banner(
+        headline = f"Cannot tell about now: the last sample is from {components.when(last)} UTC."
+        return components.banner(
             "unsure",
             headline,
             "Unless this is a recording, check the agents and `fabriclens collect`.",
@@ -82,29 +85,31 @@ def _now(visit: Visit, silent: set[str], alerts: Alerts | None) -> Any:
             *lines,
         )
     if roots:
-        return parts.banner(
+        return components.banner(
             "bad", f"{units.count(len(roots), 'problem')} in the last {units.duration(NOW_S)}.", *lines
         )
     lasting = [it for it in alerts.incidents if it.severity != "info"] if alerts else []
     if lasting:
-        return parts.banner("bad", f"{units.count(len(lasting), 'open incident')}.", lasting[0].summary)
+        return components.banner("bad", f"{units.count(len(lasting), 'open incident')}.", lasting[0].summary)
     if silent or impact.blind_spots or not alerts:
         unseen = (
             f"{units.count(len(silent), 'device')} cannot be seen; they are listed below." if silent else ""
         )
-        return parts.banner(
+        return components.banner(
             "unsure",
             f"No trouble found in the last {units.duration(NOW_S)}, but not all is known.",
             unseen,
             *lines,
         )
-    return parts.banner("good", f"No trouble found in the last {units.duration(NOW_S)}.")
+    return components.banner("good", f"No trouble found in the last {units.duration(NOW_S)}.")
 
 
 def _trouble(visit: Visit, episode: Episode) -> list[Any]:
-    where = [" on ", parts.place_link(visit, episode.location)] if episode.location else []
-    jobs = [parts.job_link(visit, victim.job, at=parts.middle(episode)) for victim in episode.victims]
-    slowed = [f" slowed {'job' if len(jobs) == 1 else 'jobs'} ", parts.listed(jobs)] if jobs else []
+    where = [" on ", components.place_link(visit, episode.location)] if episode.location else []
+    jobs = [
+        components.job_link(visit, victim.job, at=components.middle(episode)) for victim in episode.victims
+    ]
+    slowed = [f" slowed {'job' if len(jobs) == 1 else 'jobs'} ", components.listed(jobs)] if jobs else []
     return [
         units.sentence(cause_in_words(episode.cause)),
         *where,
@@ -127,20 +132,22 @@ def sufferers(visit: Visit, impact: Impact) -> Any:
         losses = [victim.lost_s for victim, _ in hits[job] if victim.lost_s is not None]
         rows.append(
             (
-                parts.job_link(visit, job, names.get(job), parts.middle(worst)),
-                parts.lost(sum(losses) if losses else None),
+                components.job_link(visit, job, names.get(job), components.middle(worst)),
+                components.lost(sum(losses) if losses else None),
                 units.number(costs[job]) if losses else "unknown",
-                parts.cause_label(worst.cause),
-                parts.place_link(visit, worst.location),
+                components.cause_label(worst.cause),
+                components.place_link(visit, worst.location),
             )
         )
     if rows:
-        content = parts.table(("Job", "Time lost", "GPU-hours", "Main cause", "Where"), rows)
+        content = components.table(("Job", "Time lost", "GPU-hours", "Main cause", "Where"), rows)
     elif impact.window:
-        content = parts.empty("No job is known to have lost time in this range.")
+        content = components.empty("No job is known to have lost time in this range.")
     else:
-        content = parts.empty("No samples are stored for this range. Choose another above.")
-    return parts.card("Jobs that suffer", content, note=" ".join(impact.blind_spots) if impact.window else "")
+        content = components.empty("No samples are stored for this range. Choose another above.")
+    return components.card(
+        "Jobs that suffer", content, note=" ".join(impact.blind_spots) if impact.window else ""
+    )
 
 
 def _by_cause(episodes: Sequence[Episode]) -> Any:
@@ -165,17 +172,17 @@ def _by_cause(episodes: Sequence[Episode]) -> Any:
         for cause, cost in Counter(hours).most_common()
         if cost
     ]
-    nothing = parts.empty("None are known. They count only where a job's GPUs are known.")
-    return parts.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
+    nothing = components.empty("None are known. They count only where a job's GPUs are known.")
+    return components.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
 
 
 def _incidents(visit: Visit, alerts: Alerts) -> Any:
     rows = [
         (
             it.severity + (", silenced" if it.id in alerts.silenced else ""),
-            parts.when(it.start),
+            components.when(it.start),
             it.summary,
-            parts.place_link(visit, it.location),
+            components.place_link(visit, it.location),
             it.id,
         )
         for it in alerts.incidents
@@ -193,9 +200,9 @@ def _incidents(visit: Visit, alerts: Alerts) -> Any:
     ]
     if not rows and not stuck:
         return None
-    return parts.card(
+    return components.card(
         "Open incidents",
-        parts.table(("Severity", "Since (UTC)", "What", "Where", "Id"), rows),
+        components.table(("Severity", "Since (UTC)", "What", "Where", "Id"), rows),
         note=" ".join(stuck),
     )
 
@@ -203,8 +210,8 @@ def _incidents(visit: Visit, alerts: Alerts) -> Any:
 def _collectors(gaps: Sequence[Check], checks: Sequence[Check]) -> Any:
     if gaps:
         rows = [(gap.source, gap.state, units.listing(gap.devices, 6), gap.text) for gap in gaps]
-        return parts.card(
-            "Silent collectors", parts.table(("Source", "State", "Devices", "What to do"), rows)
+        return components.card(
+            "Silent collectors", components.table(("Source", "State", "Devices", "What to do"), rows)
         )
     heard = {check.source: len(check.devices) for check in checks if check.state == "works"}
     hosts, switches = (heard.get(source, 0) for source in _COUNTERS)
@@ -212,4 +219,4 @@ def _collectors(gaps: Sequence[Check], checks: Sequence[Check]) -> Any:
         f"None. As of the last sample, {units.count(hosts, 'host')} and {switches:,} switches report "
         "their counters."
     )
-    return parts.card("Silent collectors", parts.empty(told))
+    return components.card("Silent collectors", components.empty(told))

@@ -2,25 +2,25 @@
 
 import math
 
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.pages.overview import sufferers
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 
 
 def own_jobs_page(visit: Visit) -> Page:
     rows = [
         (
-            parts.job_link(visit, run.job, run.name, run.start + 0.001),
-            parts.when(run.start),
-            parts.when(run.end) if math.isfinite(run.end) else "running",
+            components.job_link(visit, run.job, run.name, run.start + 0.001),
+            components.when(run.start),
+            components.when(run.end) if math.isfinite(run.end) else "running",
             run.state or "-",
         )
         for run in reversed(visit.runs)
     ]
-    none = parts.empty("None is known in this range. Choose another above, or search for its id.")
-    table = parts.table(("Job", "Start (UTC)", "End", "State"), rows, 100) if rows else none
+    none = components.empty("None is known in this range. Choose another above, or search for its id.")
+    table = components.table(("Job", "Start (UTC)", "End", "State"), rows, 100) if rows else none
     body = [
         sufferers(visit, visit.impact()),
-        parts.card("Your jobs", table, note="Open one for its verdict."),
+        components.card("Your jobs", table, note="Open one for its verdict."),
     ]
     return Page(f"Jobs of {visit.caller.name or visit.caller.uid}", visit.span, body)

@@ -7,9 +7,9 @@ from dash import html
 
 from fabriclens.correlator.views.fabric import PortView, view_port
 from fabriclens.correlator.views.panels import Panel
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import stacked
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.verdict import Location
 
@@ -32,12 +32,12 @@ def port_page(visit: Visit) -> Page:
     changing = [panel for panel in view.panels if not panel.is_flat]
     steady = "; ".join(_steady(panel) for panel in view.panels if panel.is_flat)
     far = (
-        ["Cabled to ", parts.place_link(visit, view.peer.location)]
+        ["Cabled to ", components.place_link(visit, view.peer.location)]
         if view.peer
         else ["Its cable is not known"]
     )
     far += [f" at {units.number(view.gbps)} Gb/s" if view.gbps else "", ". All ports of "]
-    far += [parts.place_link(visit, Location(device=view.port.device)), "."]
+    far += [components.place_link(visit, Location(device=view.port.device)), "."]
     if current:
         hours = sum(episode.gpu_hours for episode in current)
         cost = f", costing {units.number(hours)} GPU-hours" if hours else ""
@@ -57,24 +57,24 @@ def port_page(visit: Visit) -> Page:
                 else "neither end has sent counters in this range."
             ),
         )
-    nothing = parts.empty(
+    nothing = components.empty(
         "No counter changed." if view.panels else "Widen the range, or see `fabriclens doctor`."
     )
     past = (
-        parts.episode_table(visit, history.episodes[::-1], 20)
+        components.episode_table(visit, history.episodes[::-1], 20)
         if history.episodes
-        else parts.empty("No episode is known.")
+        else components.empty("No episode is known.")
     )
     body = [
-        parts.banner(mood, headline, far),
-        parts.card(
+        components.banner(mood, headline, far),
+        components.card(
             "Both ends",
             stacked("port", visit.span, changing, shaded) if changing else nothing,
             html.P(f"Steady: {steady}.", className="note") if steady else None,
             note="Episodes are shaded; a gap is missing data. Drag to zoom.",
         ),
         _tenants(visit, view, {victim.job for episode in current for victim in episode.victims}),
-        parts.card("History", past, note=f"The {units.duration(HISTORY_S)} up to the range's end."),
+        components.card("History", past, note=f"The {units.duration(HISTORY_S)} up to the range's end."),
     ]
     return Page(str(view.port), visit.span, body)
 
@@ -87,7 +87,7 @@ def _steady(panel: Panel) -> str:
 def _tenants(visit: Visit, view: PortView, victims: set[str]) -> Any:
     rows = [
         (
-            parts.job_link(visit, it.run.job, it.run.name, it.run.start + 0.001),
+            components.job_link(visit, it.run.job, it.run.name, it.run.start + 0.001),
             it.run.user or "-",
             "both ways" if it.outward and it.inward else "out" if it.outward else "in",
             _KNOWN_AS[it.basis],
@@ -97,5 +97,7 @@ def _tenants(visit: Visit, view: PortView, victims: set[str]) -> Any:
             view.tenants, key=lambda it: (it.run.job not in victims, it.basis == "possible", -it.run.start)
         )
     ]
-    table = parts.table(("Job", "User", "Direction", "Known as", "Harm"), rows, 30)
-    return parts.card("Jobs on it", table if rows else parts.empty("No known job crosses it in this range."))
+    table = components.table(("Job", "User", "Direction", "Known as", "Harm"), rows, 30)
+    return components.card(
+        "Jobs on it", table if rows else components.empty("No known job crosses it in this range.")
+    )

@@ -6,9 +6,9 @@ from typing import Any
 
 from dash import html
 
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.pages.job import job_page
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.errors import BadInputError
@@ -43,8 +43,8 @@ def question_page(visit: Visit) -> Page:
             "Or search for a job's id, name or user, a host, a switch, or a port such as leaf03 swp15."
         )
         body = [
-            parts.banner("unsure", f"{units.sentence(reason)}."),
-            parts.card("What you can ask", html.Ul(examples), help_),
+            components.banner("unsure", f"{units.sentence(reason)}."),
+            components.card("What you can ask", html.Ul(examples), help_),
         ]
         return Page("Question", visit.span, body)
     window = {name: stamp(time) for name, time in question.window.items()}
@@ -81,19 +81,22 @@ def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
     impact = visit.impact()
     episodes = question.harmful(impact.episodes)
     if episodes:
-        content = parts.episode_table(visit, sorted(episodes, key=lambda e: -e.gpu_hours), 100)
+        content = components.episode_table(visit, sorted(episodes, key=lambda e: -e.gpu_hours), 100)
     elif impact.window:
-        held = parts.span_in_words(impact.window.start.timestamp(), impact.window.end.timestamp())
-        content = parts.empty(f"No such job was found in the samples, which run from {held}.")
+        held = components.span_in_words(impact.window.start.timestamp(), impact.window.end.timestamp())
+        content = components.empty(f"No such job was found in the samples, which run from {held}.")
     else:
-        content = parts.empty("Cannot tell. Ask about another time.")
+        content = components.empty("Cannot tell. Ask about another time.")
     jobs = {victim.job for episode in episodes for victim in episode.victims} - {ANOTHER_JOB}
     notes = ["The dashboard does not know who you are, so these are everyone's."] if about_own else []
     title = f"{units.count(len(jobs), 'job')} hit" if jobs else "Jobs hit"
     return Page(
         "Question",
         visit.span,
-        [_reading(question.reading()), parts.card(title, content, note=" ".join(notes + impact.blind_spots))],
+        [
+            _reading(question.reading()),
+            components.card(title, content, note=" ".join(notes + impact.blind_spots)),
+        ],
     )
 
 
@@ -108,40 +111,44 @@ def _choose_job(visit: Visit, question: Question) -> Page:
     )
     rows = [
         (
-            parts.job_link(visit, run.job, run.name, run.start.timestamp() + 0.001),
+            components.job_link(visit, run.job, run.name, run.start.timestamp() + 0.001),
             run.user or "-",
-            parts.when(run.start),
+            components.when(run.start),
         )
         for run in visit.sight.jobs(query).jobs
     ]
     content = (
-        parts.table(("Job", "User", "Start (UTC)"), rows, 100)
+        components.table(("Job", "User", "Start (UTC)"), rows, 100)
         if rows
-        else parts.empty("None is running. Search for its id.")
+        else components.empty("None is running. Search for its id.")
     )
     note = "The dashboard does not know who you are. Choose one, or search for your user name."
     note = "" if visit.caller.name or not visit.sight.sees_all else note
     return Page(
         "Question",
         visit.span,
-        [_reading("Why is your job slow?"), parts.card("Which job is yours?", content, note=note)],
+        [_reading("Why is your job slow?"), components.card("Which job is yours?", content, note=note)],
     )
 
 
 def _found(visit: Visit, matches: Matches) -> list[Any]:
     runs = [
         (
-            parts.job_link(visit, run.job, run.name, run.start + 0.001),
+            components.job_link(visit, run.job, run.name, run.start + 0.001),
             run.user or "-",
-            parts.when(run.start),
+            components.when(run.start),
             run.state or "-",
         )
         for run in matches.runs
     ]
-    devices = parts.listed((parts.place_link(visit, Location(device=name)) for name in matches.devices), 200)
-    ports = parts.listed((parts.place_link(visit, port.location) for port in matches.ports), 200)
+    devices = components.listed(
+        (components.place_link(visit, Location(device=name)) for name in matches.devices), 200
+    )
+    ports = components.listed((components.place_link(visit, port.location) for port in matches.ports), 200)
     return [
-        parts.card("Jobs", parts.table(("Job", "User", "Start (UTC)", "State"), runs, 50)) if runs else None,
-        parts.card("Hosts and switches", devices) if matches.devices else None,
-        parts.card("Ports", ports) if matches.ports else None,
+        components.card("Jobs", components.table(("Job", "User", "Start (UTC)", "State"), runs, 50))
+        if runs
+        else None,
+        components.card("Hosts and switches", devices) if matches.devices else None,
+        components.card("Ports", ports) if matches.ports else None,
     ]

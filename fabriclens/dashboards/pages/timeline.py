@@ -9,10 +9,10 @@ from dash import html
 
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.timegrid import Span
-from fabriclens.dashboards import parts
+from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, visible
 from fabriclens.dashboards.palette import FAINT, GREY, look_of
-from fabriclens.dashboards.visit import Page, Visit
+from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.reports import Episode
@@ -29,7 +29,7 @@ def timeline_page(visit: Visit) -> Page:
     chosen = next((episode for episode in episodes if episode.id == chosen_id), None)
     if not runs and not episodes:
         nothing = "No job and no episode is known in this range. Widen it, or run `fabriclens collect`."
-        return Page("Timeline", visit.span, [parts.card("Jobs and episodes", parts.empty(nothing))])
+        return Page("Timeline", visit.span, [components.card("Jobs and episodes", components.empty(nothing))])
     involved = [job for e in episodes for job in (*(victim.job for victim in e.victims), *e.aggressors)]
     costs: dict[str, float] = defaultdict(float)
     for victim in (victim for episode in episodes for victim in episode.victims):
@@ -43,19 +43,21 @@ def timeline_page(visit: Visit) -> Page:
     rows = jobs[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]
     rows += [NO_VICTIM] if any(not episode.victims for episode in episodes) else []
     near = sorted({1, pages, *range(max(1, page - 3), min(pages, page + 3) + 1)})
-    paging = parts.choices(
+    paging = components.choices(
         {str(n): visit.changed(page=n) for n in near}, str(page), f"{len(jobs):,} jobs, the hardest hit first"
     )
-    gone = parts.banner("unsure", "That episode is not in this range, or later data has corrected it.")
+    gone = components.banner("unsure", "That episode is not in this range, or later data has corrected it.")
     body = [
-        parts.card(
+        components.card(
             "Jobs and episodes",
             _chart(visit, rows, runs, episodes, chosen),
             paging if pages > 1 else None,
             note=" ".join(["Click an episode or a job. Drag to zoom.", *impact.blind_spots]),
         ),
         _details(visit, chosen, runs) if chosen else gone if chosen_id else None,
-        parts.card("The costliest episodes", parts.episode_table(visit, episodes)) if episodes else None,
+        components.card("The costliest episodes", components.episode_table(visit, episodes))
+        if episodes
+        else None,
     ]
     return Page("Timeline", visit.span, body)
 
@@ -142,7 +144,7 @@ def _outline(row: int, span: Span) -> Figure:
 
 def _hover(episode: Episode) -> str:
     length = units.duration((episode.end - episode.start).total_seconds())
-    return text(_title(episode), f"{length} from {parts.when(episode.start)} UTC")
+    return text(_title(episode), f"{length} from {components.when(episode.start)} UTC")
 
 
 def _title(episode: Episode) -> str:
@@ -152,23 +154,24 @@ def _title(episode: Episode) -> str:
 
 
 def _details(visit: Visit, episode: Episode, runs: Sequence[Run]) -> Any:
-    names, middle = {run.job: run.name for run in runs}, parts.middle(episode)
+    names, middle = {run.job: run.name for run in runs}, components.middle(episode)
     victims: list[Any] = [
         [
-            parts.job_link(visit, v.job, names.get(v.job), middle),
-            f": time lost {parts.lost(v.lost_s)}" + (f", on {units.count(v.gpus, 'GPU')}" if v.gpus else ""),
+            components.job_link(visit, v.job, names.get(v.job), middle),
+            f": time lost {components.lost(v.lost_s)}"
+            + (f", on {units.count(v.gpus, 'GPU')}" if v.gpus else ""),
         ]
         for v in episode.victims
     ]
     entries: dict[str, Sequence[Any]] = {
-        "root": [parts.cable(visit, episode.cause, episode.location, episode.peer)]
+        "root": [components.cable(visit, episode.cause, episode.location, episode.peer)]
         if episode.location
         else [],
-        "when": [parts.span_in_words(episode.start.timestamp(), episode.end.timestamp())],
+        "when": [components.span_in_words(episode.start.timestamp(), episode.end.timestamp())],
         "victims": victims or ["No job is known to have been slowed."],
-        "aggressors": [parts.job_link(visit, job, names.get(job), middle) for job in episode.aggressors],
+        "aggressors": [components.job_link(visit, job, names.get(job), middle) for job in episode.aggressors],
         "evidence": episode.evidence,
         "do this": [episode.action] if episode.action else [],
     }
     sure = f"{episode.confidence} confidence" if episode.confidence else ""
-    return html.Div(parts.card(_title(episode), parts.sections(entries), note=sure), id="episode")
+    return html.Div(components.card(_title(episode), components.sections(entries), note=sure), id="episode")

@@ -2,12 +2,12 @@
 
 import logging
 
-from fabriclens.alerts.book import AlertBook
+from fabriclens.alerts.cluster_state import Situation
 from fabriclens.alerts.destinations import TYPES
-from fabriclens.alerts.hearing import Hearing
+from fabriclens.alerts.heartbeats import Hearing
 from fabriclens.alerts.incidents import advance, memory_s
 from fabriclens.alerts.routing import announce
-from fabriclens.alerts.situation import Situation
+from fabriclens.alerts.state import AlertBook
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model.alerts import TELEMETRY_LOST

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fabriclens.alerts.hearing import Hearing
+from fabriclens.alerts.heartbeats import Hearing
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.alerts import TELEMETRY_LOST
 from fabriclens.model.reports import Episode

@@ -8,7 +8,7 @@ from typing import Any
 from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Span
-from fabriclens.dashboards.address import Address
+from fabriclens.dashboards.urls import Address
 from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import NotFoundError

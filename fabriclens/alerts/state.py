@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabriclens.alerts.tracked import Message, Tracked
+from fabriclens.alerts.models import Message, Tracked
 from fabriclens.model.alerts import (
     Alerts,
     AlertsQuery,

@@ -7,8 +7,8 @@ from contextlib import closing
 from fabriclens.alerts.delivery import Sender
 from fabriclens.alerts.destinations import TYPES
 from fabriclens.alerts.destinations.base import Destination
+from fabriclens.alerts.models import Told
 from fabriclens.alerts.routing import message
-from fabriclens.alerts.tracked import Told
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
 from fabriclens.model.alerts import Incident, Trial, Trials

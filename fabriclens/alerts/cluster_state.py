@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from fabriclens.alerts.hearing import LOOK_BACK_S, Hearing
+from fabriclens.alerts.heartbeats import LOOK_BACK_S, Hearing
 from fabriclens.correlator.detection.episodes import read_episodes
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import Cluster

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabriclens.alerts.roots import is_infrastructure, is_vague, ports_of, root_of
-from fabriclens.alerts.situation import Situation
+from fabriclens.alerts.cluster_state import Situation
+from fabriclens.alerts.grouping import is_infrastructure, is_vague, ports_of, root_of
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.detection.episodes import combined
 from fabriclens.correlator.diagnosis.findings import ASSUMED_SHARE

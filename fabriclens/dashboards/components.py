@@ -7,7 +7,7 @@ from typing import Any
 from dash import html
 
 from fabriclens.dashboards.palette import look_of
-from fabriclens.dashboards.visit import Visit
+from fabriclens.dashboards.request import Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.reports import Episode
