@@ -45,7 +45,7 @@ def operators_client(lens, **options):
     from starlette.testclient import TestClient
 
     from fabriclens.api.app import create_app
-    from fabriclens.api.identity import Identities
+    from fabriclens.api.authentication import Identities
     from fabriclens.config.serve import AccessConfig
 
     token = "the-token-of-an-operator"

@@ -11,16 +11,16 @@ from fastapi.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from fabriclens import __version__
-from fabriclens.api.alerts import alert_routes
-from fabriclens.api.answers import answer_routes
-from fabriclens.api.gate import Gate, refusal
-from fabriclens.api.health import health_routes
-from fabriclens.api.history import history_routes
-from fabriclens.api.identity import Identities
-from fabriclens.api.login import login_routes
+from fabriclens.api.authentication import Identities
 from fabriclens.api.metrics import Metrics
-from fabriclens.api.nodes import node_routes
-from fabriclens.api.records import record_routes, taking
+from fabriclens.api.middleware import Gate, refusal
+from fabriclens.api.routes.alerts import alert_routes
+from fabriclens.api.routes.answers import answer_routes
+from fabriclens.api.routes.history import history_routes
+from fabriclens.api.routes.login import login_routes
+from fabriclens.api.routes.nodes import node_routes
+from fabriclens.api.routes.probes import health_routes
+from fabriclens.api.routes.records import record_routes, taking
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import AccessConfig, LimitsConfig
 from fabriclens.model.errors import FabriclensError, describe_problems

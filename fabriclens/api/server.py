@@ -15,7 +15,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from fabriclens.api.app import create_app
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from fabriclens.client import Client
 from fabriclens.config import ServeConfig
 from fabriclens.config.alerts import AlertsConfig

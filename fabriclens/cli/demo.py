@@ -43,7 +43,7 @@ def demo(
         _show_tour(lens, as_json)
         if listener:
             from fabriclens.api.app import create_app
-            from fabriclens.api.identity import Identities
+            from fabriclens.api.authentication import Identities
             from fabriclens.api.server import answer_on, url_of
             from fabriclens.config.serve import AccessConfig
 

@@ -15,7 +15,7 @@ from schemathesis import GenerationMode
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from fabriclens.config.serve import AccessConfig
 from fabriclens.dashboards.app import PAGES
 from fabriclens.model.access import Node

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fabriclens.api.commits import Commits
+from fabriclens.api.group_commit import Commits
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
 from fabriclens.model.errors import UnavailableError

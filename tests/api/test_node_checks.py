@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from fabriclens.api.app import create_app
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from tests.api.test_access import ACCESS, TOKENS, caller
 from tests.support import T0, store
 

@@ -11,7 +11,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from fabriclens.api.own_account import owner_of
 from fabriclens.config.serve import AccessConfig
 from tests.support import serving

@@ -8,7 +8,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from fabriclens.api.records import MOST_BODY_BYTES
+from fabriclens.api.routes.records import MOST_BODY_BYTES
 from fabriclens.client import Client
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import WhyQuery

@@ -6,7 +6,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from fabriclens.client import Client
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import Credentials

@@ -12,10 +12,10 @@ from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fabriclens.api.door import notice, sign_in_page
-from fabriclens.api.identity import Identities
+from fabriclens.api.authentication import Identities
 from fabriclens.api.metrics import Metrics
-from fabriclens.api.records import Take
+from fabriclens.api.routes.records import Take
+from fabriclens.api.sign_in_page import notice, sign_in_page
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import Caller
 from fabriclens.model.errors import (

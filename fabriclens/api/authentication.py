@@ -17,7 +17,7 @@ from pydantic import SecretStr
 from starlette.requests import HTTPConnection
 
 from fabriclens.api.own_account import own_account
-from fabriclens.api.spent import Spent
+from fabriclens.api.revocations import Spent
 from fabriclens.config.fabric import revealed
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import MUNGE_PAYLOAD, OPERATOR, Caller, Serial

@@ -5,7 +5,7 @@ from typing import Annotated
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 
-from fabriclens.api.gate import caller_in
+from fabriclens.api.middleware import caller_in
 from fabriclens.model.containers import Containers
 from fabriclens.model.errors import DeniedError
 from fabriclens.model.nodes import Nodes

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from fabriclens.api.gate import caller_in
+from fabriclens.api.middleware import caller_in
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,

@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from fabriclens.api.door import TARGET_COOKIE, notice, target_of
-from fabriclens.api.gate import caller_in
-from fabriclens.api.identity import SESSION_COOKIE, Identities
+from fabriclens.api.authentication import SESSION_COOKIE, Identities
+from fabriclens.api.middleware import caller_in
+from fabriclens.api.sign_in_page import TARGET_COOKIE, notice, target_of
 from fabriclens.model.access import Login, Serial, SerialState
 from fabriclens.model.errors import DeniedError
 from fabriclens.model.times import moment

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 
-from fabriclens.api.intake import Intake
+from fabriclens.api.ingest import Intake
 from fabriclens.api.metrics import Metrics
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import Node

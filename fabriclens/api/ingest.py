@@ -13,7 +13,7 @@ import anyio
 import orjson
 from fastapi import Request
 
-from fabriclens.api.commits import Commits
+from fabriclens.api.group_commit import Commits
 from fabriclens.api.node_scope import withhold_foreign
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER, Node
