@@ -19,8 +19,8 @@ def agent(
         raise UnavailableError("the agent runs only on Linux")
     from fabriclens.cli.output import start_logging
     from fabriclens.client import Client
-    from fabriclens.collectors.loop import run_collectors
     from fabriclens.collectors.node.assembly import node_collectors
+    from fabriclens.collectors.runtime.loop import run_collectors
     from fabriclens.config import load_config
     from fabriclens.model.queries import ContainersQuery
     from fabriclens.model.sender_tokens import node_named_in

@@ -13,7 +13,7 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
     from fabriclens.cli.output import start_logging
     from fabriclens.collectors.base import Collector
     from fabriclens.collectors.fabric.assembly import fabric_collectors
-    from fabriclens.collectors.loop import run_collectors, state_file
+    from fabriclens.collectors.runtime.loop import run_collectors, state_file
     from fabriclens.collectors.scheduler.slurm import slurm_collector
     from fabriclens.config import load_config
     from fabriclens.model.sender_tokens import node_named_in

@@ -40,7 +40,7 @@ def doctor(
     elif not sys.platform.startswith("linux"):
         raise UnavailableError("the agent runs only on Linux; to check a cluster, give --server")
     else:
-        from fabriclens.collectors.node.checkup import check_node
+        from fabriclens.collectors.node.self_test import check_node
 
         settings = load_config(config)
         checkup = Checkup(

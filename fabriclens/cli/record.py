@@ -32,7 +32,7 @@ def record(
     """Sample your own running job into a recording, with no root and no server. Ctrl-C ends it early."""
     from fabriclens.cli.output import note
     from fabriclens.cli.progress import progress
-    from fabriclens.collectors.sampling import own_running_job, sample_job
+    from fabriclens.collectors.record_job import own_running_job, sample_job
     from fabriclens.collectors.scheduler.commands import slurm_commands
     from fabriclens.config import load_config
     from fabriclens.recordings.writing import prepare_folder, write_records
@@ -82,7 +82,7 @@ def sample(
     job: Annotated[str, Option()], seconds: Seconds, interval: Every, config: ConfigFile = None
 ) -> None:
     """What `record` runs on each node."""
-    from fabriclens.collectors.sampling import sample_node
+    from fabriclens.collectors.record_job import sample_node
     from fabriclens.config import load_config
 
     own = load_config(config).agent

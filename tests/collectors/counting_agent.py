@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from fabriclens.collectors.base import Collector, Reading
-from fabriclens.collectors.loop import run_collectors
+from fabriclens.collectors.runtime.loop import run_collectors
 from fabriclens.config import Config
 from tests.support import T0
 

@@ -12,7 +12,7 @@ from fabriclens.collectors.fabric.assembly import fabric_collectors
 from fabriclens.collectors.fabric.exporters import Exporters
 from fabriclens.collectors.fabric.prometheus import Prometheus
 from fabriclens.collectors.fabric.sflow import Sflow
-from fabriclens.collectors.spans import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
 from fabriclens.config import Config
 from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, SflowConfig
 from fabriclens.formats.packets.sflow_records import Directory

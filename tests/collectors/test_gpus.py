@@ -11,9 +11,9 @@ import pynvml
 import pytest
 
 from fabriclens.collectors.base import AbsentError
-from fabriclens.collectors.node.dcgm import DcgmExporter
-from fabriclens.collectors.node.gpus import Gpus
-from fabriclens.collectors.node.xids import Xids
+from fabriclens.collectors.node.gpu.collector import Gpus
+from fabriclens.collectors.node.gpu.dcgm import DcgmExporter
+from fabriclens.collectors.node.gpu.xids import Xids
 from fabriclens.model.errors import UnavailableError
 
 FIRST, SECOND = "0000:1a:00", "0000:9b:00"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fabriclens.collectors.fabric.infiniband import Infiniband
-from fabriclens.collectors.spans import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
 from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
 from fabriclens.formats.infiniband.tables import read_trace
 from fabriclens.formats.parsed import Origin

@@ -5,12 +5,12 @@ import pytest
 
 from fabriclens.client import Client
 from fabriclens.collectors.base import AbsentError, Collector, Reading
-from fabriclens.collectors.counters import Deltas
-from fabriclens.collectors.node.checkup import try_all
-from fabriclens.collectors.polling import LONGEST_BACK_OFF_S, Poller
-from fabriclens.collectors.programs import run_program
-from fabriclens.collectors.sender import Sender
-from fabriclens.collectors.spans import REPEAT_S, SpanTracker
+from fabriclens.collectors.deltas import Deltas
+from fabriclens.collectors.node.self_test import try_all
+from fabriclens.collectors.runtime.commands import run_program
+from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, SpanTracker
+from fabriclens.collectors.runtime.polling import LONGEST_BACK_OFF_S, Poller
+from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.reports import Receipt

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from fabriclens.collectors.base import AbsentError
-from fabriclens.collectors.counters import Deltas
-from fabriclens.collectors.node.lldp import parse_neighbours
+from fabriclens.collectors.deltas import Deltas
+from fabriclens.collectors.node.network.lldp import parse_neighbours
 from fabriclens.collectors.node.placements import Placements
 from fabriclens.collectors.node.pressure import Pressure
 from fabriclens.collectors.node.storage import Storage

@@ -3,9 +3,9 @@ import struct
 import pytest
 
 from fabriclens.collectors.base import AbsentError
-from fabriclens.collectors.counters import Deltas
-from fabriclens.collectors.node.queue_pairs import QueuePairs
-from fabriclens.collectors.node.rdma_ports import EthtoolStatistics, RdmaPorts, carries_rdma
+from fabriclens.collectors.deltas import Deltas
+from fabriclens.collectors.node.network.queue_pairs import QueuePairs
+from fabriclens.collectors.node.network.rdma_ports import EthtoolStatistics, RdmaPorts, carries_rdma
 from fabriclens.formats.rdma import nldev
 from tests.formats.test_rdma import replies
 

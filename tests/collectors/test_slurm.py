@@ -3,10 +3,10 @@ import re
 import httpx
 import pytest
 
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
 from fabriclens.collectors.scheduler.commands import Commands
 from fabriclens.collectors.scheduler.rest import Rest
 from fabriclens.collectors.scheduler.slurm import Slurm
-from fabriclens.collectors.spans import SpanTracker
 from fabriclens.config import CollectConfig
 from fabriclens.model.errors import UnavailableError
 from tests.support import FIXTURES

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from fabriclens.collectors.sender import Sender
-from fabriclens.collectors.spool import Spool
+from fabriclens.collectors.runtime.sender import Sender
+from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.errors import BusyError, TooLargeError, UnavailableError, UnknownCallerError
 from fabriclens.model.reports import Receipt, Rejection
 

@@ -6,9 +6,9 @@ import subprocess
 import time
 from pathlib import Path
 
+from fabriclens.collectors.node.network.queue_pairs import QueuePairs
+from fabriclens.collectors.node.network.rdma_ports import RdmaPorts
 from fabriclens.collectors.node.processes import JobProcesses
-from fabriclens.collectors.node.queue_pairs import QueuePairs
-from fabriclens.collectors.node.rdma_ports import RdmaPorts
 from fabriclens.config import AgentConfig
 
 NOBODY = 65534

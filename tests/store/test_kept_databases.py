@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from fabriclens.alerts.state import AlertBook
-from fabriclens.collectors.spool import Spool
+from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.model.records import ROLLED_UP

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from fabriclens.collectors.spans import save_state
-from fabriclens.collectors.spool import Spool
+from fabriclens.collectors.runtime.fact_tracker import save_state
+from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.alerts import SilenceRequest
 from fabriclens.service.backend import Lens
 from tests.support import T0, answered

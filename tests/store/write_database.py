@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from fabriclens.alerts.evaluator import Watch
-from fabriclens.collectors.spool import Spool
+from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ExportQuery, ImpactQuery

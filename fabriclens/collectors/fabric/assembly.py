@@ -10,7 +10,7 @@ from fabriclens.collectors.fabric.exporters import Exporters
 from fabriclens.collectors.fabric.infiniband import Infiniband
 from fabriclens.collectors.fabric.prometheus import Prometheus
 from fabriclens.collectors.fabric.sflow import Sflow
-from fabriclens.collectors.loop import state_file
+from fabriclens.collectors.runtime.loop import state_file
 from fabriclens.config import Config
 from fabriclens.formats.packets.sflow_records import Directory
 

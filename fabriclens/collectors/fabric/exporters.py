@@ -7,8 +7,8 @@ from typing import Any
 
 import httpx
 
-from fabriclens.collectors.fabric.watching import Watcher, until_beat
-from fabriclens.collectors.fabric.web import checked_url, client_options, without_ignored
+from fabriclens.collectors.fabric.device_tasks import Watcher, until_beat
+from fabriclens.collectors.fabric.http import checked_url, client_options, without_ignored
 from fabriclens.config.fabric import ExporterConfig
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.prometheus.metrics import read_series, wanted_names

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fabriclens.collectors.fabric.watching import Watcher
+from fabriclens.collectors.fabric.device_tasks import Watcher
 from fabriclens.config.fabric import GnmiConfig, revealed, split_address
 from fabriclens.formats.gnmi.mapping import Subscription, load_vendor
 from fabriclens.formats.gnmi.switch import Switch

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.programs import run_program
+from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
 from fabriclens.formats.counters import Meter, PortReading
 from fabriclens.formats.infiniband import counters, tables

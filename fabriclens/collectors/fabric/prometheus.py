@@ -9,8 +9,8 @@ import httpx
 import orjson
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.fabric.web import checked_url, client_options, without_ignored
-from fabriclens.collectors.spans import save_state
+from fabriclens.collectors.fabric.http import checked_url, client_options, without_ignored
+from fabriclens.collectors.runtime.fact_tracker import save_state
 from fabriclens.config.fabric import PrometheusConfig
 from fabriclens.formats.counters import Meter
 from fabriclens.formats.parsed import Origin

@@ -8,7 +8,7 @@ import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from fabriclens.collectors.kubernetes.runs import Run
-from fabriclens.collectors.spans import save_state
+from fabriclens.collectors.runtime.fact_tracker import save_state
 from fabriclens.formats.kubernetes.pods import Pod
 from fabriclens.model.records import Records
 

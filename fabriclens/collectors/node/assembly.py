@@ -1,21 +1,21 @@
 """The collectors that make up the agent."""
 
 from fabriclens.collectors.base import Collector
-from fabriclens.collectors.node.addressing import Addressing
-from fabriclens.collectors.node.dcgm import DcgmExporter
-from fabriclens.collectors.node.gpus import Gpus
-from fabriclens.collectors.node.lldp import Neighbours
+from fabriclens.collectors.node.gpu.collector import Gpus
+from fabriclens.collectors.node.gpu.dcgm import DcgmExporter
+from fabriclens.collectors.node.gpu.xids import Xids
 from fabriclens.collectors.node.logs.collector import Logs
+from fabriclens.collectors.node.network.addressing import Addressing
+from fabriclens.collectors.node.network.lldp import Neighbours
+from fabriclens.collectors.node.network.ports import PortCounters
+from fabriclens.collectors.node.network.queue_pairs import QueuePairs
+from fabriclens.collectors.node.network.rdma_ports import RdmaPorts
 from fabriclens.collectors.node.placements import Placements
 from fabriclens.collectors.node.pods import AskServer, Pods
-from fabriclens.collectors.node.ports import PortCounters
 from fabriclens.collectors.node.pressure import Pressure
 from fabriclens.collectors.node.processes import JobProcesses
-from fabriclens.collectors.node.queue_pairs import QueuePairs
 from fabriclens.collectors.node.ras import Ras
-from fabriclens.collectors.node.rdma_ports import RdmaPorts
 from fabriclens.collectors.node.storage import Storage
-from fabriclens.collectors.node.xids import Xids
 from fabriclens.config import AgentConfig
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from fabriclens.collectors.base import AbsentError, Reading
-from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.config import AgentConfig
 from fabriclens.model.records import Record

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from fabriclens.collectors.programs import run_program
+from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.formats.slurm.sacct import entry_of
 from fabriclens.formats.slurm.scontrol import listed_entries

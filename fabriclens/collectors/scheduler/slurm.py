@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from fabriclens.collectors.base import Collector, Reading
+from fabriclens.collectors.runtime.fact_tracker import save_state
 from fabriclens.collectors.scheduler.commands import slurm_commands
 from fabriclens.collectors.scheduler.rest import Rest
-from fabriclens.collectors.spans import save_state
 from fabriclens.config import CollectConfig
 from fabriclens.formats.slurm.entries import ALLOCATION, Entry, to_records
 from fabriclens.model import units

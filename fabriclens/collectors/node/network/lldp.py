@@ -6,8 +6,8 @@ import shutil
 import orjson
 
 from fabriclens.collectors.base import AbsentError, Reading
-from fabriclens.collectors.node.netlink import matches_any
-from fabriclens.collectors.programs import run_program
+from fabriclens.collectors.node.network.netlink import matches_any
+from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.config import AgentConfig
 from fabriclens.formats.cabling.lldp import lldpd_neighbours
 from fabriclens.formats.cabling.neighbours import neighbour_links

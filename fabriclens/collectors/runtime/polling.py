@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from fabriclens.collectors.base import Collector, Outcome
-from fabriclens.collectors.spans import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
 from fabriclens.model.records import Records
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 from fabriclens.client import Client
 from fabriclens.collectors.base import Collector, Outcome
-from fabriclens.collectors.polling import Poller, stop_on_signals
-from fabriclens.collectors.sender import MOST_SAMPLES, Sender
-from fabriclens.collectors.spans import SpanTracker
-from fabriclens.collectors.spool import Spool
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.polling import Poller, stop_on_signals
+from fabriclens.collectors.runtime.sender import MOST_SAMPLES, Sender
+from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.config import Config
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.records import Record, Records

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fabriclens.collectors.base import AbsentError, Reading
-from fabriclens.collectors.node.nvml import Gpu, read_gpus
+from fabriclens.collectors.node.gpu.nvml import Gpu, read_gpus
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
 from fabriclens.formats.small_files import names_in

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fabriclens.collectors.base import Outcome, Reading
-from fabriclens.collectors.loop import HEALTH_EVERY_S, health_record
+from fabriclens.collectors.runtime.loop import HEALTH_EVERY_S, health_record
 from fabriclens.formats.counters import Meter, PortReading
 from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.model import units

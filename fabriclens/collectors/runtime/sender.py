@@ -10,7 +10,7 @@ import orjson
 
 from fabriclens.client import Client
 from fabriclens.collectors.base import Outcome
-from fabriclens.collectors.spool import Segment, Spool
+from fabriclens.collectors.runtime.spool import Segment, Spool
 from fabriclens.model.errors import BadInputError, BusyError, FabriclensError, TooLargeError
 from fabriclens.model.records import KINDS, Record, Records
 from fabriclens.model.reports import Receipt

@@ -1,7 +1,7 @@
 """What this device is, its ports and addresses, and on a switch its routes."""
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.node.netlink import Netlink, matches_any
+from fabriclens.collectors.node.network.netlink import Netlink, matches_any
 from fabriclens.config import AgentConfig
 from fabriclens.model.records import Records
 

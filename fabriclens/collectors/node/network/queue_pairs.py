@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.deltas import Deltas
+from fabriclens.collectors.node.network.rdma_ports import rdma_root
 from fabriclens.collectors.node.processes import JobProcesses
-from fabriclens.collectors.node.rdma_ports import rdma_root
 from fabriclens.config import AgentConfig
 from fabriclens.formats.rdma import nldev, sysfs
 from fabriclens.formats.rdma.counters import RDMA

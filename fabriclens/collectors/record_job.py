@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from fabriclens.collectors.loop import health_record
 from fabriclens.collectors.node.assembly import node_collectors
 from fabriclens.collectors.node.processes import SAMPLER_MARK
-from fabriclens.collectors.polling import Poller, stop_on_signals
+from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.loop import health_record
+from fabriclens.collectors.runtime.polling import Poller, stop_on_signals
 from fabriclens.collectors.scheduler.commands import Commands
 from fabriclens.collectors.scheduler.slurm import working
-from fabriclens.collectors.spans import SpanTracker
 from fabriclens.config import AgentConfig
 from fabriclens.formats.slurm.entries import Entry, to_records
 from fabriclens.model import units

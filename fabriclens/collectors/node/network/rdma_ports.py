@@ -7,7 +7,7 @@ from typing import Any
 from pyroute2.ethtool.ioctl import IoctlEthtool
 
 from fabriclens.collectors.base import AbsentError, Reading
-from fabriclens.collectors.counters import Deltas
+from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.kernel_files import leading_number, text_of
 from fabriclens.config import AgentConfig
 from fabriclens.formats.gpu.pci import pcie_gbps_of_rate

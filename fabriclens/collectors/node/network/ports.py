@@ -3,9 +3,9 @@
 from collections import Counter
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.counters import Deltas
-from fabriclens.collectors.node.netlink import Interface, Netlink, Queue
-from fabriclens.collectors.node.rdma_ports import carries_rdma
+from fabriclens.collectors.deltas import Deltas
+from fabriclens.collectors.node.network.netlink import Interface, Netlink, Queue
+from fabriclens.collectors.node.network.rdma_ports import carries_rdma
 from fabriclens.config import AgentConfig
 from fabriclens.model.records import Record
 

@@ -1,0 +1,1 @@
+"""The node's ports, addresses, neighbours and queue pairs."""
