@@ -7,30 +7,21 @@ from typing import Annotated
 import typer
 
 from fabriclens import __version__
-from fabriclens.cli import (
-    agent,
-    alerts,
+from fabriclens.cli.data import demo, export, import_, inspect_, record
+from fabriclens.cli.diagnose import (
     ask,
     avoid,
     check,
-    collect,
-    demo,
     doctor,
-    export,
     flows,
     impact,
-    import_,
-    inspect_,
     jobs,
-    login,
     offenders,
     path,
-    record,
-    serve,
-    token,
     topology,
     why,
 )
+from fabriclens.cli.operate import agent, alerts, collect, login, serve, token
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.units import printable
 

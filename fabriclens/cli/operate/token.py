@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, ConfigFile
+from fabriclens.cli.common.options import AsJson, ConfigFile
 from fabriclens.model.errors import BadInputError
 
 

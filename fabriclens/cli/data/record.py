@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, ConfigFile
+from fabriclens.cli.common.options import AsJson, ConfigFile
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 
@@ -30,8 +30,8 @@ def record(
     as_json: AsJson = False,
 ) -> None:
     """Sample your own running job into a recording, with no root and no server. Ctrl-C ends it early."""
-    from fabriclens.cli.output import note
-    from fabriclens.cli.progress import progress
+    from fabriclens.cli.common.output import note
+    from fabriclens.cli.common.progress import progress
     from fabriclens.collectors.record_job import own_running_job, sample_job
     from fabriclens.collectors.scheduler.commands import slurm_commands
     from fabriclens.config import load_config

@@ -1,7 +1,7 @@
 import gc
 import shutil
 
-from fabriclens.cli.options import ConfigFile, Server
+from fabriclens.cli.common.options import ConfigFile, Server
 from fabriclens.model.errors import BadInputError
 
 # A large fabric gives 100,000 samples in one poll.
@@ -10,7 +10,7 @@ MOST_SAMPLES = 2_000_000
 
 def collect(server: Server = None, config: ConfigFile = None) -> None:
     """Report the cluster's Slurm or Kubernetes jobs, and its switches and cables. Run one per cluster."""
-    from fabriclens.cli.output import start_logging
+    from fabriclens.cli.common.output import start_logging
     from fabriclens.collectors.base import Collector
     from fabriclens.collectors.fabric.assembly import fabric_collectors
     from fabriclens.collectors.runtime.loop import run_collectors, state_file

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server, Window
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server, Window
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError
 
@@ -58,8 +58,8 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check nodes' links and GPUs in recent telemetry. Exits with 0 OK, 1 warning, 2 critical, 3 unknown."""
-    from fabriclens.cli.asking import ask_about_nodes
-    from fabriclens.cli.output import print_json
+    from fabriclens.cli.common.output import print_json
+    from fabriclens.cli.common.queries import ask_about_nodes
     from fabriclens.collectors.scheduler.commands import slurm_runner
     from fabriclens.collectors.scheduler.nodes import SlurmNodes
     from fabriclens.config import load_config

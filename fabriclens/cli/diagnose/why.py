@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.completion import complete_job
-from fabriclens.cli.options import (
+from fabriclens.cli.common.completion import complete_job
+from fabriclens.cli.common.options import (
     JOB_HELP,
     AsJson,
     At,
@@ -66,9 +66,9 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Say why a job is slow: the cause, the place and the minutes."""
-    from fabriclens.cli.asking import caller, connect, make_query, own_job
-    from fabriclens.cli.output import note, print_json
-    from fabriclens.cli.verdict_text import print_verdict
+    from fabriclens.cli.common.output import note, print_json
+    from fabriclens.cli.common.queries import caller, connect, make_query, own_job
+    from fabriclens.cli.common.verdict_text import print_verdict
     from fabriclens.model.queries import WhyQuery
 
     query = make_query(
@@ -78,8 +78,8 @@ def why(
     words = (words or []) if logs else _as_spoken(words or [])
     job = words.pop(0) if words and not (logs and _is_path(words[0])) else None
     if logs:
-        from fabriclens.cli.hints import make_hints
-        from fabriclens.cli.progress import progress
+        from fabriclens.cli.common.file_hints import make_hints
+        from fabriclens.cli.common.progress import progress
         from fabriclens.service.files.offline import why_from_files
         from fabriclens.service.files.read import total_size
 
@@ -105,7 +105,7 @@ def why(
         with connect(data, server, config) as backend:
             verdict = backend.why(job or own_job(backend, cluster), query)
     if html:
-        from fabriclens.cli.verdict_html import verdict_html
+        from fabriclens.cli.common.verdict_html import verdict_html
         from fabriclens.recordings.private import private_file
 
         with private_file(html) as file:
@@ -121,7 +121,7 @@ def _as_spoken(words: list[str]) -> list[str]:
 
 
 def _question(words: list[str], timezone: str | None) -> "Question":
-    from fabriclens.cli.asking import local_zone
+    from fabriclens.cli.common.queries import local_zone
     from fabriclens.model.times import zone_named
     from fabriclens.questions.reading import read_question
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server
 
 
 def ask(
@@ -25,10 +25,10 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Ask in plain English why a job is slow, or which jobs were hit."""
-    from fabriclens.cli.asking import caller, connect, local_zone, make_query
-    from fabriclens.cli.impact import print_episodes
-    from fabriclens.cli.output import note, print_json
-    from fabriclens.cli.verdict_text import print_verdict
+    from fabriclens.cli.common.output import note, print_json
+    from fabriclens.cli.common.queries import caller, connect, local_zone, make_query
+    from fabriclens.cli.common.verdict_text import print_verdict
+    from fabriclens.cli.diagnose.impact import print_episodes
     from fabriclens.model.queries import AskQuery
     from fabriclens.model.units import printable
 

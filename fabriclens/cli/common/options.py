@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.completion import complete_job
+from fabriclens.cli.common.completion import complete_job
 
 _TIME = "Unix seconds, ISO 8601 with a zone, or an age such as 90m, 2h or 7d."
 

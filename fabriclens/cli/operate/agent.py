@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import ConfigFile, Server
+from fabriclens.cli.common.options import ConfigFile, Server
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 
@@ -17,7 +17,7 @@ def agent(
     """Report this host's or switch's counters, neighbours and jobs."""
     if not sys.platform.startswith("linux"):
         raise UnavailableError("the agent runs only on Linux")
-    from fabriclens.cli.output import start_logging
+    from fabriclens.cli.common.output import start_logging
     from fabriclens.client import Client
     from fabriclens.collectors.node.assembly import node_collectors
     from fabriclens.collectors.runtime.loop import run_collectors

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, At, Cluster, ConfigFile, Data, From, Server, To
+from fabriclens.cli.common.options import AsJson, At, Cluster, ConfigFile, Data, From, Server, To
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 
@@ -23,9 +23,9 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write stored records as a recording, for a support ticket or a move."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import note
-    from fabriclens.cli.progress import progress
+    from fabriclens.cli.common.output import note
+    from fabriclens.cli.common.progress import progress
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import ExportQuery, WindowQuery
     from fabriclens.model.records import KINDS
     from fabriclens.recordings.history_file import history_text

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabriclens.cli.options import AsJson
+from fabriclens.cli.common.options import AsJson
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ def _listen(port: int | None) -> "socket":
 
 
 def _show_tour(lens: "Lens", as_json: bool) -> None:
-    from fabriclens.cli.impact import print_episodes
-    from fabriclens.cli.progress import progress
-    from fabriclens.cli.verdict_text import print_verdict
+    from fabriclens.cli.common.progress import progress
+    from fabriclens.cli.common.verdict_text import print_verdict
+    from fabriclens.cli.diagnose.impact import print_episodes
     from fabriclens.demo.tour import tour
     from fabriclens.model.verdict import Verdict
 

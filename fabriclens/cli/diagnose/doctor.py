@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableError
 
@@ -26,8 +26,8 @@ def doctor(
 
     Checks the cluster if --server, --data or --cluster is given, and this machine otherwise.
     """
-    from fabriclens.cli.asking import connect
-    from fabriclens.cli.output import print_json, print_table
+    from fabriclens.cli.common.output import print_json, print_table
+    from fabriclens.cli.common.queries import connect
     from fabriclens.config import load_config
     from fabriclens.model.queries import ClusterQuery
     from fabriclens.model.reports import Checkup

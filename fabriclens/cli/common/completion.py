@@ -12,7 +12,7 @@ TIMEOUT_S = 2
 
 def complete_job(ctx: typer.Context, incomplete: str) -> list[str]:
     """Silent if no server answers. A data folder would take too long to open."""
-    from fabriclens.cli.asking import open_client, server_address
+    from fabriclens.cli.common.queries import open_client, server_address
     from fabriclens.model.queries import JobsQuery
 
     data, config = (Path(text) if (text := ctx.params.get(name)) else None for name in ("data", "config"))

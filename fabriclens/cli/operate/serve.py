@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import ConfigFile, Data
+from fabriclens.cli.common.options import ConfigFile, Data
 
 
 def serve(
@@ -27,7 +27,7 @@ def serve(
     from pydantic import SecretStr
 
     from fabriclens.api import server
-    from fabriclens.cli.output import start_logging
+    from fabriclens.cli.common.output import start_logging
     from fabriclens.config import load_config
 
     url = None if clickhouse is None else SecretStr(clickhouse)

@@ -1,4 +1,4 @@
-from fabriclens.cli.options import AsJson, At, Cluster, ConfigFile, Data, From, Job, Server, Step, To
+from fabriclens.cli.common.options import AsJson, At, Cluster, ConfigFile, Data, From, Job, Server, Step, To
 from fabriclens.model import units
 
 
@@ -15,8 +15,8 @@ def path(
     as_json: AsJson = False,
 ) -> None:
     """Show the links that a job uses, and how each is known."""
-    from fabriclens.cli.asking import caller, connect, make_query, own_job
-    from fabriclens.cli.output import note, print_json, print_table
+    from fabriclens.cli.common.output import note, print_json, print_table
+    from fabriclens.cli.common.queries import caller, connect, make_query, own_job
     from fabriclens.model.queries import RunQuery
 
     query = make_query(RunQuery, step=step, start=start, end=end, at=at, cluster=cluster, user=caller())

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from fabriclens.cli.output import note
+from fabriclens.cli.common.output import note
 from fabriclens.collectors.scheduler.commands import slurm_runner
 from fabriclens.collectors.scheduler.nodes import SlurmNodes, in_slurms_spelling
 from fabriclens.config import load_config

@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from fabriclens.cli.options import AsJson, At, Cluster, ConfigFile, Data, From, Job, Server, Step, To
+from fabriclens.cli.common.options import AsJson, At, Cluster, ConfigFile, Data, From, Job, Server, Step, To
 from fabriclens.model import units
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ def flows(
     as_json: AsJson = False,
 ) -> None:
     """List a job's RDMA flows: rank, NIC and queue pair at each end."""
-    from fabriclens.cli.asking import caller, connect, make_query, own_job
-    from fabriclens.cli.output import note, print_json, print_table
+    from fabriclens.cli.common.output import note, print_json, print_table
+    from fabriclens.cli.common.queries import caller, connect, make_query, own_job
     from fabriclens.model.queries import RunQuery
 
     query = make_query(RunQuery, step=step, start=start, end=end, at=at, cluster=cluster, user=caller())

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Limit, Server
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Limit, Server
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, UnavailableError
 
@@ -24,8 +24,8 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """Show incidents, silences, and messages that have not gone out."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import note, print_json, print_table, when
+    from fabriclens.cli.common.output import note, print_json, print_table, when
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.alerts import AlertsQuery
 
     with connect(data, server, config) as backend:
@@ -77,8 +77,8 @@ def silence(
     as_json: AsJson = False,
 ) -> None:
     """Send no new alerts for an incident, a device, a cause or a cluster, for a while."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import print_json, when
+    from fabriclens.cli.common.output import print_json, when
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.alerts import SilenceRequest
     from fabriclens.model.times import parse_age
 
@@ -105,8 +105,8 @@ def resend(
     as_json: AsJson = False,
 ) -> None:
     """Have the server send refused messages again."""
-    from fabriclens.cli.asking import open_client
-    from fabriclens.cli.output import print_json
+    from fabriclens.cli.common.output import print_json
+    from fabriclens.cli.common.queries import open_client
     from fabriclens.model.alerts import ResendRequest
 
     with closing(open_client(server, config)) as client:
@@ -128,8 +128,8 @@ def test(
 
     It goes from here if the config has destinations and no server is named, else from the server.
     """
-    from fabriclens.cli.asking import open_client
-    from fabriclens.cli.output import print_json, print_table
+    from fabriclens.cli.common.output import print_json, print_table
+    from fabriclens.cli.common.queries import open_client
     from fabriclens.config import load_config
     from fabriclens.model.alerts import TrialRequest
 

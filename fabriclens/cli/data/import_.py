@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import (
+from fabriclens.cli.common.options import (
     AsJson,
     CapturePort,
     CaptureSpeed,
@@ -48,10 +48,10 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Store recordings and logs. Nothing is written if a file is malformed, and a repeat changes nothing."""
-    from fabriclens.cli.asking import open_client, server_address
-    from fabriclens.cli.hints import make_hints
-    from fabriclens.cli.output import note
-    from fabriclens.cli.progress import progress
+    from fabriclens.cli.common.file_hints import make_hints
+    from fabriclens.cli.common.output import note
+    from fabriclens.cli.common.progress import progress
+    from fabriclens.cli.common.queries import open_client, server_address
     from fabriclens.config import load_config
     from fabriclens.model import units
     from fabriclens.recordings.history_file import read_history

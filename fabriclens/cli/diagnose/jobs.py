@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, From, Limit, Server, To
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, From, Limit, Server, To
 
 
 def jobs(
@@ -18,8 +18,8 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List the known jobs, newest first."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import note, print_json, print_table, when
+    from fabriclens.cli.common.output import note, print_json, print_table, when
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import JobsQuery
 
     query = make_query(

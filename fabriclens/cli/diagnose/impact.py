@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, From, Server, To
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, From, Server, To
 from fabriclens.model import units
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ def impact(
     as_json: AsJson = False,
 ) -> None:
     """Say which job was hit by which episode, when, and who caused it."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import note, print_json
+    from fabriclens.cli.common.output import note, print_json
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import ImpactQuery
 
     query = make_query(ImpactQuery, job=job, device=device, port=port, start=start, end=end, cluster=cluster)
@@ -44,7 +44,7 @@ def impact(
 
 
 def print_episodes(episodes: "list[Episode]") -> None:
-    from fabriclens.cli.output import print_table, when
+    from fabriclens.cli.common.output import print_table, when
 
     print_table(
         ("START (UTC)", "LASTED", "CAUSE", "WHERE", "CAUSED BY", "VICTIMS (TIME LOST)"),

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, Server
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 
@@ -29,8 +29,8 @@ def topology(
     as_json: AsJson = False,
 ) -> None:
     """Summarise the fabric, and report miscabled rails, slow links and differences from the cable plan."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import print_json
+    from fabriclens.cli.common.output import print_json
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import TopologyQuery
 
     query = make_query(TopologyQuery, at=at, cluster=cluster)
@@ -39,7 +39,7 @@ def topology(
     if slurm and as_json:
         raise BadInputError("give --slurm or --json, not both")
     if files:
-        from fabriclens.cli.hints import make_hints
+        from fabriclens.cli.common.file_hints import make_hints
         from fabriclens.service.files.offline import survey_files
 
         survey = survey_files(files, make_hints(None, None, None, None, None, config), query)
@@ -53,8 +53,8 @@ def topology(
 
 
 def _print_for_slurm(survey: "Survey", config: Path | None) -> None:
-    from fabriclens.cli.output import note, when
-    from fabriclens.cli.slurm_names import slurm_spellings
+    from fabriclens.cli.common.output import note, when
+    from fabriclens.cli.common.slurm_names import slurm_spellings
     from fabriclens.formats.slurm.host_lists import fold_hosts
     from fabriclens.formats.slurm.topology_conf import hosts_in, topology_lines
 
@@ -73,7 +73,7 @@ def _print_for_slurm(survey: "Survey", config: Path | None) -> None:
 
 
 def _print_survey(survey: "Survey") -> None:
-    from fabriclens.cli.output import note, print_table
+    from fabriclens.cli.common.output import note, print_table
 
     tiers = f" in {units.count(len(survey.tiers), 'tier')} ({' + '.join(map(str, survey.tiers))})"
     parts = [

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fabriclens.cli.options import Cluster, ConfigFile, Data, Server, Window
+from fabriclens.cli.common.options import Cluster, ConfigFile, Data, Server, Window
 from fabriclens.model import units
 
 
@@ -25,9 +25,9 @@ def avoid(
     config: ConfigFile = None,
 ) -> None:
     """Print the nodes that fail `check`, for sbatch --exclude="$(fabriclens avoid)"."""
-    from fabriclens.cli.asking import ask_about_nodes
-    from fabriclens.cli.output import note
-    from fabriclens.cli.slurm_names import slurm_spellings
+    from fabriclens.cli.common.output import note
+    from fabriclens.cli.common.queries import ask_about_nodes
+    from fabriclens.cli.common.slurm_names import slurm_spellings
     from fabriclens.formats.slurm.host_lists import fold_hosts
     from fabriclens.model.nodes import BEST_TO_WORST
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from fabriclens.cli.options import (
+from fabriclens.cli.common.options import (
     AsJson,
     CapturePort,
     CaptureSpeed,
@@ -35,8 +35,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Recognise files by their content, and show what is read from them."""
-    from fabriclens.cli.hints import make_hints
-    from fabriclens.cli.output import note
+    from fabriclens.cli.common.file_hints import make_hints
+    from fabriclens.cli.common.output import note
     from fabriclens.service.files.inspect import inspect_files
 
     found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config, port, gbps))

@@ -1,4 +1,4 @@
-from fabriclens.cli.options import AsJson, Cluster, ConfigFile, Data, From, Limit, Server, To
+from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, From, Limit, Server, To
 from fabriclens.model import units
 
 
@@ -13,8 +13,8 @@ def offenders(
     as_json: AsJson = False,
 ) -> None:
     """Rank links, GPUs and hosts by the GPU-hours that they cost."""
-    from fabriclens.cli.asking import connect, make_query
-    from fabriclens.cli.output import note, print_json, print_table
+    from fabriclens.cli.common.output import note, print_json, print_table
+    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import OffendersQuery
 
     query = make_query(OffendersQuery, start=start, end=end, limit=limit, cluster=cluster)
