@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 
-from fabriclens.model.verdict import NETWORK_CAUSES, Finding, Verdict
+from fabriclens.model.answers.verdict import NETWORK_CAUSES, Finding, Verdict
 
 
 def matches(finding: Finding, fault: dict) -> bool:

@@ -12,9 +12,10 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from fabriclens.credentials import Proof, require_privacy, trust
-from fabriclens.model import errors, reports
+from fabriclens.model import errors
 from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login, Serial, SerialState, is_loopback
-from fabriclens.model.alerts import (
+from fabriclens.model.answers import reports
+from fabriclens.model.answers.alerts import (
     Alerts,
     AlertsQuery,
     ResendRequest,
@@ -24,10 +25,23 @@ from fabriclens.model.alerts import (
     TrialRequest,
     Trials,
 )
-from fabriclens.model.containers import Containers
+from fabriclens.model.answers.containers import Containers
+from fabriclens.model.answers.history import History, Restored
+from fabriclens.model.answers.nodes import Nodes
+from fabriclens.model.answers.reports import (
+    Checkup,
+    Health,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    Receipt,
+    ServerStatus,
+)
+from fabriclens.model.answers.topology_report import Survey
+from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.model.history import History, Restored
-from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -43,19 +57,6 @@ from fabriclens.model.queries import (
     WindowQuery,
 )
 from fabriclens.model.records import Records
-from fabriclens.model.reports import (
-    Checkup,
-    Health,
-    Impact,
-    JobFlows,
-    JobList,
-    JobPath,
-    Offenders,
-    Receipt,
-    ServerStatus,
-)
-from fabriclens.model.survey import Survey
-from fabriclens.model.verdict import Verdict
 
 Answer = TypeVar("Answer", bound=BaseModel)
 # Trusts nobody, and spares plain HTTP the loading of all authorities.

@@ -10,10 +10,10 @@ from fabriclens.correlator.detection.episodes import read_episodes
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.model.alerts import TELEMETRY_LOST, Light
-from fabriclens.model.reports import Episode, Victim
+from fabriclens.model.answers.alerts import TELEMETRY_LOST, Light
+from fabriclens.model.answers.reports import Episode, Victim
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Cause, Location
 from fabriclens.store.queries.latest import PortState, read_port_states
 
 # What optics report when they see nothing.

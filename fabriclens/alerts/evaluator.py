@@ -10,7 +10,7 @@ from fabriclens.alerts.routing import announce
 from fabriclens.alerts.state import AlertBook
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.model.alerts import TELEMETRY_LOST
+from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.units import printable
 from fabriclens.store.change_log import read_buckets
 from fabriclens.store.engines.base import Engine

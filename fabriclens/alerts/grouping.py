@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from fabriclens.alerts.heartbeats import Hearing
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.model.alerts import TELEMETRY_LOST
-from fabriclens.model.reports import Episode
-from fabriclens.model.verdict import CABLE_CAUSES, Cause
+from fabriclens.model.answers.alerts import TELEMETRY_LOST
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause
 
 # Neighbours tell of one event at their own polls.
 TOGETHER_S = 90

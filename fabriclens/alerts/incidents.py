@@ -23,10 +23,10 @@ from fabriclens.alerts.models import Tracked
 from fabriclens.alerts.wording import Trouble, describe
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
-from fabriclens.model.alerts import TELEMETRY_LOST
-from fabriclens.model.reports import Episode
+from fabriclens.model.answers.alerts import TELEMETRY_LOST
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.model.times import clock, moment
-from fabriclens.model.verdict import Cause
 
 # A root that came back after a pause must stay away for twice that, up to this many times the usual.
 MOST_PATIENCE = 6

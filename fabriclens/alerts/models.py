@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fabriclens.model.alerts import Extent, Incident, Severity, Silence
-from fabriclens.model.reports import Episode
-from fabriclens.model.verdict import Location
+from fabriclens.model.answers.alerts import Extent, Incident, Severity, Silence
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import Location
 
 Event = Literal["opened", "updated", "resolved"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fabriclens.alerts.models import Event, Message, Told, Tracked
 from fabriclens.config.alerts import DestinationConfig
-from fabriclens.model.alerts import DEVICE_DOWN, Incident, Silence, gravity
+from fabriclens.model.answers.alerts import DEVICE_DOWN, Incident, Silence, gravity
 
 
 def message(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fabriclens.alerts.models import Message, Tracked
-from fabriclens.model.alerts import (
+from fabriclens.model.answers.alerts import (
     Alerts,
     AlertsQuery,
     Backlog,

@@ -11,7 +11,7 @@ from fabriclens.alerts.models import Told
 from fabriclens.alerts.routing import message
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
-from fabriclens.model.alerts import Incident, Trial, Trials
+from fabriclens.model.answers.alerts import Incident, Trial, Trials
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.times import moment
 

@@ -12,10 +12,18 @@ from fabriclens.correlator.diagnosis.findings import ASSUMED_SHARE
 from fabriclens.correlator.timegrid import merge_spans
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.alerts import DEVICE_DOWN, TELEMETRY_LOST, HitJob, Incident, Light, Severity, gravity
-from fabriclens.model.links import link, place_link, stamp
-from fabriclens.model.reports import Episode, Victim
-from fabriclens.model.verdict import CABLE_CAUSES, Cause, Location, cause_in_words
+from fabriclens.model.answers.alerts import (
+    DEVICE_DOWN,
+    TELEMETRY_LOST,
+    HitJob,
+    Incident,
+    Light,
+    Severity,
+    gravity,
+)
+from fabriclens.model.answers.reports import Episode, Victim
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Location, cause_in_words
+from fabriclens.model.dashboard_urls import link, place_link, stamp
 
 CONTEXT_S = 900
 ASSUMED_GPUS_PER_HOST = 8

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.reports import Receipt
 from fabriclens.service.backend import Body, Lens
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from fabriclens.api.group_commit import Commits
 from fabriclens.api.node_scope import withhold_foreign
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER, Node
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
-from fabriclens.model.reports import Receipt
 from fabriclens.recordings.bulk_json import read_faultless
 from fabriclens.service.backend import Body, Lens
 

@@ -7,9 +7,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.answers.alerts import AlertsQuery
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import FabriclensError, UnavailableError
-from fabriclens.model.reports import Receipt
 from fabriclens.service.backend import Lens
 from fabriclens.service.lost_time import running_losses
 

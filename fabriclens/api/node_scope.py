@@ -1,8 +1,8 @@
 """Which records a node's token may write."""
 
 from fabriclens.model.access import Node
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS
-from fabriclens.model.verdict import Cause
 
 _SCHEDULERS = ("slurm", "kubernetes")
 # Any other kind is closed to nodes, so a new one is until it is listed.

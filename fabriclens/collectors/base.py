@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fabriclens.model.answers.reports import SourceState
 from fabriclens.model.records import Records
-from fabriclens.model.reports import SourceState
 
 
 class AbsentError(Exception):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from fabriclens.config.base import Section
-from fabriclens.model.alerts import Incident, Severity, checked_cause, gravity
+from fabriclens.model.answers.alerts import Incident, Severity, checked_cause, gravity
 
 
 class DestinationConfig(Section):

@@ -10,10 +10,10 @@ from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.request import Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.reports import Episode
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Location
+from fabriclens.model.answers.wording import Sections
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import CABLE_CAUSES, Location
-from fabriclens.model.wording import Sections
 
 _MARKS = {"good": "✓", "bad": "!", "unsure": "?"}
 

@@ -11,11 +11,11 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards.urls import Address
 from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller
+from fabriclens.model.answers.reports import Impact
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.dashboard_urls import link, place_link, stamp
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.links import link, place_link, stamp
 from fabriclens.model.queries import ImpactQuery
-from fabriclens.model.reports import Impact
-from fabriclens.model.verdict import Location
 from fabriclens.service.access.authorization import Sight
 from fabriclens.service.backend import Lens
 

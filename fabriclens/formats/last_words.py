@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fabriclens.formats.messages import Message
 from fabriclens.formats.progress.accounts import Account
 from fabriclens.formats.signatures import signatures
+from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE
 from fabriclens.model.messages import STARTS
-from fabriclens.model.verdict import ENDED_FROM_OUTSIDE
 
 # A job works on between the scheduler's signal and its kill.
 GRACE_S = 120

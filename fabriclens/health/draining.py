@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from fabriclens.collectors.scheduler.nodes import NodeState, SlurmNodes, in_slurms_spelling
 from fabriclens.model import units
+from fabriclens.model.answers.nodes import DrainAction, NodeHealth, NodeProblem, Nodes, Outcome
 from fabriclens.model.names import short_name
-from fabriclens.model.nodes import DrainAction, NodeHealth, NodeProblem, Nodes, Outcome
 
 # The reason is the only memory: whoever replaces it takes the node over.
 _OUR_REASON = re.compile(r"fabriclens: .* \[([^\s\[\]]+)\]")

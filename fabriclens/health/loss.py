@@ -13,7 +13,7 @@ from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
 from fabriclens.health.nics import Nics
 from fabriclens.health.node_report import Chart
 from fabriclens.model import units
-from fabriclens.model.nodes import Severity
+from fabriclens.model.answers.nodes import Severity
 from fabriclens.store.queries.series import Floats
 
 # An idle link neither shows a loss nor rules one out. Of so many packets, the least hard share hits three.

@@ -4,7 +4,14 @@ import re
 from dataclasses import dataclass, field
 
 from fabriclens.model import units
-from fabriclens.model.nodes import NodeHealth, NodeProblem, NodeProblemKind, NodeStatus, Severity, worst
+from fabriclens.model.answers.nodes import (
+    NodeHealth,
+    NodeProblem,
+    NodeProblemKind,
+    NodeStatus,
+    Severity,
+    worst,
+)
 from fabriclens.model.times import moment
 
 SILENT_AFTER_S, SILENT_AFTER_POLLS = 60, 3

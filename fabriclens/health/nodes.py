@@ -9,7 +9,7 @@ from fabriclens.health.loss import check_loss
 from fabriclens.health.nics import Nics, read_nics
 from fabriclens.health.node_report import Chart
 from fabriclens.model import units
-from fabriclens.model.nodes import NodeHealth
+from fabriclens.model.answers.nodes import NodeHealth
 from fabriclens.store.queries.sources import read_source_states
 
 # Agents repeat their collectors' states once a minute.

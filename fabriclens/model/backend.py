@@ -3,9 +3,19 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from fabriclens.model.alerts import Alerts, AlertsQuery, ResendRequest, Resent, Silence, SilenceRequest
-from fabriclens.model.history import History, Restored
-from fabriclens.model.nodes import Nodes
+from fabriclens.model.answers.alerts import (
+    Alerts,
+    AlertsQuery,
+    ResendRequest,
+    Resent,
+    Silence,
+    SilenceRequest,
+)
+from fabriclens.model.answers.history import History, Restored
+from fabriclens.model.answers.nodes import Nodes
+from fabriclens.model.answers.reports import Answer, Checkup, Impact, JobFlows, JobList, JobPath, Offenders
+from fabriclens.model.answers.topology_report import Survey
+from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -19,9 +29,6 @@ from fabriclens.model.queries import (
     WhyQuery,
     WindowQuery,
 )
-from fabriclens.model.reports import Answer, Checkup, Impact, JobFlows, JobList, JobPath, Offenders
-from fabriclens.model.survey import Survey
-from fabriclens.model.verdict import Verdict
 
 
 class JobAnswers(Protocol):

@@ -1,7 +1,7 @@
 """Whether a device's clock is close enough to the server's."""
 
 from fabriclens.model import units
-from fabriclens.model.reports import SourceState
+from fabriclens.model.answers.reports import SourceState
 
 # Verdicts bear twice this between any two devices.
 MOST_OFFSET_S = 2.5

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclens.model.answers.reports import Receipt, Rejection
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Kind, Record, Type
-from fabriclens.model.reports import Receipt, Rejection
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.values import ARROW_TYPES, convert, rows_where
 

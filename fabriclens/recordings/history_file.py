@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fabriclens.formats.opening import open_bytes
+from fabriclens.model.answers.history import HISTORY_FILE, History
 from fabriclens.model.errors import BadInputError, describe_problems
-from fabriclens.model.history import HISTORY_FILE, History
 
 
 def history_text(parts: Iterable[History]) -> Iterator[str]:

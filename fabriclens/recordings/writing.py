@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from fabriclens.model.answers.history import HISTORY_FILE
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.history import HISTORY_FILE
 from fabriclens.model.records import KINDS, Records
 from fabriclens.recordings.private import keep_private
 

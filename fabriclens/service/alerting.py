@@ -6,10 +6,10 @@ import time
 from fabriclens.alerts.heartbeats import FIRST_LOOK_BACK_S
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model import units
-from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
+from fabriclens.model.answers.alerts import Alerts, AlertsQuery, SilenceRequest
+from fabriclens.model.answers.reports import Check
 from fabriclens.model.backend import AlertAnswers
 from fabriclens.model.errors import FabriclensError, NotFoundError
-from fabriclens.model.reports import Check
 from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.latest import read_last_polls

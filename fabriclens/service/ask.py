@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
+from fabriclens.model.answers.reports import Answer
 from fabriclens.model.backend import JobAnswers
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, WhyQuery
-from fabriclens.model.reports import Answer
 from fabriclens.model.times import zone_named
 from fabriclens.questions.reading import read_question
 from fabriclens.questions.whose import users_job

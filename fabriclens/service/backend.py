@@ -12,11 +12,25 @@ from fabriclens.alerts.state import AlertBook
 from fabriclens.correlator.diagnosis.verdict import why
 from fabriclens.correlator.views.flows import job_flows
 from fabriclens.correlator.views.path import job_path
-from fabriclens.model.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
+from fabriclens.model.answers.alerts import Alerts, AlertsQuery, Silence, SilenceRequest
+from fabriclens.model.answers.containers import Containers
+from fabriclens.model.answers.history import History, Restored
+from fabriclens.model.answers.nodes import Nodes
+from fabriclens.model.answers.reports import (
+    Answer,
+    Checkup,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    Receipt,
+    Rejection,
+    ServerStatus,
+)
+from fabriclens.model.answers.topology_report import Survey
+from fabriclens.model.answers.verdict import Interval, Verdict
 from fabriclens.model.backend import AlertDesk
-from fabriclens.model.containers import Containers
-from fabriclens.model.history import History, Restored
-from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -31,21 +45,7 @@ from fabriclens.model.queries import (
     WhyQuery,
     WindowQuery,
 )
-from fabriclens.model.reports import (
-    Answer,
-    Checkup,
-    Impact,
-    JobFlows,
-    JobList,
-    JobPath,
-    Offenders,
-    Receipt,
-    Rejection,
-    ServerStatus,
-)
-from fabriclens.model.survey import Survey
 from fabriclens.model.times import LATEST_S
-from fabriclens.model.verdict import Interval, Verdict
 from fabriclens.recordings.batches import Batch, check_bodies
 from fabriclens.service.alerting import check_delivery, in_known_names
 from fabriclens.service.ask import answer

@@ -5,9 +5,16 @@ from contextlib import contextmanager
 
 from fabriclens.client import Client
 from fabriclens.model.access import Serial
-from fabriclens.model.alerts import Alerts, AlertsQuery, ResendRequest, Resent, Silence, SilenceRequest
+from fabriclens.model.answers.alerts import (
+    Alerts,
+    AlertsQuery,
+    ResendRequest,
+    Resent,
+    Silence,
+    SilenceRequest,
+)
+from fabriclens.model.answers.history import History, Restored
 from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError
-from fabriclens.model.history import History, Restored
 from fabriclens.model.queries import WindowQuery
 
 

@@ -8,9 +8,9 @@ from functools import cache
 
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.model import units
+from fabriclens.model.answers.reports import Check, Checkup, SourceState
 from fabriclens.model.clocks import check_clock
 from fabriclens.model.queries import ClusterQuery
-from fabriclens.model.reports import Check, Checkup, SourceState
 from fabriclens.model.times import LATEST_S, moment
 from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
 from fabriclens.store.damage import read_damage

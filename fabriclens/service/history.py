@@ -9,10 +9,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from fabriclens.alerts.models import Tracked
 from fabriclens.alerts.state import AlertBook
+from fabriclens.model.answers.history import History, QuarterHour, Restored
+from fabriclens.model.answers.reports import Episode
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.history import History, QuarterHour, Restored
 from fabriclens.model.queries import WindowQuery
-from fabriclens.model.reports import Episode
 from fabriclens.model.times import LATEST_S
 from fabriclens.store.change_log import read_buckets, read_clusters, read_found, read_stale, restore_found
 from fabriclens.store.engines.base import Engine

@@ -10,11 +10,11 @@ from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.correlator.timegrid import Span
 from fabriclens.model import units
+from fabriclens.model.answers.reports import Episode, Impact
+from fabriclens.model.answers.verdict import Interval
 from fabriclens.model.errors import BadInputError, FabriclensError
 from fabriclens.model.queries import ImpactQuery, RunQuery
-from fabriclens.model.reports import Episode, Impact
 from fabriclens.model.times import LATEST_S
-from fabriclens.model.verdict import Interval
 from fabriclens.store.change_log import bucket_of, read_buckets, read_clusters, read_extent, read_stale
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.future_samples import MOST_AHEAD_S

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.model.answers.reports import JobList, JobRun
 from fabriclens.model.queries import JobsQuery
-from fabriclens.model.reports import JobList, JobRun
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import read_job_hosts

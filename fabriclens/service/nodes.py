@@ -13,10 +13,10 @@ from fabriclens.correlator.topology.port_names import Names
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.health.nodes import check_nodes
 from fabriclens.model import units
-from fabriclens.model.containers import Container, Containers
+from fabriclens.model.answers.containers import Container, Containers
+from fabriclens.model.answers.nodes import NodeHealth, Nodes, worst
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.names import short_name
-from fabriclens.model.nodes import NodeHealth, Nodes, worst
 from fabriclens.model.queries import ContainersQuery, NodesQuery
 from fabriclens.model.ranges import count_hosts
 from fabriclens.model.records import DEFAULT_CLUSTER

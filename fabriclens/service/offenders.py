@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Literal
 
-from fabriclens.model.reports import Episode, Impact, Offender, Offenders
-from fabriclens.model.verdict import Location
+from fabriclens.model.answers.reports import Episode, Impact, Offender, Offenders
+from fabriclens.model.answers.verdict import Location
 
 
 def rank_offenders(impact: Impact, limit: int) -> Offenders:

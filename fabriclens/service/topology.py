@@ -6,9 +6,9 @@ from fabriclens.correlator.topology.history import fabric_of
 from fabriclens.correlator.topology.switch_tree import compute_tree
 from fabriclens.correlator.views.topology_report import survey
 from fabriclens.model import units
+from fabriclens.model.answers.topology_report import Survey
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import TopologyQuery
-from fabriclens.model.survey import Survey
 from fabriclens.service.nodes import slurm_nodes_by_machine
 from fabriclens.store.change_log import read_buckets, read_extent
 from fabriclens.store.engines.base import Engine

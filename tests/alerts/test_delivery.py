@@ -20,7 +20,7 @@ from fabriclens.alerts.models import Tracked
 from fabriclens.alerts.routing import announce
 from fabriclens.alerts.state import AlertBook
 from fabriclens.config.alerts import AlertsConfig, DestinationConfig
-from fabriclens.model.alerts import AlertsQuery, Incident, ResendRequest, SilenceScope
+from fabriclens.model.answers.alerts import AlertsQuery, Incident, ResendRequest, SilenceScope
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.times import moment
 from tests.alerts.receiver import SECRET, receiving

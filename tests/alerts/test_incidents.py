@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.cases import label
 from fabriclens.correlator.detection import episodes
-from fabriclens.model.alerts import SilenceRequest
+from fabriclens.model.answers.alerts import SilenceRequest
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling

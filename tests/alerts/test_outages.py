@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from fabriclens.model.alerts import AlertsQuery, SilenceRequest
+from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.records import KINDS

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from fabriclens.model.alerts import AlertsQuery, ResendRequest
+from fabriclens.model.answers.alerts import AlertsQuery, ResendRequest
 from fabriclens.service.backend import Lens
 from tests.alerts.test_outages import FOR_EVER, watch
 from tests.alerts.watching import events

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from fabriclens.alerts.evaluator import Watch
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.detection.episodes import catch_up
-from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.recordings.batches import Batch
 from fabriclens.simulator.records import emit

@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 
 from fabriclens.client import Client
 from fabriclens.demo.scenes import LAB_RECORDING
-from fabriclens.model.alerts import AlertsQuery
+from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import AskQuery, JobsQuery
 from tests.alerts.receiver import SECRET, receiving

@@ -11,9 +11,9 @@ from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, SpanTracker
 from fabriclens.collectors.runtime.polling import LONGEST_BACK_OFF_S, Poller
 from fabriclens.collectors.runtime.sender import Sender
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ClusterQuery
-from fabriclens.model.reports import Receipt
 from tests.support import dump, eventually, running, serving
 
 ROUTE = {"device": "leaf1", "destination": "10.0.0.0/8", "out_port": "up1"}

@@ -5,8 +5,8 @@ import pytest
 
 from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.collectors.runtime.spool import Spool
+from fabriclens.model.answers.reports import Receipt, Rejection
 from fabriclens.model.errors import BusyError, TooLargeError, UnavailableError, UnknownCallerError
-from fabriclens.model.reports import Receipt, Rejection
 
 
 class Server:

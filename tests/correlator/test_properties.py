@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.cases import make_case
+from fabriclens.model.answers.verdict import CABLE_CAUSES
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.records import Type
 from fabriclens.model.times import MICROS
-from fabriclens.model.verdict import CABLE_CAUSES
 from fabriclens.recordings.batches import Batch
 from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit

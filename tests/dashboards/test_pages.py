@@ -9,7 +9,7 @@ from dash import dcc
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.dashboards.app import PAGES, draw
 from fabriclens.dashboards.grouping import MOST_GROUPS, Plan
-from fabriclens.model.links import stamp
+from fabriclens.model.dashboard_urls import stamp
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
 from tests.support import T0, store

@@ -6,7 +6,7 @@ from fabriclens.collectors.scheduler.nodes import SlurmNodes
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.health.draining import Drainer
 from fabriclens.health.node_report import Chart
-from fabriclens.model.nodes import Nodes
+from fabriclens.model.answers.nodes import Nodes
 from fabriclens.model.times import moment
 
 NOW = 1_780_000_000

@@ -15,7 +15,7 @@ from fabriclens.collectors.node.logs.collector import Logs
 from fabriclens.collectors.node.placements import Placements
 from fabriclens.collectors.node.pods import Pods
 from fabriclens.collectors.node.pressure import Pressure
-from fabriclens.model.containers import Container
+from fabriclens.model.answers.containers import Container
 from fabriclens.model.errors import UnavailableError
 from tests.collectors.conftest import Node
 from tests.formats.nccl_lines import job

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from fabriclens.alerts.evaluator import Watch
 from fabriclens.client import Client
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.model.alerts import AlertsQuery, SilenceRequest
-from fabriclens.model.history import HISTORY_FILE, History
+from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
+from fabriclens.model.answers.history import HISTORY_FILE, History
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.service.backend import Lens
 from fabriclens.simulator.records import emit

@@ -12,10 +12,10 @@ import pytest
 
 from fabriclens.alerts.state import AlertBook
 from fabriclens.collectors.runtime.spool import Spool
-from fabriclens.model.alerts import Alerts, AlertsQuery, SilenceRequest
+from fabriclens.model.answers.alerts import Alerts, AlertsQuery, SilenceRequest
+from fabriclens.model.answers.reports import Impact
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.model.records import ROLLED_UP
-from fabriclens.model.reports import Impact
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import Lens
 from tests.store.ageing import keep_house_until

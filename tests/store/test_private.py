@@ -7,7 +7,7 @@ import pytest
 
 from fabriclens.collectors.runtime.fact_tracker import save_state
 from fabriclens.collectors.runtime.spool import Spool
-from fabriclens.model.alerts import SilenceRequest
+from fabriclens.model.answers.alerts import SilenceRequest
 from fabriclens.service.backend import Lens
 from tests.support import T0, answered
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from fabriclens.client import Client
-from fabriclens.model.alerts import AlertsQuery, SilenceRequest
+from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, WhyQuery
 from fabriclens.recordings.writing import write_recording

@@ -11,7 +11,7 @@ from pathlib import Path
 from fabriclens.alerts.evaluator import Watch
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.model.alerts import AlertsQuery, SilenceRequest
+from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.queries import ExportQuery, ImpactQuery
 from fabriclens.recordings.writing import write_recording
 from fabriclens.service.backend import Lens

@@ -7,7 +7,7 @@ import orjson
 from fabriclens.alerts.destinations.base import Destination, Post, details, headline
 from fabriclens.alerts.models import Message, Told
 from fabriclens.config.alerts import DestinationConfig
-from fabriclens.model.alerts import Incident
+from fabriclens.model.answers.alerts import Incident
 from fabriclens.model.times import moment
 from fabriclens.model.units import printable
 

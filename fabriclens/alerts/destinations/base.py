@@ -12,7 +12,7 @@ from fabriclens.config.alerts import DestinationConfig
 from fabriclens.config.fabric import revealed
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.alerts import HitJob, Incident
+from fabriclens.model.answers.alerts import HitJob, Incident
 from fabriclens.model.errors import BadInputError
 
 MOST_VICTIMS, MOST_NAME = 10, 80

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from fabriclens.alerts.test_send import try_destinations
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.model.alerts import (
+from fabriclens.model.answers.alerts import (
     Alerts,
     AlertsQuery,
     ResendRequest,

@@ -5,6 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from fabriclens.api.middleware import caller_in
+from fabriclens.model.answers.reports import (
+    Answer,
+    Checkup,
+    Impact,
+    JobFlows,
+    JobList,
+    JobPath,
+    Offenders,
+    ServerStatus,
+)
+from fabriclens.model.answers.topology_report import Survey
+from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -15,18 +27,6 @@ from fabriclens.model.queries import (
     TopologyQuery,
     WhyQuery,
 )
-from fabriclens.model.reports import (
-    Answer,
-    Checkup,
-    Impact,
-    JobFlows,
-    JobList,
-    JobPath,
-    Offenders,
-    ServerStatus,
-)
-from fabriclens.model.survey import Survey
-from fabriclens.model.verdict import Verdict
 from fabriclens.service.access.authorization import Sight
 from fabriclens.service.backend import Lens
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
-from fabriclens.model.history import History, Restored
+from fabriclens.model.answers.history import History, Restored
 from fabriclens.model.queries import WindowQuery
 from fabriclens.recordings.history_file import history_text
 from fabriclens.service.backend import Lens

@@ -6,9 +6,9 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 
 from fabriclens.api.middleware import caller_in
-from fabriclens.model.containers import Containers
+from fabriclens.model.answers.containers import Containers
+from fabriclens.model.answers.nodes import Nodes
 from fabriclens.model.errors import DeniedError
-from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import ContainersQuery, NodesQuery
 from fabriclens.model.records import DEFAULT_CLUSTER
 from fabriclens.service.backend import Lens

@@ -7,8 +7,8 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
 from fabriclens.api.metrics import Metrics
+from fabriclens.model.answers.reports import Health
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.reports import Health
 from fabriclens.service.backend import Lens
 from fabriclens.store.change_log import read_clusters
 from fabriclens.store.engines.deadlines import time_limit

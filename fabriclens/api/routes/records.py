@@ -12,9 +12,9 @@ from fabriclens.api.ingest import Intake
 from fabriclens.api.metrics import Metrics
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import Node
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.queries import ExportQuery
 from fabriclens.model.records import KINDS, Column, Type
-from fabriclens.model.reports import Receipt
 from fabriclens.service.backend import Lens
 
 MOST_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from fabriclens.config import load_config
+from fabriclens.model.answers.nodes import Nodes
 from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, describe_problems
-from fabriclens.model.nodes import Nodes
 from fabriclens.model.queries import NodesQuery
 from fabriclens.model.times import parse_age
 from fabriclens.questions.whose import users_job

@@ -6,8 +6,9 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from fabriclens import __version__
-from fabriclens.model import units, wording
-from fabriclens.model.verdict import StepPace, Verdict
+from fabriclens.model import units
+from fabriclens.model.answers import wording
+from fabriclens.model.answers.verdict import StepPace, Verdict
 
 WIDTH, HEIGHT = 800, 110
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
-from fabriclens.model import units, wording
-from fabriclens.model.verdict import StepPace, Verdict
+from fabriclens.model import units
+from fabriclens.model.answers import wording
+from fabriclens.model.answers.verdict import StepPace, Verdict
 
 _BARS = "▁▂▃▄▅▆▇█"
 BUDGET_WIDTH = 24

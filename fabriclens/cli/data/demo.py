@@ -73,7 +73,7 @@ def _show_tour(lens: "Lens", as_json: bool) -> None:
     from fabriclens.cli.common.verdict_text import print_verdict
     from fabriclens.cli.diagnose.impact import print_episodes
     from fabriclens.demo.tour import tour
-    from fabriclens.model.verdict import Verdict
+    from fabriclens.model.answers.verdict import Verdict
 
     stops = tour(lens)
     if as_json:

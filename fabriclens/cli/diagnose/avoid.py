@@ -29,7 +29,7 @@ def avoid(
     from fabriclens.cli.common.queries import ask_about_nodes
     from fabriclens.cli.common.slurm_names import slurm_spellings
     from fabriclens.formats.slurm.host_lists import fold_hosts
-    from fabriclens.model.nodes import BEST_TO_WORST
+    from fabriclens.model.answers.nodes import BEST_TO_WORST
 
     answer = ask_about_nodes(None, window, at, cluster, data, server, config)
     avoided = BEST_TO_WORST[BEST_TO_WORST.index(level.value) :]

@@ -11,7 +11,7 @@ from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError
 
 if TYPE_CHECKING:
-    from fabriclens.model.nodes import NodesActedOn
+    from fabriclens.model.answers.nodes import NodesActedOn
 
 # Nagios' codes.
 EXIT_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
@@ -64,7 +64,7 @@ def check(
     from fabriclens.collectors.scheduler.nodes import SlurmNodes
     from fabriclens.config import load_config
     from fabriclens.health.draining import Drainer
-    from fabriclens.model.nodes import NodesActedOn
+    from fabriclens.model.answers.nodes import NodesActedOn
 
     failure = ""
     try:
@@ -107,7 +107,7 @@ def _line(text: str) -> str:
 
 def _print_nodes(answer: "NodesActedOn") -> None:
     from fabriclens.formats.slurm.host_lists import fold_hosts, is_listable
-    from fabriclens.model.nodes import BEST_TO_WORST
+    from fabriclens.model.answers.nodes import BEST_TO_WORST
 
     done = defaultdict(list)
     for action in answer.actions:

@@ -11,7 +11,7 @@ from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableE
 
 if TYPE_CHECKING:
     from fabriclens.config import Config
-    from fabriclens.model.reports import Check
+    from fabriclens.model.answers.reports import Check
 
 
 def doctor(
@@ -29,8 +29,8 @@ def doctor(
     from fabriclens.cli.common.output import print_json, print_table
     from fabriclens.cli.common.queries import connect
     from fabriclens.config import load_config
+    from fabriclens.model.answers.reports import Checkup
     from fabriclens.model.queries import ClusterQuery
-    from fabriclens.model.reports import Checkup
 
     if node and data:
         raise BadInputError("give --node or --data, not both")
@@ -65,8 +65,8 @@ def doctor(
 def _server_checks(server: str, settings: "Config") -> "list[Check]":
     from fabriclens.client import Client
     from fabriclens.model.access import Credentials
+    from fabriclens.model.answers.reports import Check
     from fabriclens.model.clocks import check_clock
-    from fabriclens.model.reports import Check
 
     device, token = settings.agent.name, []
     try:

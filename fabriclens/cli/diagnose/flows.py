@@ -4,7 +4,7 @@ from fabriclens.cli.common.options import AsJson, At, Cluster, ConfigFile, Data,
 from fabriclens.model import units
 
 if TYPE_CHECKING:
-    from fabriclens.model.reports import Flow
+    from fabriclens.model.answers.reports import Flow
 
 
 def flows(

@@ -6,7 +6,7 @@ from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Fro
 from fabriclens.model import units
 
 if TYPE_CHECKING:
-    from fabriclens.model.reports import Episode
+    from fabriclens.model.answers.reports import Episode
 
 
 def impact(

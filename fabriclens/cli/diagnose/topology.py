@@ -8,7 +8,7 @@ from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from fabriclens.model.survey import Survey
+    from fabriclens.model.answers.topology_report import Survey
 
 
 def topology(

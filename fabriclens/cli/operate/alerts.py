@@ -26,7 +26,7 @@ def list_(
     """Show incidents, silences, and messages that have not gone out."""
     from fabriclens.cli.common.output import note, print_json, print_table, when
     from fabriclens.cli.common.queries import connect, make_query
-    from fabriclens.model.alerts import AlertsQuery
+    from fabriclens.model.answers.alerts import AlertsQuery
 
     with connect(data, server, config) as backend:
         answer = backend.alerts(make_query(AlertsQuery, resolved=resolved, limit=limit, cluster=cluster))
@@ -79,7 +79,7 @@ def silence(
     """Send no new alerts for an incident, a device, a cause or a cluster, for a while."""
     from fabriclens.cli.common.output import print_json, when
     from fabriclens.cli.common.queries import connect, make_query
-    from fabriclens.model.alerts import SilenceRequest
+    from fabriclens.model.answers.alerts import SilenceRequest
     from fabriclens.model.times import parse_age
 
     scope = {"incident": incident, "device": device, "port": port, "cause": cause, "cluster": cluster}
@@ -107,7 +107,7 @@ def resend(
     """Have the server send refused messages again."""
     from fabriclens.cli.common.output import print_json
     from fabriclens.cli.common.queries import open_client
-    from fabriclens.model.alerts import ResendRequest
+    from fabriclens.model.answers.alerts import ResendRequest
 
     with closing(open_client(server, config)) as client:
         done = client.resend(ResendRequest(destination=destination, discard=discard))
@@ -131,7 +131,7 @@ def test(
     from fabriclens.cli.common.output import print_json, print_table
     from fabriclens.cli.common.queries import open_client
     from fabriclens.config import load_config
-    from fabriclens.model.alerts import TrialRequest
+    from fabriclens.model.answers.alerts import TrialRequest
 
     settings = load_config(config)
     if settings.alerts.destinations and not server:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
-from fabriclens.model.containers import Container
+from fabriclens.model.answers.containers import Container
 from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.records import Record
 

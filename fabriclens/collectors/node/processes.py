@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fabriclens.collectors.node.cgroups import SLURM_CGROUP, InPod, by_controller, in_pod
 from fabriclens.collectors.node.kernel_files import text_of
-from fabriclens.model.containers import Container
+from fabriclens.model.answers.containers import Container
 from fabriclens.model.records import HELPER_STEPS, Record
 
 # Set for the samplers of `fabriclens record`, which are no part of the job's work.

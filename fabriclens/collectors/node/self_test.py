@@ -7,7 +7,7 @@ from fabriclens.collectors.base import Collector, Outcome
 from fabriclens.collectors.node.assembly import node_collectors
 from fabriclens.collectors.node.privileges import PRIVILEGES
 from fabriclens.config import AgentConfig
-from fabriclens.model.reports import Check
+from fabriclens.model.answers.reports import Check
 
 TIMEOUT_S = 20
 

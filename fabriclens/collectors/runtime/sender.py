@@ -11,9 +11,9 @@ import orjson
 from fabriclens.client import Client
 from fabriclens.collectors.base import Outcome
 from fabriclens.collectors.runtime.spool import Segment, Spool
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import BadInputError, BusyError, FabriclensError, TooLargeError
 from fabriclens.model.records import KINDS, Record, Records
-from fabriclens.model.reports import Receipt
 
 log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ from fabriclens.correlator.timegrid import Mask, average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.store.queries.series import Floats
 
 # With less than this share of the root's load on the other paths, the hash is to blame.

@@ -11,8 +11,8 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Mask, Span, merge_spans
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Cause, Location
 from fabriclens.store.queries.observations import Event
 
 _NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")

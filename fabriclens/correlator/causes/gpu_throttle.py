@@ -10,8 +10,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, i
 from fabriclens.correlator.timegrid import Mask, quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 # GPUs under load differ by a clock step or two, which is 1 to 3%.

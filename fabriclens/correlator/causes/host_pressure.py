@@ -10,7 +10,7 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Mask, average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.

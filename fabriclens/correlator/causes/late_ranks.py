@@ -9,7 +9,7 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, w
 from fabriclens.correlator.timegrid import Mask, average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.

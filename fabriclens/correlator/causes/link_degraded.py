@@ -17,7 +17,7 @@ from fabriclens.correlator.timegrid import Mask, first_known, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Basis, Cause
+from fabriclens.model.answers.verdict import Basis, Cause
 
 # Speeds come in steps of at least a quarter.
 LEAST_SHORTFALL = 0.2

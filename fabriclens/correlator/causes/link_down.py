@@ -13,8 +13,8 @@ from fabriclens.correlator.timegrid import Mask, Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Basis, Cause
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Basis, Cause
 
 # A link below this share of its speed carried nobody's job before it fell.
 IN_USE = 0.002

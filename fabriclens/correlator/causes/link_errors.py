@@ -16,7 +16,7 @@ from fabriclens.correlator.timegrid import Mask, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Basis, Cause
+from fabriclens.model.answers.verdict import Basis, Cause
 from fabriclens.store.queries.series import Floats
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.

@@ -10,7 +10,7 @@ from fabriclens.correlator.timegrid import Mask, quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 # One generation less, or half the lanes.

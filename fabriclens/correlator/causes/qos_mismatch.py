@@ -10,7 +10,7 @@ from fabriclens.correlator.timegrid import Mask, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause
+from fabriclens.model.answers.verdict import Cause
 
 # A NIC that sends less than this share of its speed carries only control traffic.
 IN_USE = 0.01

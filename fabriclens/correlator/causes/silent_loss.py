@@ -15,7 +15,7 @@ from fabriclens.correlator.timegrid import Mask, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005

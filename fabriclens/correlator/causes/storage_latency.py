@@ -10,7 +10,7 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, w
 from fabriclens.correlator.timegrid import Mask, average, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 
 LEAST_RISE = 3
 # Requests outstanding, on average. Fewer cannot keep a rank waiting for much of its time.

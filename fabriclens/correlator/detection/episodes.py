@@ -23,10 +23,10 @@ from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.window import StepWindow
+from fabriclens.model.answers.reports import Episode, Victim
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Finding, Location, Loss
 from fabriclens.model.errors import FabriclensError
-from fabriclens.model.reports import Episode, Victim
 from fabriclens.model.times import moment, to_micros
-from fabriclens.model.verdict import CABLE_CAUSES, Cause, Finding, Location, Loss
 from fabriclens.store.change_log import bucket_of, read_extent, read_found, read_stale, write_found
 from fabriclens.store.digests import renew_digests
 from fabriclens.store.engines.base import Engine

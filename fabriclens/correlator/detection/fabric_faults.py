@@ -8,7 +8,7 @@ from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.observations import TroubleLimits, read_troubled_samples
 
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.

@@ -13,7 +13,7 @@ from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.timegrid import Mask, Span, merge_spans, overlap, quantile, ratio
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.verdict import Cause
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.store.queries.series import Floats
 
 LEAST_STEP = 0.045

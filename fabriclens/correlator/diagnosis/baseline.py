@@ -13,9 +13,9 @@ from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import evenly
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Cause, Comparison, Finding
 from fabriclens.model.messages import TOTAL_STEPS
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Cause, Comparison, Finding
 from fabriclens.store.queries.facts import read_facts
 
 MOST_RUNS, MOST_CANDIDATES = 3, 20

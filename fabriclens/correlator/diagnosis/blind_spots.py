@@ -11,8 +11,8 @@ from fabriclens.correlator.timegrid import Mask, Span, average, overlap, quantil
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, cause_in_words
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import CABLE_CAUSES, Cause, cause_in_words
 from fabriclens.store.queries.series import Floats
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.

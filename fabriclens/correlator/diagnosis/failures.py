@@ -22,8 +22,8 @@ from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
 from fabriclens.correlator.timegrid import Mask, Span
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Cause, Location
 
 LEAST_SILENCE_S, LEAST_SILENCE_CUT_OFF_S = 60, 3
 SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}

@@ -8,8 +8,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.timegrid import Span, overlap, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
+from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
 from fabriclens.store.queries.series import Floats
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")

@@ -6,8 +6,8 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Location
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Location
 
 # The status of a completion whose packets were never acknowledged.
 RETRIES_EXHAUSTED = "12"

@@ -14,8 +14,8 @@ from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.timegrid import Grid, ratio
 from fabriclens.correlator.window import StepWindow
+from fabriclens.model.answers.verdict import Finding, Interval, StepPace
 from fabriclens.model.times import clock
-from fabriclens.model.verdict import Finding, Interval, StepPace
 
 # Of the time asked about, this much may be unseen in a step that is called healthy.
 MOST_UNSEEN = 0.1

@@ -1,7 +1,7 @@
 """A verdict in one or two sentences."""
 
 from fabriclens.model import units
-from fabriclens.model.verdict import ENDED_FROM_OUTSIDE, Cause, Finding, Trend, Verdict
+from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Finding, Trend, Verdict
 
 WEEK_S = 6 * 86_400
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fabriclens.correlator.diagnosis.step import StepJudgement
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.training.verdict import LogJudgement
-from fabriclens.model.budget import Budget, Spent
+from fabriclens.model.answers.time_budget import Budget, Spent
 
 
 def step_budget(step: StepJudgement, log: LogJudgement | None) -> Budget:

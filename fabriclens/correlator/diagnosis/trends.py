@@ -6,8 +6,8 @@ from fabriclens.correlator.pace.slowdowns import LEAST_SLOWDOWN
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Cause, Trend
 from fabriclens.model.times import clock, moment
-from fabriclens.model.verdict import Cause, Trend
 
 LASTING_S = 600
 # On a shared host these may be from the log of another user's job.

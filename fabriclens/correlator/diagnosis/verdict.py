@@ -19,12 +19,12 @@ from fabriclens.correlator.training.submissions import read_last_submission
 from fabriclens.correlator.training.verdict import LogJudgement
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.budget import Budget, settled
+from fabriclens.model.answers.time_budget import Budget, settled
+from fabriclens.model.answers.verdict import Cause, Finding, Interval, Status, Verdict
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.messages import FROM_LOGS
 from fabriclens.model.queries import RunQuery, WhyQuery
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Cause, Finding, Interval, Status, Verdict
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import read_rolled_until
 from fabriclens.store.queries.timings import StepScope

@@ -9,7 +9,7 @@ from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Grid, Mask, Span, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand, Exposure, Router
-from fabriclens.model.verdict import Basis
+from fabriclens.model.answers.verdict import Basis
 from fabriclens.store.queries.observations import FlowTotal
 
 # If this many samples were due on a link and none came, the job was not on it.

@@ -11,7 +11,7 @@ import networkx as nx
 
 from fabriclens.correlator.topology.forwarding import RouteTable
 from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO, Island, classify
-from fabriclens.model.verdict import Location
+from fabriclens.model.answers.verdict import Location
 
 
 class Port(NamedTuple):

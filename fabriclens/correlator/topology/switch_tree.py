@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from fabriclens.correlator.topology.graph import Topology
-from fabriclens.model.survey import Branch
+from fabriclens.model.answers.topology_report import Branch
 
 Member = TypeVar("Member")
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabriclens.formats.signatures import signatures
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.model.messages import Milestone
-from fabriclens.model.verdict import Cause
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
 from fabriclens.store.queries.series import Floats
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
-from fabriclens.model.verdict import Cause, Confidence, Finding, Location
+from fabriclens.model.answers.verdict import Cause, Confidence, Finding, Location
 from fabriclens.store.queries.job_logs import BandwidthRow
 
 # Sound nodes differ by a few per cent.

@@ -7,8 +7,8 @@ from fabriclens.correlator.training.first_error import FirstError, advice, find_
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
-from fabriclens.model.budget import Budget, Spent
-from fabriclens.model.verdict import ENDED_FROM_OUTSIDE, Cause, Finding
+from fabriclens.model.answers.time_budget import Budget, Spent
+from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Finding
 from fabriclens.store.queries.job_logs import JobMessage
 
 MOST_REASONS = 4

@@ -10,8 +10,8 @@ from fabriclens.correlator.training.slow_stretches import LEAST_SLOWER, WORTH_A_
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import History
 from fabriclens.model import units
-from fabriclens.model.budget import Budget, Spent
-from fabriclens.model.verdict import Cause, Confidence, Finding
+from fabriclens.model.answers.time_budget import Budget, Spent
+from fabriclens.model.answers.verdict import Cause, Confidence, Finding
 from fabriclens.store.queries.series import Floats
 
 # What must be lost for a finding, as a share of the time at work: at one go, or in all.

@@ -7,9 +7,9 @@ from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.training.submissions import Submission, find_submissions
 from fabriclens.correlator.training.time_accounting import History
 from fabriclens.model import units
+from fabriclens.model.answers.verdict import Loss
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Loss
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import read_facts
 from fabriclens.store.queries.job_logs import (

@@ -11,7 +11,7 @@ from fabriclens.correlator.timegrid import Mask, Span, ratio
 from fabriclens.correlator.training import pauses
 from fabriclens.correlator.training.attempts import find_attempts
 from fabriclens.correlator.training.slow_stretches import LEAST_NOISE, Level, find_levels
-from fabriclens.model.budget import Spent
+from fabriclens.model.answers.time_budget import Spent
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
 from fabriclens.store.queries.series import Floats

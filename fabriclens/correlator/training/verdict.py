@@ -15,9 +15,9 @@ from fabriclens.correlator.training.slowness import VARYING, judge_slowness
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import LONGEST_LONE_PAUSE_S, OTHER_WORK, History
 from fabriclens.model import units
-from fabriclens.model.budget import Budget, Spent, in_words
+from fabriclens.model.answers.time_budget import Budget, Spent, in_words
+from fabriclens.model.answers.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
 from fabriclens.model.messages import Milestone
-from fabriclens.model.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
 from fabriclens.store.queries.job_logs import JobMessage
 
 SPARK_POINTS = 48

@@ -16,8 +16,8 @@ from fabriclens.correlator.timegrid import Grid, Mask, Span, first_known, overla
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.views.panels import Panel, port_panels
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
+from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.verdict import Basis
 from fabriclens.store.queries.series import PORT_MEASURES, Floats, read_interval
 
 MOST_POINTS = 720

@@ -11,8 +11,8 @@ from fabriclens.correlator.diagnosis.verdict import scope
 from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.model import units
+from fabriclens.model.answers.reports import Flow, FlowEnd, JobFlows
 from fabriclens.model.queries import RunQuery
-from fabriclens.model.reports import Flow, FlowEnd, JobFlows
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_facts

@@ -12,10 +12,10 @@ from fabriclens.correlator.topology.graph import Topology
 from fabriclens.correlator.views.panels import Panel, place_panels
 from fabriclens.correlator.views.path import step_links
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.model.answers.reports import PathLink
+from fabriclens.model.answers.verdict import Cause, Verdict
 from fabriclens.model.queries import WhyQuery
-from fabriclens.model.reports import PathLink
 from fabriclens.model.units import ranks
-from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import Floats
 

@@ -8,7 +8,7 @@ from fabriclens.correlator.telemetry.counters import PortCounters
 from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.verdict import Location
+from fabriclens.model.answers.verdict import Location
 from fabriclens.store.queries.series import Floats
 
 # measure: (title, unit, scale)

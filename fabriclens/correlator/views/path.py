@@ -11,10 +11,10 @@ from fabriclens.correlator.telemetry.link_traffic import SAMPLES_TO_CONFIRM, uns
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
+from fabriclens.model.answers.reports import JobPath, PathLink
+from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.queries import RunQuery
-from fabriclens.model.reports import JobPath, PathLink
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Basis
 from fabriclens.store.engines.base import Engine
 
 

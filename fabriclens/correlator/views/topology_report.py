@@ -9,7 +9,7 @@ from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.history import Fabric
 from fabriclens.correlator.topology.rails import Rails
 from fabriclens.model import units
-from fabriclens.model.survey import CablingProblem, FabricNetwork, ProblemKind, Survey
+from fabriclens.model.answers.topology_report import CablingProblem, FabricNetwork, ProblemKind, Survey
 from fabriclens.model.times import moment
 
 # A link is slow among its kind only if this share of them is faster.

@@ -17,9 +17,9 @@ from fabriclens.dashboards.grouping import Group, Plan, plan_of
 from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
 from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.dashboard_urls import stamp
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.links import stamp
-from fabriclens.model.reports import Episode
 
 MOMENTS = 80
 

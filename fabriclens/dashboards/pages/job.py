@@ -15,10 +15,11 @@ from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import natural, plan_of
 from fabriclens.dashboards.palette import RED
 from fabriclens.dashboards.request import Page, Visit
-from fabriclens.model import units, wording
+from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
+from fabriclens.model.answers import wording
+from fabriclens.model.answers.verdict import Finding, Location, Verdict, cause_in_words
 from fabriclens.model.queries import WhyQuery
-from fabriclens.model.verdict import Finding, Location, Verdict, cause_in_words
 
 _MOODS = {"healthy": "good", "unknown": "unsure"}
 _BASES = ("possible", "routed", "seen")

@@ -12,11 +12,11 @@ from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.alerts import Alerts, AlertsQuery
+from fabriclens.model.answers.alerts import Alerts, AlertsQuery
+from fabriclens.model.answers.reports import Check, Episode, Impact
+from fabriclens.model.answers.verdict import Cause, cause_in_words
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.queries import ClusterQuery
-from fabriclens.model.reports import Check, Episode, Impact
-from fabriclens.model.verdict import Cause, cause_in_words
 from fabriclens.service.doctor import STALE_S
 
 NOW_S = 300

@@ -11,7 +11,7 @@ from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
-from fabriclens.model.verdict import Location
+from fabriclens.model.answers.verdict import Location
 
 HISTORY_S = 30 * 86_400
 _KNOWN_AS = {

@@ -11,11 +11,11 @@ from fabriclens.dashboards.pages.job import job_page
 from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.dashboard_urls import stamp
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.links import stamp
 from fabriclens.model.queries import JobsQuery
 from fabriclens.model.times import zone_named
-from fabriclens.model.verdict import Location
 from fabriclens.questions.reading import EXAMPLES, Question, read_question
 from fabriclens.service.search import Matches, search
 

@@ -15,8 +15,8 @@ from fabriclens.dashboards.palette import FAINT, GREY, look_of
 from fabriclens.dashboards.request import Page, Visit
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.reports import Episode
-from fabriclens.model.verdict import cause_in_words
+from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import cause_in_words
 
 ROWS_PER_PAGE, ROW_PX = 30, 30
 NO_VICTIM = ""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from fabriclens.formats.nccl.debug_lines import Channel, Communicator, DebugLines, Process
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.model.answers.verdict import Cause
 from fabriclens.model.records import Record, Records
-from fabriclens.model.verdict import Cause
 
 
 class Ranks:

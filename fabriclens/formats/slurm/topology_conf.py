@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fabriclens.formats.slurm.host_lists import fold_hosts
 from fabriclens.model import units
-from fabriclens.model.survey import Branch
+from fabriclens.model.answers.topology_report import Branch
 
 
 def hosts_in(branches: Sequence[Branch]) -> Iterator[str]:

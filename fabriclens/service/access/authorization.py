@@ -6,11 +6,11 @@ from typing import TypeVar
 from fabriclens.correlator.jobs.runs import Run, find_run, list_runs
 from fabriclens.correlator.views.job import JobView, view_job
 from fabriclens.model.access import ANOTHER_JOB, Caller
+from fabriclens.model.answers.reports import Answer, Episode, Impact, JobFlows, JobList, JobPath, Offenders
+from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.errors import DeniedError, NotFoundError
 from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, OffendersQuery, RunQuery, WhyQuery
-from fabriclens.model.reports import Answer, Episode, Impact, JobFlows, JobList, JobPath, Offenders
 from fabriclens.model.times import LATEST_S
-from fabriclens.model.verdict import Verdict
 from fabriclens.service.access.redaction import Mask
 from fabriclens.service.ask import answer
 from fabriclens.service.backend import Lens

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Set
 
 from fabriclens.model.access import ANOTHER_JOB
-from fabriclens.model.reports import Episode, Victim
-from fabriclens.model.verdict import Verdict
+from fabriclens.model.answers.reports import Episode, Victim
+from fabriclens.model.answers.verdict import Verdict
 
 # What may be said of another's job: that it was there, but not its rates, nor when and where it started.
 _TOLD_OF_OTHERS = (

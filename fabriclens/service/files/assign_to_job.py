@@ -6,12 +6,12 @@ from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import growths
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
+from fabriclens.model.answers.reports import JobRun
 from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.messages import FROM_LOGS
 from fabriclens.model.queries import JobsQuery
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Record, Records
-from fabriclens.model.reports import JobRun
 from fabriclens.model.times import moment
 from fabriclens.recordings.batches import Batch, check_body
 from fabriclens.service.files.read import Gathered

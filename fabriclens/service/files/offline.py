@@ -10,11 +10,11 @@ from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.files import WHAT_WAS_LOOKED_FOR
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
+from fabriclens.model.answers.topology_report import Survey
+from fabriclens.model.answers.verdict import Cause, Verdict
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import JobsQuery, TopologyQuery, WhyQuery
 from fabriclens.model.records import KINDS
-from fabriclens.model.survey import Survey
-from fabriclens.model.verdict import Cause, Verdict
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import Lens
 from fabriclens.service.files.assign_to_job import batches_for, file_records

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 
 from fabriclens.client import Client
+from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
-from fabriclens.model.reports import Receipt
 from fabriclens.recordings.batches import Batch
 
 ROWS_PER_REQUEST = 20_000

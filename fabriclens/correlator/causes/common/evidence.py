@@ -6,7 +6,7 @@ import numpy as np
 
 from fabriclens.correlator.timegrid import Mask
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.verdict import Basis
+from fabriclens.model.answers.verdict import Basis
 from fabriclens.store.queries.series import Floats
 
 # Marks where a line takes its number. Braces would not do: device names may hold them.

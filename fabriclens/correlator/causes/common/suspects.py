@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabriclens.correlator.timegrid import Grid, Mask, Span, quantile, runs
-from fabriclens.model.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.series import Floats
 
 AGREEMENT = 0.85

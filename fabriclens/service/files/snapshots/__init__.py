@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.rdma.ethtool import Growth, growths
-from fabriclens.model.verdict import Cause, Verdict
+from fabriclens.model.answers.verdict import Cause, Verdict
 from fabriclens.service.files.read import Gathered
 from fabriclens.service.files.snapshots import gpus, links
 from fabriclens.service.files.snapshots.job import Job

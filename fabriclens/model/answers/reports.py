@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from fabriclens.model.answers.verdict import Basis, Confidence, Interval, Location, Verdict
 from fabriclens.model.shape import Shape
-from fabriclens.model.verdict import Basis, Confidence, Interval, Location, Verdict
 
 SourceState = Literal["works", "limited", "absent", "stale", "failed"]
 

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fabriclens.model.alerts import Silence
-from fabriclens.model.reports import Episode
+from fabriclens.model.answers.alerts import Silence
+from fabriclens.model.answers.reports import Episode
 from fabriclens.model.shape import Shape
 from fabriclens.model.times import LATEST_S
 

@@ -5,10 +5,10 @@ from typing import Literal, Self, get_args
 
 from pydantic import ConfigDict, Field, model_validator
 
+from fabriclens.model.answers.reports import Victim
+from fabriclens.model.answers.verdict import Cause, Confidence, Location
 from fabriclens.model.queries import ClusterQuery
-from fabriclens.model.reports import Victim
 from fabriclens.model.shape import Shape
-from fabriclens.model.verdict import Cause, Confidence, Location
 
 Severity = Literal["info", "warning", "critical"]
 DEVICE_DOWN, TELEMETRY_LOST = "device_down", "telemetry_lost"

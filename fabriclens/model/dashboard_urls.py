@@ -2,8 +2,8 @@
 
 from urllib.parse import urlencode
 
+from fabriclens.model.answers.verdict import Location
 from fabriclens.model.times import moment
-from fabriclens.model.verdict import Location
 
 
 def link(path: str, **parameters: str | float | None) -> str:

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from fabriclens.model.answers.verdict import Location
 from fabriclens.model.shape import Shape
-from fabriclens.model.verdict import Location
 
 ProblemKind = Literal["miscabled_rail", "slow_link", "link_down", "miscabled", "missing", "unplanned", "loop"]
 

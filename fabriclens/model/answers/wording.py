@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from fabriclens.model import units
-from fabriclens.model.budget import Spent, in_words, is_lost
-from fabriclens.model.verdict import Finding, StepPace, Verdict
+from fabriclens.model.answers.time_budget import Spent, in_words, is_lost
+from fabriclens.model.answers.verdict import Finding, StepPace, Verdict
 
 MOST_INTERVALS = 5
 MOMENT_S = 2.5
