@@ -7,13 +7,12 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fabriclens.arrays import Floats, Ints, Mask
 from fabriclens.store.digests import Digest
-from fabriclens.store.queries.series import Bins, Floats, Ints, Readings
+from fabriclens.store.queries.series import Bins, Readings
 from fabriclens.store.schema import BUCKET_S
 
-Mask = NDArray[np.bool_]
 Span = tuple[float, float]
 Item = TypeVar("Item")
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout
 from fabriclens.correlator.pace.signals import MOST_SLOTS, Polling, read_progress
 from fabriclens.correlator.pace.slowdowns import Pace, find_pace
@@ -15,14 +16,14 @@ from fabriclens.correlator.telemetry.link_traffic import Traffic
 from fabriclens.correlator.telemetry.screening import Screen, Screened
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.telemetry.summaries import buckets_of
-from fabriclens.correlator.timegrid import Grid, Mask, Span, average, first_known, overlap, quantile, ratio
+from fabriclens.correlator.timegrid import Grid, Span, average, first_known, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
 from fabriclens.correlator.training.step_log import StepLog, read_log
 from fabriclens.store.digests import Digest
-from fabriclens.store.queries.observations import Event
+from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.rank_states import RankState, read_rank_states
-from fabriclens.store.queries.series import PORT_MEASURES, Floats, read_gpus, read_hosts, read_interval
+from fabriclens.store.queries.series import PORT_MEASURES, read_gpus, read_hosts, read_interval
 from fabriclens.store.queries.timings import StepScope, read_last_numbers, read_lateness
 
 ASSUMED_INTERVAL_S = 10.0

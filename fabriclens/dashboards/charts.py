@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from dash import dcc
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.views.job import Heat
 from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards.palette import BLUE, CURVES, FAINT, look_of
 from fabriclens.model import units
 from fabriclens.model.times import moment
-from fabriclens.store.queries.series import Floats
 
 Figure = dict[str, Any]
 # However short it was, an episode takes up this share of a time axis.

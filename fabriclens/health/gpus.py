@@ -13,9 +13,9 @@ from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.health.node_report import Chart, is_fresh
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
+from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.facts import Fact, read_facts
 from fabriclens.store.queries.health import RecentGpu, read_gpu_events, read_recent_gpus
-from fabriclens.store.queries.observations import Event
 from fabriclens.store.schema import DAY_S
 
 FEWEST_BUSY_SAMPLES, THROTTLED_SHARE = 3, 0.3

@@ -5,16 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE, LEAST_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.correlator.causes.silent_loss import LEAST_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
-from fabriclens.correlator.timegrid import Mask, first_known, quantile, ratio
+from fabriclens.correlator.timegrid import first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
 from fabriclens.health.nics import Nics
 from fabriclens.health.node_report import Chart
 from fabriclens.model import units
 from fabriclens.model.answers.nodes import Severity
-from fabriclens.store.queries.series import Floats
 
 # An idle link neither shows a loss nor rules one out. Of so many packets, the least hard share hits three.
 PROOF_PACKETS, PROOF_BINS, BUSY_PACKETS = 30_000, 4, 500

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.telemetry.counters import PACKET_MEASURES, PortCounters
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Grid
@@ -13,7 +14,6 @@ from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO
 from fabriclens.health.node_report import is_fresh
 from fabriclens.health.peer_baseline import family, usual_values
 from fabriclens.store.queries.health import LastPort, read_last_ports
-from fabriclens.store.queries.series import Floats
 
 BINS = 12
 _MEASURES = (*PACKET_MEASURES, "gbps", "link_downs", "rx_errors", "rx_discards", "retransmits")

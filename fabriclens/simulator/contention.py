@@ -9,13 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fabriclens.arrays import Floats
 from fabriclens.simulator.fabrics import Path, SimFabric
 from fabriclens.simulator.faults import Fault
 from fabriclens.simulator.jobs import Flow, SimJob
-
-Floats = NDArray[np.float64]
 
 # Go-back-N resends about this many packets for each one lost.
 RESENT_PER_LOSS = 1500

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fabriclens.simulator.contention import Floats
+from fabriclens.arrays import Floats
 from fabriclens.simulator.faults import Span
 from fabriclens.simulator.scene import Scene
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabriclens.simulator.contention import Floats, Regime, by_link
+from fabriclens.arrays import Floats
+from fabriclens.simulator.contention import Regime, by_link
 from fabriclens.simulator.polls import Columns, Polls, share_inside, stacked
 from fabriclens.simulator.scene import Scene
 

@@ -10,7 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fabriclens.simulator.contention import Floats, Regime, solve
+from fabriclens.arrays import Floats
+from fabriclens.simulator.contention import Regime, solve
 from fabriclens.simulator.fabrics import SimFabric
 from fabriclens.simulator.faults import Fault, Span
 from fabriclens.simulator.jobs import Flow, SimJob, make_flows

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.aggressors import find_aggressors
 from fabriclens.correlator.causes.common.backpressure import (
     PauseTree,
@@ -32,12 +33,11 @@ from fabriclens.correlator.causes.common.evidence import (
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_raised
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES
-from fabriclens.correlator.timegrid import Mask, average, quantile
+from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause
-from fabriclens.store.queries.series import Floats
 
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7

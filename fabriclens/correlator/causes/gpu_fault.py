@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
-from fabriclens.correlator.timegrid import Mask, Span, merge_spans
+from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
-from fabriclens.store.queries.observations import Event
+from fabriclens.store.queries.events import Event
 
 _NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")
 _MEMORY = ("an uncorrectable memory error", "Drain {} and reset the GPU; replace it if this recurs.")

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
-from fabriclens.correlator.timegrid import Mask, quantile, ratio
+from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
-from fabriclens.store.queries.series import Floats
 
 # GPUs under load differ by a clock step or two, which is 1 to 3%.
 LEAST_SHORTFALL = 0.08

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
-from fabriclens.correlator.timegrid import Mask, average, merge_spans, quantile
+from fabriclens.correlator.timegrid import average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.series import Floats
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
 LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3

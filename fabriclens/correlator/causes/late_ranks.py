@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask, average, quantile
+from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.series import Floats
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.
 LEAST_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15

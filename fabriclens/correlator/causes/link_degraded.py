@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import holds_own_nics, ports_reached, trace
 from fabriclens.correlator.causes.common.evidence import (
     VALUE,
@@ -13,7 +14,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_evidence,
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask, first_known, quantile
+from fabriclens.correlator.timegrid import first_known, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import ports_reached
 from fabriclens.correlator.causes.common.evidence import exposure_doubts, exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
-from fabriclens.correlator.timegrid import Mask, Span, merge_spans, overlap
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

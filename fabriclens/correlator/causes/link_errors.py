@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import (
     VALUE,
     against_usual,
@@ -12,12 +13,11 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_evidence,
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask, ratio
+from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis, Cause
-from fabriclens.store.queries.series import Floats
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
 LEAST_ERROR_SHARE = 1e-5

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
-from fabriclens.correlator.timegrid import Mask, quantile, ratio
+from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.series import Floats
 
 # One generation less, or half the lanes.
 LEAST_SHORTFALL = 0.4

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import (
     PauseTree,
     describe_hold,
@@ -17,7 +18,6 @@ from fabriclens.correlator.causes.common.backpressure import (
 from fabriclens.correlator.causes.common.bottlenecks import overfed_ports
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

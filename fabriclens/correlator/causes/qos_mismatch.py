@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask, quantile, ratio
+from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

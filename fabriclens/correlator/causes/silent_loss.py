@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
 from fabriclens.correlator.causes.link_errors import replace_cable, retransmit_evidence
-from fabriclens.correlator.timegrid import Mask, ratio
+from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.series import Floats
 
 LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
 LEAST_MISSING_PACKETS = 50

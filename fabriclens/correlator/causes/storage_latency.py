@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
-from fabriclens.correlator.timegrid import Mask, average, quantile, ratio
+from fabriclens.correlator.timegrid import average, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location

@@ -9,7 +9,7 @@ from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.observations import TroubleLimits, read_troubled_samples
+from fabriclens.store.queries.port_faults import TroubleLimits, read_troubled_samples
 
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.
 LIMITS = TroubleLimits(error_share=10 * LEAST_ERROR_SHARE, pause_share=0.15, busy_share=0.92)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.pace.slowdowns import Pace
-from fabriclens.correlator.timegrid import Mask, Span, merge_spans, overlap, quantile, ratio
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Cause
-from fabriclens.store.queries.series import Floats
 
 LEAST_STEP = 0.045
 STANDARD_ERRORS = 3.5

@@ -4,16 +4,16 @@ from collections import defaultdict
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect, is_glimpse
 from fabriclens.correlator.diagnosis.attribution import Attribution
 from fabriclens.correlator.telemetry.screening import Item, Screened
-from fabriclens.correlator.timegrid import Mask, Span, average, overlap, quantile, ratio
+from fabriclens.correlator.timegrid import Span, average, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, cause_in_words
 from fabriclens.model.times import clock
-from fabriclens.store.queries.series import Floats
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.
 LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5

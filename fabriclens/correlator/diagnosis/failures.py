@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes import link_down
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
@@ -19,7 +20,7 @@ from fabriclens.correlator.diagnosis.hangs import (
 )
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
-from fabriclens.correlator.timegrid import Mask, Span
+from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.timegrid import Span, overlap, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
 from fabriclens.model.times import moment
-from fabriclens.store.queries.series import Floats
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
 # For ordering only: what a convincing cause is taken to cost where the loss cannot be measured.

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.diagnosis.attribution import Blame
 from fabriclens.correlator.diagnosis.findings import Charge, charge
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.pace.slowdowns import Pace, regular
-from fabriclens.correlator.timegrid import Mask, Span
+from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import NETWORK_CAUSES, Cause

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout, seat_ports
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, Mask, average, evenly, first_known, quantile, ratio
+from fabriclens.correlator.timegrid import Grid, average, evenly, first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.store.queries.series import Floats
 from fabriclens.store.queries.timings import Beats, StepScope, read_collectives, read_iterations
 
 MOST_SLOTS = 20_000

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.pace.signals import Progress
-from fabriclens.correlator.timegrid import Grid, Mask, Span, merge_spans, quantile, runs
-from fabriclens.store.queries.series import Floats
+from fabriclens.correlator.timegrid import Grid, Span, merge_spans, quantile, runs
 
 # Less than this is within what a healthy job does by itself.
 LEAST_SLOWDOWN = 0.05

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.timegrid import Grid, as_intervals, first_known, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.store.queries.series import PORT_MEASURES, Floats, Readings
+from fabriclens.store.queries.series import PORT_MEASURES, Readings
 
 # Neither an InfiniBand tick nor a pause frame has a known length. These put them on the scale of a
 # share of time; rules compare such values with each other and keep absolute limits loose.

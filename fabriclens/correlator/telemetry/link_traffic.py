@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.jobs.placement import StepLayout
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, Mask, Span, overlap
+from fabriclens.correlator.timegrid import Grid, Span, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand, Exposure, Router
 from fabriclens.model.answers.verdict import Basis
-from fabriclens.store.queries.observations import FlowTotal
+from fabriclens.store.queries.flows import FlowTotal
 
 # If this many samples were due on a link and none came, the job was not on it.
 SAMPLES_TO_RULE_OUT = 6

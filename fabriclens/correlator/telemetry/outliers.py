@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Ints
 from fabriclens.correlator.telemetry.counters import PAUSE_FRAME_S, TICK_S
 from fabriclens.correlator.timegrid import first_known, quantile, ratio
-from fabriclens.store.queries.series import Floats, Ints
 from fabriclens.store.queries.summaries import Overview
 
 # For what a healthy fabric never shows, and for what it shows all day.

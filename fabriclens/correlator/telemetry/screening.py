@@ -10,10 +10,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.telemetry.outliers import Sign, gpu_signs, link_signs, setting_signs
 from fabriclens.correlator.telemetry.snapshot import Cluster
 from fabriclens.correlator.telemetry.summaries import buckets_of
-from fabriclens.correlator.timegrid import Mask, Span, evenly
+from fabriclens.correlator.timegrid import Span, evenly
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model import units
 from fabriclens.store.measures import GPUS, PORTS

@@ -18,9 +18,10 @@ from fabriclens.correlator.topology.history import Fabric, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
 from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.events import Event, read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
+from fabriclens.store.queries.flows import FlowTotal, read_flows
 from fabriclens.store.queries.host_spellings import read_sampled_hosts
-from fabriclens.store.queries.observations import Event, FlowTotal, read_events, read_flows
 from fabriclens.store.queries.series import Bins, Readings, read_ports
 from fabriclens.store.queries.timings import read_timed_steps
 

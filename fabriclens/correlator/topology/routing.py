@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Mask
+from fabriclens.arrays import Floats, Ints, Mask
 from fabriclens.correlator.topology.forwarding import NextHops
 from fabriclens.correlator.topology.graph import Label, Port, Topology
-from fabriclens.store.queries.series import Floats, Ints
 
 MOST_HOPS = 12
 

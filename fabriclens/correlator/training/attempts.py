@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats
 from fabriclens.formats.signatures import signatures
 from fabriclens.model.answers.verdict import Cause
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
-from fabriclens.store.queries.series import Floats
 
 # A job survives many an error. It did not if its next step came this much later, and this many reports.
 GAP_AFTER_ERROR_S, GAP_REPORTS = 120, 5

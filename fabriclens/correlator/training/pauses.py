@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fabriclens.correlator.timegrid import Mask, runs
-from fabriclens.store.queries.series import Floats
+from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.timegrid import runs
 
 # A slower stretch of more reports than this is a level of its own.
 NEIGHBOURS = 5

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Ints
 from fabriclens.correlator.training.pauses import scatter
-from fabriclens.store.queries.series import Floats, Ints
 
 MOST_BINS, FEWEST_BINS, SHORTEST_LEVEL = 600, 6, 3
 # A bin is this many ticks of a coarse clock long.

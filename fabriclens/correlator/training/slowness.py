@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Mask, runs
+from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.timegrid import runs
 from fabriclens.correlator.training.slow_stretches import LEAST_SLOWER, WORTH_A_WORD, Level
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import History
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent
 from fabriclens.model.answers.verdict import Cause, Confidence, Finding
-from fabriclens.store.queries.series import Floats
 
 # What must be lost for a finding, as a share of the time at work: at one go, or in all.
 LEAST_SHARE_AT_ONCE, LEAST_SHARE, LEAST_SHARE_OF_SPIKES = 0.016, 0.03, 0.04

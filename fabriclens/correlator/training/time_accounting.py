@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Mask, Span, ratio
+from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.timegrid import Span, ratio
 from fabriclens.correlator.training import pauses
 from fabriclens.correlator.training.attempts import find_attempts
 from fabriclens.correlator.training.slow_stretches import LEAST_NOISE, Level, find_levels
 from fabriclens.model.answers.time_budget import Spent
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
-from fabriclens.store.queries.series import Floats
 
 WARM_UP_REPORTS, WARM_UP_SLOWER, LIKE_THE_OTHERS = 12, 1.05, 0.25
 MOST_BATCH_CHANGE, WAITS_FOR_DATA = 65, 0.3

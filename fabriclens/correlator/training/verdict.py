@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Mask, ratio, runs
+from fabriclens.arrays import Mask
+from fabriclens.correlator.timegrid import ratio, runs
 from fabriclens.correlator.training import leads
 from fabriclens.correlator.training.attempts import deaths, has, is_fatal
 from fabriclens.correlator.training.failure import Failure, find_failure

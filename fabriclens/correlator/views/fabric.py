@@ -7,18 +7,19 @@ from typing import get_args
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import StepLayout
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import Traffic
 from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, Mask, Span, first_known, overlap
+from fabriclens.correlator.timegrid import Grid, Span, first_known, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.views.panels import Panel, port_panels
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
 from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.errors import NotFoundError
-from fabriclens.store.queries.series import PORT_MEASURES, Floats, read_interval
+from fabriclens.store.queries.series import PORT_MEASURES, read_interval
 
 MOST_POINTS = 720
 # Long enough to hold a sample of a switch that is polled once a minute.

@@ -16,7 +16,7 @@ from fabriclens.model.queries import RunQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_facts
-from fabriclens.store.queries.observations import read_qp_totals
+from fabriclens.store.queries.flows import read_qp_totals
 
 MOST_CANDIDATES = 8
 Match = Literal["certain", "inferred", "ambiguous", "unknown"]

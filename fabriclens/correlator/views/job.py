@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.diagnosis.verdict import judge_job
 from fabriclens.correlator.jobs.placement import StepLayout
 from fabriclens.correlator.timegrid import Grid, average, quantile, ratio
@@ -17,7 +18,6 @@ from fabriclens.model.answers.verdict import Cause, Verdict
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.units import ranks
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.queries.series import Floats
 
 MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 48, 240
 MOST_FINDINGS, PANELS_PER_FINDING = 3, 3

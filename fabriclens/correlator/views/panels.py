@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats
 from fabriclens.correlator.telemetry.counters import PortCounters
 from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Location
-from fabriclens.store.queries.series import Floats
 
 # measure: (title, unit, scale)
 _OF_PORTS = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPU_FLAGS, GPUS
-from fabriclens.store.queries.observations import Event
+from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.series import name_table, within
 
 

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fabriclens.arrays import Floats
 from fabriclens.model.messages import STARTS
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.queries.series import Floats, floats
+from fabriclens.store.queries.series import floats
 from fabriclens.store.queries.timings import StepScope, read_fullest
 
 Row = TypeVar("Row")

@@ -6,17 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from fabriclens.arrays import Floats, Ints
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.digests import Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPUS, HOSTS, PORTS, Measured
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 # How far after a window a sample may be stamped and still describe it.
 LONGEST_INTERVAL_S = 300

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from fabriclens.arrays import Floats, Ints
 from fabriclens.model.times import to_micros
 from fabriclens.store.digests import TRUSTED_S, UNDER_WAY_S, Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import Measured
-from fabriclens.store.queries.series import Floats, Ints, floats, name_table
+from fabriclens.store.queries.series import floats, name_table
 from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET
 

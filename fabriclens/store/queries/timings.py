@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from fabriclens.arrays import Floats
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine, Parameters
-from fabriclens.store.queries.series import Bins, Floats, Readings, floats, within
+from fabriclens.store.queries.series import Bins, Readings, floats, within
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import hold_rise
 from fabriclens.correlator.jobs.placement import StepLayout
 from fabriclens.correlator.telemetry.counters import PACKET_MEASURES
-from fabriclens.correlator.timegrid import Mask
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import when_high
-from fabriclens.correlator.timegrid import Mask, average, quantile
+from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.store.queries.series import Floats
 
 # As a share of time. Healthy RoCE links are paused for a few thousandths.
 LEAST_PAUSE = 0.01

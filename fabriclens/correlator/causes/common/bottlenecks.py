@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.aggressors import nics_in_queue
 from fabriclens.correlator.causes.common.backpressure import PauseTree, hold_rise
-from fabriclens.correlator.timegrid import Mask, quantile, ratio
+from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
-from fabriclens.store.queries.series import Floats
 
 # Each sign of a queue: the level from which it is faint, and that from which it is plain.
 SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}

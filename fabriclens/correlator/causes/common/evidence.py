@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Mask
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Basis
-from fabriclens.store.queries.series import Floats
 
 # Marks where a line takes its number. Braces would not do: device names may hold them.
 VALUE = "\0"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fabriclens.correlator.timegrid import Grid, Mask, Span, quantile, runs
+from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.timegrid import Grid, Span, quantile, runs
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.series import Floats
 
 AGREEMENT = 0.85
 # Samples of less than this share of a step's time cannot show when something came and went.

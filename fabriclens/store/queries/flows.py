@@ -1,4 +1,4 @@
-"""Read events, sampled flows, and the troubled samples of the whole fabric."""
+"""Read sampled flows, and the totals of queue pairs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +10,6 @@ from fabriclens.store.schema import DAY_S
 
 
 @dataclass(frozen=True)
-class Event:
-    ts: float
-    device: str
-    kind: str
-    component: str
-    code: str
-    text: str
-
-
-@dataclass(frozen=True)
 class FlowTotal:
     device: str
     in_port: str
@@ -28,31 +18,6 @@ class FlowTotal:
     dst_ip: str
     bytes: float
     samples: int
-
-
-@dataclass(frozen=True)
-class TroubledSample:
-    device: str
-    port: str
-    start: float
-    end: float
-    signs: frozenset[str]
-
-
-@dataclass(frozen=True)
-class TroubleLimits:
-    error_share: float
-    pause_share: float
-    busy_share: float
-
-
-def read_events(engine: Engine, cluster: str, start: float, end: float) -> list[Event]:
-    rows = engine.query(
-        f"SELECT DISTINCT ts, device, kind, component, code, text FROM events WHERE {within(start, end)} "
-        "ORDER BY ts, device, kind, component, code, text",
-        {"cluster": cluster},
-    )
-    return [Event(**row | {"ts": row["ts"] / MICROS}) for row in rows.to_pylist()]
 
 
 def read_flows(
@@ -73,36 +38,6 @@ def read_flows(
         {"cluster": cluster, "names": name_table(("device",), [(device,) for device in devices])},
     )
     return [FlowTotal(*row.values()) for row in rows.to_pylist()]
-
-
-def read_troubled_samples(
-    engine: Engine, cluster: str, start: float, end: float, limits: TroubleLimits
-) -> list[TroubledSample]:
-    """Samples that are bad in themselves, whoever uses the port."""
-    signs = {
-        "fell": "link_downs > 0",
-        "errors": f"rx_errors >= 10 AND rx_errors >= {limits.error_share} * rx_packets",
-        "pausing": f"ifNull(peak_pause_share, pause_sent_s / interval_s) >= {limits.pause_share}",
-        "full": f"ifNull(peak_tx_gbps, tx_bytes / interval_s / 125e6) >= {limits.busy_share} * gbps "
-        "AND gbps > 0 AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
-    }
-    rows = engine.query(
-        "SELECT device, port, ts, interval_s, "
-        f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
-        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, "
-        "device, port",
-        {"cluster": cluster},
-    )
-    return [
-        TroubledSample(
-            row["device"],
-            row["port"],
-            row["ts"] / MICROS - row["interval_s"],
-            row["ts"] / MICROS,
-            frozenset(name for name in signs if row[name]),
-        )
-        for row in rows.to_pylist()
-    ]
 
 
 QP_COUNTERS = ("tx_bytes", "rx_bytes", "cnp_received", "retransmits")

@@ -1,0 +1,26 @@
+"""Read what devices logged: Xids, links that fell, and the like."""
+
+from dataclasses import dataclass
+
+from fabriclens.model.times import MICROS
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import within
+
+
+@dataclass(frozen=True)
+class Event:
+    ts: float
+    device: str
+    kind: str
+    component: str
+    code: str
+    text: str
+
+
+def read_events(engine: Engine, cluster: str, start: float, end: float) -> list[Event]:
+    rows = engine.query(
+        f"SELECT DISTINCT ts, device, kind, component, code, text FROM events WHERE {within(start, end)} "
+        "ORDER BY ts, device, kind, component, code, text",
+        {"cluster": cluster},
+    )
+    return [Event(**row | {"ts": row["ts"] / MICROS}) for row in rows.to_pylist()]

@@ -1,0 +1,53 @@
+"""Read the samples of the whole fabric that show a fault."""
+
+from dataclasses import dataclass
+
+from fabriclens.model.times import MICROS
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.series import within
+
+
+@dataclass(frozen=True)
+class TroubledSample:
+    device: str
+    port: str
+    start: float
+    end: float
+    signs: frozenset[str]
+
+
+@dataclass(frozen=True)
+class TroubleLimits:
+    error_share: float
+    pause_share: float
+    busy_share: float
+
+
+def read_troubled_samples(
+    engine: Engine, cluster: str, start: float, end: float, limits: TroubleLimits
+) -> list[TroubledSample]:
+    """Samples that are bad in themselves, whoever uses the port."""
+    signs = {
+        "fell": "link_downs > 0",
+        "errors": f"rx_errors >= 10 AND rx_errors >= {limits.error_share} * rx_packets",
+        "pausing": f"ifNull(peak_pause_share, pause_sent_s / interval_s) >= {limits.pause_share}",
+        "full": f"ifNull(peak_tx_gbps, tx_bytes / interval_s / 125e6) >= {limits.busy_share} * gbps "
+        "AND gbps > 0 AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
+    }
+    rows = engine.query(
+        "SELECT device, port, ts, interval_s, "
+        f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
+        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, "
+        "device, port",
+        {"cluster": cluster},
+    )
+    return [
+        TroubledSample(
+            row["device"],
+            row["port"],
+            row["ts"] / MICROS - row["interval_s"],
+            row["ts"] / MICROS,
+            frozenset(name for name in signs if row[name]),
+        )
+        for row in rows.to_pylist()
+    ]
