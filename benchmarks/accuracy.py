@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.cases import make_case
 from benchmarks.scoring import mark, totals
 from fabriclens.model.queries import WhyQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 
 CASES_PER_DATABASE = 10
@@ -24,12 +24,15 @@ _GOOD = {
 
 def score(seeds):
     results = []
-    with tempfile.TemporaryDirectory() as folder, closing(Lens.open(Path(folder), create=True)) as lens:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(LocalBackend.open(Path(folder), create=True)) as backend,
+    ):
         for seed in seeds:
             case = make_case(seed)
-            lens.store_all(emit(case.scene, cluster=str(seed)))
+            backend.store_all(emit(case.scene, cluster=str(seed)))
             for job, truth in case.truth.items():
-                verdict = lens.why(job, WhyQuery(cluster=str(seed)))
+                verdict = backend.why(job, WhyQuery(cluster=str(seed)))
                 marks = mark(verdict, truth)
                 if wrong := [name for name, good in _GOOD.items() if marks.get(name, good) != good]:
                     expected = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.accuracy import CASES_PER_DATABASE
 from benchmarks.cases import make_case
 from fabriclens.model.queries import HEALTH_WINDOW_S, NodesQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 
 EVERY_S = 150
@@ -26,13 +26,16 @@ def touched(scene, fault) -> set[str]:
 
 def score(seeds):
     counts = Counter()
-    with tempfile.TemporaryDirectory() as folder, closing(Lens.open(Path(folder), create=True)) as lens:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(LocalBackend.open(Path(folder), create=True)) as backend,
+    ):
         for seed in seeds:
             scene = make_case(seed).scene
-            lens.store_all(emit(scene, cluster=str(seed)))
+            backend.store_all(emit(scene, cluster=str(seed)))
             faulty = {node for fault in scene.faults for node in touched(scene, fault)}
             for at in range(HEALTH_WINDOW_S // 2, int(scene.duration_s), EVERY_S):
-                for node in lens.nodes(NodesQuery(cluster=str(seed), at=scene.epoch + at)).nodes:
+                for node in backend.nodes(NodesQuery(cluster=str(seed), at=scene.epoch + at)).nodes:
                     status = "drainable" if any(p.hard for p in node.problems) else node.status
                     counts["faulty at some time" if node.node in faulty else "sound", status] += 1
                     if node.problems and node.node not in faulty:

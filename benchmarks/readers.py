@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from fabriclens.service.files.inspect import inspect_files
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 
 LINKS, PER_LEAF = 13_000, 32
 
@@ -40,7 +40,7 @@ def main():
         for name, text in files.items():
             Path(folder, name).write_text(text)
             began = time.perf_counter()
-            links = len(inspect_files([Path(folder, name)], Hints())["records"]["links"])
+            links = len(inspect_files([Path(folder, name)], FileHints())["records"]["links"])
             print(f"{name}: {links:,} links in {time.perf_counter() - began:.2f} s")
 
 

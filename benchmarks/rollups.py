@@ -10,18 +10,21 @@ from pathlib import Path
 from benchmarks.scoring import mark, totals
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.store.ageing import keep_house_until
 
 
 def marks_of(truth: Path) -> list[dict]:
-    with tempfile.TemporaryDirectory() as folder, closing(Lens.open(Path(folder), create=True)) as lens:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(LocalBackend.open(Path(folder), create=True)) as backend,
+    ):
         with checked_recording([truth.parent]) as recording:
-            lens.store_all(recording.batches())
-        lens.impact(ImpactQuery(start=1))
-        keep_house_until(lens.engine, time.time() + 30 * 86_400)
+            backend.store_all(recording.batches())
+        backend.impact(ImpactQuery(start=1))
+        keep_house_until(backend.engine, time.time() + 30 * 86_400)
         jobs = json.loads(truth.read_text())["jobs"]
-        return [mark(lens.why(job, WhyQuery()), labels) for job, labels in jobs.items()]
+        return [mark(backend.why(job, WhyQuery()), labels) for job, labels in jobs.items()]
 
 
 def main() -> None:

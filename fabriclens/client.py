@@ -11,7 +11,7 @@ import httpx
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from fabriclens.credentials import Proof, require_privacy, trust
+from fabriclens.credentials import CredentialAuth, require_privacy, trust
 from fabriclens.model import errors
 from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login, Serial, SerialState, is_loopback
 from fabriclens.model.answers import reports
@@ -86,7 +86,7 @@ class Client:
             timeout=httpx.Timeout(timeout_s, connect=5),
             trust_env=trusts_proxy(url),
             # A user and password in the address are for a proxy in front of the server.
-            auth=None if url.userinfo and not credentials.token else Proof(credentials),
+            auth=None if url.userinfo and not credentials.token else CredentialAuth(credentials),
             verify=trust(credentials) if url.scheme == "https" or credentials.ca_file else _NO_TLS,
         )
 

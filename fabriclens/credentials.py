@@ -18,7 +18,7 @@ def require_privacy(url: httpx.URL, plain_http: bool) -> None:
         )
 
 
-class Proof(httpx.Auth):
+class CredentialAuth(httpx.Auth):
     def __init__(self, credentials: Credentials) -> None:
         self._token, self._socket = credentials.token.strip(), credentials.munge_socket
         self._plain_http = credentials.plain_http

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.clickhouse import clickhouse_cluster
 
 FULL = os.environ.get("FABRICLENS_FULL_TESTS") == "1"
@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(items):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_engines"):
         engines = ["embedded", pytest.param("shards", marks=pytest.mark.slow)]
-        metafunc.parametrize("lens", engines, indirect=True)
+        metafunc.parametrize("backend", engines, indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -37,18 +37,18 @@ def shards(tmp_path_factory):
 
 
 @pytest.fixture
-def lens(request, tmp_path):
+def backend(request, tmp_path):
     """chDB holds one folder per process at a time, so this is closed after each test."""
     if getattr(request, "param", os.environ.get("FABRICLENS_TEST_ENGINE")) == "shards":
         yield request.getfixturevalue("sharded")
         return
-    with closing(Lens.open(tmp_path / "data", create=True)) as opened:
+    with closing(LocalBackend.open(tmp_path / "data", create=True)) as opened:
         yield opened
 
 
 @pytest.fixture
 def sharded(shards, tmp_path):
-    with closing(Lens.open(tmp_path / "alerts", clickhouse=shards.url())) as opened:
+    with closing(LocalBackend.open(tmp_path / "alerts", clickhouse=shards.url())) as opened:
         yield opened
         # A shard that is killed later would have all these tables to load.
         for member in opened.engine.members():

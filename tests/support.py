@@ -28,8 +28,8 @@ def shared(path):
     return SHARED / path
 
 
-def store(lens, **records):
-    receipt = lens.ingest(records)
+def store(backend, **records):
+    receipt = backend.ingest(records)
     assert receipt.rejected == []
     assert receipt.skipped == []
 
@@ -40,16 +40,16 @@ def dump(backend, **query):
     return {kind: text for kind, text in texts.items() if text}
 
 
-def operators_client(lens, **options):
+def operators_client(backend, **options):
     """Calls the application in this process, where no socket tells whose call it is."""
     from starlette.testclient import TestClient
 
     from fabriclens.api.app import create_app
-    from fabriclens.api.authentication import Identities
+    from fabriclens.api.authentication import Authenticator
     from fabriclens.config.serve import AccessConfig
 
     token = "the-token-of-an-operator"
-    app = create_app(lens, identities=Identities(AccessConfig(operator_tokens=[token])), **options)
+    app = create_app(backend, identities=Authenticator(AccessConfig(operator_tokens=[token])), **options)
     return TestClient(app, headers={"Authorization": f"Bearer {token}"})
 
 

@@ -13,7 +13,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from fabriclens.store import digests
 from tests.clickhouse import Process
@@ -101,19 +101,19 @@ def test_a_full_disk_is_named_and_writing_goes_on_once_there_is_room(small_disk)
 
 def test_on_a_full_disk_episodes_are_found_and_are_stored_once_there_is_room(small_disk, monkeypatch):
     monkeypatch.setattr(digests, "FEWEST_SAMPLES", 1)
-    with closing(Lens.open(small_disk / "data", create=True)) as lens:
-        lens.store_all(emit(collision(scene())))
+    with closing(LocalBackend.open(small_disk / "data", create=True)) as backend:
+        backend.store_all(emit(collision(scene())))
         # A merge would free some room.
-        lens.engine.execute("SYSTEM STOP MERGES")
+        backend.engine.execute("SYSTEM STOP MERGES")
         with suppress(OSError):
             (small_disk / "filler").write_bytes(bytes(24 * 2**20))
-        impact = lens.impact(ImpactQuery())
+        impact = backend.impact(ImpactQuery())
         assert {episode.cause for episode in impact.episodes} == {"congestion"}
-        assert lens.offenders(OffendersQuery()).offenders
-        assert not lens.engine.query("SELECT bucket FROM episodes", {}).num_rows
+        assert backend.offenders(OffendersQuery()).offenders
+        assert not backend.engine.query("SELECT bucket FROM episodes", {}).num_rows
         (small_disk / "filler").unlink()
-        store(lens, host_samples=[{"cluster": "other", "host": "n1", "ts": T0}])
-        lens.impact(ImpactQuery(cluster="other"))
-    with closing(Lens.open(small_disk / "data")) as lens:
-        assert lens.status().unanalysed_s == 0
-        assert lens.impact(ImpactQuery(cluster="default")) == impact
+        store(backend, host_samples=[{"cluster": "other", "host": "n1", "ts": T0}])
+        backend.impact(ImpactQuery(cluster="other"))
+    with closing(LocalBackend.open(small_disk / "data")) as backend:
+        assert backend.status().unanalysed_s == 0
+        assert backend.impact(ImpactQuery(cluster="default")) == impact

@@ -77,12 +77,12 @@ def agent(folder: Path) -> None:
     )
     exporter = ("prometheus-node-exporter", f"--path.sysfs={root}/sys", f"--web.listen-address={address}")
     with (
-        server(root / "data") as lens,
+        server(root / "data") as backend,
         started(
             *exporter, "--no-collector.systemd", log=root / "exporter.log", url=f"http://{address}/metrics"
         ) as theirs,
         started(
-            *(*FABRICLENS, "agent", "--config", config, "--server", lens.url),
+            *(*FABRICLENS, "agent", "--config", config, "--server", backend.url),
             log=root / "agent.log",
             env={"LD_LIBRARY_PATH": str(root)},
         ) as ours,
@@ -100,7 +100,7 @@ def agent(folder: Path) -> None:
             for p, b in zip((ours, theirs), before, strict=True)
         )
         stored = {
-            kind: http.get(f"{lens.url}/api/v1/records/{kind}").text
+            kind: http.get(f"{backend.url}/api/v1/records/{kind}").text
             for kind in ("port_samples", "gpu_samples")
         }
         if (

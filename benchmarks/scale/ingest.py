@@ -58,9 +58,9 @@ def ingest(reference: Reference) -> None:
         for row in range(0, len(table) - BATCH_ROWS, BATCH_ROWS)
     ]
     of_agents = hosts / agents.INTERVAL_S * agents.ROWS
-    with reference.opened() as lens:
+    with reference.opened() as backend:
         bare_s = seconds(
-            lambda: [lens.engine.insert("port_samples", to_stored(batch)) for batch in batches], 1
+            lambda: [backend.engine.insert("port_samples", to_stored(batch)) for batch in batches], 1
         )
     tell("bare Arrow inserts of 10,000 rows", bare := len(batches) * BATCH_ROWS / bare_s, "samples/s")
     bodies, config = _bodies(batches), f'[serve.access]\nagent_tokens = ["{agents.KEY}"]'
@@ -69,8 +69,8 @@ def ingest(reference: Reference) -> None:
         ("the cluster's own load", switch_ports / hour.interval_s),
         ("all that it takes", math.inf),
     ):
-        with reference.opened() as lens:
-            touch(lens, START)
+        with reference.opened() as backend:
+            touch(backend, START)
         with server(reference.data, config) as program:
             cpu_s, began = program.cpu_s(), time.monotonic()
             waits, stored = asyncio.run(

@@ -14,7 +14,7 @@ from benchmarks.scale.reference import HOUR, START, digest, holds
 from benchmarks.scale.report import seconds, tell
 from benchmarks.scale.site import Job, Site
 from fabriclens.model.records import ROLLED_UP
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.store.schema import DAY_S
 
 DAYS, ROLLED_UP_DAYS = 14, 12
@@ -26,12 +26,12 @@ def long_job(folder: Path) -> None:
     raw = Recording(site, [job], [fault], START, DAYS * DAY_S)
     # A rollup is a sample of a minute under another source's name, so it can be written as one.
     rolled = replace(raw, interval_s=60, source=raw.source + ROLLED_UP)
-    with closing(Lens.open(folder / "long", create=True)) as lens:
-        if not holds(lens.engine, START + raw.seconds - 30):
+    with closing(LocalBackend.open(folder / "long", create=True)) as backend:
+        if not holds(backend.engine, START + raw.seconds - 30):
             border = ROLLED_UP_DAYS * DAY_S
             for part in (raw.facts(), raw.iterations(), rolled.samples(0, border), raw.samples(border)):
-                lens.store_all(part)
-        digest(lens.engine)
+                backend.store_all(part)
+        digest(backend.engine)
     with asking(folder / "long") as asker:
         asker.why(fault)
         tell("why, 512 GPUs for 14 days", seconds(partial(asker.why, fault)), "s", most=5)

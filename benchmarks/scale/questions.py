@@ -78,8 +78,8 @@ def bare_aggregate_s(reference: Reference, recording: Recording) -> float:
         f"SELECT device, port, {', '.join(PORTS.means.values())} FROM port_samples WHERE {where} GROUP BY "
         "device, port"
     )
-    with reference.opened() as lens:
-        return seconds(lambda: lens.engine.query(sql, given), 3)
+    with reference.opened() as backend:
+        return seconds(lambda: backend.engine.query(sql, given), 3)
 
 
 def of_the_hour(reference: Reference) -> None:
@@ -106,9 +106,9 @@ def of_the_hour(reference: Reference) -> None:
 
 
 def _closer_look_s(reference: Reference, job: str) -> float:
-    with reference.opened() as lens:
-        _, [step] = judge_job(lens.engine, job, WhyQuery())
-        run, _ = find_run(lens.engine, job, WhyQuery())
+    with reference.opened() as backend:
+        _, [step] = judge_job(backend.engine, job, WhyQuery())
+        run, _ = find_run(backend.engine, job, WhyQuery())
         return seconds(lambda: judge_step(step.window.closer(links=True), run), 1)
 
 

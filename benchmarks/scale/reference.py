@@ -11,7 +11,7 @@ from benchmarks.scale.faults import congestion, reference_faults
 from benchmarks.scale.recording import Recording
 from benchmarks.scale.site import Job, Site, reference_jobs
 from fabriclens.model.times import MICROS
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.store.digests import renew_digests
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import MEASURED
@@ -35,31 +35,31 @@ class Reference:
         fault = congestion(self.site, job, self.hour.faults[0].spans)
         return Recording(self.site, [job], [fault], START + 2 * HOUR, HOUR)
 
-    def opened(self) -> closing[Lens]:
-        return closing(Lens.open(self.data, create=True))
+    def opened(self) -> closing[LocalBackend]:
+        return closing(LocalBackend.open(self.data, create=True))
 
     def store(self, recording: Recording) -> None:
         """Unless an earlier run did."""
-        with self.opened() as lens:
-            if not holds(lens.engine, recording.start + recording.seconds - 30):
-                lens.store_all(recording.batches())
-            digest(lens.engine)
+        with self.opened() as backend:
+            if not holds(backend.engine, recording.start + recording.seconds - 30):
+                backend.store_all(recording.batches())
+            digest(backend.engine)
 
     def store_history(self, hours: int) -> None:
         """The hour's samples again, at earlier times."""
-        with self.opened() as lens:
+        with self.opened() as backend:
             for hour in range(1, hours + 1):
-                if holds(lens.engine, START - hour * HOUR + HOUR // 2):
+                if holds(backend.engine, START - hour * HOUR + HOUR // 2):
                     continue
                 for measured in MEASURED:
-                    lens.engine.execute(
+                    backend.engine.execute(
                         f"INSERT INTO {measured.table} SELECT * REPLACE (ts - {hour * HOUR * MICROS} "
                         "AS ts) FROM "
                         f"(SELECT * FROM {measured.table} WHERE ts BETWEEN {START * MICROS} AND "
                         f"{(START + HOUR) * MICROS})"
                     )
-                touch(lens, START - hour * HOUR)
-            digest(lens.engine)
+                touch(backend, START - hour * HOUR)
+            digest(backend.engine)
 
 
 def holds(engine: Engine, at: float) -> bool:
@@ -67,10 +67,10 @@ def holds(engine: Engine, at: float) -> bool:
     return bool(engine.query(sql, {"first": int(at * MICROS), "last": int((at + 60) * MICROS)}).num_rows)
 
 
-def touch(lens: Lens, start: float, seconds: float = HOUR) -> None:
+def touch(backend: LocalBackend, start: float, seconds: float = HOUR) -> None:
     """A write to each of these buckets, which makes their digests and episodes stale."""
     times = np.linspace(start + 10, start + seconds - 10, 2 * int(seconds // BUCKET_S) + 1).tolist()
-    lens.ingest(
+    backend.ingest(
         {
             "source_states": [
                 {"ts": ts, "device": "bench", "collector": "bench", "state": "works"} for ts in times

@@ -70,13 +70,13 @@ def gnmi(folder: Path) -> None:
     switches.start()
     addresses = ", ".join(f'leaf{n} = "127.0.0.1:{port}"' for n in range(SWITCHES))
     try:
-        with server(folder, NO_DETECTION) as lens:
+        with server(folder, NO_DETECTION) as backend:
             (folder / "collect.toml").write_text(
                 f'state = "{folder}/state"\n[collect]\nslurm = false\n'
                 '[[collect.gnmi]]\nvendor = "openconfig"\n'
                 f"tls = false\ninterval_s = {INTERVAL_S}\ntimeout_s = 30\naddresses = {{ {addresses} }}\n"
             )
-            command = (*FABRICLENS, "collect", "--config", folder / "collect.toml", "--server", lens.url)
+            command = (*FABRICLENS, "collect", "--config", folder / "collect.toml", "--server", backend.url)
             with started(*command, log=folder / "collect.log") as collect:
                 time.sleep(WARM_UP_S)
                 cpu_s, span = collect.cpu_s(), {"from": time.time(), "to": time.time() + SECONDS}
@@ -84,7 +84,7 @@ def gnmi(folder: Path) -> None:
                 cpu_s, memory = collect.cpu_s() - cpu_s, collect.peak_mb()
                 time.sleep(1.5 * INTERVAL_S)
             stored = httpx.get(
-                f"{lens.url}/api/v1/records/port_samples", params=span, timeout=60, trust_env=False
+                f"{backend.url}/api/v1/records/port_samples", params=span, timeout=60, trust_env=False
             )
     finally:
         switches.terminate()

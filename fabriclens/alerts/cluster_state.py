@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from fabriclens.alerts.heartbeats import LOOK_BACK_S, Hearing
+from fabriclens.alerts.heartbeats import LOOK_BACK_S, Heartbeats
 from fabriclens.correlator.detection.episodes import read_episodes
 from fabriclens.correlator.jobs.runs import Run
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.answers.alerts import TELEMETRY_LOST, Light
 from fabriclens.model.answers.reports import Episode, Victim
@@ -20,10 +20,10 @@ from fabriclens.store.queries.latest import PortState, read_port_states
 DARK_DBM = -40.0
 
 
-class Situation:
-    def __init__(self, cluster: Cluster, hearing: Hearing) -> None:
-        self.cluster, self.hearing, self.now = cluster, hearing, cluster.end
-        hearing.listen(cluster, self.now)
+class ClusterState:
+    def __init__(self, cluster: ClusterSnapshot, heartbeats: Heartbeats) -> None:
+        self.cluster, self.heartbeats, self.now = cluster, heartbeats, cluster.end
+        heartbeats.listen(cluster, self.now)
         self._states: dict[Port, list[PortState]] = {}
 
     @cached_property
@@ -55,7 +55,7 @@ class Situation:
                 end=moment(self.now),
                 victims=self._lost_with(device, since),
             )
-            for device, since in self.hearing.silent.items()
+            for device, since in self.heartbeats.silent.items()
         ]
         return [e for e in found if e.victims or e.cause != Cause.CONGESTION] + silences
 

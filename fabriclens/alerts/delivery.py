@@ -17,7 +17,7 @@ import httpx
 from fabriclens.alerts.destinations.base import Destination
 from fabriclens.alerts.models import Message
 from fabriclens.alerts.routing import message
-from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.state import AlertState
 from fabriclens.alerts.wording import within_partitions
 from fabriclens.client import trusts_proxy
 from fabriclens.model.errors import FabriclensError
@@ -91,9 +91,9 @@ def _retry_after(header: str, now: float) -> float | None:
     return None
 
 
-class Courier:
-    def __init__(self, destination: Destination, book: AlertBook) -> None:
-        self._destination, self._book, self._sender = destination, book, Sender(destination)
+class DeliveryWorker:
+    def __init__(self, destination: Destination, alert_state: AlertState) -> None:
+        self._destination, self._alert_state, self._sender = destination, alert_state, Sender(destination)
         self._repeated = self._last_sent = self._last_refused = 0.0
         self._gone = False
 
@@ -113,30 +113,30 @@ class Courier:
 
     def step(self, now: float) -> bool:
         """Try the oldest message, if it is due. A later one never overtakes it."""
-        destination, book = self._destination, self._book
+        destination, alert_state = self._destination, self._alert_state
         if self._gone or 0 <= now - self._last_sent < destination.gap_s:
             return False
-        if now < book.paused_until(destination.name):
+        if now < alert_state.paused_until(destination.name):
             return False
         if not 0 <= now - self._last_refused < RETRY_REFUSED_S:
             self._last_refused = now
-            book.resend_open(destination.name)
-        if not (waiting := book.next_for(destination.name)):
+            alert_state.resend_open(destination.name)
+        if not (waiting := alert_state.next_for(destination.name)):
             self._repeat(now)
             return False
         self._last_sent, began = now, time.monotonic()
         if not (failure := self._sender.send(waiting.message, now)):
-            book.delivered(waiting.message)
+            alert_state.delivered(waiting.message)
             return True
         self._gone = failure.status in destination.gone
         refused = failure.status in destination.refusals
         self._last_refused = now if refused else self._last_refused
-        book.failed(waiting.message, failure.reason, for_good=refused)
+        alert_state.failed(waiting.message, failure.reason, for_good=refused)
         if refused or self._gone:
             outcome = "nothing more is sent until a restart" if self._gone else "the message is set aside"
         else:
             wait_s = self._wait_s(failure, waiting.attempts)
-            book.pause(destination.name, now + time.monotonic() - began + wait_s)
+            alert_state.pause(destination.name, now + time.monotonic() - began + wait_s)
             outcome = f"trying again in {wait_s:.0f} s"
         log.warning("an alert did not reach %s (%s); %s", destination.name, failure.reason, outcome)
         return True
@@ -154,12 +154,12 @@ class Courier:
         for reminder in self._reminders(now):
             if failure := self._sender.send(reminder, now):
                 log.warning("open alerts were not renewed at %s (%s)", self._destination.name, failure.reason)
-                self._book.pause(self._destination.name, now + (failure.retry_after_s or 0))
+                self._alert_state.pause(self._destination.name, now + (failure.retry_after_s or 0))
                 return
 
     def _reminders(self, now: float) -> Iterator[Message]:
         name = self._destination.name
-        for tracked in self._book.tracked(now - REPEAT_RESOLVED_S):
+        for tracked in self._alert_state.tracked(now - REPEAT_RESOLVED_S):
             if told := tracked.told.get(name):
                 yield message(
                     name, "resolved" if tracked.incident.resolved else "opened", tracked.incident, told

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fabriclens.alerts.heartbeats import Hearing
+from fabriclens.alerts.heartbeats import Heartbeats
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.answers.reports import Episode
@@ -59,7 +59,7 @@ class Outage:
         return json.dumps(["device", self.device])
 
 
-def find_outages(episodes: Sequence[Episode], topology: Topology, hearing: Hearing) -> list[Outage]:
+def find_outages(episodes: Sequence[Episode], topology: Topology, heartbeats: Heartbeats) -> list[Outage]:
     """Devices that lost their links all at once."""
     falls = defaultdict(list)
     for episode in episodes:
@@ -70,7 +70,7 @@ def find_outages(episodes: Sequence[Episode], topology: Topology, hearing: Heari
         for start, ports in _together(sorted(times)):
             # Only a neighbour that reports could have told of its link.
             watched = ports | {
-                port for port in topology.ports_of(device) if hearing.reports(topology.peers[port].device)
+                port for port in topology.ports_of(device) if heartbeats.reports(topology.peers[port].device)
             }
             if len(ports) >= max(2, DOWN_SHARE * len(watched)) and _is_its_own(device, ports, topology):
                 candidates.append((len(ports), len(ports) / len(watched), Outage(device, start), ports))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.store.queries.latest import read_last_polls
 
 FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600
@@ -13,7 +13,7 @@ FOLLOW_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
-class Heard:
+class Heartbeat:
     stamp: float
     """By the device's clock."""
     noticed: float
@@ -21,15 +21,15 @@ class Heard:
     interval_s: float = 0
 
 
-class Hearing:
+class Heartbeats:
     def __init__(self, silent_after_s: float, known_silent: Iterable[tuple[str, float]] = ()) -> None:
         self._silent_after_s = silent_after_s
         self._look_back_s = FIRST_LOOK_BACK_S
-        self.heard = {device: Heard(stamp, 0) for device, stamp in known_silent}
+        self.heard = {device: Heartbeat(stamp, 0) for device, stamp in known_silent}
         self.silent: dict[str, float] = {}
         """The time of each one's last sample."""
 
-    def listen(self, cluster: Cluster, now: float) -> None:
+    def listen(self, cluster: ClusterSnapshot, now: float) -> None:
         polls = read_last_polls(cluster.engine, cluster.name, now - self._look_back_s, now + LOOK_BACK_S)
         self._look_back_s = LOOK_BACK_S
         for spelling, stamp, interval_s in polls:
@@ -37,7 +37,7 @@ class Hearing:
             if device != spelling:
                 self.heard.pop(spelling, None)
             if device not in self.heard or stamp > self.heard[device].stamp + 0.01:
-                self.heard[device] = Heard(stamp, now, interval_s)
+                self.heard[device] = Heartbeat(stamp, now, interval_s)
         self.heard = {device: heard for device, heard in self.heard.items() if now - heard.stamp < FOLLOW_S}
         self.silent = {
             device: heard.stamp

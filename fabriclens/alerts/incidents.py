@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import networkx as nx
 
-from fabriclens.alerts.cluster_state import Situation
+from fabriclens.alerts.cluster_state import ClusterState
 from fabriclens.alerts.grouping import (
     DOWN_SHARE,
     TOGETHER_S,
@@ -19,8 +19,8 @@ from fabriclens.alerts.grouping import (
     ties,
 )
 from fabriclens.alerts.heartbeats import FOLLOW_S
-from fabriclens.alerts.models import Tracked
-from fabriclens.alerts.wording import Trouble, describe
+from fabriclens.alerts.models import TrackedIncident
+from fabriclens.alerts.wording import RootEpisodes, describe
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
 from fabriclens.model.answers.alerts import TELEMETRY_LOST
@@ -40,21 +40,23 @@ def memory_s(config: AlertsConfig) -> float:
     return max(3600, MOST_PATIENCE * config.resolve_after_s)
 
 
-def advance(known: Sequence[Tracked], now: Situation, config: AlertsConfig) -> list[Tracked]:
+def advance(
+    known: Sequence[TrackedIncident], now: ClusterState, config: AlertsConfig
+) -> list[TrackedIncident]:
     """`known` holds the open incidents and those lately resolved. Returns all that were or are open."""
     still_open = sorted((t for t in known if not t.incident.resolved), key=lambda t: t.incident.start)
     closed = {root: t for t in sorted(known, key=_last_seen) if t.incident.resolved for root in t.roots}
     episodes = _current(still_open, closed, now)
     falls = [episode for episode in episodes if episode.cause == Cause.LINK_DOWN]
     now.fetch([port for fall in falls for port in ports_of(fall)])
-    outages = find_outages(falls, now.topology, now.hearing) if falls else []
+    outages = find_outages(falls, now.topology, now.heartbeats) if falls else []
 
     by_root = defaultdict(list)
     for episode in episodes:
         by_root[root_of(episode)].append(episode)
     graph: nx.Graph[str] = nx.Graph()
     graph.add_nodes_from(by_root)
-    if falls or now.hearing.silent:
+    if falls or now.heartbeats.silent:
         graph.add_edges_from(ties(episodes, outages, now.topology))
     for tracked in still_open:
         nx.add_path(graph, tracked.roots)
@@ -81,11 +83,13 @@ def advance(known: Sequence[Tracked], now: Situation, config: AlertsConfig) -> l
     return advanced
 
 
-def _last_seen(tracked: Tracked) -> float:
+def _last_seen(tracked: TrackedIncident) -> float:
     return tracked.incident.last_seen.timestamp()
 
 
-def _current(still_open: Sequence[Tracked], closed: dict[str, Tracked], now: Situation) -> list[Episode]:
+def _current(
+    still_open: Sequence[TrackedIncident], closed: dict[str, TrackedIncident], now: ClusterState
+) -> list[Episode]:
     """The episodes as detection has them now, and those of open incidents that it no longer looks at."""
     kept = {
         episode.id: episode
@@ -105,16 +109,16 @@ def _advanced(
     roots: list[str],
     episodes: list[Episode],
     down: list[str],
-    earlier: list[Tracked],
+    earlier: list[TrackedIncident],
     pauses: list[float],
-    now: Situation,
+    now: ClusterState,
     config: AlertsConfig,
-) -> Tracked | None:
+) -> TrackedIncident | None:
     before = earlier[0] if earlier else None
     silent = [e for e in episodes if e.cause == TELEMETRY_LOST and e.end == moment(now.now)]
-    is_mass = len(silent) >= max(FEWEST_IN_A_MASS, config.page_silent_share * len(now.hearing.heard))
+    is_mass = len(silent) >= max(FEWEST_IN_A_MASS, config.page_silent_share * len(now.heartbeats.heard))
     fallen = list(_still_down(episodes, now))
-    trouble = Trouble(
+    trouble = RootEpisodes(
         before.incident.id if before else uuid.uuid4().hex[:12],
         episodes,
         down,
@@ -137,7 +141,7 @@ def _advanced(
         return None
     incident = describe(trouble, before.incident if before else None, now, config)
     incident.last_seen = moment(last)
-    tracked = Tracked(
+    tracked = TrackedIncident(
         incident=incident,
         roots=roots,
         episodes=episodes,
@@ -147,7 +151,9 @@ def _advanced(
         back_since=((before and before.back_since) or now.now) if _are_back(down, episodes, fallen) else None,
         told=before.told if before else {},
     )
-    if now.now - bursts[-1][1] > FOLLOW_S or not (silent or now.hearing.heard.keys() >= set(trouble.silent)):
+    if now.now - bursts[-1][1] > FOLLOW_S or not (
+        silent or now.heartbeats.heard.keys() >= set(trouble.silent)
+    ):
         why = f"After {units.duration(FOLLOW_S)} without news it is no longer followed."
         return _resolved(tracked, now, why)
     if now.now - last >= patience and not _is_unseen(tracked, now):
@@ -164,7 +170,7 @@ def _are_back(down: Sequence[str], episodes: Sequence[Episode], fallen: Sequence
     return bool(down) and all(missing[device] < DOWN_SHARE * lost[device] for device in down)
 
 
-def _split(tracked: Tracked, now: Situation, config: AlertsConfig) -> list[Tracked]:
+def _split(tracked: TrackedIncident, now: ClusterState, config: AlertsConfig) -> list[TrackedIncident]:
     """Once its devices are back, what is still wrong or newly wrong is no part of an outage."""
     if (back := tracked.back_since) is None or tracked.incident.resolved:
         return [tracked]
@@ -192,19 +198,19 @@ def _split(tracked: Tracked, now: Situation, config: AlertsConfig) -> list[Track
     return [_resolved(tracked, now, why), *filter(None, rest)]
 
 
-def _withdrawn(tracked: Tracked, now: Situation, config: AlertsConfig) -> Tracked:
+def _withdrawn(tracked: TrackedIncident, now: ClusterState, config: AlertsConfig) -> TrackedIncident:
     """Not at once: a finding near its threshold comes and goes from one look to the next."""
     if now.now - _last_seen(tracked) < config.resolve_after_s:
         return tracked
     return _resolved(tracked, now, "Later data did not bear it out.")
 
 
-def _still_down(episodes: Sequence[Episode], now: Situation) -> Iterator[Episode]:
+def _still_down(episodes: Sequence[Episode], now: ClusterState) -> Iterator[Episode]:
     latest = {root_of(episode): episode for episode in episodes if episode.cause == Cause.LINK_DOWN}
     return (fall for fall in latest.values() if not now.is_up(ports_of(fall), fall.start.timestamp()))
 
 
-def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: Situation) -> bool:
+def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: ClusterState) -> bool:
     """Both ends must have reported on it: that tells a cable from a dead device, and a storm from a queue."""
     first = next((episode for episode in episodes if episode.cause != TELEMETRY_LOST), None)
     if down or not first:
@@ -214,16 +220,16 @@ def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: Situatio
     # A fall shows in the next sample; a mean over an interval needs a whole one.
     polls = 0 if first.cause == Cause.LINK_DOWN else 1
     return any(
-        now.hearing.is_overdue(port.device, first.start.timestamp(), polls) for port in ports_of(first)
+        now.heartbeats.is_overdue(port.device, first.start.timestamp(), polls) for port in ports_of(first)
     )
 
 
-def _is_unseen(tracked: Tracked, now: Situation) -> bool:
+def _is_unseen(tracked: TrackedIncident, now: ClusterState) -> bool:
     """Trouble at a device that has fallen silent is not known to be over."""
     place = tracked.incident.location
-    return bool(place and place.device in now.hearing.silent)
+    return bool(place and place.device in now.heartbeats.silent)
 
 
-def _resolved(tracked: Tracked, now: Situation, why: str, **changes: object) -> Tracked:
+def _resolved(tracked: TrackedIncident, now: ClusterState, why: str, **changes: object) -> TrackedIncident:
     incident = tracked.incident.model_copy(update={"resolved": moment(now.now), "resolution": why})
     return tracked.model_copy(update={"incident": incident, "episodes": [], **changes})

@@ -12,7 +12,7 @@ from fabriclens.model.answers.verdict import Location
 Event = Literal["opened", "updated", "resolved"]
 
 
-class Told(BaseModel):
+class LastNotified(BaseModel):
     """What a destination was last told. Alertmanager knows an alert by the first three."""
 
     cause: str
@@ -21,7 +21,7 @@ class Told(BaseModel):
     named_no_job: bool = False
 
     @classmethod
-    def of(cls, incident: Incident) -> "Told":
+    def of(cls, incident: Incident) -> "LastNotified":
         return cls(
             cause=incident.cause,
             severity=incident.severity,
@@ -30,7 +30,7 @@ class Told(BaseModel):
         )
 
 
-class Tracked(BaseModel):
+class TrackedIncident(BaseModel):
     incident: Incident
     roots: list[str]
     episodes: list[Episode]
@@ -40,7 +40,7 @@ class Tracked(BaseModel):
     longest_pause_s: float = 0
     back_since: float | None = None
     """When all of `down` were first seen up again."""
-    told: dict[str, Told] = {}
+    told: dict[str, LastNotified] = {}
 
     @property
     def extent(self) -> Extent:
@@ -62,6 +62,6 @@ class Message(BaseModel):
     destination: str
     event: Event
     incident: Incident
-    told: Told
-    before: Told | None = None
+    told: LastNotified
+    before: LastNotified | None = None
     """Of an update."""

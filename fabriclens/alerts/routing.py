@@ -3,13 +3,13 @@
 import uuid
 from collections.abc import Sequence
 
-from fabriclens.alerts.models import Event, Message, Told, Tracked
+from fabriclens.alerts.models import Event, LastNotified, Message, TrackedIncident
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.model.answers.alerts import DEVICE_DOWN, Incident, Silence, gravity
 
 
 def message(
-    destination: str, event: Event, incident: Incident, told: Told, before: Told | None = None
+    destination: str, event: Event, incident: Incident, told: LastNotified, before: LastNotified | None = None
 ) -> Message:
     return Message(
         id=f"msg_{uuid.uuid4().hex}",
@@ -22,7 +22,7 @@ def message(
 
 
 def announce(
-    tracked: Tracked, destinations: Sequence[DestinationConfig], silences: Sequence[Silence]
+    tracked: TrackedIncident, destinations: Sequence[DestinationConfig], silences: Sequence[Silence]
 ) -> list[Message]:
     """Notes in `tracked` what was told. Whoever heard of an incident hears of its end, silenced or not."""
     incident = tracked.incident
@@ -30,7 +30,7 @@ def announce(
         return [message(name, "resolved", incident, told) for name, told in tracked.told.items()]
     if tracked.is_silenced(silences):
         return []
-    messages, news = [], Told.of(incident)
+    messages, news = [], LastNotified.of(incident)
     for destination in destinations:
         before = tracked.told.get(destination.label)
         if _is_news(news, before) if before else destination.wants(incident):
@@ -41,7 +41,7 @@ def announce(
     return messages
 
 
-def _is_news(news: Told, before: Told) -> bool:
+def _is_news(news: LastNotified, before: LastNotified) -> bool:
     placed = news.cause == before.cause and bool(news.location) and not before.location
     return (
         gravity(news.severity) > gravity(before.severity)

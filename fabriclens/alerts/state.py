@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabriclens.alerts.models import Message, Tracked
+from fabriclens.alerts.models import Message, TrackedIncident
 from fabriclens.model.answers.alerts import (
     Alerts,
     AlertsQuery,
@@ -51,7 +51,7 @@ class Waiting:
     attempts: int
 
 
-class AlertBook:
+class AlertState:
     def __init__(self, file: Path) -> None:
         self._file, self._lock = file, threading.Lock()
         self._opened: sqlite3.Connection | None = None
@@ -62,7 +62,7 @@ class AlertBook:
                 self._opened.close()
                 self._opened = None
 
-    def tracked(self, resolved_since: float, cluster: str | None = None) -> list[Tracked]:
+    def tracked(self, resolved_since: float, cluster: str | None = None) -> list[TrackedIncident]:
         """The open incidents, and those lately resolved."""
         with self._transaction() as db:
             rows = db.execute(
@@ -70,9 +70,9 @@ class AlertBook:
                 "AND (:cluster IS NULL OR cluster = :cluster) ORDER BY start",
                 {"since": resolved_since, "cluster": cluster},
             )
-            return [Tracked.model_validate_json(text) for (text,) in rows]
+            return [TrackedIncident.model_validate_json(text) for (text,) in rows]
 
-    def record(self, changed: Sequence[Tracked], messages: Sequence[Message]) -> None:
+    def record(self, changed: Sequence[TrackedIncident], messages: Sequence[Message]) -> None:
         with self._transaction() as db:
             db.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?)", map(_row, changed))
             db.executemany(
@@ -80,7 +80,7 @@ class AlertBook:
                 [(message.id, message.destination, message.model_dump_json()) for message in messages],
             )
 
-    def restore(self, incidents: Sequence[Tracked], silences: Sequence[Silence]) -> None:
+    def restore(self, incidents: Sequence[TrackedIncident], silences: Sequence[Silence]) -> None:
         """Only those that it does not have."""
         with self._transaction() as db:
             db.executemany("INSERT OR IGNORE INTO incidents VALUES (?, ?, ?, ?, ?, ?)", map(_row, incidents))
@@ -216,7 +216,7 @@ class AlertBook:
                 "start DESC LIMIT :limit",
                 query.model_dump(),
             )
-            listed = [Tracked.model_validate_json(text) for (text,) in rows]
+            listed = [TrackedIncident.model_validate_json(text) for (text,) in rows]
             backlogs = db.execute(
                 "SELECT destination, sum(NOT refused), sum(refused), (SELECT error FROM outbox AS own WHERE "
                 "own.destination = outbox.destination AND error IS NOT NULL ORDER BY number DESC LIMIT 1) "
@@ -259,7 +259,7 @@ class AlertBook:
         return db
 
 
-def _row(tracked: Tracked) -> tuple[object, ...]:
+def _row(tracked: TrackedIncident) -> tuple[object, ...]:
     it = tracked.incident
     times = (it.start.timestamp(), it.resolved.timestamp() if it.resolved else None)
     return it.id, it.cluster, gravity(it.severity), *times, tracked.model_dump_json()
@@ -271,7 +271,7 @@ def _keys(message: Message) -> dict[str, str]:
 
 def _extent(db: sqlite3.Connection, incident: str | None) -> Extent | None:
     row = db.execute("SELECT tracked FROM incidents WHERE id = ?", (incident,)).fetchone()
-    return Tracked.model_validate_json(row[0]).extent if row else None
+    return TrackedIncident.model_validate_json(row[0]).extent if row else None
 
 
 def _bound_silences(db: sqlite3.Connection) -> None:
@@ -295,7 +295,7 @@ def _rename(db: sqlite3.Connection, old: str, new: str) -> None:
     db.execute("UPDATE OR REPLACE pauses SET destination = :new WHERE destination = :old", names)
     db.execute("DELETE FROM destinations WHERE name = :old", names)
     for key, text in db.execute("SELECT id, tracked FROM incidents WHERE resolved IS NULL").fetchall():
-        tracked = Tracked.model_validate_json(text)
+        tracked = TrackedIncident.model_validate_json(text)
         if old in tracked.told:
             tracked.told[new] = tracked.told.pop(old)
             db.execute("UPDATE incidents SET tracked = ? WHERE id = ?", (tracked.model_dump_json(), key))

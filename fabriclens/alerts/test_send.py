@@ -7,7 +7,7 @@ from contextlib import closing
 from fabriclens.alerts.delivery import Sender
 from fabriclens.alerts.destinations import TYPES
 from fabriclens.alerts.destinations.base import Destination
-from fabriclens.alerts.models import Told
+from fabriclens.alerts.models import LastNotified
 from fabriclens.alerts.routing import message
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
@@ -40,7 +40,7 @@ def _try(destination: Destination, link: str) -> str | None:
         link=link,
     )
     ended = incident.model_copy(update={"resolved": now, "resolution": "The test is over."})
-    told = Told.of(incident)
+    told = LastNotified.of(incident)
     with closing(Sender(destination)) as sender:
         failure = sender.send(message(destination.name, "opened", incident, told), time.time())
         if not failure:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabriclens.alerts.cluster_state import Situation
+from fabriclens.alerts.cluster_state import ClusterState
 from fabriclens.alerts.grouping import is_infrastructure, is_vague, ports_of, root_of
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.detection.episodes import combined
@@ -39,7 +39,7 @@ _ACTIONS: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Trouble:
+class RootEpisodes:
     """All that is known of one root."""
 
     id: str
@@ -59,7 +59,9 @@ class Trouble:
         return merge_spans((e.start.timestamp(), e.end.timestamp()) for e in self.episodes)
 
 
-def describe(trouble: Trouble, before: Incident | None, now: Situation, config: AlertsConfig) -> Incident:
+def describe(
+    trouble: RootEpisodes, before: Incident | None, now: ClusterState, config: AlertsConfig
+) -> Incident:
     whole = combined(trouble.episodes)
     lead = max(
         trouble.episodes,
@@ -130,7 +132,7 @@ def within_partitions(incident: Incident, partitions: Sequence[str]) -> Incident
     return part
 
 
-def _severity(trouble: Trouble, now: Situation, config: AlertsConfig) -> Severity:
+def _severity(trouble: RootEpisodes, now: ClusterState, config: AlertsConfig) -> Severity:
     # What these cost cannot be measured: the measurements went with them.
     if trouble.mass or any(device not in now.topology.hosts for device in trouble.down):
         return "critical"
@@ -147,11 +149,11 @@ def _severity(trouble: Trouble, now: Situation, config: AlertsConfig) -> Severit
     return "critical" if any(s for s, _ in losses) and gpu_hours >= config.page_gpu_hours else "warning"
 
 
-def _gpus(victim: Victim, now: Situation) -> int:
+def _gpus(victim: Victim, now: ClusterState) -> int:
     return victim.gpus or ASSUMED_GPUS_PER_HOST * max(1, len(now.hosts_of.get(victim.job, ())))
 
 
-def _victims(whole: Episode, before: Incident | None, now: Situation) -> list[HitJob]:
+def _victims(whole: Episode, before: Incident | None, now: ClusterState) -> list[HitJob]:
     earlier = {victim.job: victim for victim in before.victims} if before else {}
     victims = []
     for victim in whole.victims:
@@ -162,7 +164,7 @@ def _victims(whole: Episode, before: Incident | None, now: Situation) -> list[Hi
     return victims
 
 
-def _what(incident: Incident, trouble: Trouble) -> str:
+def _what(incident: Incident, trouble: RootEpisodes) -> str:
     if incident.cause == DEVICE_DOWN:
         return f"{_devices(trouble.down)} went down"
     if incident.cause == TELEMETRY_LOST:
@@ -194,7 +196,7 @@ def _cost(incident: Incident) -> str:
     return f": {'; '.join(told)}" if told else ""
 
 
-def _facts(trouble: Trouble, cause: str) -> list[str]:
+def _facts(trouble: RootEpisodes, cause: str) -> list[str]:
     fallen = {root_of(episode) for episode in trouble.episodes if episode.cause == Cause.LINK_DOWN}
     facts = []
     if cause == DEVICE_DOWN:

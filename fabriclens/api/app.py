@@ -11,9 +11,9 @@ from fastapi.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from fabriclens import __version__
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.api.metrics import Metrics
-from fabriclens.api.middleware import Gate, refusal
+from fabriclens.api.middleware import AccessMiddleware, refusal
 from fabriclens.api.routes.alerts import alert_routes
 from fabriclens.api.routes.answers import answer_routes
 from fabriclens.api.routes.history import history_routes
@@ -24,32 +24,36 @@ from fabriclens.api.routes.records import record_routes, taking
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import AccessConfig, LimitsConfig
 from fabriclens.model.errors import FabriclensError, describe_problems
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 
 
 def create_app(
-    lens: Lens,
+    backend: LocalBackend,
     alerts: AlertsConfig | None = None,
-    identities: Identities | None = None,
+    identities: Authenticator | None = None,
     limits: LimitsConfig | None = None,
     dashboard_url: str = "",
 ) -> FastAPI:
     """Without `identities`, only this process's account and root get in."""
-    identities, limits = identities or Identities(AccessConfig()), limits or LimitsConfig()
+    identities, limits = identities or Authenticator(AccessConfig()), limits or LimitsConfig()
     app, metrics = (
         FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?"),
-        Metrics(lens),
+        Metrics(backend),
     )
     app.add_middleware(
-        Gate, identities=identities, limits=limits, metrics=metrics, take=taking(lens, limits, metrics)
+        AccessMiddleware,
+        identities=identities,
+        limits=limits,
+        metrics=metrics,
+        take=taking(backend, limits, metrics),
     )
-    app.include_router(health_routes(lens, metrics))
+    app.include_router(health_routes(backend, metrics))
     app.include_router(login_routes(identities, dashboard_url))
-    app.include_router(record_routes(lens, limits, metrics), prefix="/api/v1")
-    app.include_router(history_routes(lens), prefix="/api/v1")
-    app.include_router(answer_routes(lens), prefix="/api/v1")
-    app.include_router(node_routes(lens), prefix="/api/v1")
-    app.include_router(alert_routes(lens, alerts or AlertsConfig()), prefix="/api/v1")
+    app.include_router(record_routes(backend, limits, metrics), prefix="/api/v1")
+    app.include_router(history_routes(backend), prefix="/api/v1")
+    app.include_router(answer_routes(backend), prefix="/api/v1")
+    app.include_router(node_routes(backend), prefix="/api/v1")
+    app.include_router(alert_routes(backend, alerts or AlertsConfig()), prefix="/api/v1")
     building = threading.Lock()
 
     @functools.cache
@@ -57,7 +61,7 @@ def create_app(
         # On first use: Dash takes seconds to load, and agents are waiting for the API.
         from fabriclens.dashboards.app import create_dashboard
 
-        return create_dashboard(lens)
+        return create_dashboard(backend)
 
     def pages(environ: Any, start_response: Any) -> Any:
         with building:

@@ -17,20 +17,20 @@ from pydantic import SecretStr
 from starlette.requests import HTTPConnection
 
 from fabriclens.api.own_account import own_account
-from fabriclens.api.revocations import Spent
+from fabriclens.api.revocations import Revocations
 from fabriclens.config.fabric import revealed
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import MUNGE_PAYLOAD, OPERATOR, Caller, Serial
 from fabriclens.model.errors import BadInputError, UnavailableError, UnknownCallerError
 from fabriclens.model.sender_tokens import is_made_from, node_named_in
-from fabriclens.service.detector_client import Detector
+from fabriclens.service.detector_client import DetectorClient
 
 SESSION_COOKIE = "fabriclens_session"
 SHORTEST_SECRET = 16
 _NO_MUNGE_DAEMON = 6
 
 
-class Identities:
+class Authenticator:
     def __init__(
         self,
         config: AccessConfig,
@@ -42,7 +42,7 @@ class Identities:
         """What must outlast a restart is kept in `folder`."""
         self.config, self._munge_socket, self.is_demo = config, munge_socket, is_demo
         folder = folder if config.is_on else None
-        self.spent: Spent | Detector = Spent(folder / "spent.json" if folder else None)
+        self.spent: Revocations | DetectorClient = Revocations(folder / "spent.json" if folder else None)
         """Several servers share that of the one that detects."""
         if config.signing_key.get_secret_value():
             self._key = _secret(config.signing_key, "signing_key")

@@ -6,7 +6,7 @@ import time
 
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
-from fabriclens.service.backend import Body, Lens
+from fabriclens.service.backend import Body, LocalBackend
 
 log = logging.getLogger(__name__)
 
@@ -15,9 +15,9 @@ CROWD, CROWDED_EVERY_S = 16, 1.0
 WARN_EVERY_S = 60
 
 
-class Commits:
-    def __init__(self, lens: Lens) -> None:
-        self._lens = lens
+class GroupCommit:
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend = backend
         self._waiting: list[tuple[Body, asyncio.Future[Receipt]]] = []
         self._committing: asyncio.Task[None] | None = None
         self._warned_at = 0.0
@@ -34,7 +34,7 @@ class Commits:
         while self._waiting:
             group, self._waiting, began = self._waiting, [], time.monotonic()
             try:
-                receipts = await asyncio.to_thread(self._lens.ingest_together, [body for body, _ in group])
+                receipts = await asyncio.to_thread(self._backend.ingest_together, [body for body, _ in group])
             except Exception as error:
                 self._warn(error)
                 for _, stored in group:

@@ -13,14 +13,14 @@ import anyio
 import orjson
 from fastapi import Request
 
-from fabriclens.api.group_commit import Commits
+from fabriclens.api.group_commit import GroupCommit
 from fabriclens.api.node_scope import withhold_foreign
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER, Node
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import BadInputError, BusyError, TooLargeError
 from fabriclens.recordings.bulk_json import read_faultless
-from fabriclens.service.backend import Body, Lens
+from fabriclens.service.backend import Body, LocalBackend
 
 # Of the room, this much is open to old records; the rest is kept for the present.
 BACKLOG_SHARE = 0.25
@@ -32,9 +32,9 @@ BULK_BYTES = 2**18
 _PIECE = 2**20
 
 
-class Intake:
-    def __init__(self, lens: Lens, limits: LimitsConfig) -> None:
-        self._commits, self._limits = Commits(lens), limits
+class Ingest:
+    def __init__(self, backend: LocalBackend, limits: LimitsConfig) -> None:
+        self._commits, self._limits = GroupCommit(backend), limits
         self._most_bytes = round(limits.body_mb * 2**20)
         self._lock = threading.Lock()
         self._held: dict[object, int] = {}

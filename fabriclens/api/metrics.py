@@ -10,13 +10,13 @@ from prometheus_client.core import GaugeMetricFamily
 from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import FabriclensError, UnavailableError
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.lost_time import running_losses
 
 
 class Metrics:
-    def __init__(self, lens: Lens) -> None:
-        self._lens, self._registry = lens, CollectorRegistry()
+    def __init__(self, backend: LocalBackend) -> None:
+        self._backend, self._registry = backend, CollectorRegistry()
         own: dict[str, Any] = {"namespace": "fabriclens", "registry": self._registry}
         self._requests = Counter("requests", "HTTP requests.", ["kind", "status"], **own)
         self._seconds = Histogram("request_seconds", "Time to answer.", ["kind"], **own)
@@ -39,7 +39,7 @@ class Metrics:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         age = _gauge("detection_age_seconds", "Since the last finished pass began.", "cluster")
-        for cluster, began in self._lens.episodes.followed_until.items():
+        for cluster, began in self._backend.episodes.followed_until.items():
             age.add_metric([cluster], time.time() - began)
         yield age
         yield from self._of_alerts()
@@ -51,10 +51,10 @@ class Metrics:
         yield from stored
 
     def _of_alerts(self) -> Iterator[GaugeMetricFamily]:
-        if self._lens.desk:
+        if self._backend.delivery:
             return
         try:
-            backlogs = self._lens.alerts(AlertsQuery(limit=1)).backlogs
+            backlogs = self._backend.alerts(AlertsQuery(limit=1)).backlogs
         except FabriclensError:
             backlogs = None
         yield GaugeMetricFamily("fabriclens_alerts_up", "The outbox can be read.", value=backlogs is not None)
@@ -66,12 +66,12 @@ class Metrics:
         yield from (waiting, refused)
 
     def _from_database(self) -> Iterator[GaugeMetricFamily]:
-        waiting_s = self._lens.status().unanalysed_s
+        waiting_s = self._backend.status().unanalysed_s
         yield GaugeMetricFamily("fabriclens_unanalysed_seconds", "Data that waits for detection.", waiting_s)
         # Prometheus keeps the label `job` for itself.
         running = _gauge("job_running", "1 for each running job.", "cluster", "job_id", "user")
         lost = _gauge("job_lost_seconds", "By a running job so far.", "cluster", "job_id", "user", "cause")
-        for run, losses in running_losses(self._lens.engine).items():
+        for run, losses in running_losses(self._backend.engine).items():
             labels = [run.cluster, run.job, run.user or ""]
             running.add_metric(labels, 1)
             for cause, seconds in losses.items():

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.api.metrics import Metrics
 from fabriclens.api.routes.records import Take
 from fabriclens.api.sign_in_page import notice, sign_in_page
@@ -57,11 +57,11 @@ def caller_in(request: Request) -> Caller:
     return caller
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(
         self,
         app: ASGIApp,
-        identities: Identities,
+        identities: Authenticator,
         limits: LimitsConfig,
         metrics: Metrics,
         take: Take | None = None,

@@ -12,7 +12,7 @@ from fabriclens.model.access import Serial
 log = logging.getLogger(__name__)
 
 
-class Spent:
+class Revocations:
     def __init__(self, file: Path | None = None) -> None:
         self._file, self._lock = file, threading.Lock()
         self._until: dict[str, float] = json.loads(file.read_text()) if file and file.exists() else {}

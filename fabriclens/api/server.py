@@ -15,16 +15,16 @@ import uvicorn
 from fastapi import FastAPI
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.client import Client
 from fabriclens.config import ServeConfig
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.fabric import revealed
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.background import working
-from fabriclens.service.detector_client import Detector
+from fabriclens.service.detector_client import DetectorClient
 from fabriclens.store.engines.url import Address
 from fabriclens.store.schema import DAY_S
 
@@ -55,20 +55,22 @@ def serve(
             "set serve.certificate_file, or plain_http = true if that network is private"
         )
     with ExitStack() as stack:
-        lens = stack.enter_context(closing(Lens.open(config.data, create=True, clickhouse=clickhouse)))
+        backend = stack.enter_context(
+            closing(LocalBackend.open(config.data, create=True, clickhouse=clickhouse))
+        )
         listener = stack.enter_context(listen(config.host, config.port))
-        lens.episodes.longest_window_s = config.limits.range_days * DAY_S
-        identities, public_url = Identities(config.access, config.data, munge_socket), alerts.dashboard_url
+        backend.episodes.longest_window_s = config.limits.range_days * DAY_S
+        identities, public_url = Authenticator(config.access, config.data, munge_socket), alerts.dashboard_url
         own_url = url_of(listener, for_others=True, tls=bool(tls))
         alerts = alerts.model_copy(update={"dashboard_url": public_url or own_url})
         if config.detect:
-            stack.enter_context(working(lens, config.detect_interval_s, alerts, config.retention))
+            stack.enter_context(working(backend, config.detect_interval_s, alerts, config.retention))
         else:
             detector = _detector(config, ca_file, plain_http)
-            lens.episodes.found_elsewhere, lens.desk = True, detector
+            backend.episodes.found_elsewhere, backend.delivery = True, detector
             if config.detector_url and config.access.operator_tokens:
                 identities.spent = detector
-        app = create_app(lens, alerts, identities, config.limits, public_url)
+        app = create_app(backend, alerts, identities, config.limits, public_url)
         database = Address.parse(clickhouse) if clickhouse else config.data
         log.info("serving %s on %s", database, url_of(listener, tls=bool(tls)))
         answer_on(listener, app, tls)
@@ -82,11 +84,11 @@ def _is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
 
 
-def _detector(config: ServeConfig, ca_file: Path | None, plain_http: bool) -> Detector:
+def _detector(config: ServeConfig, ca_file: Path | None, plain_http: bool) -> DetectorClient:
     tokens = config.access.operator_tokens
     token = revealed(tokens[0], "serve.access.operator_tokens") if tokens else ""
     url, credentials = config.detector_url, Credentials(token, ca_file, plain_http=plain_http)
-    return Detector(Client(url, DETECTOR_TIMEOUT_S, credentials) if url else None)
+    return DetectorClient(Client(url, DETECTOR_TIMEOUT_S, credentials) if url else None)
 
 
 def _tls_context(config: ServeConfig) -> ssl.SSLContext | None:

@@ -13,7 +13,7 @@ import orjson
 
 from fabriclens.collectors.node.assembly import node_collectors
 from fabriclens.collectors.node.processes import SAMPLER_MARK
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.collectors.runtime.loop import health_record
 from fabriclens.collectors.runtime.polling import Poller, stop_on_signals
 from fabriclens.collectors.scheduler.commands import Commands
@@ -66,7 +66,7 @@ def sample_node(config: AgentConfig, job: str, seconds: float) -> None:
                     )
                     os.write(sys.stdout.fileno(), line + b"\n")
 
-    pollers = [Poller(c, SpanTracker(None), deliver, "record") for c in node_collectors(config, only_job=job)]
+    pollers = [Poller(c, FactTracker(None), deliver, "record") for c in node_collectors(config, only_job=job)]
     for poller in pollers:
         poller.start(stop)
     stop.wait(seconds)

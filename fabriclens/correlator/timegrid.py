@@ -18,17 +18,17 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Grid(Bins):
+class TimeGrid(Bins):
     @classmethod
-    def even(cls, start: float, end: float, finest_s: float, most_bins: int) -> "Grid":
+    def even(cls, start: float, end: float, finest_s: float, most_bins: int) -> "TimeGrid":
         slots = max(1, min(most_bins, math.ceil((end - start) / finest_s - 1e-6)))
         return cls(start, (end - start) / slots, np.arange(slots + 1))
 
-    def coarser(self, finest_s: float, most_bins: int, focus: Sequence[Span]) -> "Grid":
+    def coarser(self, finest_s: float, most_bins: int, focus: Sequence[Span]) -> "TimeGrid":
         """Join bins. If they cannot all be `finest_s` wide, those around the focus stay narrowest."""
         stride = max(1, round(finest_s / self.slot_s))
         if self.size <= stride * most_bins:
-            return Grid(self.origin, self.slot_s, np.append(np.arange(0, self.size, stride), self.size))
+            return TimeGrid(self.origin, self.slot_s, np.append(np.arange(0, self.size, stride), self.size))
         focus = focus[: most_bins // 6]
         near = self.cover([(a - (b - a) / 2, b + (b - a) / 2) for a, b in focus]) > 0
         density = np.cumsum(1 / self.size + near / max(1, near.sum()))
@@ -39,9 +39,9 @@ class Grid(Bins):
         )
         borders = np.rint((np.array(focus).ravel() - self.origin) / self.slot_s)
         edges = np.unique(np.concatenate([cuts, borders, [0, self.size]]).clip(0, self.size))
-        return Grid(self.origin, self.slot_s, edges.astype(np.int64))
+        return TimeGrid(self.origin, self.slot_s, edges.astype(np.int64))
 
-    def on_digests(self, digests: Sequence[Digest]) -> "Grid":
+    def on_digests(self, digests: Sequence[Digest]) -> "TimeGrid":
         """Widen the bins in these buckets to whole buckets."""
         buckets = np.array([digest.bucket for digest in digests], np.int64)
         inside = np.isin(self.edges // BUCKET_S, buckets)
@@ -49,7 +49,7 @@ class Grid(Bins):
         borders = [np.setxor1d(buckets, buckets + 1), self.edges[inside] // BUCKET_S]
         slots = np.rint((np.concatenate(borders) * BUCKET_S - self.origin) / self.slot_s).astype(np.int64)
         edges = np.union1d(self.slot_edges[~inside], slots.clip(0, self.slot_edges[-1]))
-        return Grid(self.origin, self.slot_s, edges, tuple(digests))
+        return TimeGrid(self.origin, self.slot_s, edges, tuple(digests))
 
     @property
     def size(self) -> int:
@@ -124,7 +124,7 @@ class Grid(Bins):
 class _Spreader:
     """Integrates step functions over bins without a loop per sample."""
 
-    def __init__(self, grid: Grid, series: Ints, start: Floats, end: Floats, count: int) -> None:
+    def __init__(self, grid: TimeGrid, series: Ints, start: Floats, end: Floats, count: int) -> None:
         self._grid, self._count = grid, count
         times = np.clip(np.concatenate([start, end]), grid.edges[0], grid.edges[-1])
         bins = np.clip(np.searchsorted(grid.edges, times, side="right") - 1, 0, grid.size - 1)

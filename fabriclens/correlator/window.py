@@ -8,15 +8,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement
 from fabriclens.correlator.pace.signals import MOST_SLOTS, Polling, read_progress
 from fabriclens.correlator.pace.slowdowns import Pace, find_pace
 from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
-from fabriclens.correlator.telemetry.link_traffic import Traffic
+from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
 from fabriclens.correlator.telemetry.screening import Screen, Screened
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.telemetry.summaries import buckets_of
-from fabriclens.correlator.timegrid import Grid, Span, average, first_known, overlap, quantile, ratio
+from fabriclens.correlator.timegrid import Span, TimeGrid, average, first_known, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
 from fabriclens.correlator.training.step_log import StepLog, read_log
@@ -53,7 +53,7 @@ class Lateness:
 
 
 class StepWindow:
-    def __init__(self, cluster: Cluster, layout: StepLayout, focus: Span) -> None:
+    def __init__(self, cluster: ClusterSnapshot, layout: StepPlacement, focus: Span) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
         self._is_widened, self._screens_gpus = False, True
         self.cluster, self.layout, self.focus = cluster, layout, focus
@@ -151,8 +151,8 @@ class StepWindow:
         return self._screen.links(ports).watched if many else ports
 
     @cached_property
-    def grid(self) -> Grid:
-        fine = self.pace.grid if self.pace else Grid.even(self.start, self.end, 1, MOST_SLOTS)
+    def grid(self) -> TimeGrid:
+        fine = self.pace.grid if self.pace else TimeGrid.even(self.start, self.end, 1, MOST_SLOTS)
         rows = max(
             ROWS_WHEN_SCREENED if self.screens_links else 2 * len(self.ports),
             8 * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
@@ -220,8 +220,8 @@ class StepWindow:
         return self._few_counters[measures]
 
     @cached_property
-    def traffic(self) -> Traffic:
-        return Traffic(self.cluster, self.layout, self.grid, self.topology, self._epochs)
+    def traffic(self) -> LinkTraffic:
+        return LinkTraffic(self.cluster, self.layout, self.grid, self.topology, self._epochs)
 
     @cached_property
     def gpus(self) -> Gauges:

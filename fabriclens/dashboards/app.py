@@ -18,19 +18,19 @@ from fabriclens.dashboards.pages.own_jobs import own_jobs_page
 from fabriclens.dashboards.pages.port import port_page
 from fabriclens.dashboards.pages.question import question_page
 from fabriclens.dashboards.pages.timeline import timeline_page
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.dashboards.urls import Address
 from fabriclens.model import units
 from fabriclens.model.access import OPERATOR, Caller
 from fabriclens.model.errors import FabriclensError, NotFoundError, UnavailableError
 from fabriclens.model.times import clock
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.search import data_extents
 
 log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
-PAGES: Mapping[str, Callable[[Visit], Page]] = {
+PAGES: Mapping[str, Callable[[PageRequest], Page]] = {
     "/": overview_page,
     "/timeline": timeline_page,
     "/job": job_page,
@@ -41,7 +41,7 @@ PAGES: Mapping[str, Callable[[Visit], Page]] = {
 USERS_PAGES = {"/": own_jobs_page, **{path: PAGES[path] for path in ("/timeline", "/job", "/ask")}}
 
 
-def create_dashboard(lens: Lens) -> Any:
+def create_dashboard(backend: LocalBackend) -> Any:
     """A WSGI application."""
     server: Any = Flask(__name__, static_folder=None)
     dashboard: Any = Dash(
@@ -65,7 +65,7 @@ def create_dashboard(lens: Lens) -> Any:
 
     def show(visit: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
         visit = visit if isinstance(visit, dict) else {}
-        return draw(lens, str(visit.get("url", "/")), request.environ["fabriclens.caller"]), visit
+        return draw(backend, str(visit.get("url", "/")), request.environ["fabriclens.caller"]), visit
 
     dashboard.callback(
         Output("page", "children"), Output("drawn", "data"), Input("visit", "data"), prevent_initial_call=True
@@ -90,7 +90,7 @@ def create_dashboard(lens: Lens) -> Any:
     return server
 
 
-def draw(lens: Lens, url: str, caller: Caller = OPERATOR) -> list[Any]:
+def draw(backend: LocalBackend, url: str, caller: Caller = OPERATOR) -> list[Any]:
     try:
         address = Address.parse(url, time.time())
         if address.path not in PAGES:
@@ -100,9 +100,9 @@ def draw(lens: Lens, url: str, caller: Caller = OPERATOR) -> list[Any]:
             return [
                 components.problem("only operators see the whole fabric", "Your jobs are on the overview.")
             ]
-        if not (extents := data_extents(lens.engine)):
+        if not (extents := data_extents(backend.engine)):
             return [_welcome()]
-        visit = Visit(lens, address, extents, caller)
+        visit = PageRequest(backend, address, extents, caller)
         return _framed(visit, pages[address.path](visit))
     except UnavailableError as error:
         return [components.problem(str(error), "Try again in a moment, and see the server's log.")]
@@ -119,7 +119,7 @@ def draw(lens: Lens, url: str, caller: Caller = OPERATOR) -> list[Any]:
         ]
 
 
-def _framed(visit: Visit, page: Page) -> list[Any]:
+def _framed(visit: PageRequest, page: Page) -> list[Any]:
     clusters = {
         name: visit.to(
             visit.address.path if visit.address.path in ("/timeline", "/fabric") else "/", cluster=name

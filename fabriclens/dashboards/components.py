@@ -7,7 +7,7 @@ from typing import Any
 from dash import html
 
 from fabriclens.dashboards.palette import look_of
-from fabriclens.dashboards.request import Visit
+from fabriclens.dashboards.request import PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode
@@ -85,23 +85,23 @@ def listed(items: Iterable[Any], most: int = 6) -> Any:
     return html.Span([part for item in every[:most] for part in (", ", item)][1:] + more or "-")
 
 
-def job_link(visit: Visit, job: str, name: str | None = None, at: float | None = None) -> Any:
+def job_link(request: PageRequest, job: str, name: str | None = None, at: float | None = None) -> Any:
     if job == ANOTHER_JOB:
         return job
     label = units.printable(f"{job} {units.shortened(name, 40)}" if name else job)
-    return html.A(label, href=visit.to("/job", job=job, at=at and f"{at:.3f}"))
+    return html.A(label, href=request.to("/job", job=job, at=at and f"{at:.3f}"))
 
 
-def place_link(visit: Visit, place: Location | None) -> Any:
+def place_link(request: PageRequest, place: Location | None) -> Any:
     if not place or not place.device:
         return "-"
     label = units.printable(str(place))
-    return html.A(label, href=visit.to_place(place)) if visit.sight.sees_all else label
+    return html.A(label, href=request.to_place(place)) if request.authorized.sees_all else label
 
 
-def cable(visit: Visit, cause: str, place: Location | None, peer: Location | None) -> Any:
-    far = [" ↔ " if cause in CABLE_CAUSES else " → ", place_link(visit, peer)] if peer else []
-    return html.Span([place_link(visit, place), *far])
+def cable(request: PageRequest, cause: str, place: Location | None, peer: Location | None) -> Any:
+    far = [" ↔ " if cause in CABLE_CAUSES else " → ", place_link(request, peer)] if peer else []
+    return html.Span([place_link(request, place), *far])
 
 
 def cause_label(cause: str) -> Any:
@@ -130,18 +130,18 @@ def lost(seconds: float | None) -> str:
     return "unknown" if seconds is None else units.duration(seconds)
 
 
-def episode_table(visit: Visit, episodes: Sequence[Episode], most: int = 12) -> Any:
+def episode_table(request: PageRequest, episodes: Sequence[Episode], most: int = 12) -> Any:
     rows = [
         (
-            html.A(when(episode.start), href=episode_link(visit, episode)),
+            html.A(when(episode.start), href=episode_link(request, episode)),
             units.duration((episode.end - episode.start).total_seconds()),
             cause_label(episode.cause),
-            cable(visit, episode.cause, episode.location, episode.peer),
+            cable(request, episode.cause, episode.location, episode.peer),
             listed(
-                html.Span([job_link(visit, victim.job, at=middle(episode)), f" ({lost(victim.lost_s)})"])
+                html.Span([job_link(request, victim.job, at=middle(episode)), f" ({lost(victim.lost_s)})"])
                 for victim in episode.victims
             ),
-            listed(job_link(visit, job, at=middle(episode)) for job in episode.aggressors),
+            listed(job_link(request, job, at=middle(episode)) for job in episode.aggressors),
             units.number(episode.gpu_hours),
         )
         for episode in episodes[:most]
@@ -150,11 +150,11 @@ def episode_table(visit: Visit, episodes: Sequence[Episode], most: int = 12) -> 
     return table(header, [*rows, *[()] * (len(episodes) - len(rows))], most)
 
 
-def episode_link(visit: Visit, episode: Episode) -> str:
-    if episode.end.timestamp() < visit.span[0]:
+def episode_link(request: PageRequest, episode: Episode) -> str:
+    if episode.end.timestamp() < request.span[0]:
         around = {
             "from": f"{episode.start.timestamp() - 900:.0f}",
             "to": f"{episode.end.timestamp() + 900:.0f}",
         }
-        return visit.to("/timeline", episode=episode.id, **around)
-    return visit.to("/timeline", episode=episode.id)
+        return request.to("/timeline", episode=episode.id, **around)
+    return request.to("/timeline", episode=episode.id)

@@ -9,7 +9,7 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.dashboards.charts import Figure, chart, text
 from fabriclens.dashboards.grouping import Group, Plan
 from fabriclens.dashboards.palette import GREY, RED
-from fabriclens.dashboards.request import Visit
+from fabriclens.dashboards.request import PageRequest
 from fabriclens.model import units
 
 TIER_PX = 135
@@ -36,7 +36,7 @@ class Drawn:
 
 
 def fabric_map(
-    visit: Visit,
+    request: PageRequest,
     plan: Plan,
     links: Mapping[Port, Drawn],
     strokes: Sequence[Stroke],
@@ -69,7 +69,7 @@ def fabric_map(
         cables = len({min(port, peers[port]) for port in ports})
         more = [f"the worst of {cables:,} cables"] if cables > 1 else []
         handle["hovertext"].append(text(plan.topology.describe(worst), links[worst].note, *more))
-        handle["customdata"].append(visit.to_place(worst.location))
+        handle["customdata"].append(request.to_place(worst.location))
     is_culprit = [group.devices[0] in culprits for group in groups]
     nodes = {
         "type": "scatter",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from fabriclens.correlator.jobs.runs import Run, list_runs
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards.urls import Address
 from fabriclens.model import units
@@ -16,8 +16,8 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.dashboard_urls import link, place_link, stamp
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import ImpactQuery
-from fabriclens.service.access.authorization import Sight
-from fabriclens.service.backend import Lens
+from fabriclens.service.access.authorization import AuthorizedBackend
+from fabriclens.service.backend import LocalBackend
 
 DEFAULT_RANGE_S = 86_400
 
@@ -31,21 +31,21 @@ class Page:
 
 
 @dataclass
-class Visit:
-    lens: Lens
+class PageRequest:
+    backend: LocalBackend
     address: Address
     extents: Mapping[str, Span]
     caller: Caller = OPERATOR
 
     @cached_property
-    def sight(self) -> Sight:
-        return Sight(self.lens, self.caller)
+    def authorized(self) -> AuthorizedBackend:
+        return AuthorizedBackend(self.backend, self.caller)
 
     @cached_property
     def runs(self) -> list[Run]:
         """Those in the range that the caller may see."""
-        runs = list_runs(self.lens.engine, {"cluster": self.cluster}, *self.span)
-        return list(filter(self.sight.sees, runs))
+        runs = list_runs(self.backend.engine, {"cluster": self.cluster}, *self.span)
+        return list(filter(self.authorized.sees, runs))
 
     @cached_property
     def cluster(self) -> str:
@@ -71,13 +71,13 @@ class Visit:
             start = max(end - DEFAULT_RANGE_S, first if first < end else 0)
         return max(0, min(start, end - 1)), max(1, end)
 
-    def cluster_in(self, start: float, end: float) -> Cluster:
-        return Cluster(self.lens.engine, self.cluster, max(0, start), end)
+    def cluster_in(self, start: float, end: float) -> ClusterSnapshot:
+        return ClusterSnapshot(self.backend.engine, self.cluster, max(0, start), end)
 
     def impact(self, span: Span | None = None, **filters: str) -> Impact:
         start, end = span or self.span
         query = {"cluster": self.cluster, "from": max(0, start), "to": end, **filters}
-        return self.sight.impact(ImpactQuery.model_validate(query), to_the_second=False)
+        return self.authorized.impact(ImpactQuery.model_validate(query), to_the_second=False)
 
     @property
     def _carried(self) -> dict[str, str | None]:

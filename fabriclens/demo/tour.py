@@ -8,26 +8,30 @@ from fabriclens.model.answers.reports import Impact
 from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 
 
-def tour(lens: Lens) -> Iterator[tuple[str, str, Verdict | Impact]]:
+def tour(backend: LocalBackend) -> Iterator[tuple[str, str, Verdict | Impact]]:
     """(caption, the command that asks the same, the answer)"""
     with checked_recording([LAB_RECORDING]) as recording:
-        lens.store_all(recording.batches())
-    first = lens.jobs(JobsQuery(cluster=LAB_CLUSTER)).jobs[-1].job
+        backend.store_all(recording.batches())
+    first = backend.jobs(JobsQuery(cluster=LAB_CLUSTER)).jobs[-1].job
     caption = "Recorded in the lab: real Slurm and PyTorch on four nodes and four Linux switches"
-    yield caption, f"why {first}", lens.why(first, WhyQuery(cluster=LAB_CLUSTER))
+    yield caption, f"why {first}", backend.why(first, WhyQuery(cluster=LAB_CLUSTER))
 
     scene = simulated_cluster(round(time.time()))
-    lens.store_all(emit(scene, SIMULATED_CLUSTER))
+    backend.store_all(emit(scene, SIMULATED_CLUSTER))
     gpus = scene.fabric.design.hosts * scene.fabric.design.gpus
     caption = f"Simulated: a {gpus}-GPU RoCE cluster with {len(scene.jobs)} jobs and sporadic faults"
-    yield caption, f"why {scene.jobs[0].id}", lens.why(scene.jobs[0].id, WhyQuery(cluster=SIMULATED_CLUSTER))
+    yield (
+        caption,
+        f"why {scene.jobs[0].id}",
+        backend.why(scene.jobs[0].id, WhyQuery(cluster=SIMULATED_CLUSTER)),
+    )
     caption = "Simulated: which job was hit by what, and when"
     yield (
         caption,
         f"impact --cluster {SIMULATED_CLUSTER}",
-        lens.impact(ImpactQuery(cluster=SIMULATED_CLUSTER)),
+        backend.impact(ImpactQuery(cluster=SIMULATED_CLUSTER)),
     )

@@ -9,8 +9,8 @@ from fabriclens.correlator.causes import pcie_degraded
 from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
 from fabriclens.correlator.causes.gpu_throttle import LEAST_SHORTFALL, STEADY_SHORTFALL
 from fabriclens.correlator.jobs.gpu_names import GpuNames
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.health.node_report import Chart, is_fresh
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.health.node_report import NodeReport, is_fresh
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
 from fabriclens.store.queries.events import Event
@@ -24,7 +24,7 @@ _SURVIVED = ("94", "109")
 
 
 class Gpus:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterSnapshot) -> None:
         self._start, self._end = cluster.start, cluster.end
         engine, yesterday, host_of = cluster.engine, max(0, cluster.end - DAY_S), cluster.fabric.names.device
         facts = read_facts(engine, "gpus", start=yesterday, end=cluster.end, equal={"cluster": cluster.name})
@@ -43,39 +43,39 @@ class Gpus:
     def hosts(self) -> Collection[str]:
         return self._sampled.keys() | self._faults.keys()
 
-    def check(self, charts: Mapping[str, Chart]) -> None:
+    def check(self, reports: Mapping[str, NodeReport]) -> None:
         present = {
             host: {
                 name: gpu
                 for name, gpu in self._sampled.get(host, {}).items()
                 if is_fresh(gpu.ts, gpu.interval_s, self._end)
             }
-            for host in charts
+            for host in reports
         }
-        kinds = {h: (family(h), *{fact["model"] for fact in self._listed[h]} - {None}) for h in charts}
+        kinds = {h: (family(h), *{fact["model"] for fact in self._listed[h]} - {None}) for h in reports}
         usual_count = usual_values((kinds[host], len(gpus) or None) for host, gpus in present.items())
-        usual_bus = usual_values((kinds[h], gpu.pcie_gbps) for h in charts for gpu in present[h].values())
+        usual_bus = usual_values((kinds[h], gpu.pcie_gbps) for h in reports for gpu in present[h].values())
         have_gpus = usual_values((family(host), float(bool(gpus))) for host, gpus in present.items())
-        for host, chart in charts.items():
+        for host, report in reports.items():
             gpus = present[host]
-            chart.gpus, had = len(gpus), self._most_at_once(host)
-            self._check_faults(host, chart)
+            report.gpus, had = len(gpus), self._most_at_once(host)
+            self._check_faults(host, report)
             if not gpus and (had or have_gpus.get(family(host))):
-                chart.missing.append("its GPUs have sent no recent samples")
+                report.missing.append("its GPUs have sent no recent samples")
             elif len(gpus) < had:
                 gone = sorted(
                     {*(fact["gpu"] for fact in self._listed[host]), *self._sampled[host]} - set(gpus)
                 )
                 text = f"{len(gpus)} of its {had} GPUs answer; {units.listing(gone)} no longer"
-                chart.fail("gpu_missing", gone[0], text)
+                report.fail("gpu_missing", gone[0], text)
             elif lacks_some(len(gpus), usual := usual_count.get(kinds[host])):
-                chart.fail(
+                report.fail(
                     "gpu_missing", "", f"it has {len(gpus)} GPUs, and nodes like it have {usual}", "warning"
                 )
-            elif gpus and not any(p.kind == "gpu_fault" and p.hard for p in chart.problems):
-                chart.passes("gpu_fault")
-            _check_clocks(gpus, chart)
-            _check_buses(gpus, usual_bus.get(kinds[host]), chart)
+            elif gpus and not any(p.kind == "gpu_fault" and p.hard for p in report.problems):
+                report.passes("gpu_fault")
+            _check_clocks(gpus, report)
+            _check_buses(gpus, usual_bus.get(kinds[host]), report)
 
     def _most_at_once(self, host: str) -> int:
         """A GPU that was replaced may have another name than its successor."""
@@ -86,7 +86,7 @@ class Gpus:
         )
         return max(counts) if facts else len(self._sampled.get(host, ()))
 
-    def _check_faults(self, host: str, chart: Chart) -> None:
+    def _check_faults(self, host: str, report: NodeReport) -> None:
         faults = {(gpu, event.code): event for gpu, event in self._faults.get(host, ())}
         for name, gpu in self._sampled.get(host, {}).items():
             if gpu.ecc_at:
@@ -96,10 +96,10 @@ class Gpus:
             hard = recent and code not in _SURVIVED and "nonfatal" not in event.text.casefold()
             ago = units.duration(max(1, self._end - event.ts))
             text = f"{f'GPU {name}' if name else 'a GPU'}: {fault_name(code)}, {ago} ago"
-            chart.fail("gpu_fault", name, text, "critical" if hard else "warning", hard=hard, at=event.ts)
+            report.fail("gpu_fault", name, text, "critical" if hard else "warning", hard=hard, at=event.ts)
 
 
-def _check_clocks(gpus: Mapping[str, RecentGpu], chart: Chart) -> None:
+def _check_clocks(gpus: Mapping[str, RecentGpu], report: NodeReport) -> None:
     busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= FEWEST_BUSY_SAMPLES}
     shares = {name: max(gpu.hot_share or 0, gpu.braked_share or 0) for name, gpu in busy.items()}
     free = [gpu.clock_mhz for name, gpu in busy.items() if gpu.clock_mhz and shares[name] < THROTTLED_SHARE]
@@ -112,12 +112,12 @@ def _check_clocks(gpus: Mapping[str, RecentGpu], chart: Chart) -> None:
         why = "heat" if (gpu.hot_share or 0) >= THROTTLED_SHARE else "a hardware slowdown or the power brake"
         text = f"GPU {name} is throttled by {why}, to {units.number(gpu.clock_mhz or 0)} MHz"
         text += f" (the others: {units.number(others)})" if others else ""
-        chart.fail(
+        report.fail(
             "gpu_throttle", name, text, "critical" if (shortfall or 0) >= STEADY_SHORTFALL else "warning"
         )
 
 
-def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, chart: Chart) -> None:
+def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, report: NodeReport) -> None:
     speeds = {
         name: gpu.pcie_gbps
         for name, gpu in gpus.items()
@@ -129,4 +129,4 @@ def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, chart: Char
                 f"the PCIe link of GPU {name} carries {units.number(gbps)} Gb/s under load, "
                 f"and on nodes like it {units.number(usual)}"
             )
-            chart.fail("gpu_pcie", name, text, "critical" if usual in speeds.values() else "warning")
+            report.fail("gpu_pcie", name, text, "critical" if usual in speeds.values() else "warning")

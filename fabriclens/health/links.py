@@ -8,7 +8,7 @@ import numpy as np
 from fabriclens.correlator.causes import link_degraded, pcie_degraded
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.health.nics import Nics
-from fabriclens.health.node_report import Chart
+from fabriclens.health.node_report import NodeReport
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
 
@@ -17,25 +17,25 @@ FLAPS = 3
 LASTING_BINS = 2
 
 
-def check_links(nics: Nics, charts: Mapping[str, Chart]) -> None:
+def check_links(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
     links = _Links(nics)
     by_host = {host: list(ports) for host, ports in itertools.groupby(nics.ports, lambda port: port.device)}
     up = {host: sum(bool(links.speed(port)) for port in ports) for host, ports in by_host.items()}
     usually_up = usual_values((family(host), count or None) for host, count in up.items())
     for host, ports in by_host.items():
-        chart, reporting = charts[host], list(filter(nics.is_fresh, ports))
-        chart.links = sum(links.speed(port) != 0 for port in reporting)
+        report, reporting = reports[host], list(filter(nics.is_fresh, ports))
+        report.links = sum(links.speed(port) != 0 for port in reporting)
         for port in ports:
-            links.check_state(port, chart)
-            links.check_falls(port, chart)
-            links.check_speed(port, ports, chart)
-            links.check_bus(port, ports, chart)
+            links.check_state(port, report)
+            links.check_falls(port, report)
+            links.check_speed(port, ports, report)
+            links.check_bus(port, ports, report)
             if reporting and port in nics.last and port not in reporting and port in nics.topology.peers:
-                chart.fail("nic_missing", port.name, f"{nics.name(port)} has vanished from the node")
-        explained = any(problem.kind in ("link_down", "nic_missing") for problem in chart.problems)
+                report.fail("nic_missing", port.name, f"{nics.name(port)} has vanished from the node")
+        explained = any(problem.kind in ("link_down", "nic_missing") for problem in report.problems)
         if reporting and not explained and lacks_some(up[host], usual := usually_up.get(family(host))):
             text = f"it has {units.count(up[host], 'link')} up, and nodes like it have {usual}"
-            chart.fail("nic_missing", "", text, "warning")
+            report.fail("nic_missing", "", text, "warning")
 
 
 class _Links:
@@ -46,7 +46,7 @@ class _Links:
             np.rint(np.nansum(nics.amounts("link_downs", far=far), axis=1)) for far in (False, True)
         )
         # A bin in which the speed changed holds a blend, so only a steady one counts.
-        far = nics.counters.facing("gbps", nics.ports)[:, -LASTING_BINS - 1 :].round(3)
+        far = nics.counters.far_end("gbps", nics.ports)[:, -LASTING_BINS - 1 :].round(3)
         steady = np.fmax.reduce(far, axis=1) == np.fmin.reduce(far, axis=1)
         self._now = {port: float(np.nanmax(far[row])) for port, row in self._rows.items() if steady[row]}
         self._now |= {
@@ -72,36 +72,36 @@ class _Links:
         lasting = recent[0] <= most_gbps + 1e-6 and not (recent > most_gbps + 1e-6).any()
         return bool(lasting) and self._nics.is_fresh(port)
 
-    def check_state(self, port: Port, chart: Chart) -> None:
+    def check_state(self, port: Port, report: NodeReport) -> None:
         nics, speed = self._nics, self.speed(port)
         if speed != 0:
             if speed and nics.is_fresh(port):
-                chart.passes("link_down", port.name)
+                report.passes("link_down", port.name)
             return
         usual, text = self._usual.get(self._kind(port)), f"{nics.name(port)} is down"
         was_up = bool((self._speeds[self._rows[port]] > 0).any())
         if port not in nics.topology.peers:
             if was_up or usual:
-                chart.fail("link_down", port.name, text, "critical" if usual else "warning")
+                report.fail("link_down", port.name, text, "critical" if usual else "warning")
         elif any(map(self.speed, nics.topology.bond_mates(port))):
-            chart.fail("link_down", port.name, f"{text}; its bond goes on without it", "warning")
+            report.fail("link_down", port.name, f"{text}; its bond goes on without it", "warning")
         elif usual == 0 and not was_up:
-            chart.fail("link_down", port.name, f"{text}, as on most nodes like it", "warning")
+            report.fail("link_down", port.name, f"{text}, as on most nodes like it", "warning")
         else:
-            chart.fail("link_down", port.name, text, hard=bool(was_up or usual) and self._is_proven(port, 0))
+            report.fail("link_down", port.name, text, hard=bool(was_up or usual) and self._is_proven(port, 0))
 
-    def check_falls(self, port: Port, chart: Chart) -> None:
+    def check_falls(self, port: Port, report: NodeReport) -> None:
         own, far = (int(falls[self._rows[port]]) for falls in (self._falls, self._far_falls))
         falls, window = max(own, far), units.duration(self._nics.cluster.end - self._nics.cluster.start)
         text = f"{self._nics.name(port)} fell {units.count(falls, 'time')} in {window}"
         if falls >= FLAPS:
-            chart.fail("link_flapping", port.name, text, hard=own >= FLAPS)
+            report.fail("link_flapping", port.name, text, hard=own >= FLAPS)
         elif falls and self.speed(port) != 0:
-            chart.fail("link_flapping", port.name, text, "warning")
+            report.fail("link_flapping", port.name, text, "warning")
         elif self.speed(port) and self._nics.is_fresh(port):
-            chart.passes("link_flapping", port.name)
+            report.passes("link_flapping", port.name)
 
-    def check_speed(self, port: Port, siblings: list[Port], chart: Chart) -> None:
+    def check_speed(self, port: Port, siblings: list[Port], report: NodeReport) -> None:
         if not (speed := self.speed(port)):
             return
         nics, kept = self._nics, 1 - link_degraded.LEAST_SHORTFALL
@@ -116,22 +116,22 @@ class _Links:
             text = f"{runs}, and on nodes like it at {units.number(usual)}"
         else:
             if (nominal or usual) and nics.is_fresh(port):
-                chart.passes("link_slow", port.name)
+                report.passes("link_slow", port.name)
             return
         hard = planned and self._is_proven(port, speed)
-        chart.fail("link_slow", port.name, text, "critical" if planned else "warning", hard=hard)
+        report.fail("link_slow", port.name, text, "critical" if planned else "warning", hard=hard)
 
-    def check_bus(self, port: Port, siblings: list[Port], chart: Chart) -> None:
+    def check_bus(self, port: Port, siblings: list[Port], report: NodeReport) -> None:
         bus, usual = self._bus(port), self._usual_bus.get(self._kind(port))
         if not bus or not usual:
             return
         # A bus that carries the port's whole speed is no fault.
         if bus > (1 - pcie_degraded.LEAST_SHORTFALL) * usual or bus >= (self.speed(port) or np.inf):
-            chart.passes("nic_pcie", port.name)
+            report.passes("nic_pcie", port.name)
             return
         alone = any(self._bus(other) == usual for other in siblings)
         text = (
             f"the PCIe link of {port.name} carries {units.number(bus)} Gb/s, "
             f"and on nodes like it {units.number(usual)}"
         )
-        chart.fail("nic_pcie", port.name, text, "critical" if alone else "warning", hard=alone)
+        report.fail("nic_pcie", port.name, text, "critical" if alone else "warning", hard=alone)

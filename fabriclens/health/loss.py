@@ -12,7 +12,7 @@ from fabriclens.correlator.timegrid import first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
 from fabriclens.health.nics import Nics
-from fabriclens.health.node_report import Chart
+from fabriclens.health.node_report import NodeReport
 from fabriclens.model import units
 from fabriclens.model.answers.nodes import Severity
 
@@ -23,14 +23,14 @@ MOST_MISSING_SHARE = 0.3
 LEAST_RESENT = 0.2
 
 
-def check_loss(nics: Nics, charts: Mapping[str, Chart]) -> None:
+def check_loss(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
     resent = _Retransmits(nics)
     for way in (_Way(nics, inbound=True), _Way(nics, inbound=False)):
-        way.check_errors(charts)
-        way.check_missing(charts, resent)
+        way.check_errors(reports)
+        way.check_missing(reports, resent)
     unpaired = np.isnan(nics.amounts("rx_packets", far=True)).all(axis=1)
     for row in np.flatnonzero(unpaired & (nics.counters.gbps(nics.ports) != 0).any(axis=1)):
-        charts[nics.ports[row].device].unseen.append("the switch's end of a link")
+        reports[nics.ports[row].device].unseen.append("the switch's end of a link")
 
 
 class _Retransmits:
@@ -78,7 +78,7 @@ class _Way:
         )
         return f"{units.percent(share)} of the packets that {ends} {fate}"
 
-    def check_errors(self, charts: Mapping[str, Chart]) -> None:
+    def check_errors(self, reports: Mapping[str, NodeReport]) -> None:
         errors = self._errors
         packets = first_known(self._got + errors, self._sent, self._got_bytes / 4096)
         packets = np.where(np.isnan(errors), np.nan, packets)
@@ -95,14 +95,14 @@ class _Way:
                 else f"the idle link {self._nics.name(port)} counted {total[row]:,.0f} errors"
             )
             severity: Severity = "critical" if hard[row] else "warning"
-            charts[port.device].fail(
+            reports[port.device].fail(
                 "link_errors", port.name, text, severity, hard=bool(hard[row]), way=self._way
             )
         for row in np.flatnonzero(_is_exercised(packets) & (share < LEAST_ERROR_SHARE) & ~hard):
             port = self._nics.ports[row]
-            charts[port.device].passes("link_errors", port.name, self._way)
+            reports[port.device].passes("link_errors", port.name, self._way)
 
-    def check_missing(self, charts: Mapping[str, Chart], resent: _Retransmits) -> None:
+    def check_missing(self, reports: Mapping[str, NodeReport], resent: _Retransmits) -> None:
         missing = self._sent - self._got - np.nan_to_num(self._errors) - np.nan_to_num(self._dropped)
         sent = np.where(np.isnan(missing), np.nan, self._sent)
         packets, exercised = np.nansum(sent, axis=1), _is_exercised(sent)
@@ -128,13 +128,13 @@ class _Way:
                 hard = again is not None and bool(share[row] <= MOST_MISSING_SHARE)
                 text = self._describe(port, float(share[row]), "never arrive")
                 severity: Severity = "critical" if hard else "warning"
-                charts[port.device].fail("link_loss", port.name, text, severity, hard=hard, way=self._way)
+                reports[port.device].fail("link_loss", port.name, text, severity, hard=hard, way=self._way)
         # A large surplus is an error of timing, which could hide as large a loss.
         clean = (share < STEADY_MISSING_SHARE / 2) & (share > -2 * STEADY_MISSING_SHARE)
         clean &= quantile(bin_shares.T, 0.5) < STEADY_MISSING_SHARE
         for row in np.flatnonzero(exercised & clean):
             port = self._nics.ports[row]
-            charts[port.device].passes("link_loss", port.name, self._way)
+            reports[port.device].passes("link_loss", port.name, self._way)
 
 
 def _is_exercised(packets: Floats) -> Mask:

@@ -7,8 +7,8 @@ from functools import partial
 
 from fabriclens.arrays import Floats
 from fabriclens.correlator.telemetry.counters import PACKET_MEASURES, PortCounters
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.timegrid import TimeGrid
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO
 from fabriclens.health.node_report import is_fresh
@@ -21,12 +21,12 @@ _MEASURES = (*PACKET_MEASURES, "gbps", "link_downs", "rx_errors", "rx_discards",
 
 @dataclass(frozen=True)
 class Nics:
-    cluster: Cluster
+    cluster: ClusterSnapshot
     topology: Topology
     ports: list[Port]
     last: Mapping[Port, LastPort]
     """As their own hosts reported them."""
-    grid: Grid
+    grid: TimeGrid
     counters: PortCounters
 
     def is_fresh(self, port: Port) -> bool:
@@ -35,14 +35,14 @@ class Nics:
 
     def amounts(self, measure: str, *, far: bool = False) -> Floats:
         """What each port, or its cable's far end, counted in each bin."""
-        return (self.counters.facing if far else self.counters.own)(measure, self.ports) * self.grid.widths
+        return (self.counters.far_end if far else self.counters.own)(measure, self.ports) * self.grid.widths
 
     def name(self, port: Port) -> str:
         peer = self.topology.peers.get(port)
         return f"{port.name} (to {peer})" if peer else port.name
 
 
-def read_nics(cluster: Cluster, hosts: Collection[str]) -> Nics:
+def read_nics(cluster: ClusterSnapshot, hosts: Collection[str]) -> Nics:
     names, topology = cluster.fabric.names, cluster.fabric.last_known(cluster.start, cluster.end)
     rows = read_last_ports(
         cluster.engine, cluster.name, names.device_spellings(hosts), cluster.start, cluster.end
@@ -53,7 +53,7 @@ def read_nics(cluster: Cluster, hosts: Collection[str]) -> Nics:
     ports = sorted(port for port in used if topology.network(port) != "management")
     # Narrower bins would count one sample as several.
     polls = sorted(row.interval_s for row in last.values())
-    grid = Grid.even(cluster.start, cluster.end, polls[len(polls) // 2] if polls else 1, BINS)
+    grid = TimeGrid.even(cluster.start, cluster.end, polls[len(polls) // 2] if polls else 1, BINS)
     counters = PortCounters(grid, topology, partial(cluster.read_ports, bins=grid, measures=_MEASURES))
     return Nics(cluster, topology, ports, last, grid, counters)
 

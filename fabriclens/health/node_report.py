@@ -27,7 +27,7 @@ def check_name(kind: NodeProblemKind, component: str = "", way: str = "") -> str
 
 
 @dataclass
-class Chart:
+class NodeReport:
     links: int = 0
     gpus: int = 0
     problems: list[NodeProblem] = field(default_factory=list)

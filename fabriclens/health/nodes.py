@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.health.gpus import Gpus
 from fabriclens.health.links import check_links
 from fabriclens.health.loss import check_loss
 from fabriclens.health.nics import Nics, read_nics
-from fabriclens.health.node_report import Chart
+from fabriclens.health.node_report import NodeReport
 from fabriclens.model import units
 from fabriclens.model.answers.nodes import NodeHealth
 from fabriclens.store.queries.sources import read_source_states
@@ -17,40 +17,40 @@ STATES_OF_LAST_S = 180
 _WATCHED = {"ports": "NICs", "rdma": "RDMA devices", "gpus": "GPUs", "dcgm": "GPUs", "xids": "Xids"}
 
 
-def check_nodes(cluster: Cluster, slurm_nodes: Mapping[str, list[str]]) -> list[NodeHealth]:
+def check_nodes(cluster: ClusterSnapshot, slurm_nodes: Mapping[str, list[str]]) -> list[NodeHealth]:
     """Over the cluster's stretch of time. `slurm_nodes` is by machine."""
     gpus = Gpus(cluster)
     hosts = {*map(cluster.fabric.names.device, cluster.fabric.hosts), *gpus.hosts, *slurm_nodes}
-    charts = {host: Chart() for host in sorted(hosts)}
+    reports = {host: NodeReport() for host in sorted(hosts)}
     nics = read_nics(cluster, hosts)
-    check_links(nics, charts)
-    check_loss(nics, charts)
-    _note_silence(nics, charts)
-    gpus.check(charts)
-    _note_collectors(cluster, charts)
-    return [chart.health(host, slurm_nodes.get(host, [])) for host, chart in charts.items()]
+    check_links(nics, reports)
+    check_loss(nics, reports)
+    _note_silence(nics, reports)
+    gpus.check(reports)
+    _note_collectors(cluster, reports)
+    return [report.health(host, slurm_nodes.get(host, [])) for host, report in reports.items()]
 
 
-def _note_silence(nics: Nics, charts: Mapping[str, Chart]) -> None:
+def _note_silence(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
     last = {
         port.device: nics.last[port].ts for port in sorted(nics.last, key=lambda port: nics.last[port].ts)
     }
     reporting = {port.device for port in nics.last if nics.is_fresh(port)}
-    for host, chart in charts.items():
+    for host, report in reports.items():
         if host not in reporting:
             silence = units.duration(nics.cluster.end - last.get(host, nics.cluster.start))
-            chart.missing.append(
+            report.missing.append(
                 f"its NICs have sent no samples for {'' if host in last else 'over '}{silence}"
             )
-        elif not chart.links and not chart.problems:
-            chart.missing.append("it reports no working port besides management")
+        elif not report.links and not report.problems:
+            report.missing.append("it reports no working port besides management")
 
 
-def _note_collectors(cluster: Cluster, charts: Mapping[str, Chart]) -> None:
+def _note_collectors(cluster: ClusterSnapshot, reports: Mapping[str, NodeReport]) -> None:
     since = max(0, min(cluster.start, cluster.end - STATES_OF_LAST_S))
     for row in read_source_states(cluster.engine, cluster.name, since, cluster.end):
-        chart, what = charts.get(cluster.fabric.names.device(row["device"])), _WATCHED.get(row["collector"])
-        if chart and what and row["last_state"] == "failed":
-            chart.missing.append(f"its agent cannot read its {what} (see `fabriclens doctor`)")
-        elif chart and what and row["last_state"] == "limited":
-            chart.unseen.append(what if what == "Xids" else f"some of its {what}")
+        report, what = reports.get(cluster.fabric.names.device(row["device"])), _WATCHED.get(row["collector"])
+        if report and what and row["last_state"] == "failed":
+            report.missing.append(f"its agent cannot read its {what} (see `fabriclens doctor`)")
+        elif report and what and row["last_state"] == "limited":
+            report.unseen.append(what if what == "Xids" else f"some of its {what}")

@@ -61,7 +61,7 @@ class AlertAnswers(Protocol):
     def restore(self, history: History) -> Restored: ...
 
 
-class AlertDesk(AlertAnswers, Protocol):
+class AlertDelivery(AlertAnswers, Protocol):
     """The server that delivers."""
 
     def resend(self, request: ResendRequest) -> Resent: ...

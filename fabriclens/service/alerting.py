@@ -4,7 +4,7 @@ import difflib
 import time
 
 from fabriclens.alerts.heartbeats import FIRST_LOOK_BACK_S
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.model import units
 from fabriclens.model.answers.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.answers.reports import Check
@@ -31,7 +31,7 @@ def in_known_names(engine: Engine, request: SilenceRequest, alerts: Alerts) -> S
             continue
         buckets = read_buckets(engine, name, 0, time.time())
         last = read_extent(engine, name, buckets[-1:])[1] if buckets else time.time()
-        cluster = Cluster(engine, name, max(0, last - FIRST_LOOK_BACK_S), last)
+        cluster = ClusterSnapshot(engine, name, max(0, last - FIRST_LOOK_BACK_S), last)
         fabric, polls = cluster.fabric, read_last_polls(engine, name, cluster.start, last)
         named |= {*fabric.hosts, *fabric.last_known(cluster.start, last).graph}
         named |= {fabric.names.device(device) for device, _, _ in polls}
@@ -43,9 +43,9 @@ def in_known_names(engine: Engine, request: SilenceRequest, alerts: Alerts) -> S
     raise NotFoundError(f"there is no device '{units.shortened(request.device, 60)}'; {hint}")
 
 
-def check_delivery(desk: AlertAnswers) -> list[Check]:
+def check_delivery(delivery: AlertAnswers) -> list[Check]:
     try:
-        backlogs = desk.alerts(AlertsQuery(limit=1)).backlogs
+        backlogs = delivery.alerts(AlertsQuery(limit=1)).backlogs
     except FabriclensError as error:
         return [Check(source="alerts", state="absent", text=f"{units.sentence(str(error))}.")]
     return [

@@ -8,7 +8,7 @@ from pathlib import Path
 from cachetools.func import ttl_cache
 
 from fabriclens import __version__
-from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.state import AlertState
 from fabriclens.correlator.diagnosis.verdict import why
 from fabriclens.correlator.views.flows import job_flows
 from fabriclens.correlator.views.path import job_path
@@ -30,7 +30,7 @@ from fabriclens.model.answers.reports import (
 )
 from fabriclens.model.answers.topology_report import Survey
 from fabriclens.model.answers.verdict import Interval, Verdict
-from fabriclens.model.backend import AlertDesk
+from fabriclens.model.backend import AlertDelivery
 from fabriclens.model.queries import (
     AskQuery,
     ClusterQuery,
@@ -86,19 +86,19 @@ def _open_engine(folder: Path, create: bool, clickhouse: str) -> Engine:
     return EmbeddedEngine(folder, create=create)
 
 
-class Lens:
-    def __init__(self, engine: Engine, book: AlertBook | None = None) -> None:
-        self.engine, self.book = engine, book or AlertBook(Path(":memory:"))
+class LocalBackend:
+    def __init__(self, engine: Engine, alert_state: AlertState | None = None) -> None:
+        self.engine, self.alert_state = engine, alert_state or AlertState(Path(":memory:"))
         self.episodes = Episodes(engine)
         self._writer, self._future = Writer(engine), FutureSamples(engine)
         self._checks, self._containers = NodeChecks(engine), RunningContainers(engine)
         self._exports = Exports(engine)
         self._damage = ttl_cache(ttl=DAMAGE_READ_EVERY_S)(lambda: read_damage(engine))
-        self.desk: AlertDesk | None = None
+        self.delivery: AlertDelivery | None = None
         """Answers for alerts, if another process keeps them."""
 
     @classmethod
-    def open(cls, folder: Path, *, create: bool = False, clickhouse: str = "") -> "Lens":
+    def open(cls, folder: Path, *, create: bool = False, clickhouse: str = "") -> "LocalBackend":
         """With the URL of a ClickHouse server, the folder holds only the alerts."""
         engine = _open_engine(folder, create, clickhouse)
         try:
@@ -106,13 +106,13 @@ class Lens:
         except BaseException:
             engine.close()
             raise
-        lens = cls(engine, AlertBook(folder / ALERTS))
-        for damage in lens._damage():
+        backend = cls(engine, AlertState(folder / ALERTS))
+        for damage in backend._damage():
             log.warning("%s %s", damage.loss, damage.remedy)
-        return lens
+        return backend
 
     def close(self) -> None:
-        self.book.close()
+        self.alert_state.close()
         self.engine.close()
 
     def store_all(self, batches: Iterable[Batch]) -> None:
@@ -190,20 +190,32 @@ class Lens:
         return answer(self, query)
 
     def alerts(self, query: AlertsQuery) -> Alerts:
-        return self.desk.alerts(query) if self.desk else self.book.listing(query, time.time())
+        return self.delivery.alerts(query) if self.delivery else self.alert_state.listing(query, time.time())
 
     def silence(self, request: SilenceRequest) -> Silence:
         request = in_known_names(self.engine, request, self.alerts(AlertsQuery(cluster=request.cluster)))
-        return self.desk.silence(request) if self.desk else self.book.silence(request, time.time())
+        return (
+            self.delivery.silence(request)
+            if self.delivery
+            else self.alert_state.silence(request, time.time())
+        )
 
     def lift_silence(self, silence_id: str) -> Silence:
-        return self.desk.lift_silence(silence_id) if self.desk else self.book.lift(silence_id)
+        return self.delivery.lift_silence(silence_id) if self.delivery else self.alert_state.lift(silence_id)
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         return self._exports.csv(kind, query)
 
     def history(self, query: WindowQuery) -> Iterator[History]:
-        return self.desk.history(query) if self.desk else read_history(self.engine, self.book, query)
+        return (
+            self.delivery.history(query)
+            if self.delivery
+            else read_history(self.engine, self.alert_state, query)
+        )
 
     def restore(self, history: History) -> Restored:
-        return self.desk.restore(history) if self.desk else restore_history(self.engine, self.book, history)
+        return (
+            self.delivery.restore(history)
+            if self.delivery
+            else restore_history(self.engine, self.alert_state, history)
+        )

@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fabriclens.alerts.delivery import Courier
+from fabriclens.alerts.delivery import DeliveryWorker
 from fabriclens.alerts.destinations import TYPES
-from fabriclens.alerts.evaluator import Watch
+from fabriclens.alerts.evaluator import AlertEvaluator
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.config.serve import RetentionConfig
 from fabriclens.model.errors import FabriclensError
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.store.migrations import migrate
 from fabriclens.store.retention import Retention
 
@@ -23,10 +23,12 @@ HOUSEKEEPING_EVERY_S = 300
 
 @contextmanager
 def working(
-    lens: Lens, interval_s: float, alerts: AlertsConfig, retention: RetentionConfig | None = None
+    backend: LocalBackend, interval_s: float, alerts: AlertsConfig, retention: RetentionConfig | None = None
 ) -> Iterator[None]:
-    couriers = [Courier(TYPES[config.type](config), lens.book) for config in alerts.destinations]
-    watch, stop = Watch(lens.engine, lens.book, alerts), threading.Event()
+    workers = [
+        DeliveryWorker(TYPES[config.type](config), backend.alert_state) for config in alerts.destinations
+    ]
+    watch, stop = AlertEvaluator(backend.engine, backend.alert_state, alerts), threading.Event()
 
     def look(cluster: str, now: float) -> None:
         try:
@@ -37,10 +39,10 @@ def working(
             # Odd data must not end alerting for good.
             log.exception("incidents of cluster %r could not be brought up to date", cluster)
 
-    threads = [threading.Thread(target=lens.episodes.detect_until, args=(stop, interval_s, look))]
-    threads += [threading.Thread(target=courier.run_until, args=(stop,)) for courier in couriers]
+    threads = [threading.Thread(target=backend.episodes.detect_until, args=(stop, interval_s, look))]
+    threads += [threading.Thread(target=worker.run_until, args=(stop,)) for worker in workers]
     if retention:
-        threads.append(threading.Thread(target=_keep_house, args=(lens, retention, stop)))
+        threads.append(threading.Thread(target=_keep_house, args=(backend, retention, stop)))
     for thread in threads:
         thread.start()
     try:
@@ -51,13 +53,13 @@ def working(
             thread.join()
 
 
-def _keep_house(lens: Lens, config: RetentionConfig, stop: threading.Event) -> None:
+def _keep_house(backend: LocalBackend, config: RetentionConfig, stop: threading.Event) -> None:
     while not stop.wait(HOUSEKEEPING_EVERY_S):
         try:
-            if lens.engine.shared:
+            if backend.engine.shared:
                 # For a server of the cluster that was down at the start.
-                migrate(lens.engine)
-            Retention(lens.engine, stop).apply(config.raw_days, config.rollup_days, time.time())
+                migrate(backend.engine)
+            Retention(backend.engine, stop).apply(config.raw_days, config.rollup_days, time.time())
         except FabriclensError as error:
             log.warning("old data could not be thinned, and will be tried again: %s", error)
         except Exception:

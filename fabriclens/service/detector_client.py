@@ -18,7 +18,7 @@ from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError
 from fabriclens.model.queries import WindowQuery
 
 
-class Detector:
+class DetectorClient:
     def __init__(self, client: Client | None) -> None:
         self._client = client
 

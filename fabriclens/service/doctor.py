@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Check, Checkup, SourceState
 from fabriclens.model.clocks import check_clock
@@ -62,7 +62,7 @@ def _checks(engine: Engine, name: str) -> Iterator[Check]:
             f"The last sample is from {moment(last):%Y-%m-%d %H:%M:%S} UTC; the checks below are as of then."
         )
         yield Check(source="samples", state="stale", text=text)
-    cluster = Cluster(engine, name, max(0, last - LOOK_BACK_S), last)
+    cluster = ClusterSnapshot(engine, name, max(0, last - LOOK_BACK_S), last)
     yield from _coverage(cluster)
     yield from _collectors(cluster)
 
@@ -77,7 +77,7 @@ def _grouped(source: str, states: dict[str, tuple[SourceState, str]]) -> Iterato
     )
 
 
-def _coverage(cluster: Cluster) -> Iterator[Check]:
+def _coverage(cluster: ClusterSnapshot) -> Iterator[Check]:
     @cache
     def last_heard(kind: str, column: str, since: float) -> dict[str, float]:
         heard = read_last_heard(cluster.engine, cluster.name, kind, column, since, cluster.end + LOOK_BACK_S)
@@ -137,7 +137,7 @@ def _coverage(cluster: Cluster) -> Iterator[Check]:
         )
 
 
-def _collectors(cluster: Cluster) -> Iterator[Check]:
+def _collectors(cluster: ClusterSnapshot) -> Iterator[Check]:
     rows = read_source_states(cluster.engine, cluster.name, cluster.start, LATEST_S)
     by_collector: dict[str, dict[str, tuple[SourceState, str]]] = defaultdict(dict)
     for row in rows:

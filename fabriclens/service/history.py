@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from pydantic import TypeAdapter, ValidationError
 
-from fabriclens.alerts.models import Tracked
-from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.models import TrackedIncident
+from fabriclens.alerts.state import AlertState
 from fabriclens.model.answers.history import History, QuarterHour, Restored
 from fabriclens.model.answers.reports import Episode
 from fabriclens.model.errors import BadInputError
@@ -23,13 +23,15 @@ INCIDENTS_PER_PART = 100
 _EPISODES = TypeAdapter(list[Episode])
 
 
-def read_history(engine: Engine, book: AlertBook, query: WindowQuery) -> Iterator[History]:
+def read_history(engine: Engine, alert_state: AlertState, query: WindowQuery) -> Iterator[History]:
     start, end = query.start or 0, query.end or LATEST_S
     if silences := [
-        it for it in book.silences(time.time()) if query.cluster in (None, it.cluster or query.cluster)
+        it for it in alert_state.silences(time.time()) if query.cluster in (None, it.cluster or query.cluster)
     ]:
         yield History(silences=silences)
-    incidents = [it for it in book.tracked(start, query.cluster) if it.incident.start.timestamp() <= end]
+    incidents = [
+        it for it in alert_state.tracked(start, query.cluster) if it.incident.start.timestamp() <= end
+    ]
     for first in range(0, len(incidents), INCIDENTS_PER_PART):
         yield History(
             incidents=[it.model_dump_json() for it in incidents[first : first + INCIDENTS_PER_PART]]
@@ -55,13 +57,13 @@ def read_history(engine: Engine, book: AlertBook, query: WindowQuery) -> Iterato
                 yield History(quarter_hours=quarters)
 
 
-def restore_history(engine: Engine, book: AlertBook, history: History) -> Restored:
+def restore_history(engine: Engine, alert_state: AlertState, history: History) -> Restored:
     """The site's own incidents and silences stay as they are."""
     try:
-        incidents = [Tracked.model_validate_json(text) for text in history.incidents]
+        incidents = [TrackedIncident.model_validate_json(text) for text in history.incidents]
     except ValidationError:
         raise BadInputError("an incident in this history is not as `fabriclens export` writes it") from None
-    book.restore(incidents, history.silences)
+    alert_state.restore(incidents, history.silences)
     days = itertools.groupby(history.quarter_hours, lambda it: (it.cluster, it.number // BUCKETS_PER_DAY))
     for (cluster, _), group in days:
         quarters = list(group)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache, TTLCache
 
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.topology.port_names import Names
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.topology.port_names import PortNames
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.health.nodes import check_nodes
 from fabriclens.model import units
@@ -29,7 +29,7 @@ KEPT_SHARE_OF_WINDOW, CONTAINERS_KEPT_S, MOST_KEPT = 0.05, 5, 16
 MOST_ASKED = 50_000
 
 
-def slurm_nodes_by_machine(engine: Engine, cluster: str, names: Names) -> dict[str, list[str]]:
+def slurm_nodes_by_machine(engine: Engine, cluster: str, names: PortNames) -> dict[str, list[str]]:
     machines = {row["slurm_node"]: row["host"] for row in read_running_containers(engine, cluster)}
     by_machine = defaultdict(list)
     for node in sorted(filter(None, machines)):
@@ -41,7 +41,7 @@ def slurm_nodes_by_machine(engine: Engine, cluster: str, names: Names) -> dict[s
 class _Checked:
     whole: Nodes
     by_name: Mapping[str, NodeHealth]
-    names: Names
+    names: PortNames
 
 
 @dataclass
@@ -84,7 +84,7 @@ class NodeChecks:
                 f"there are several clusters; name one of {units.listing(known, 8)} with --cluster"
             )
         at = max(1, time.time() if query.at is None else query.at)
-        cluster = Cluster(self._engine, known[0], max(0, at - query.window_s), at)
+        cluster = ClusterSnapshot(self._engine, known[0], max(0, at - query.window_s), at)
         names = cluster.fabric.names
         nodes = check_nodes(cluster, slurm_nodes_by_machine(self._engine, cluster.name, names))
         whole = Nodes(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from fabriclens.store.engines.base import Engine, UnwritableError, literal
-from fabriclens.store.measures import MEASURED, Measured
+from fabriclens.store.measures import MEASURED, SampleTable
 from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKETS_PER_SHELF, SHELF
 
@@ -86,7 +86,7 @@ def _renew(engine: Engine, cluster: str, first: int, last: int) -> None:
         engine.insert("digested", pa.Table.from_pylist([done]))
 
 
-def _numbers(measured: Measured) -> dict[str, str]:
+def _numbers(measured: SampleTable) -> dict[str, str]:
     return {
         "began_at": f"min({measured.began})",
         "ended_at": "max(ts)",

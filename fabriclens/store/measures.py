@@ -7,7 +7,7 @@ from fabriclens.model.times import MICROS
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class SampleTable:
     table: str
     key: tuple[str, str]
     means: Mapping[str, str]
@@ -38,7 +38,7 @@ _BURSTY = (
     "xmit_wait tx_discards rx_discards rx_errors cnp_received retransmits"
 )
 _RATES = f"{_BURSTY} tx_packets rx_packets link_downs cnp_ignored unpaused_bytes"
-PORTS = Measured(
+PORTS = SampleTable(
     "port_samples",
     ("device", "port"),
     _GAUGES
@@ -51,7 +51,7 @@ PORTS = Measured(
 )
 # NVML's reasons: thermal slowdown (software, hardware); hardware slowdown and the power brake.
 GPU_FLAGS = {"too_hot": "bitAnd(clock_reasons, 96) != 0", "braked": "bitAnd(clock_reasons, 136) != 0"}
-GPUS = Measured(
+GPUS = SampleTable(
     "gpu_samples",
     ("host", "gpu"),
     {name: f"avg({name})" for name in ("utilization", "sm_clock_mhz", "temperature_c", "pcie_gbps")}
@@ -59,7 +59,7 @@ GPUS = Measured(
     # An idle GPU lowers both by design.
     lows={name: f"if(ifNull(utilization, 1) >= 0.3, {name}, NULL)" for name in ("sm_clock_mhz", "pcie_gbps")},
 )
-HOSTS = Measured(
+HOSTS = SampleTable(
     "host_samples",
     ("host", "job"),
     {

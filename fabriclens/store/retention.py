@@ -18,7 +18,7 @@ from fabriclens.model.times import MICROS, moment
 from fabriclens.store.elapsed_hours import HOUR_S, hour_of, read_hours, witness
 from fabriclens.store.engines.base import Engine, Member
 from fabriclens.store.measures import MEASURED
-from fabriclens.store.retention_state import NANOS, Day, claimed, note, read_days
+from fabriclens.store.retention_state import NANOS, DayState, claimed, note, read_days
 from fabriclens.store.rollups import ROLLUPS, rollup_statements
 from fabriclens.store.schema import BUCKETS_PER_DAY, DAY_S, TABLES
 
@@ -56,7 +56,7 @@ class Retention:
                 except BusyError as reason:
                     log.info("%s is not rolled up yet: %s", _named(day), reason)
 
-    def _held_days(self) -> dict[int, Day]:
+    def _held_days(self) -> dict[int, DayState]:
         sampled = self._engine.query(
             f"SELECT DISTINCT intDiv(bucket, {BUCKETS_PER_DAY}) AS d FROM changes", {}
         )
@@ -79,7 +79,7 @@ class Retention:
         rows = self._engine.query(f"SELECT DISTINCT cluster, bucket FROM {table} WHERE {_of_day(day)}", {})
         return {(row["cluster"], row["bucket"]) for row in rows.to_pylist()}
 
-    def _roll_up(self, day: int, known: Day) -> None:
+    def _roll_up(self, day: int, known: DayState) -> None:
         if self._buckets("changes", day) - self._buckets("episodes", day):
             raise BusyError("its episodes are still to be found")
         for name in ROLLUPS:
@@ -88,7 +88,7 @@ class Retention:
         note(self._engine, "rolled", [day], at=known.arrived + 1)
         log.info("the samples of %s were rolled up into minutes", _named(day))
 
-    def _roll_up_kind(self, kind: Kind, day: int, known: Day) -> None:
+    def _roll_up_kind(self, kind: Kind, day: int, known: DayState) -> None:
         table, draft = _TABLES[kind.name], f"{kind.name}_rolling"
         with ExitStack() as stack:
             drafted = []
@@ -115,7 +115,7 @@ class Retention:
                     for member, stored in drafted:
                         member.execute(f"ALTER TABLE {stored} REPLACE PARTITION {day} FROM {draft}")
 
-    def _drop(self, expired: list[int], days: dict[int, Day]) -> None:
+    def _drop(self, expired: list[int], days: dict[int, DayState]) -> None:
         dropped = set()
         for day in expired:
             with suppress(BusyError), claimed(self._engine, day, days[day]):

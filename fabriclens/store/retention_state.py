@@ -24,7 +24,7 @@ NOTED_EVERY_S = 3600
 
 
 @dataclass
-class Day:
+class DayState:
     """Times in Unix nanoseconds; 0 for never."""
 
     arrived: int = 0
@@ -49,8 +49,8 @@ class Day:
         return self.claimed > max(self.released, time.time_ns() - LONGEST_CLAIM_S * NANOS)
 
 
-def read_days(engine: Engine) -> dict[int, Day]:
-    days: dict[int, Day] = defaultdict(Day)
+def read_days(engine: Engine) -> dict[int, DayState]:
+    days: dict[int, DayState] = defaultdict(DayState)
     rows = engine.query("SELECT day, stage, max(version) AS latest FROM days GROUP BY day, stage", {})
     for row in rows.to_pylist():
         setattr(days[row["day"]], row["stage"], row["latest"])
@@ -63,7 +63,7 @@ def note(engine: Engine, stage: Stage, days: Collection[int], at: int | None = N
 
 
 @contextmanager
-def claimed(engine: Engine, day: int, as_read: Day) -> Iterator[None]:
+def claimed(engine: Engine, day: int, as_read: DayState) -> Iterator[None]:
     """Keeps writers off the day. Raises if one has been there since it was read."""
     note(engine, "claimed", [day])
     try:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from fabriclens.model.records import KINDS, Column, Kind, Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch
-from fabriclens.store.engines.base import Layout, literal
-from fabriclens.store.measures import MEASURED, Measured
+from fabriclens.store.engines.base import ServerRole, literal
+from fabriclens.store.measures import MEASURED, SampleTable
 
 BUCKET_S = 900
 BUCKET_US = BUCKET_S * MICROS
@@ -25,7 +25,7 @@ SHELF = f"intDiv(bucket, {BUCKETS_PER_SHELF})"
 # Keys cannot be NULL, so an absent value in a key column is stored as one that no record may hold.
 ABSENT_NUMBER = -1
 _CLOSED = 1 << 62
-_EMBEDDED = Layout()
+_EMBEDDED = ServerRole()
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 # A job's ports lie scattered over a table, and each costs a whole granule and a whole compressed block.
 _SMALL_GRANULES = "index_granularity = 2048, min_compress_block_size = 16384"
@@ -43,12 +43,12 @@ class Table:
     def column(self, name: str) -> str:
         return f"`{name}` {self.columns[name]}"
 
-    def engines(self, layout: Layout) -> dict[str, str]:
+    def engines(self, layout: ServerRole) -> dict[str, str]:
         """The tables that stand for it on one server, each with its engine."""
         stored = {layout.stored(self.name): f"{'Replicated' if layout.replica else ''}ReplacingMergeTree"}
         return stored | ({self.name: "Distributed"} if layout.cluster else {})
 
-    def create(self, layout: Layout = _EMBEDDED) -> str:
+    def create(self, layout: ServerRole = _EMBEDDED) -> str:
         """The table that holds the rows."""
         name, arguments = layout.stored(self.name), ["version"] if "version" in self.columns else []
         if layout.replica:
@@ -60,7 +60,7 @@ class Table:
             f"ENGINE = {self.engines(layout)[name]}({', '.join(arguments)}) {self._arrangement()}"
         )
 
-    def create_draft(self, name: str, layout: Layout) -> str:
+    def create_draft(self, name: str, layout: ServerRole) -> str:
         """A table of samples on one server, whose partitions can take the place of this one's."""
         like = layout.stored(self.name)
         return f"CREATE TABLE {name} AS {like} ENGINE = ReplacingMergeTree() {self._arrangement()}"
@@ -69,7 +69,7 @@ class Table:
         settings = f"SETTINGS {_DURABLE}, {_SMALL_GRANULES}"
         return f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}) {settings}"
 
-    def create_distributed(self, layout: Layout) -> str:
+    def create_distributed(self, layout: ServerRole) -> str:
         stored = layout.stored(self.name)
         place = ", ".join(map(literal, (layout.cluster or "", layout.database, stored)))
         key = ", ".join(f"`{name}`" for name in self.sharded_by or self.order)
@@ -108,7 +108,7 @@ def _record_table(kind: Kind) -> Table:
     return Table(kind.name, columns, (cluster, BUCKET, *rest), f"intDiv(ts, {DAY_S * MICROS})", series)
 
 
-def _digest_table(measured: Measured) -> Table:
+def _digest_table(measured: SampleTable) -> Table:
     columns = dict.fromkeys(("cluster", *measured.key, "source"), "LowCardinality(String)")
     columns |= dict.fromkeys(
         ("bucket", "version", "began_at", "ended_at", "readings"), "Int64 CODEC(Delta, ZSTD)"

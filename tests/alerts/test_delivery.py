@@ -13,12 +13,12 @@ import httpx
 import pytest
 from standardwebhooks import Webhook
 
-from fabriclens.alerts.delivery import Courier
+from fabriclens.alerts.delivery import DeliveryWorker
 from fabriclens.alerts.destinations import TYPES
 from fabriclens.alerts.destinations.webhook import signature
-from fabriclens.alerts.models import Tracked
+from fabriclens.alerts.models import TrackedIncident
 from fabriclens.alerts.routing import announce
-from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.state import AlertState
 from fabriclens.config.alerts import AlertsConfig, DestinationConfig
 from fabriclens.model.answers.alerts import AlertsQuery, Incident, ResendRequest, SilenceScope
 from fabriclens.model.errors import BadInputError
@@ -57,16 +57,16 @@ class Post:
         self.start()
 
     def start(self):
-        self.book = AlertBook(self.file)
-        self.courier = Courier(TYPES[self.config.type](self.config), self.book)
+        self.alert_state = AlertState(self.file)
+        self.worker = DeliveryWorker(TYPES[self.config.type](self.config), self.alert_state)
 
     def close(self):
-        self.courier.close()
-        self.book.close()
+        self.worker.close()
+        self.alert_state.close()
 
     def say(self, **changes):
-        tracked = Tracked(incident=incident(**changes), roots=[], episodes=[], told=self.told)
-        self.book.record([tracked], announce(tracked, [self.config], []))
+        tracked = TrackedIncident(incident=incident(**changes), roots=[], episodes=[], told=self.told)
+        self.alert_state.record([tracked], announce(tracked, [self.config], []))
         self.told = tracked.told
 
     def open_and_resolve(self):
@@ -75,12 +75,15 @@ class Post:
 
     def after(self, seconds):
         self.now += seconds
-        while self.courier.step(self.now):
+        while self.worker.step(self.now):
             pass
 
     @property
     def backlog(self):
-        return [(b.waiting, b.refused, b.error) for b in self.book.listing(AlertsQuery(), self.now).backlogs]
+        return [
+            (b.waiting, b.refused, b.error)
+            for b in self.alert_state.listing(AlertsQuery(), self.now).backlogs
+        ]
 
 
 @pytest.fixture
@@ -143,7 +146,7 @@ def test_a_refused_opening_keeps_its_end_back_blocks_no_other_and_can_be_sent_ag
     post.after(3600)
     assert (len(receiver.got), post.backlog) == (2, [(0, 2, "HTTP 400 Bad Request")])
 
-    assert post.book.resend(ResendRequest()).messages == 2
+    assert post.alert_state.resend(ResendRequest()).messages == 2
     post.after(0)
     sent = [(got.json["dedup_key"], got.json["event_action"]) for got in receiver.got[2:]]
     assert (sent, post.backlog) == ([("fabriclens-abc", "trigger"), ("fabriclens-abc", "resolve")], [])
@@ -181,7 +184,7 @@ def test_the_first_known_victim_is_news_and_does_not_end_the_alert(post_to, rece
     post.after(0)
     [opened], [updated] = (got.json for got in receiver.got[:2])
     assert ("victims" in opened["annotations"], "job 7" in updated["annotations"]["victims"]) == (False, True)
-    assert post.book.next_for("alertmanager") is None
+    assert post.alert_state.next_for("alertmanager") is None
 
 
 def test_an_endpoint_that_is_gone_gets_no_more_and_its_messages_wait(post_to, receiver):
@@ -355,4 +358,4 @@ def test_a_book_from_a_newer_version_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "book")) as db:
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInputError, match="upgrade it"):
-        AlertBook(tmp_path / "book").silences(0)
+        AlertState(tmp_path / "book").silences(0)

@@ -17,9 +17,9 @@ from tests.support import T0
 
 
 @pytest.mark.slow
-def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolves(lens):
+def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolves(backend):
     base = scene(duration_s=1400)
-    watching = Watching(lens, page_gpu_hours=0.02, resolve_after_s=200)
+    watching = Watching(backend, page_gpu_hours=0.02, resolve_after_s=200)
     watching.play(collision(base, ((300, 400), (520, 600), (760, 800))))
 
     [opened] = watching.at(290, 410)
@@ -44,7 +44,7 @@ def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolve
     )
 
 
-def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_rest(lens):
+def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_rest(backend):
     routes = [
         hook("default"),
         hook("all", severity="info"),
@@ -59,7 +59,7 @@ def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_re
         lambda kind, row: row | {"partition": "batch"} if (kind, row.get("job")) == ("jobs", "3") else row,
     )
 
-    messages = Watching(lens, routes).play(batches=partitioned).at(560)
+    messages = Watching(backend, routes).play(batches=partitioned).at(560)
 
     assert sorted((m.destination, m.incident.cause, m.incident.severity) for m in messages) == [
         ("all", "gpu_throttle", "warning"),
@@ -69,28 +69,30 @@ def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_re
     ]
 
 
-def test_an_incident_pages_once_its_cost_passes_the_threshold_unless_it_is_silenced(lens):
+def test_an_incident_pages_once_its_cost_passes_the_threshold_unless_it_is_silenced(backend):
     base = scene()
-    watching = Watching(lens, [hook("pager"), hook("chat", severity="warning")], page_gpu_hours=0.15)
+    watching = Watching(backend, [hook("pager"), hook("chat", severity="warning")], page_gpu_hours=0.15)
     watching.play(hurt(base, ((300, 800),), damage={crossing(base)[1]: 0.004}))
 
     assert events(watching.at(350)) == [("opened", "link_errors", "warning")]
-    silence = lens.book.silence(SilenceRequest(device=named(base, crossing(base)[1]).split()[0]), T0 + 360)
+    silence = backend.alert_state.silence(
+        SilenceRequest(device=named(base, crossing(base)[1]).split()[0]), T0 + 360
+    )
     assert watching.at(780) == []
-    lens.lift_silence(silence.id)
+    backend.lift_silence(silence.id)
     assert [(m.destination, m.event, m.incident.severity) for m in watching.at(790)] == [
         ("pager", "opened", "critical"),
         ("chat", "updated", "critical"),
     ]
 
 
-def test_a_recording_of_past_trouble_alerts_nobody(lens):
-    watching = Watching(lens, [hook(severity="info")], page_gpu_hours=0).play(collision(scene()))
+def test_a_recording_of_past_trouble_alerts_nobody(backend):
+    watching = Watching(backend, [hook(severity="info")], page_gpu_hours=0).play(collision(scene()))
     assert watching.at(86_400) == watching.open == []
 
 
 @pytest.mark.slow
-def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(lens):
+def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(backend):
     jobs = [
         replace(VICTIM, checkpoint_every=150),
         replace(NEIGHBOUR, transfer_s=1.5, compute_s=0.1, visibility="outside"),
@@ -110,23 +112,23 @@ def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(lens):
     polling = Polling(switch_interval_s=30, skew_s=2, lost_share=0.02)
     busy = scene(jobs=jobs, polling=polling, duration_s=3600, hosts=16, spines=8)
     assert [truth["status"] for truth in label(busy, []).values()] == [["healthy"]] * len(jobs)
-    watching = Watching(lens, [hook(severity="info")], page_gpu_hours=0).play(busy)
+    watching = Watching(backend, [hook(severity="info")], page_gpu_hours=0).play(busy)
     # Every look sees only the past; some fall into a start-up, a checkpoint or a change of step.
     assert events(watching.at(45, 341, 425, 1245, 1710, 2505, 3600)) == []
 
 
-def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(lens):
+def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(backend):
     slowly = scene(polling=Polling(interval_s=5, switch_interval_s=60))
-    watching = Watching(lens, page_gpu_hours=0).play(collision(slowly))
+    watching = Watching(backend, page_gpu_hours=0).play(collision(slowly))
     assert events(watching.at(330, 350)) == []
     assert events(watching.at(450)) == [("opened", "congestion", "critical")]
 
 
-def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_not(lens):
+def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_not(backend):
     resting = SimJob("3", (8, 9), start=0, checkpoint_every=30, checkpoint_s=40)
     base = scene(jobs=(VICTIM, resting), polling=Polling(1, 1), duration_s=120)
     unused = base.fabric.members[11, 0][0]
-    watching = Watching(lens, page_gpu_hours=0)
+    watching = Watching(backend, page_gpu_hours=0)
     watching.play(hurt(base, ((90, 200),), speed={crossing(base)[0]: 0, unused: 0}))
     [message] = watching.at(100)
     assert (str(message.incident.location), [victim.job for victim in message.incident.victims]) == (
@@ -135,7 +137,7 @@ def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_n
     )
 
 
-def test_a_loss_that_is_felt_before_its_cable_is_known_stays_one_incident(lens):
+def test_a_loss_that_is_felt_before_its_cable_is_known_stays_one_incident(backend):
     base = scene()
     link = crossing(base)[1]
     batches = list(emit(hurt(base, ((300, 800),), damage={link: 0.004})))
@@ -143,44 +145,44 @@ def test_a_loss_that_is_felt_before_its_cable_is_known_stays_one_incident(lens):
         batches,
         lambda kind, row: row | {"rx_errors": None, "rx_packets": None} if kind == "port_samples" else row,
     )
-    watching = Watching(lens, page_gpu_hours=0).play(batches=late)
+    watching = Watching(backend, page_gpu_hours=0).play(batches=late)
     [vague] = watching.at(420)
     [placed] = watching.play(batches=batches).at(430)
     assert (vague.incident.location, placed.event, placed.incident.id) == (None, "updated", vague.incident.id)
     assert str(placed.incident.location) == named(base, link)
 
 
-def test_a_job_whose_gpus_are_not_known_pages(lens):
+def test_a_job_whose_gpus_are_not_known_pages(backend):
     base = scene(jobs=[replace(VICTIM, gpus=False)])
     batches = edited(
         emit(hurt(base, ((300, 800),), damage={crossing(base)[1]: 0.004})),
         lambda kind, row: row | {name: None for name in ("gpu", "gpus") if name in row and kind != "gpus"},
     )
-    [message] = Watching(lens, [hook(min_gpu_hours=1)], page_gpu_hours=0.5).play(batches=batches).at(780)
+    [message] = Watching(backend, [hook(min_gpu_hours=1)], page_gpu_hours=0.5).play(batches=batches).at(780)
     assert (message.incident.severity, message.incident.victims[0].gpus) == ("critical", 0)
 
 
-def test_a_cause_that_no_table_lists_pages(lens, monkeypatch):
+def test_a_cause_that_no_table_lists_pages(backend, monkeypatch):
     found = episodes.findings_of
     monkeypatch.setattr(
         episodes, "findings_of", lambda steps: [f.model_copy(update={"cause": "new"}) for f in found(steps)]
     )
-    watching = Watching(lens, page_gpu_hours=0.01).play(hurt(scene(jobs=[VICTIM]), clock={(0, 0): 0.6}))
+    watching = Watching(backend, page_gpu_hours=0.01).play(hurt(scene(jobs=[VICTIM]), clock={(0, 0): 0.6}))
     assert events(watching.at(560)) == [("opened", "new", "critical")]
 
 
-def test_a_hung_job_pages_whatever_it_has_cost_so_far(lens):
+def test_a_hung_job_pages_whatever_it_has_cost_so_far(backend):
     hanging = hurt(scene(jobs=[VICTIM]), ((500, math.inf),), work={(4, 1): math.inf})
-    [message] = Watching(lens, [hook(min_lost_s=9000, min_gpu_hours=9)]).play(hanging).at(600)
+    [message] = Watching(backend, [hook(min_lost_s=9000, min_gpu_hours=9)]).play(hanging).at(600)
     assert events([message]) == [("opened", "stalled_rank", "critical")]
     assert message.incident.summary == "A stalled rank on gpu005: job 1 hung."
 
 
 @pytest.mark.parametrize("lives_on_s", [2, 42, 200])
-def test_a_job_that_a_pulled_cable_kills_pages(lens, lives_on_s):
+def test_a_job_that_a_pulled_cable_kills_pages(backend, lives_on_s):
     base = scene(jobs=[replace(VICTIM, end=300 + lives_on_s)], gpus=1)
     pulled = hurt(base, ((300, math.inf),), speed={base.fabric.members[1, 0][0]: 0})
     batches = edited(emit(pulled), lambda kind, row: row | {"state": "FAILED"} if kind == "jobs" else row)
-    [message] = Watching(lens).play(batches=batches).at(330 + lives_on_s)
+    [message] = Watching(backend).play(batches=batches).at(330 + lives_on_s)
     assert events([message]) == [("opened", "link_down", "critical")]
     assert message.incident.summary.endswith(": job 1 failed.")

@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from fabriclens.alerts.evaluator import Watch
+from fabriclens.alerts.evaluator import AlertEvaluator
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.correlator.detection.episodes import catch_up
 from fabriclens.model.answers.alerts import AlertsQuery
@@ -18,8 +18,8 @@ def hook(name="hook", **route):
 
 
 class Watching:
-    def __init__(self, lens, destinations=None, **settings):
-        self.lens = lens
+    def __init__(self, backend, destinations=None, **settings):
+        self.backend = backend
         self.config = AlertsConfig(
             destinations=destinations or [hook()], dashboard_url="http://lens", **settings
         )
@@ -27,13 +27,13 @@ class Watching:
         self.restart()
 
     def restart(self):
-        self.lens.book.close()
-        self._watch = Watch(self.lens.engine, self.lens.book, self.config)
+        self.backend.alert_state.close()
+        self._watch = AlertEvaluator(self.backend.engine, self.backend.alert_state, self.config)
 
     def play(self, scene=None, batches=None):
         """Its samples arrive as the time passes."""
         batches = list(batches or emit(scene))
-        self.lens.store_all(batch for batch in batches if not batch.kind.is_sample)
+        self.backend.store_all(batch for batch in batches if not batch.kind.is_sample)
         self._batches, self._fed = [batch for batch in batches if batch.kind.is_sample], -1e6
         return self
 
@@ -42,9 +42,9 @@ class Watching:
             due = (pc.field("ts") > int((T0 + self._fed) * MICROS)) & (
                 pc.field("ts") <= int((T0 + time) * MICROS)
             )
-            self.lens.store_all(Batch(batch.kind, batch.table.filter(due)) for batch in self._batches)
+            self.backend.store_all(Batch(batch.kind, batch.table.filter(due)) for batch in self._batches)
             self._fed = time
-            catch_up(self.lens.engine, "default", (0, LATEST_S))
+            catch_up(self.backend.engine, "default", (0, LATEST_S))
             self._watch.look("default", T0 + time)
 
     def at(self, *times):
@@ -52,14 +52,14 @@ class Watching:
         self.look(*times)
         messages = []
         for destination in self.config.destinations:
-            while waiting := self.lens.book.next_for(destination.label):
+            while waiting := self.backend.alert_state.next_for(destination.label):
                 messages.append(waiting.message)
-                self.lens.book.delivered(waiting.message)
+                self.backend.alert_state.delivered(waiting.message)
         return messages
 
     @property
     def open(self):
-        return self.lens.alerts(AlertsQuery()).incidents
+        return self.backend.alerts(AlertsQuery()).incidents
 
 
 def events(messages):

@@ -15,14 +15,14 @@ from schemathesis import GenerationMode
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.config.serve import AccessConfig
 from fabriclens.dashboards.app import PAGES
 from fabriclens.model.access import Node
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.model.sender_tokens import token_for
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
 
@@ -65,10 +65,10 @@ def owned(kind, row):
 
 @pytest.fixture(scope="module")
 def app(tmp_path_factory):
-    with closing(Lens.open(tmp_path_factory.mktemp("data"), create=True)) as lens:
-        lens.store_all(edited(emit(collision(BASE)), owned))
-        lens.impact(ImpactQuery())
-        yield create_app(lens, identities=Identities(ACCESS))
+    with closing(LocalBackend.open(tmp_path_factory.mktemp("data"), create=True)) as backend:
+        backend.store_all(edited(emit(collision(BASE)), owned))
+        backend.impact(ImpactQuery())
+        yield create_app(backend, identities=Authenticator(ACCESS))
 
 
 def caller(app, who=None, address="127.0.0.1", **headers):
@@ -196,9 +196,9 @@ def test_another_sites_page_cannot_act_for_an_operator(app, header):
 
 def test_a_weak_or_shared_token_is_refused():
     with pytest.raises(BadInputError, match="agent_tokens: a secret needs 16"):
-        Identities(AccessConfig(agent_tokens=[""]))
+        Authenticator(AccessConfig(agent_tokens=[""]))
     with pytest.raises(BadInputError, match="given twice"):
-        Identities(AccessConfig(agent_tokens=["x" * 20], operator_tokens=["x" * 20]))
+        Authenticator(AccessConfig(agent_tokens=["x" * 20], operator_tokens=["x" * 20]))
 
 
 def test_metrics_give_the_time_that_running_jobs_have_lost(app):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fabriclens.api.group_commit import Commits
+from fabriclens.api.group_commit import GroupCommit
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER
 from fabriclens.model.errors import UnavailableError
@@ -15,11 +15,11 @@ from tests.support import T0, operators_client, store
 SAMPLE = {"ts": T0, "interval_s": 10, "device": "a", "port": "p"}
 
 
-def test_each_limit_gets_a_clear_refusal(lens):
-    store(lens, port_samples=[SAMPLE, SAMPLE | {"ts": T0 + 3 * 86_400}])
-    lens.episodes.longest_window_s = 2 * 86_400
-    http = operators_client(lens, limits=LimitsConfig(body_mb=1, rows=2))
-    hasty = operators_client(lens, limits=LimitsConfig(query_s=1e-6))
+def test_each_limit_gets_a_clear_refusal(backend):
+    store(backend, port_samples=[SAMPLE, SAMPLE | {"ts": T0 + 3 * 86_400}])
+    backend.episodes.longest_window_s = 2 * 86_400
+    http = operators_client(backend, limits=LimitsConfig(body_mb=1, rows=2))
+    hasty = operators_client(backend, limits=LimitsConfig(query_s=1e-6))
     for reply, status, message in (
         (http.post("/api/v1/records", content=bytes(2**20 + 1)), 413, "over 1 MiB"),
         (http.post("/api/v1/records", content=iter([bytes(2**20), b"x"])), 413, "over 1 MiB"),
@@ -34,13 +34,13 @@ def test_each_limit_gets_a_clear_refusal(lens):
 
 
 @pytest.mark.both_engines
-def test_the_time_limit_ends_a_running_query(lens):
+def test_the_time_limit_ends_a_running_query(backend):
     with time_limit(0.2), pytest.raises(UnavailableError, match=r"limits\.query_s"):
-        lens.engine.query("SELECT sum(number) FROM system.numbers", {})
+        backend.engine.query("SELECT sum(number) FROM system.numbers", {})
 
 
-def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
-    entered, release, ingest = threading.Semaphore(0), threading.Event(), Commits.store
+def test_a_busy_server_puts_off_the_backlog_first(backend, monkeypatch):
+    entered, release, ingest = threading.Semaphore(0), threading.Event(), GroupCommit.store
 
     async def slow_ingest(commits, body):
         entered.release()
@@ -50,9 +50,9 @@ def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
     def post(body, **headers):
         return http.post("/api/v1/records", json=body, headers=headers).status_code
 
-    monkeypatch.setattr(Commits, "store", slow_ingest)
+    monkeypatch.setattr(GroupCommit, "store", slow_ingest)
     with (
-        operators_client(lens, limits=LimitsConfig(ingest_requests=2)) as http,
+        operators_client(backend, limits=LimitsConfig(ingest_requests=2)) as http,
         ThreadPoolExecutor() as pool,
     ):
         statuses, waiting = [], []
@@ -65,7 +65,7 @@ def test_a_busy_server_puts_off_the_backlog_first(lens, monkeypatch):
         assert [*(request.result() for request in waiting), post({}, **{BACKLOG_HEADER: "1"})] == [200] * 3
 
 
-def test_requests_that_share_a_commit_each_get_their_own_receipt(lens):
+def test_requests_that_share_a_commit_each_get_their_own_receipt(backend):
     bodies = [
         {"port_samples": [SAMPLE, {}]},
         {"port_samples": []},
@@ -73,7 +73,7 @@ def test_requests_that_share_a_commit_each_get_their_own_receipt(lens):
     ]
 
     async def together():
-        return await asyncio.gather(*map(Commits(lens).store, bodies))
+        return await asyncio.gather(*map(GroupCommit(backend).store, bodies))
 
     assert [
         (receipt.accepted["port_samples"], [bad.row for bad in receipt.rejected], receipt.skipped)

@@ -2,14 +2,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from tests.api.test_access import ACCESS, TOKENS, caller
 from tests.support import T0, store
 
 
-def test_a_users_question_delays_no_health_check(lens, monkeypatch):
-    store(lens, port_samples=[{"ts": T0, "interval_s": 10, "device": "n1", "port": "p"}])
-    entered, release, nodes = threading.Event(), threading.Event(), lens.nodes
+def test_a_users_question_delays_no_health_check(backend, monkeypatch):
+    store(backend, port_samples=[{"ts": T0, "interval_s": 10, "device": "n1", "port": "p"}])
+    entered, release, nodes = threading.Event(), threading.Event(), backend.nodes
 
     def held(query):
         if query.nodes == "slow":
@@ -17,9 +17,9 @@ def test_a_users_question_delays_no_health_check(lens, monkeypatch):
             release.wait(120)
         return nodes(query)
 
-    monkeypatch.setattr(lens, "nodes", held)
+    monkeypatch.setattr(backend, "nodes", held)
     with (
-        caller(create_app(lens, identities=Identities(ACCESS)), "alice") as http,
+        caller(create_app(backend, identities=Authenticator(ACCESS)), "alice") as http,
         ThreadPoolExecutor() as pool,
     ):
         try:

@@ -6,7 +6,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.client import Client
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import Credentials, Node
@@ -21,9 +21,9 @@ XID = {"ts": T0, "device": "n1", "kind": "xid", "component": "0", "code": "79"}
 
 
 @pytest.fixture
-def http(lens):
+def http(backend):
     app = create_app(
-        lens, identities=Identities(AccessConfig(agent_tokens=["a-newer-key-of-all-agents", KEY]))
+        backend, identities=Authenticator(AccessConfig(agent_tokens=["a-newer-key-of-all-agents", KEY]))
     )
     return TestClient(app, headers={"Authorization": f"Bearer {N1}"})
 
@@ -41,19 +41,19 @@ def row_about(kind, host):
     return {name: value(column) for name, column in kind.columns.items() if column.required}
 
 
-def test_no_kind_about_a_device_can_be_written_for_another(http, lens):
+def test_no_kind_about_a_device_can_be_written_for_another(http, backend):
     kinds = [k for k in KINDS.values() if {"device", "devices", "host"} & row_about(k, "n2").keys()]
     assert len(rejected(http, **{kind.name: [row_about(kind, "n2")] for kind in kinds})) == len(kinds) > 14
-    assert dump(lens) == {}
+    assert dump(backend) == {}
     own = {
         kind.name: [row_about(kind, "n1")] for kind in kinds if kind.name not in ("containers", "port_labels")
     }
     assert rejected(http, **own) == []
-    assert dump(lens).keys() == own.keys()
+    assert dump(backend).keys() == own.keys()
 
 
 @pytest.mark.parametrize("padding", [0, 5000])
-def test_the_receipt_names_each_foreign_row(http, lens, padding):
+def test_the_receipt_names_each_foreign_row(http, backend, padding):
     rows = [XID | {"device": "N1.example.org"}, XID | {"device": "n2", "source": "agent-logs"}]
     rows += [XID | {"cluster": "other"}, XID | {"source": "slurm"}, *[XID] * padding]
     assert rejected(http, events=rows) == [
@@ -61,14 +61,14 @@ def test_the_receipt_names_each_foreign_row(http, lens, padding):
         (2, "the token of n1 writes only to the cluster default"),
         (3, "the token of n1 may not write what `collect` reports"),
     ]
-    assert "n2" not in dump(lens)["events"]
+    assert "n2" not in dump(backend)["events"]
 
 
-def test_a_node_cannot_hand_a_job_to_another_user_or_take_anothers_name(http, lens):
-    store(lens, jobs=[{"job": "7", "start": T0, "user": "alice", "source": "slurm", "observed": T0}])
+def test_a_node_cannot_hand_a_job_to_another_user_or_take_anothers_name(http, backend):
+    store(backend, jobs=[{"job": "7", "start": T0, "user": "alice", "source": "slurm", "observed": T0}])
     claims = [{"job": "7", "start": start, "user": "bob", "observed": T0 + 9} for start in (T0, T0 + 5)]
     assert len(rejected(http, jobs=claims, devices=[{"device": "n1", "role": "host", "alias": "n2"}])) == 3
-    assert [job.user for job in lens.jobs(JobsQuery()).jobs] == ["alice"]
+    assert [job.user for job in backend.jobs(JobsQuery()).jobs] == ["alice"]
 
 
 def test_a_node_passes_on_what_a_jobs_log_says_of_its_other_hosts(http):

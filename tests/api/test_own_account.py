@@ -11,7 +11,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.api.own_account import owner_of
 from fabriclens.config.serve import AccessConfig
 from tests.support import serving
@@ -51,8 +51,8 @@ def test_another_account_is_refused(port):
         assert (status, "only the account that runs this server" in text) == (403, True)
 
 
-def test_a_caller_whose_account_cannot_be_told_is_refused(lens):
-    reply = TestClient(create_app(lens), "http://localhost").get("/api/v1/jobs")
+def test_a_caller_whose_account_cannot_be_told_is_refused(backend):
+    reply = TestClient(create_app(backend), "http://localhost").get("/api/v1/jobs")
     assert (reply.status_code, "which account is calling" in reply.text) == (403, True)
 
 
@@ -70,7 +70,7 @@ def test_a_closed_socket_is_nobodys(family, host):
 
 
 @pytest.mark.parametrize(("is_demo", "status"), [(True, 200), (False, 403)])
-def test_where_the_account_cannot_be_told_only_the_demo_answers(lens, is_demo, status):
-    app = create_app(lens, identities=Identities(AccessConfig(), is_demo=is_demo))
+def test_where_the_account_cannot_be_told_only_the_demo_answers(backend, is_demo, status):
+    app = create_app(backend, identities=Authenticator(AccessConfig(), is_demo=is_demo))
     assert TestClient(app, "http://localhost").get("/api/v1/status").status_code == status
     assert TestClient(app, "http://example.org").get("/api/v1/status").status_code == 403

@@ -6,11 +6,11 @@ import pytest
 from starlette.testclient import TestClient
 
 from fabriclens.api.app import create_app
-from fabriclens.api.authentication import Identities
+from fabriclens.api.authentication import Authenticator
 from fabriclens.client import Client
 from fabriclens.config.serve import AccessConfig
 from fabriclens.model.access import Credentials
-from fabriclens.service.detector_client import Detector
+from fabriclens.service.detector_client import DetectorClient
 from tests.support import serving
 
 ALICE, OPERATOR, OTHER = (f"the-token-of-{name}-here" for name in ("alice", "operator", "other"))
@@ -19,11 +19,11 @@ HTML = {"Accept": "text/html"}
 
 
 @pytest.fixture
-def start(lens, tmp_path):
+def start(backend, tmp_path):
     """Gives a browser at a newly started server."""
 
     def started(cookies=None, **changes):
-        app = create_app(lens, identities=Identities(AccessConfig(**SETTINGS | changes), tmp_path))
+        app = create_app(backend, identities=Authenticator(AccessConfig(**SETTINGS | changes), tmp_path))
         return TestClient(app, cookies=cookies, follow_redirects=False, client=("192.0.2.1", 1))
 
     return started
@@ -87,7 +87,7 @@ def test_signing_in_leads_on_to_the_page_that_was_asked_for(start, asked, reache
     assert browser.get(link_for(browser, ALICE)).headers["location"] == "/"
 
 
-def test_several_servers_know_each_others_links_and_sign_outs(lens, tmp_path):
+def test_several_servers_know_each_others_links_and_sign_outs(backend, tmp_path):
     (config := tmp_path / "c.toml").write_text(f'[serve.access]\noperator_tokens = ["{OPERATOR}"]')
     with (
         serving("--config", config, "--data", tmp_path / "detector") as url,
@@ -95,9 +95,9 @@ def test_several_servers_know_each_others_links_and_sign_outs(lens, tmp_path):
     ):
         browsers = []
         for _ in range(2):
-            identities = Identities(AccessConfig(**SETTINGS, signing_key=OTHER))
-            identities.spent = Detector(client)
-            browsers.append(TestClient(create_app(lens, identities=identities), follow_redirects=False))
+            identities = Authenticator(AccessConfig(**SETTINGS, signing_key=OTHER))
+            identities.spent = DetectorClient(client)
+            browsers.append(TestClient(create_app(backend, identities=identities), follow_redirects=False))
         one, other = browsers
         link = link_for(one, ALICE)
         assert [browser.get(link).status_code for browser in browsers] == [303, 401]

@@ -11,7 +11,7 @@ import pytest
 
 from fabriclens.client import Client
 from fabriclens.config import Config
-from fabriclens.credentials import Proof
+from fabriclens.credentials import CredentialAuth
 from fabriclens.model.errors import DeniedError
 from fabriclens.model.sender_tokens import token_for
 from tests.certificates import self_signed
@@ -99,8 +99,8 @@ def test_a_client_sends_no_credential_in_the_clear_unasked(monkeypatch, token, u
         seen.append(request.headers.get("authorization"))
         return httpx.Response(401, headers={"WWW-Authenticate": "Bearer, Munge"})
 
-    monkeypatch.setattr(Proof, "_munge", lambda _: "credential")
-    proof = Proof(Config(agent_token=token, plain_http=plain_http).agent_credentials())
+    monkeypatch.setattr(CredentialAuth, "_munge", lambda _: "credential")
+    proof = CredentialAuth(Config(agent_token=token, plain_http=plain_http).agent_credentials())
     with httpx.Client(transport=httpx.MockTransport(challenge), auth=proof) as http, suppress(DeniedError):
         http.get(url)
     assert any(seen) == is_sent

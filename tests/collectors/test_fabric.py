@@ -12,7 +12,7 @@ from fabriclens.collectors.fabric.assembly import fabric_collectors
 from fabriclens.collectors.fabric.exporters import Exporters
 from fabriclens.collectors.fabric.prometheus import Prometheus
 from fabriclens.collectors.fabric.sflow import Sflow
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.config import Config
 from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, SflowConfig
 from fabriclens.formats.packets.sflow_records import Directory
@@ -115,7 +115,7 @@ def test_prometheus_fills_in_history_an_outage_and_a_restart_with_no_hole(tmp_pa
 
 
 def test_a_cable_plan_holds_all_along_until_its_file_changes(tmp_path):
-    plan, tracker = tmp_path / "cables.csv", SpanTracker(None)
+    plan, tracker = tmp_path / "cables.csv", FactTracker(None)
     topology = {"aliases": {"L1": "leaf1"}, "labels": [{"ports": "eno*", "network": "management"}]}
     [plans] = fabric_collectors(Config(state=tmp_path, collect={"cable_plans": [plan]}, topology=topology))
 

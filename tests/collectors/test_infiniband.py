@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fabriclens.collectors.fabric.infiniband import Infiniband
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
 from fabriclens.formats.infiniband.tables import read_trace
 from fabriclens.formats.parsed import Origin
@@ -45,22 +45,22 @@ def console(tmp_path, monkeypatch):
 
 
 class Collecting:
-    def __init__(self, lens, **topology):
+    def __init__(self, backend, **topology):
         config = InfinibandConfig(topology_interval_s=0.1)
-        self._lens, self._tracker = lens, SpanTracker(None)
+        self._backend, self._tracker = backend, FactTracker(None)
         self._collector, self._jobs = Infiniband(config, TopologyConfig(**topology)), itertools.count()
 
     def poll(self):
         now = time.time()
         news = self._tracker.news(self._collector.read(now), now)
-        store(self._lens, **news)
+        store(self._backend, **news)
         return news
 
     def path(self, *hosts):
         span = {"job": str(next(self._jobs)), "start": time.time(), "end": time.time() + 1}
-        store(self._lens, jobs=[span], placements=[span | {"step": "0", "host": host} for host in hosts])
+        store(self._backend, jobs=[span], placements=[span | {"step": "0", "host": host} for host in hosts])
         return {
-            (link.device, link.port): link.basis for link in self._lens.path(span["job"], RunQuery()).links
+            (link.device, link.port): link.basis for link in self._backend.path(span["job"], RunQuery()).links
         }
 
 
@@ -75,8 +75,8 @@ def traced(*hosts):
 
 
 @pytest.mark.slow
-def test_paths_match_ibtracert_and_errors_and_a_pulled_cable_show_on_their_link(console, lens):
-    collecting = Collecting(lens)
+def test_paths_match_ibtracert_and_errors_and_a_pulled_cable_show_on_their_link(console, backend):
+    collecting = Collecting(backend)
     collecting.poll()
     pairs = [("node0000", f"node{number:04d}") for number in (1, 4, 9, 12, 15)]
     for pair in pairs:
@@ -98,9 +98,9 @@ def test_paths_match_ibtracert_and_errors_and_a_pulled_cable_show_on_their_link(
         (*end, "link_down") for end in CABLE
     }
     assert collecting.path(*crossing) == traced(*crossing)
-    [problem] = lens.topology(TopologyQuery()).problems
+    [problem] = backend.topology(TopologyQuery()).problems
     assert (problem.kind, str(problem.location), str(problem.peer)) == ("link_down", "leaf00 5", "spine00 1")
-    episodes = lens.impact(ImpactQuery()).episodes
+    episodes = backend.impact(ImpactQuery()).episodes
     assert {(e.cause, str(e.location)) for e in episodes} == {
         ("link_errors", "leaf00 5"),
         ("link_down", "leaf00 5"),

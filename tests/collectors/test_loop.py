@@ -8,7 +8,7 @@ from fabriclens.collectors.base import AbsentError, Collector, Reading
 from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.self_test import try_all
 from fabriclens.collectors.runtime.commands import run_program
-from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, FactTracker
 from fabriclens.collectors.runtime.polling import LONGEST_BACK_OFF_S, Poller
 from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.model.answers.reports import Receipt
@@ -24,7 +24,7 @@ def routes(*rows):
 
 
 def test_a_fact_opens_is_repeated_and_closes():
-    spans = SpanTracker(None)
+    spans = FactTracker(None)
     assert spans.news(routes(ROUTE), 1000) == {"routes": [ROUTE | {"start": 1000, "observed": 1000}]}
     assert spans.news(routes(ROUTE), 1005) == {}
     later = 1000 + REPEAT_S
@@ -34,15 +34,15 @@ def test_a_fact_opens_is_repeated_and_closes():
 
 
 def test_silence_ends_nothing_in_an_incomplete_listing():
-    spans = SpanTracker(None)
+    spans = FactTracker(None)
     spans.news(Reading({"routes": [ROUTE]}), 1000)
     assert spans.news(Reading({"routes": []}), 1005) == {}
 
 
 def test_a_restart_closes_what_ended_meanwhile_and_keeps_the_start_of_the_rest(tmp_path):
     other = ROUTE | {"out_port": "up2"}
-    SpanTracker(tmp_path / "s.json").news(routes(ROUTE, other), 1000)
-    news = SpanTracker(tmp_path / "s.json").news(routes(other), 2000)["routes"]
+    FactTracker(tmp_path / "s.json").news(routes(ROUTE, other), 1000)
+    news = FactTracker(tmp_path / "s.json").news(routes(other), 2000)["routes"]
     assert [(row["out_port"], row["start"], row.get("end")) for row in news] == [
         ("up2", 1000, None),
         ("up1", 1000, 2000),
@@ -51,7 +51,7 @@ def test_a_restart_closes_what_ended_meanwhile_and_keeps_the_start_of_the_rest(t
 
 def test_a_damaged_state_file_is_no_obstacle(tmp_path):
     (tmp_path / "s.json").write_text("[[")
-    assert len(SpanTracker(tmp_path / "s.json").news(routes(ROUTE), 1000)["routes"]) == 1
+    assert len(FactTracker(tmp_path / "s.json").news(routes(ROUTE), 1000)["routes"]) == 1
 
 
 def test_a_reset_counter_is_unknown_and_not_a_spike_or_a_zero():
@@ -69,7 +69,7 @@ def test_a_collector_goes_on_after_failures():
         stop.set()
         return Reading({"host_samples": [{"ts": 1}]})
 
-    Poller(Collector("test", 0.001, read), SpanTracker(None), delivered.append, "agent").poll_until(stop)
+    Poller(Collector("test", 0.001, read), FactTracker(None), delivered.append, "agent").poll_until(stop)
     assert delivered == [{"host_samples": [{"ts": 1, "source": "agent-test"}]}]
 
 
@@ -81,7 +81,7 @@ def test_a_failing_service_is_asked_less_and_less_often_until_it_works():
             raise problem
         return Reading()
 
-    poller = Poller(Collector("slurm", 10, read, backs_off=True), SpanTracker(None), lambda _: None, "slurm")
+    poller = Poller(Collector("slurm", 10, read, backs_off=True), FactTracker(None), lambda _: None, "slurm")
     waits = [poller.poll() for _ in range(8)]
     assert [wait // 10 * 10 for wait in waits] == [10, 30, 70, 150, *[LONGEST_BACK_OFF_S] * 3, 0]
 

@@ -3,7 +3,7 @@ import re
 import httpx
 import pytest
 
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.collectors.scheduler.commands import Commands
 from fabriclens.collectors.scheduler.rest import Rest
 from fabriclens.collectors.scheduler.slurm import Slurm
@@ -86,7 +86,7 @@ def test_the_calls_per_poll_are_few_however_many_jobs_run():
 
 
 def test_accounting_gives_exact_ends_and_what_no_poll_saw_and_gpus_are_remembered():
-    programs, spans = Programs([JOB], [STEP]), SpanTracker(None)
+    programs, spans = Programs([JOB], [STEP]), FactTracker(None)
     slurm = programs.slurm()
     spans.news(slurm.read(2000), 2000)
     programs.jobs = programs.steps = []
@@ -125,7 +125,7 @@ def test_an_outage_is_filled_in_piece_by_piece(tmp_path):
 
 
 def test_without_accounting_a_step_ends_when_it_is_missed():
-    programs, spans = Programs([JOB], [STEP], UnavailableError("accounting is disabled")), SpanTracker(None)
+    programs, spans = Programs([JOB], [STEP], UnavailableError("accounting is disabled")), FactTracker(None)
     slurm = programs.slurm()
     spans.news(slurm.read(2000), 2000)
     programs.steps = []

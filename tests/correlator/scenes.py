@@ -45,10 +45,10 @@ def edited(batches, edit):
         yield Batch(batch.kind, pa.Table.from_pylist(rows, batch.table.schema))
 
 
-def why(lens, recorded, job="1", *, without=(), edit=None, cluster=None, **query):
+def why(backend, recorded, job="1", *, without=(), edit=None, cluster=None, **query):
     batches = (batch for batch in emit(recorded, cluster) if batch.kind.name not in without)
-    lens.store_all(edited(batches, edit) if edit else batches)
-    return lens.why(job, WhyQuery(cluster=cluster, **query))
+    backend.store_all(edited(batches, edit) if edit else batches)
+    return backend.why(job, WhyQuery(cluster=cluster, **query))
 
 
 def roots(verdict):

@@ -15,13 +15,13 @@ CASES = sorted(str(truth.parent.relative_to(SHARED)) for truth in SHARED.glob("p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES or ["practice"])
-def test_a_practice_recording_on_both_engines(lens, sharded, case):
+def test_a_practice_recording_on_both_engines(backend, sharded, case):
     with checked_recording([shared(case)]) as recording:
         batches = list(recording.batches())
-    lens.store_all(batches)
+    backend.store_all(batches)
     sharded.store_all(batches)
     for job, truth in json.loads((shared(case) / "truth.json").read_text())["jobs"].items():
-        verdict = lens.why(job, WhyQuery())
+        verdict = backend.why(job, WhyQuery())
         assert sharded.why(job, WhyQuery()) == verdict
         marks = mark(verdict, truth)
         assert all(

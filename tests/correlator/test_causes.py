@@ -29,9 +29,9 @@ from tests.correlator.scenes import (
 
 @pytest.mark.parametrize("mechanism", MECHANISMS)
 @pytest.mark.slow
-def test_each_mechanism_on_a_random_fabric(lens, mechanism):
+def test_each_mechanism_on_a_random_fabric(backend, mechanism):
     case = make_case(MECHANISMS.index(mechanism), mechanism)
-    verdict = why(lens, case.scene, "100")
+    verdict = why(backend, case.scene, "100")
     marks = mark(verdict, case.truth["100"])
     assert marks["first finding right"] and marks["status right"], verdict.summary
     assert (
@@ -42,11 +42,11 @@ def test_each_mechanism_on_a_random_fabric(lens, mechanism):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.slow
-def test_a_busy_fabric_full_of_decoys_is_healthy(lens, seed):
+def test_a_busy_fabric_full_of_decoys_is_healthy(backend, seed):
     case = healthy_case(seed)
-    why(lens, case.scene, "100")
+    why(backend, case.scene, "100")
     assert case.truth
-    assert {lens.why(job, WhyQuery()).status for job in case.truth} == {"healthy"}
+    assert {backend.why(job, WhyQuery()).status for job in case.truth} == {"healthy"}
 
 
 BASE = scene()
@@ -70,42 +70,44 @@ LOOK_ALIKES = {
 
 
 @pytest.mark.parametrize("effects", LOOK_ALIKES.values(), ids=LOOK_ALIKES)
-def test_a_look_alike_is_not_blamed_even_for_a_slowdown_at_the_same_time(lens, effects):
-    assert roots(why(lens, hurt(hurt(BASE, **effects), transfer={"1": 2.5}))) == [("unexplained", "")]
+def test_a_look_alike_is_not_blamed_even_for_a_slowdown_at_the_same_time(backend, effects):
+    assert roots(why(backend, hurt(hurt(BASE, **effects), transfer={"1": 2.5}))) == [("unexplained", "")]
 
 
-def test_a_congested_management_network_is_not_blamed(lens):
+def test_a_congested_management_network_is_not_blamed(backend):
     base = scene(management=True, jobs=[replace(VICTIM, visibility="outside")], polling=Polling(labels=False))
     management = {port: 1.0 for port, plane in enumerate(base.fabric.plane) if plane is None}
     recorded = hurt(hurt(base, background=management), transfer={"1": 2.5})
-    verdict = why(lens, recorded, edit=lambda kind, row: row | {"nic": None} if kind == "placements" else row)
+    verdict = why(
+        backend, recorded, edit=lambda kind, row: row | {"nic": None} if kind == "placements" else row
+    )
     assert roots(verdict) == [("unexplained", "")]
 
 
-def test_a_power_cap_on_all_gpus_is_healthy(lens):
+def test_a_power_cap_on_all_gpus_is_healthy(backend):
     capped = {(host, gpu): 0.8 for host in VICTIM.hosts for gpu in range(2)}
-    assert why(lens, hurt(BASE, ALWAYS, clock=capped)).status == "healthy"
+    assert why(backend, hurt(BASE, ALWAYS, clock=capped)).status == "healthy"
 
 
-def test_a_slow_link_with_room_to_spare_is_ruled_out(lens):
+def test_a_slow_link_with_room_to_spare_is_ruled_out(backend):
     base = scene(routing="adaptive", technology="infiniband")
-    verdict = why(lens, hurt(base, ALWAYS, speed={crossing(base)[1]: 0.75}), job="2")
+    verdict = why(backend, hurt(base, ALWAYS, speed={crossing(base)[1]: 0.75}), job="2")
     assert verdict.status == "healthy"
     assert any("a link below its speed" in note for note in verdict.ruled_out)
 
 
-def test_a_fault_before_the_job_began_is_not_its_own(lens):
+def test_a_fault_before_the_job_began_is_not_its_own(backend):
     late = replace(VICTIM, start=400, visibility="outside")
     before = replace(VICTIM, id="0", start=-50, end=390)
     events = tuple((time, "gpu001", "xid", "0", "74", "") for time in (200, 260, 320, 380))
     recorded = hurt(scene(jobs=[late, before]), ((200, 392),), work={(0, 0): 1.6}, events=events)
-    assert why(lens, recorded).status == "healthy"
-    assert roots(lens.why("0", WhyQuery())) == [("gpu_fault", "gpu001 GPU 0")]
+    assert why(backend, recorded).status == "healthy"
+    assert roots(backend.why("0", WhyQuery())) == [("gpu_fault", "gpu001 GPU 0")]
 
 
-def test_a_collision_has_its_minutes_its_cost_and_its_aggressor(lens):
+def test_a_collision_has_its_minutes_its_cost_and_its_aggressor(backend):
     recorded = collision(BASE)
-    [finding] = why(lens, recorded).findings
+    [finding] = why(backend, recorded).findings
     healthy_s, slow_s = (recorded.regime_at(time).iteration_s(0) for time in (100, 400))
     assert (str(finding.location), finding.mechanism, finding.aggressors) == (
         named(BASE, crossing(BASE)[1]),
@@ -117,12 +119,12 @@ def test_a_collision_has_its_minutes_its_cost_and_its_aggressor(lens):
     assert "usually" in finding.evidence[0]
 
 
-def test_an_incast_is_found_at_a_port_that_the_job_never_crosses(lens):
+def test_an_incast_is_found_at_a_port_that_the_job_never_crosses(backend):
     incast = SimJob(
         "3", (7, 2, 3, 8, 9, 10, 11), *DURING[0], compute_s=0.05, transfer_s=1, pattern="incast", gpus=False
     )
     base = scene(jobs=[VICTIM, incast], technology="pfc", spines=2)
-    [finding] = why(lens, base).findings
+    [finding] = why(backend, base).findings
     assert (str(finding.location), finding.mechanism, finding.aggressors) == (
         named(base, base.fabric.members[7, 0][0] ^ 1),
         "incast",
@@ -131,27 +133,27 @@ def test_an_incast_is_found_at_a_port_that_the_job_never_crosses(lens):
     assert "does not cross" in " ".join(finding.evidence)
 
 
-def test_when_every_path_is_full_it_is_oversubscription(lens):
+def test_when_every_path_is_full_it_is_oversubscription(backend):
     heavy = SimJob("3", (2, 6, 3, 7), *DURING[0], compute_s=0.05, transfer_s=1, gpus=False)
-    finding = why(lens, scene(jobs=[VICTIM, heavy], spines=2, routing="adaptive")).findings[0]
+    finding = why(backend, scene(jobs=[VICTIM, heavy], spines=2, routing="adaptive")).findings[0]
     assert (finding.cause, finding.mechanism, finding.aggressors) == ("congestion", "oversubscription", ["3"])
 
 
-def test_a_job_that_only_may_cross_the_link_is_not_named(lens):
+def test_a_job_that_only_may_cross_the_link_is_not_named(backend):
     bystander = SimJob("3", (3, 7), start=-100)
-    assert why(lens, collision(scene(jobs=[VICTIM, NEIGHBOUR, bystander], spines=8))).findings[
+    assert why(backend, collision(scene(jobs=[VICTIM, NEIGHBOUR, bystander], spines=8))).findings[
         0
     ].aggressors == ["2"]
 
 
-def test_a_bond_with_a_member_down_blames_the_cable_and_not_the_congestion_that_follows(lens):
+def test_a_bond_with_a_member_down_blames_the_cable_and_not_the_congestion_that_follows(backend):
     base = scene(jobs=[replace(VICTIM, visibility="outside")], bonded=True, nics=1)
-    assert roots(why(lens, hurt(base, speed={base.fabric.members[1, 0][0]: 0}))) == [
+    assert roots(why(backend, hurt(base, speed={base.fabric.members[1, 0][0]: 0}))) == [
         ("link_down", "gpu002 eth0")
     ]
 
 
-def test_short_bursts_show_at_a_low_duty_cycle_and_slow_polling(lens):
+def test_short_bursts_show_at_a_low_duty_cycle_and_slow_polling(backend):
     light = replace(VICTIM, compute_s=1.7, transfer_s=0.3)
     base = scene(
         jobs=[light, replace(NEIGHBOUR, compute_s=1.2, transfer_s=0.5)],
@@ -159,16 +161,16 @@ def test_short_bursts_show_at_a_low_duty_cycle_and_slow_polling(lens):
         duration_s=1800,
     )
     steer = {number: crossing(base)[1] for number in range(len(base.flows))}
-    finding = why(lens, hurt(base, ((400, 580), (1100, 1300)), steer=steer)).findings[0]
+    finding = why(backend, hurt(base, ((400, 580), (1100, 1300)), steer=steer)).findings[0]
     assert (finding.cause, str(finding.location)) == ("congestion", named(base, crossing(base)[1]))
     assert offsets(finding) == pytest.approx([400, 580, 1100, 1300], abs=5)
 
 
-def test_two_faults_at_once_share_the_loss(lens):
+def test_two_faults_at_once_share_the_loss(backend):
     recorded = hurt(
         hurt(BASE, ((150, 450),), clock={(4, 1): 0.6}), ((350, 650),), damage={crossing(BASE)[0]: 1e-3}
     )
-    verdict = why(lens, recorded)
+    verdict = why(backend, recorded)
     assert {cause for cause, _ in roots(verdict)} == {"gpu_throttle", "link_errors"}
     healthy_s = recorded.regime_at(100).iteration_s(0)
     lost = sum(
@@ -177,10 +179,10 @@ def test_two_faults_at_once_share_the_loss(lens):
     assert verdict.lost_s == pytest.approx(lost, rel=0.05)
 
 
-def test_ranks_in_an_order_that_fills_the_uplinks(lens):
+def test_ranks_in_an_order_that_fills_the_uplinks(backend):
     def placed(hosts, cluster):
         return why(
-            lens, scene(jobs=[replace(VICTIM, hosts=hosts)], spines=2, routing="adaptive"), cluster=cluster
+            backend, scene(jobs=[replace(VICTIM, hosts=hosts)], spines=2, routing="adaptive"), cluster=cluster
         )
 
     assert roots(placed((0, 4, 1, 5, 2, 6, 3, 7), "shuffled")) == [("bad_placement", "")]
@@ -188,24 +190,24 @@ def test_ranks_in_an_order_that_fills_the_uplinks(lens):
 
 
 @pytest.mark.parametrize("visibility", ["outside", "iterations", "collectives"])
-def test_a_hang_names_the_rank_that_stopped(lens, visibility):
+def test_a_hang_names_the_rank_that_stopped(backend, visibility):
     recorded = hurt(
         scene(jobs=[replace(VICTIM, visibility=visibility)]), ((500, math.inf),), work={(4, 1): math.inf}
     )
-    verdict = why(lens, recorded)
+    verdict = why(backend, recorded)
     assert (verdict.status, roots(verdict)) == ("hung", [("stalled_rank", "gpu005")])
     assert verdict.findings[0].ranks == ([] if visibility == "outside" else [5])
     assert verdict.lost_s == pytest.approx(300, abs=15)
 
 
-def test_a_hang_behind_a_dead_link_blames_the_link(lens):
-    verdict = why(lens, hurt(BASE, ((500, math.inf),), speed={BASE.fabric.members[1, 0][0]: 0}))
+def test_a_hang_behind_a_dead_link_blames_the_link(backend):
+    verdict = why(backend, hurt(BASE, ((500, math.inf),), speed={BASE.fabric.members[1, 0][0]: 0}))
     assert (verdict.status, roots(verdict)) == ("hung", [("link_down", "gpu002 mlx5_0")])
 
 
-def test_samples_may_spell_a_host_with_its_domain(lens):
+def test_samples_may_spell_a_host_with_its_domain(backend):
     def with_domain(kind, row):
         return row | {"host": f"{row['host'].upper()}.hpc.example.org"} if kind == "gpu_samples" else row
 
-    verdict = why(lens, hurt(BASE, clock={(4, 1): 0.6}), edit=with_domain)
+    verdict = why(backend, hurt(BASE, clock={(4, 1): 0.6}), edit=with_domain)
     assert [cause for cause, _ in roots(verdict)] == ["gpu_throttle"]

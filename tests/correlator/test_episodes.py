@@ -8,7 +8,7 @@ from fabriclens.client import Client
 from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.model.queries import ImpactQuery, OffendersQuery, WhyQuery
 from fabriclens.model.times import LATEST_S, MICROS
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.files.upload import upload
 from fabriclens.simulator.records import emit
 from fabriclens.store.change_log import read_stale
@@ -26,9 +26,9 @@ def told(impact):
     return [(e.cause, str(e.location), {victim.job for victim in e.victims}) for e in impact.episodes]
 
 
-def test_who_was_hit_by_what_and_when(lens):
-    lens.store_all(emit(RECORDED))
-    impact = lens.impact(ImpactQuery())
+def test_who_was_hit_by_what_and_when(backend):
+    backend.store_all(emit(RECORDED))
+    impact = backend.impact(ImpactQuery())
     assert told(impact) == [
         ("gpu_throttle", "gpu007 GPU 1", {"2"}),
         ("congestion", UPLINK, {"1", "2"}),
@@ -40,20 +40,20 @@ def test_who_was_hit_by_what_and_when(lens):
     )
     assert episode.aggressors == ["1", "2"]
     assert {v.job: v.lost_s for v in episode.victims}["1"] == pytest.approx(
-        lens.why("1", WhyQuery()).lost_s, rel=0.02
+        backend.why("1", WhyQuery()).lost_s, rel=0.02
     )
 
     def causes(**filters):
-        return [episode.cause for episode in lens.impact(ImpactQuery(**filters)).episodes]
+        return [episode.cause for episode in backend.impact(ImpactQuery(**filters)).episodes]
 
     assert causes(job="victim") == ["congestion"]
     assert causes(device="gpu007") == ["gpu_throttle"]
     assert causes(device="leaf03", port=BASE.fabric.ports[BASE.fabric.members[11, 0][0] ^ 1][1]) == [
         "link_down"
     ]
-    assert lens.impact(ImpactQuery(start=T0 + 950, end=T0 + 1000)).episodes == [episode]
+    assert backend.impact(ImpactQuery(start=T0 + 950, end=T0 + 1000)).episodes == [episode]
 
-    ranked = lens.offenders(OffendersQuery()).offenders
+    ranked = backend.offenders(OffendersQuery()).offenders
     assert [(offender.kind, str(offender.location)) for offender in ranked] == [
         ("link", UPLINK),
         ("gpu", "gpu007 GPU 1"),
@@ -63,39 +63,39 @@ def test_who_was_hit_by_what_and_when(lens):
 
 
 @pytest.mark.slow
-def test_an_episode_grows_under_one_id_as_data_arrives(lens):
+def test_an_episode_grows_under_one_id_as_data_arrives(backend):
     seen = []
     for until in (860, 960, 1500):
-        lens.store_all(
+        backend.store_all(
             edited(
                 emit(RECORDED),
                 lambda _, row, until=until: row if row.get("ts", 0) < (T0 + until) * MICROS else None,
             )
         )
-        [episode] = lens.impact(ImpactQuery(device="leaf01")).episodes
+        [episode] = backend.impact(ImpactQuery(device="leaf01")).episodes
         seen.append((episode.id, episode.end.timestamp() - T0))
     assert len({episode_id for episode_id, _ in seen}) == 1
     assert [end for _, end in seen] == pytest.approx([860, 960, 1020], abs=15)
 
 
-def test_late_data_corrects_an_episode(lens):
-    lens.store_all(batch for batch in emit(RECORDED) if batch.kind.name != "gpu_samples")
-    assert told(lens.impact(ImpactQuery(end=T0 + 500))) == [("unexplained", "None", {"2"})]
-    lens.store_all(batch for batch in emit(RECORDED) if batch.kind.name == "gpu_samples")
-    assert told(lens.impact(ImpactQuery(end=T0 + 500))) == [("gpu_throttle", "gpu007 GPU 1", {"2"})]
+def test_late_data_corrects_an_episode(backend):
+    backend.store_all(batch for batch in emit(RECORDED) if batch.kind.name != "gpu_samples")
+    assert told(backend.impact(ImpactQuery(end=T0 + 500))) == [("unexplained", "None", {"2"})]
+    backend.store_all(batch for batch in emit(RECORDED) if batch.kind.name == "gpu_samples")
+    assert told(backend.impact(ImpactQuery(end=T0 + 500))) == [("gpu_throttle", "gpu007 GPU 1", {"2"})]
 
 
-def test_only_news_reopens_a_bucket(lens):
+def test_only_news_reopens_a_bucket(backend):
     store(
-        lens,
+        backend,
         host_samples=[{"ts": T0 + 900 * n, "host": "n1"} for n in range(8)],
         jobs=[{"job": "1", "start": T0}],
     )
 
     def reopened_by(**records):
-        catch_up(lens.engine, "default", (0, LATEST_S))
-        store(lens, **records)
-        return sorted(bucket - T0 // 900 for bucket in read_stale(lens.engine, "default", 0, 10**7))
+        catch_up(backend.engine, "default", (0, LATEST_S))
+        store(backend, **records)
+        return sorted(bucket - T0 // 900 for bucket in read_stale(backend.engine, "default", 0, 10**7))
 
     assert reopened_by(jobs=[{"job": "1", "start": T0, "observed": T0 + 7000}]) == []
     assert reopened_by(host_samples=[{"ts": T0 + 1801, "host": "n2"}]) == [1, 2, 3]
@@ -106,8 +106,8 @@ def test_only_news_reopens_a_bucket(lens):
     ]
 
 
-def test_an_empty_store_says_that_it_has_seen_nothing(lens):
-    assert json.loads(lens.impact(ImpactQuery()).model_dump_json()) == {
+def test_an_empty_store_says_that_it_has_seen_nothing(backend):
+    assert json.loads(backend.impact(ImpactQuery()).model_dump_json()) == {
         "window": None,
         "episodes": [],
         "blind_spots": ["No samples are stored for this time."],
@@ -123,15 +123,15 @@ def test_a_running_server_finds_and_stores_episodes_unasked(tmp_path):
     ):
         upload(client, emit(replace(RECORDED, duration_s=600)))
         eventually(lambda: client.status().unanalysed_s == 0)
-    with closing(Lens.open(tmp_path / "data")) as lens:
-        assert [episode.cause for episode in read_episodes(lens.engine, "default", (T0, T0 + 600))] == [
+    with closing(LocalBackend.open(tmp_path / "data")) as backend:
+        assert [episode.cause for episode in read_episodes(backend.engine, "default", (T0, T0 + 600))] == [
             "gpu_throttle"
         ]
 
 
 @pytest.mark.parametrize("offset", [0.0004, 5.1234567, 899.9996])
-def test_trouble_in_the_very_first_sample_is_an_episode(lens, offset):
+def test_trouble_in_the_very_first_sample_is_an_episode(backend, offset):
     port = {"device": "leaf1", "port": "swp1", "interval_s": 2, "rx_packets": 1000}
     ts = T0 // 900 * 900 + offset
-    store(lens, port_samples=[port | {"ts": ts, "rx_errors": 123}, port | {"ts": ts + 2, "rx_errors": 0}])
-    assert [episode.cause for episode in lens.impact(ImpactQuery()).episodes] == ["link_errors"]
+    store(backend, port_samples=[port | {"ts": ts, "rx_errors": 123}, port | {"ts": ts + 2, "rx_errors": 0}])
+    assert [episode.cause for episode in backend.impact(ImpactQuery()).episodes] == ["link_errors"]

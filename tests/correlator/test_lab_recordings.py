@@ -6,19 +6,19 @@ from tests.correlator.scenes import edited, roots
 from tests.support import FIXTURES
 
 
-def why(lens, name, job, edit=None):
+def why(backend, name, job, edit=None):
     with checked_recording([FIXTURES / "recordings" / name]) as recording:
-        lens.store_all(edited(recording.batches(), edit) if edit else recording.batches())
-    return lens.why(job, WhyQuery())
+        backend.store_all(edited(recording.batches(), edit) if edit else recording.batches())
+    return backend.why(job, WhyQuery())
 
 
-def test_congestion_is_named_though_the_job_stays_a_little_slow_after_it(lens):
-    verdict = why(lens, "slow-after-collision", "victim")
+def test_congestion_is_named_though_the_job_stays_a_little_slow_after_it(backend):
+    verdict = why(backend, "slow-after-collision", "victim")
     assert sorted(roots(verdict)) == [("congestion", "leaf1 up2"), ("unexplained", "")]
 
 
-def test_a_cable_that_loses_both_ways_is_one_finding(lens):
-    [finding] = why(lens, "loss-both-ways", "3").findings
+def test_a_cable_that_loses_both_ways_is_one_finding(backend):
+    [finding] = why(backend, "loss-both-ways", "3").findings
     assert (finding.cause, {str(finding.location), str(finding.peer)}) == (
         "link_errors",
         {"leaf2 up1", "spine1 swp2"},
@@ -26,18 +26,18 @@ def test_a_cable_that_loses_both_ways_is_one_finding(lens):
     assert len(finding.intervals) == 1
 
 
-def test_a_silent_loss_is_placed_within_seconds(lens):
+def test_a_silent_loss_is_placed_within_seconds(backend):
     """Each end's count wobbles by hundreds of packets; the two directions together do not."""
-    [finding] = why(lens, "loss-for-seconds", "1").findings
+    [finding] = why(backend, "loss-for-seconds", "1").findings
     assert (finding.cause, {str(finding.location), str(finding.peer)}) == (
         "link_errors",
         {"n1 eth0", "leaf1 swp1"},
     )
 
 
-def test_of_two_full_links_on_a_path_the_first_is_named_whichever_counts_a_little_more(lens):
+def test_of_two_full_links_on_a_path_the_first_is_named_whichever_counts_a_little_more(backend):
     def more_at_the_spine(kind, row):
         is_next_hop = kind == "port_samples" and (row["device"], row["port"]) == ("spine2", "swp1")
         return row | {"tx_bytes": round(1.01 * row["tx_bytes"])} if is_next_hop and row["tx_bytes"] else row
 
-    assert roots(why(lens, "two-full-links", "1", more_at_the_spine)) == [("congestion", "leaf2 up2")]
+    assert roots(why(backend, "two-full-links", "1", more_at_the_spine)) == [("congestion", "leaf2 up2")]

@@ -26,7 +26,7 @@ def during(row):
         (lambda row: {"cnp_ignored": 50, "cnp_received": 0}, "it ignores 100% of its congestion notices"),
     ],
 )
-def test_a_wrong_setting_counts_only_where_packets_are_lost(lens, odd, words):
+def test_a_wrong_setting_counts_only_where_packets_are_lost(backend, odd, words):
     def settings(kind, row):
         if kind != "port_samples":
             return row
@@ -35,13 +35,13 @@ def test_a_wrong_setting_counts_only_where_packets_are_lost(lens, odd, words):
 
     base = scene(jobs=[VICTIM], duration_s=300)
     lossy = hurt(base, ALWAYS, overflow={base.fabric.peer(base.fabric.members[4, 0][0]): 1e-3})
-    verdict = why(lens, lossy, edit=settings, cluster="lossy")
+    verdict = why(backend, lossy, edit=settings, cluster="lossy")
     assert roots(verdict) == [("qos_mismatch", "gpu005 mlx5_0")]
     assert words in verdict.findings[0].evidence[0]
-    assert why(lens, base, edit=settings, cluster="lossless").status == "healthy"
+    assert why(backend, base, edit=settings, cluster="lossless").status == "healthy"
 
 
-def test_a_slow_file_server_is_blamed_only_when_the_job_slows_with_it(lens):
+def test_a_slow_file_server_is_blamed_only_when_the_job_slows_with_it(backend):
     def storage(kind, row):
         if kind != "host_samples":
             return row
@@ -52,11 +52,11 @@ def test_a_slow_file_server_is_blamed_only_when_the_job_slows_with_it(lens):
 
     base = scene(jobs=[VICTIM])
     verdict = why(
-        lens, hurt(base, work={(host, 0): 1.6 for host in VICTIM.hosts}), edit=storage, cluster="slowed"
+        backend, hurt(base, work={(host, 0): 1.6 for host in VICTIM.hosts}), edit=storage, cluster="slowed"
     )
     assert roots(verdict) == [("io_stall", "")]
     assert "(usually 2)" in verdict.findings[0].evidence[0]
-    assert why(lens, base, edit=storage, cluster="unmoved").status == "healthy"
+    assert why(backend, base, edit=storage, cluster="unmoved").status == "healthy"
 
 
 def gpu(name, index, minor, **more):
@@ -84,10 +84,10 @@ def test_slurms_index_names_a_gpu_only_where_both_numberings_agree():
 
 
 @pytest.mark.parametrize(("kind", "code"), [("xid", "79"), ("gpu_fault", "lost")])
-def test_a_fault_reaches_the_job_that_slurm_gave_the_gpu_and_not_its_neighbour(lens, kind, code):
+def test_a_fault_reaches_the_job_that_slurm_gave_the_gpu_and_not_its_neighbour(backend, kind, code):
     span = {"start": T0, "end": T0 + 100}
     store(
-        lens,
+        backend,
         jobs=[span | {"job": job, "state": "FAILED"} for job in "12"],
         placements=[
             span | {"job": job, "host": "n1"} | seat
@@ -97,14 +97,14 @@ def test_a_fault_reaches_the_job_that_slurm_gave_the_gpu_and_not_its_neighbour(l
         gpus=[gpu(f"0000:0{n}:00", n, n, pci=f"0000:0{n}:00") for n in (1, 2)],
         events=[{"ts": T0 + 90, "device": "n1", "kind": kind, "component": "0000:02:00", "code": code}],
     )
-    assert [roots(lens.why(job, WhyQuery())) for job in "12"] == [[], [("gpu_fault", "n1 GPU 0000:02:00")]]
+    assert [roots(backend.why(job, WhyQuery())) for job in "12"] == [[], [("gpu_fault", "n1 GPU 0000:02:00")]]
 
 
-def test_a_ranks_gpu_and_nic_come_from_different_sources(lens):
+def test_a_ranks_gpu_and_nic_come_from_different_sources(backend):
     own = {"job": "1", "step": "0", "start": T0}
     seats = [{"gpu": "3"}, {"rank": 0}, {"rank": 0, "gpu": "0000:9b:00"}, {"rank": 0, "nic": "mlx5_4"}]
     store(
-        lens,
+        backend,
         jobs=[{"job": "1", "start": T0}],
         placements=[
             own | seat | {"host": f"n{n}"} | ({"rank": n} if "rank" in seat else {})
@@ -118,28 +118,28 @@ def test_a_ranks_gpu_and_nic_come_from_different_sources(lens):
             for port in ("eth4", "eth5")
         ],
     )
-    assert lens.why("1", WhyQuery()).gpus == 2
-    assert {link.port for link in lens.path("1", WhyQuery()).links} == {"eth4", "0eth4", "1eth4"}
+    assert backend.why("1", WhyQuery()).gpus == 2
+    assert {link.port for link in backend.path("1", WhyQuery()).links} == {"eth4", "0eth4", "1eth4"}
 
 
-def test_a_step_within_its_jobs_last_second_is_known(lens):
+def test_a_step_within_its_jobs_last_second_is_known(backend):
     store(
-        lens,
+        backend,
         jobs=[{"job": "1", "start": T0, "end": T0 + 1}],
         steps=[{"job": "1", "step": "1", "start": T0 + 1, "end": T0 + 1}],
     )
-    assert lens.why("1.1", WhyQuery()).status == "unknown"
+    assert backend.why("1.1", WhyQuery()).status == "unknown"
 
 
-def test_neither_the_samplers_step_nor_a_programs_start_is_judged(lens):
+def test_neither_the_samplers_step_nor_a_programs_start_is_judged(backend):
     span = {"job": "1", "start": T0, "end": T0 + 60}
     steps = [span | {"step": "0", "end": T0 + 3}, span | {"step": "1", "name": "fabriclens-record"}]
     store(
-        lens,
+        backend,
         jobs=[span],
         steps=steps,
         placements=[span | {"step": step, "host": "n1"} for step in "01"],
         host_samples=[{"ts": T0 + second, "host": "n1", "io_pressure": 0.9} for second in range(60)],
     )
-    verdict = lens.why("1", WhyQuery())
+    verdict = backend.why("1", WhyQuery())
     assert (verdict.steps, verdict.findings) == (["0"], [])

@@ -13,7 +13,7 @@ from fabriclens.model.queries import WhyQuery
 from fabriclens.model.records import Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import edited
 
@@ -28,12 +28,12 @@ _clusters = iter(range(10**6))
 
 @pytest.fixture(scope="module")
 def judge(tmp_path_factory):
-    with closing(Lens.open(tmp_path_factory.mktemp("data"), create=True)) as lens:
+    with closing(LocalBackend.open(tmp_path_factory.mktemp("data"), create=True)) as backend:
 
         def verdict(case, change=lambda batches: batches):
             cluster = str(next(_clusters))
-            lens.store_all(change(emit(case.scene, cluster)))
-            return lens.why("100", WhyQuery(cluster=cluster))
+            backend.store_all(change(emit(case.scene, cluster)))
+            return backend.why("100", WhyQuery(cluster=cluster))
 
         yield verdict
 

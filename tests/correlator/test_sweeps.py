@@ -10,7 +10,7 @@ TASKS, SLOWED, KILLED = 300, "177", "255"
 
 
 @pytest.mark.both_engines
-def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(lens, monkeypatch):
+def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(backend, monkeypatch):
     steps = [{"job": str(n), "step": "0", "start": T0, "end": T0 + 200} for n in range(TASKS)]
 
     def iterations(job):
@@ -21,7 +21,7 @@ def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(lens, mo
             yield {"ts": time, "job": job, "step": "0", "iteration": number, "duration_s": length}
 
     store(
-        lens,
+        backend,
         jobs=[
             {"job": s["job"], "start": T0, "end": T0 + 200, "name": f"sweep-{s['job']}"}
             | {"state": "FAILED" if s["job"] == KILLED else "COMPLETED"}
@@ -38,7 +38,7 @@ def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(lens, mo
     judged, judge = set(), episodes.judge_step
     monkeypatch.setattr(episodes, "judge_step", lambda window, run: judged.add(run.job) or judge(window, run))
 
-    found = lens.impact(ImpactQuery()).episodes
+    found = backend.impact(ImpactQuery()).episodes
 
     assert {(e.cause, v.job) for e in found for v in e.victims} == {
         ("unexplained", SLOWED),

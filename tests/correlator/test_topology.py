@@ -3,12 +3,12 @@
 import pytest
 
 from fabriclens.config.fabric import TopologyConfig
-from fabriclens.correlator.topology.history import Fabric
+from fabriclens.correlator.topology.history import TopologyHistory
 from fabriclens.model.names import port_key
 from fabriclens.model.queries import RunQuery, TopologyQuery
 from fabriclens.recordings.batches import check_body
 from fabriclens.service.files.offline import survey_files
-from fabriclens.service.files.read import Hints, gather
+from fabriclens.service.files.read import FileHints, gather
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling
 from tests.correlator.scenes import collision, edited, roots, scene, why
@@ -26,8 +26,8 @@ def hosts(*names):
     return [{"device": name, "role": "host"} for name in names]
 
 
-def cables(lens, at=T0):
-    topology = Fabric(lens.engine, "default", 0, 2 * T0).at(at).topology
+def cables(backend, at=T0):
+    topology = TopologyHistory(backend.engine, "default", 0, 2 * T0).at(at).topology
     return sorted(f"{port} {peer}" for port, peer in topology.peers.items() if port < peer)
 
 
@@ -45,9 +45,9 @@ def test_spellings_of_ports():
     assert len(set(map(port_key, apart))) == len(apart)
 
 
-def test_each_systems_spelling_is_one_cable_and_what_is_ambiguous_stays_apart(lens):
+def test_each_systems_spelling_is_one_cable_and_what_is_ambiguous_stays_apart(backend):
     store(
-        lens,
+        backend,
         devices=[
             *hosts("n1", "n2"),
             {"device": "leaf1", "role": "switch", "alias": "row3-tor", "guid": "0x01"},
@@ -70,7 +70,7 @@ def test_each_systems_spelling_is_one_cable_and_what_is_ambiguous_stays_apart(le
             "leaf1 up3 spine.pod2 02:00:00:00:00:09",
         ),
     )
-    assert cables(lens) == [
+    assert cables(backend) == [
         "leaf1 7 n2 mlx5_1",
         "leaf1 Ethernet40 n2 ens1",
         "leaf1 eth1/1 n1 eth0",
@@ -80,9 +80,9 @@ def test_each_systems_spelling_is_one_cable_and_what_is_ambiguous_stays_apart(le
     ]
 
 
-def test_a_port_that_two_sources_spell_differently_counts_once(lens):
+def test_a_port_that_two_sources_spell_differently_counts_once(backend):
     recorded = collision(scene(polling=Polling(flow_samples=True)))
-    plain = why(lens, recorded, cluster="plain")
+    plain = why(backend, recorded, cluster="plain")
     switches = {device for device, _ in recorded.fabric.ports if not device.startswith("gpu")}
     address = {name: f"10.9.0.{number}" for number, name in enumerate(sorted(switches))}
 
@@ -100,29 +100,29 @@ def test_a_port_that_two_sources_spell_differently_counts_once(lens):
         + [{"device": address[d], "port": p[3:]} for d, p in ports],
     }
     for cluster, without in (("both", ["flow_samples"]), ("sflow", ["flow_samples", "port_samples"])):
-        lens.store_all(
+        backend.store_all(
             check_body({k: [r | {"cluster": cluster} for r in rows] for k, rows in facts.items()})[0]
         )
-        lens.store_all(edited(emit(recorded, cluster), by_sflow))
+        backend.store_all(edited(emit(recorded, cluster), by_sflow))
 
         def others(kind, row, without=without):
             return None if kind in without and row["device"] in switches else row
 
-        verdict = why(lens, recorded, cluster=cluster, edit=others)
+        verdict = why(backend, recorded, cluster=cluster, edit=others)
         assert (roots(verdict), verdict.findings[0].evidence) == (roots(plain), plain.findings[0].evidence)
 
 
-def test_a_later_snapshot_moves_a_cable_from_then_on_and_a_plan_only_fills_gaps(lens):
+def test_a_later_snapshot_moves_a_cable_from_then_on_and_a_plan_only_fills_gaps(backend):
     store(
-        lens,
+        backend,
         links=[
             *links("n1 eth0 leaf1 swp1", observed=T0 - 100, discovered=1),
             *links("n1 eth0 leaf1 swp2", observed=T0 + 100, discovered=1),
             *links("n1 eth0 leaf1 swp9", "n2 eth0 leaf1 swp3", observed=T0 + 200, planned=1),
         ],
     )
-    assert cables(lens) == ["leaf1 swp1 n1 eth0", "leaf1 swp3 n2 eth0"]
-    assert cables(lens, T0 + 300) == ["leaf1 swp2 n1 eth0", "leaf1 swp3 n2 eth0"]
+    assert cables(backend) == ["leaf1 swp1 n1 eth0", "leaf1 swp3 n2 eth0"]
+    assert cables(backend, T0 + 300) == ["leaf1 swp2 n1 eth0", "leaf1 swp3 n2 eth0"]
 
 
 def rail_cluster():
@@ -146,9 +146,9 @@ def rail_cluster():
     }
 
 
-def test_tiers_rails_bonds_and_networks_are_found_and_labels_override_them(lens):
-    store(lens, **rail_cluster())
-    survey = lens.topology(TopologyQuery())
+def test_tiers_rails_bonds_and_networks_are_found_and_labels_override_them(backend):
+    store(backend, **rail_cluster())
+    survey = backend.topology(TopologyQuery())
     assert (survey.hosts, survey.tiers, survey.links, survey.bonds, survey.problems) == (8, [4, 1], 38, 6, [])
     assert survey.rails == {"mlx5_0": ["rail0"], "mlx5_1": ["rail1"]}
     assert [(n.network, n.nics, n.gbps) for n in survey.networks] == [
@@ -157,27 +157,28 @@ def test_tiers_rails_bonds_and_networks_are_found_and_labels_override_them(lens)
         ("storage", 16, 200),
     ]
     assert [
-        nic.name for nic in Fabric(lens.engine, "default", 0, T0).at(T0).topology.compute_ports("n0")
+        nic.name
+        for nic in TopologyHistory(backend.engine, "default", 0, T0).at(T0).topology.compute_ports("n0")
     ] == ["mlx5_0", "mlx5_1"]
 
-    store(lens, port_labels=[{"devices": "*", "ports": "ens*", "network": "compute", "plane": "b"}])
-    relabelled = lens.topology(TopologyQuery()).networks
+    store(backend, port_labels=[{"devices": "*", "ports": "ens*", "network": "compute", "plane": "b"}])
+    relabelled = backend.topology(TopologyQuery()).networks
     assert [(n.network, n.plane, n.inferred) for n in relabelled[:2]] == [
         ("compute", "1", True),
         ("compute", "b", False),
     ]
 
 
-def test_two_equal_fabrics_are_planes(lens):
+def test_two_equal_fabrics_are_planes(backend):
     cabled = (f"n{n} eth{plane} leaf{plane} swp{n}" for n in range(4) for plane in (0, 1))
-    store(lens, links=links(*cabled, gbps=400))
-    assert [(n.network, n.plane, n.hosts) for n in lens.topology(TopologyQuery()).networks] == [
+    store(backend, links=links(*cabled, gbps=400))
+    assert [(n.network, n.plane, n.hosts) for n in backend.topology(TopologyQuery()).networks] == [
         ("compute", "1", 4),
         ("compute", "2", 4),
     ]
 
 
-def test_swapped_rails_slow_links_and_differences_from_the_plan(lens):
+def test_swapped_rails_slow_links_and_differences_from_the_plan(backend):
     records, found = rail_cluster(), []
     for link in records["links"]:
         swapped = {"port": {"mlx5_0": "mlx5_1", "mlx5_1": "mlx5_0"}.get(link["port"], link["port"])}
@@ -189,8 +190,8 @@ def test_swapped_rails_slow_links_and_differences_from_the_plan(lens):
         [link | {"planned": 1} for link in records["links"]] + found + links("rail0 up7 spine d7")
     )
     sample = {"ts": T0, "interval_s": 5, "device": "n5", "port": "mlx5_1", "gbps": 200}
-    store(lens, port_samples=[sample], **records)
-    assert problems(lens.topology(TopologyQuery())) == [
+    store(backend, port_samples=[sample], **records)
+    assert problems(backend.topology(TopologyQuery())) == [
         ("miscabled_rail", "n3 mlx5_1"),
         ("miscabled_rail", "n3 mlx5_0"),
         ("slow_link", "n5 mlx5_1"),
@@ -207,20 +208,22 @@ def test_slurms_tree_stands_in_for_unknown_cables_and_is_checked_against_known_o
         "SwitchName=a Nodes=node00[00-02],node0004\n"
         "SwitchName=b Nodes=node00[05-07]\nSwitchName=top Switches=a,b\n"
     )
-    alone = survey_files([tree], Hints(), TopologyQuery())
+    alone = survey_files([tree], FileHints(), TopologyQuery())
     assert (alone.hosts, alone.tiers, alone.links) == (7, [2, 1], 9)
-    both = survey_files([tree, FIXTURES / "ib/ibnetdiscover.txt"], Hints(), TopologyQuery())
+    both = survey_files([tree, FIXTURES / "ib/ibnetdiscover.txt"], FileHints(), TopologyQuery())
     assert (both.tiers, both.links, problems(both)) == ([4, 2], 24, [("miscabled", "node0004 mlx5_0")])
 
 
-def test_adaptive_routing_turns_a_routed_path_into_possible_ones(lens):
+def test_adaptive_routing_turns_a_routed_path_into_possible_ones(backend):
     span = {"job": "1", "start": T0, "end": T0 + 9}
-    store(lens, jobs=[span], placements=[span | {"step": "0", "host": h} for h in ("node0000", "node0012")])
+    store(
+        backend, jobs=[span], placements=[span | {"step": "0", "host": h} for h in ("node0000", "node0012")]
+    )
 
     def bases(topology):
         files = [FIXTURES / "ib/ibnetdiscover.txt", FIXTURES / "ib/dump_fts.txt"]
-        store(lens, **gather(files, Hints(topology=topology)).records)
-        return sorted(link.basis for link in lens.path("1", RunQuery()).links)
+        store(backend, **gather(files, FileHints(topology=topology)).records)
+        return sorted(link.basis for link in backend.path("1", RunQuery()).links)
 
     assert bases(TopologyConfig()) == ["routed"] * 8
     assert bases(TopologyConfig(load_balancing="adaptive")) == ["possible"] * 8 + ["routed"] * 4
@@ -235,5 +238,7 @@ def test_adaptive_routing_turns_a_routed_path_into_possible_ones(lens):
     ],
 )
 def test_samples(name, tiers, kinds):
-    survey = survey_files([shared(f"samples/topology/ibnetdiscover-{name}.txt")], Hints(), TopologyQuery())
+    survey = survey_files(
+        [shared(f"samples/topology/ibnetdiscover-{name}.txt")], FileHints(), TopologyQuery()
+    )
     assert (survey.tiers, {problem.kind for problem in survey.problems}) == (tiers, kinds)

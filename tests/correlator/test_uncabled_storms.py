@@ -20,11 +20,11 @@ STORM, UNEXPLAINED = [("pfc_storm", "n2 eth0")], [("unexplained", "")]
         ({"pause_sent_s": 6}, range(450, 550), UNEXPLAINED),
     ],
 )
-def test_a_nic_is_the_root_if_it_sends_the_pauses_while_the_job_is_slow(lens, pauses, when, found):
+def test_a_nic_is_the_root_if_it_sends_the_pauses_while_the_job_is_slow(backend, pauses, when, found):
     own, span, hosts = {"job": "1", "step": "0"}, {"start": T0, "end": T0 + 600}, ("n1", "n2", "n3")
     ends = [*range(2, 201, 2), *range(204, 401, 4), *range(402, 601, 2)]
     store(
-        lens,
+        backend,
         jobs=[{"job": "1", **span}],
         placements=[own | span | {"host": host, "rank": n, "nic": "eth0"} for n, host in enumerate(hosts)],
         iterations=[own | {"ts": T0 + end, "duration_s": 4 if end - 1 in SLOW else 2} for end in ends],
@@ -35,4 +35,4 @@ def test_a_nic_is_the_root_if_it_sends_the_pauses_while_the_job_is_slow(lens, pa
             for host in hosts
         ],
     )
-    assert roots(lens.why("1", WhyQuery())) == found
+    assert roots(backend.why("1", WhyQuery())) == found

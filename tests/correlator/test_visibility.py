@@ -30,10 +30,10 @@ def between(row, start, end):
     return (T0 + start) * MICROS <= row.get("ts", 0) < (T0 + end) * MICROS
 
 
-def test_confidence_follows_visibility_and_the_blind_spots_say_what_to_switch_on(lens):
+def test_confidence_follows_visibility_and_the_blind_spots_say_what_to_switch_on(backend):
     def verdict(job, flows):
         recorded = collision(scene(jobs=[job, NEIGHBOUR], polling=Polling(flow_samples=flows)))
-        return why(lens, recorded, cluster=f"{job.visibility} {flows}")
+        return why(backend, recorded, cluster=f"{job.visibility} {flows}")
 
     full, unsampled, blind = (
         verdict(replace(VICTIM, visibility="compute"), True),
@@ -48,24 +48,24 @@ def test_confidence_follows_visibility_and_the_blind_spots_say_what_to_switch_on
 
 
 @pytest.mark.parametrize(("start", "end"), [(0, 800), (300, 540), (600, 800)])
-def test_a_hole_in_the_only_signal_is_unknown(lens, start, end):
+def test_a_hole_in_the_only_signal_is_unknown(backend, start, end):
     verdict = why(
-        lens,
+        backend,
         scene(jobs=[OUTSIDE]),
         edit=lambda kind, row: None if kind == "port_samples" and between(row, start, end) else row,
     )
     assert (verdict.status, verdict.findings) == ("unknown", [])
 
 
-def test_a_steady_pace_with_no_network_counters_is_not_called_healthy(lens):
-    verdict = why(lens, scene(), without=["port_samples"])
+def test_a_steady_pace_with_no_network_counters_is_not_called_healthy(backend):
+    verdict = why(backend, scene(), without=["port_samples"])
     assert verdict.status == "unknown"
     assert "No port counters from" in " ".join(verdict.blind_spots)
 
 
-def test_when_the_roots_counters_are_missing_nobody_else_is_accused(lens):
+def test_when_the_roots_counters_are_missing_nobody_else_is_accused(backend):
     verdict = why(
-        lens,
+        backend,
         collision(scene()),
         edit=lambda kind, row: None if kind == "port_samples" and row["device"] == "leaf01" else row,
     )
@@ -74,19 +74,19 @@ def test_when_the_roots_counters_are_missing_nobody_else_is_accused(lens):
     assert "No port counters from leaf01" in " ".join(verdict.blind_spots)
 
 
-def test_a_log_that_falls_silent_is_no_hang_while_the_traffic_goes_on(lens):
+def test_a_log_that_falls_silent_is_no_hang_while_the_traffic_goes_on(backend):
     recorded = hurt(scene(), ((560, 700),), clock={(0, 0): 0.6})
     verdict = why(
-        lens,
+        backend,
         recorded,
         edit=lambda kind, row: None if kind == "iterations" and between(row, 500, 800) else row,
     )
     assert (verdict.status, roots(verdict)) == ("slow", [("gpu_throttle", "gpu001 GPU 0")])
 
 
-def test_a_log_of_every_tenth_iteration_is_enough(lens):
+def test_a_log_of_every_tenth_iteration_is_enough(backend):
     verdict = why(
-        lens,
+        backend,
         hurt(scene(), clock={(0, 0): 0.6}),
         edit=lambda kind, row: None if kind == "iterations" and row["iteration"] % 10 else row,
     )
@@ -94,61 +94,61 @@ def test_a_log_of_every_tenth_iteration_is_enough(lens):
     assert offsets(verdict.findings[0]) == pytest.approx([300, 540], abs=25)
 
 
-def test_clock_skew_lost_samples_and_mixed_polling(lens):
+def test_clock_skew_lost_samples_and_mixed_polling(backend):
     base = scene(jobs=[OUTSIDE, NEIGHBOUR], polling=Polling(5, 30, skew_s=4, lost_share=0.1))
-    assert roots(why(lens, collision(base))) == [("congestion", named(base, crossing(base)[1]))]
+    assert roots(why(backend, collision(base))) == [("congestion", named(base, crossing(base)[1]))]
 
 
-def test_the_pace_never_comes_from_a_nic_that_another_job_shares(lens):
+def test_the_pace_never_comes_from_a_nic_that_another_job_shares(backend):
     sharer = SimJob(
         "2", VICTIM.hosts, start=-100, active=((0, 300), (540, 800)), visibility="outside", gpus=False
     )
-    verdict = why(lens, scene(jobs=[OUTSIDE, sharer]))
+    verdict = why(backend, scene(jobs=[OUTSIDE, sharer]))
     assert (verdict.status, verdict.pace, verdict.findings) == ("unknown", [], [])
 
 
-def test_the_pace_never_comes_from_a_nic_that_mostly_carries_storage_traffic(lens):
+def test_the_pace_never_comes_from_a_nic_that_mostly_carries_storage_traffic(backend):
     base = scene(jobs=[OUTSIDE])
     reads = {base.fabric.members[host, nic][0] ^ 1: 0.4 for host in VICTIM.hosts for nic in range(2)}
-    assert why(lens, hurt(base, ALWAYS, background=reads)).pace == []
+    assert why(backend, hurt(base, ALWAYS, background=reads)).pace == []
 
 
 ALONE = SimJob("1", (0,), start=20, visibility="outside")
 
 
-def test_a_single_node_job_gets_a_plain_answer(lens):
-    busy = why(lens, scene(jobs=[ALONE]), cluster="busy")
+def test_a_single_node_job_gets_a_plain_answer(backend):
+    busy = why(backend, scene(jobs=[ALONE]), cluster="busy")
     assert (busy.status, "its GPUs are busy" in busy.summary) == ("healthy", True)
-    idle = why(lens, scene(jobs=[replace(ALONE, active=((20, 40),))]), cluster="idle")
+    idle = why(backend, scene(jobs=[replace(ALONE, active=((20, 40),))]), cluster="idle")
     assert (idle.status, "its GPUs are idle" in idle.summary) == ("unknown", True)
     for effect, cause in (("cpu_wait", "cpu_contention"), ("io_wait", "io_stall")):
-        assert roots(why(lens, hurt(scene(jobs=[ALONE]), **{effect: {0: 0.6}}), cluster=cause)) == [
+        assert roots(why(backend, hurt(scene(jobs=[ALONE]), **{effect: {0: 0.6}}), cluster=cause)) == [
             (cause, "gpu001")
         ]
 
 
 @pytest.mark.parametrize("job", [VICTIM, OUTSIDE])
-def test_an_idle_allocation_is_not_hung(lens, job):
-    verdict = why(lens, scene(jobs=[replace(job, active=((20, 400),))]))
+def test_an_idle_allocation_is_not_hung(backend, job):
+    verdict = why(backend, scene(jobs=[replace(job, active=((20, 400),))]))
     assert (verdict.status, verdict.findings) == ("unknown", [])
     assert "GPUs are idle" in verdict.summary
 
 
-def test_steps_have_their_own_pace_and_a_window_keeps_its_baseline(lens):
-    verdict = why(lens, hurt(scene(jobs=[replace(VICTIM, second_step_at=200)]), clock={(5, 0): 0.6}))
+def test_steps_have_their_own_pace_and_a_window_keeps_its_baseline(backend):
+    verdict = why(backend, hurt(scene(jobs=[replace(VICTIM, second_step_at=200)]), clock={(5, 0): 0.6}))
     [finding] = verdict.findings
     assert (verdict.steps, finding.steps, finding.ranks) == (["0", "1"], ["1"], [6])
-    assert lens.why("1.0", WhyQuery()).status == "healthy"
-    assert lens.why("1", WhyQuery(start=T0 + 600)).status == "healthy"
-    [inside] = lens.why("1", WhyQuery(start=T0 + 360, end=T0 + 480)).findings
+    assert backend.why("1.0", WhyQuery()).status == "healthy"
+    assert backend.why("1", WhyQuery(start=T0 + 600)).status == "healthy"
+    [inside] = backend.why("1", WhyQuery(start=T0 + 360, end=T0 + 480)).findings
     assert offsets(inside) == [360, 480]
     assert inside.lost_s == pytest.approx(finding.lost_s / 2, rel=0.05)
 
 
-def test_a_path_says_how_each_link_is_known(lens):
+def test_a_path_says_how_each_link_is_known(backend):
     def known(cluster, **polling):
-        why(lens, scene(polling=Polling(**polling)), cluster=cluster)
-        links = lens.path("1", RunQuery(cluster=cluster)).links
+        why(backend, scene(polling=Polling(**polling)), cluster=cluster)
+        links = backend.path("1", RunQuery(cluster=cluster)).links
         return {
             (f"{link.device} {link.port}", link.basis)
             for link in links
@@ -164,10 +164,14 @@ def test_a_path_says_how_each_link_is_known(lens):
     assert guessed >= {(link, "possible") for link in used}
 
 
-def test_a_path_stays_in_its_plane_and_off_other_hosts(lens):
+def test_a_path_stays_in_its_plane_and_off_other_hosts(backend):
     recorded = scene(planes=2)
-    why(lens, recorded, edit=lambda kind, row: None if kind == "connections" and row["src_rank"] % 2 else row)
-    ports = {(link.device, link.port) for link in lens.path("1", RunQuery()).links}
+    why(
+        backend,
+        recorded,
+        edit=lambda kind, row: None if kind == "connections" and row["src_rank"] % 2 else row,
+    )
+    ports = {(link.device, link.port) for link in backend.path("1", RunQuery()).links}
     assert {recorded.fabric.plane[recorded.fabric.ports.index(port)] for port in ports} == {0}
     assert {device for device, _ in ports if device.startswith("gpu")} == {
         "gpu001",

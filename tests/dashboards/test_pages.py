@@ -24,23 +24,23 @@ def walk(part):
         yield from walk(getattr(part, "children", None))
 
 
-def words(lens, url):
-    return " ".join(part for part in walk(draw(lens, url)) if isinstance(part, str))
+def words(backend, url):
+    return " ".join(part for part in walk(draw(backend, url)) if isinstance(part, str))
 
 
-def traces(lens, url):
+def traces(backend, url):
     return [
         trace
-        for part in walk(draw(lens, url))
+        for part in walk(draw(backend, url))
         if isinstance(part, dcc.Graph)
         for trace in part.figure["data"]
     ]
 
 
-def test_with_little_or_no_data_each_page_says_what_to_do(lens, caplog):
-    assert all("fabriclens agent" in words(lens, path) for path in PAGES)
+def test_with_little_or_no_data_each_page_says_what_to_do(backend, caplog):
+    assert all("fabriclens agent" in words(backend, path) for path in PAGES)
     store(
-        lens,
+        backend,
         jobs=[{"job": "1", "start": T0 - 50}],
         port_samples=[{"ts": T0, "interval_s": 10, "device": "a", "port": "p", "tx_bytes": 5}],
     )
@@ -64,23 +64,23 @@ def test_with_little_or_no_data_each_page_says_what_to_do(lens, caplog):
         ("/?cluster=x", "there are default"),
         ("/nowhere", "no page /nowhere"),
     ):
-        assert expected in words(lens, url), url
+        assert expected in words(backend, url), url
     assert "could not be drawn" not in caplog.text
 
 
-def test_a_burst_of_20_seconds_stays_visible_in_a_week(lens):
-    lens.store_all(emit(collision(scene(), ((300, 320),))))
+def test_a_burst_of_20_seconds_stays_visible_in_a_week(backend):
+    backend.store_all(emit(collision(scene(), ((300, 320),))))
     week = f"from={stamp(T0 - 6 * 86_400)}&to={stamp(T0 + 86_400)}"
 
-    [bursts] = [trace for trace in traces(lens, f"/timeline?{week}") if trace["name"] == "congestion"]
+    [bursts] = [trace for trace in traces(backend, f"/timeline?{week}") if trace["name"] == "congestion"]
 
     assert min(bursts["x"]) / (7 * 86_400_000) * 1000 >= 4, "pixels, of a thousand"
     start = datetime.fromisoformat(bursts["base"][0]).replace(tzinfo=UTC).timestamp()
     assert start < T0 + 310 < start + bursts["x"][0] / 1000
-    assert "% full" in words(lens, bursts["customdata"][0])
+    assert "% full" in words(backend, bursts["customdata"][0])
 
 
-def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_calm(lens):
+def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_calm(backend):
     base = scene(jobs=(VICTIM, replace(NEIGHBOUR, compute_s=0.1)))
     device, port = named(base, crossing(base)[1]).split()
 
@@ -90,19 +90,19 @@ def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_c
         )
         return None if gone else row
 
-    lens.store_all(edited(emit(collision(base)), silenced))
+    backend.store_all(edited(emit(collision(base)), silenced))
 
     def marked(time):
         markers = [
-            t for t in traces(lens, f"/fabric?at={T0 + time}") if t.get("marker", {}).get("size") == 13
+            t for t in traces(backend, f"/fabric?at={T0 + time}") if t.get("marker", {}).get("size") == 13
         ]
         return [href for trace in markers for href in trace["customdata"]]
 
     assert f"/port?device={device}&port={port}" in marked(450)
     assert f"/port?device={device}&port={port}" not in marked(700)
-    [unseen] = [trace for trace in traces(lens, "/fabric") if trace.get("name") == "not measured"]
+    [unseen] = [trace for trace in traces(backend, "/fabric") if trace.get("name") == "not measured"]
     assert len(unseen["x"]) == 3
-    overview = words(lens, "/")
+    overview = words(backend, "/")
     assert ("host counters stale gpu012" in overview, "switch counters stale leaf03" in overview) == (
         True,
         True,

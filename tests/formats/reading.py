@@ -4,7 +4,7 @@ import os
 from datetime import UTC
 
 from fabriclens.service.files.inspect import inspect_files
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 from tests.support import T0, shared
 
 ENDS = ("device", "port", "peer_device", "peer_port")
@@ -17,7 +17,7 @@ def cable(*ends):
 
 class Read:
     def __init__(self, *paths, **hints):
-        found = inspect_files(paths, Hints(**{"zone": UTC} | hints))
+        found = inspect_files(paths, FileHints(**{"zone": UTC} | hints))
         self.format, self.records, self.skipped = found["format"], found["records"], found["skipped"]
         self.notes, self.parts = found["notes"], found["parts"]
         self.details = {name: value for part in self.parts for name, value in part["details"].items()}

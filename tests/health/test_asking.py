@@ -19,13 +19,13 @@ def test_hosts_are_counted_as_they_are_expanded(listed):
 
 
 @pytest.mark.parametrize("listed", ["a[1-30000],b[1-30000]", "a" + "[0,1,2,3,4,5,6,7,8,9]x" * 5])
-def test_the_limit_is_on_the_whole_list(lens, listed):
+def test_the_limit_is_on_the_whole_list(backend, listed):
     with pytest.raises(BadInputError, match="over 50,000 names"):
-        lens.nodes(NodesQuery(nodes=listed))
+        backend.nodes(NodesQuery(nodes=listed))
 
 
-def test_a_check_does_not_wait_for_that_of_another_time(lens, monkeypatch):
-    store(lens, port_samples=[{"ts": T0, "interval_s": 10, "device": "n1", "port": "p"}])
+def test_a_check_does_not_wait_for_that_of_another_time(backend, monkeypatch):
+    store(backend, port_samples=[{"ts": T0, "interval_s": 10, "device": "n1", "port": "p"}])
     entered, release, check = threading.Event(), threading.Event(), nodes.check_nodes
 
     def held(cluster, machines):
@@ -37,8 +37,8 @@ def test_a_check_does_not_wait_for_that_of_another_time(lens, monkeypatch):
     monkeypatch.setattr(nodes, "check_nodes", held)
     with ThreadPoolExecutor() as pool:
         try:
-            pool.submit(lens.nodes, NodesQuery(at=T0))
+            pool.submit(backend.nodes, NodesQuery(at=T0))
             assert entered.wait(60)
-            assert pool.submit(lens.nodes, NodesQuery(nodes="n1")).result(60).nodes[0].node == "n1"
+            assert pool.submit(backend.nodes, NodesQuery(nodes="n1")).result(60).nodes[0].node == "n1"
         finally:
             release.set()

@@ -20,10 +20,10 @@ LEAF = BASE.fabric.peer(NIC)
 BOTH_ENDS = (NIC, LEAF)
 
 
-def checked(lens, recorded=None, edit=None, at=NOW, **query):
+def checked(backend, recorded=None, edit=None, at=NOW, **query):
     if recorded:
-        lens.store_all(edited(emit(recorded), edit) if edit else emit(recorded))
-    return lens.nodes(NodesQuery(at=at, **query))
+        backend.store_all(edited(emit(recorded), edit) if edit else emit(recorded))
+    return backend.nodes(NodesQuery(at=at, **query))
 
 
 def problems(answer):
@@ -54,8 +54,8 @@ def without(kind_left_out, **matching):
     ],
     ids=["calm", "congested", "lossy uplink", "full buffer", "ragged polls", "bonds"],
 )
-def test_sound_nodes_are_ok(lens, recorded):
-    answer = checked(lens, recorded)
+def test_sound_nodes_are_ok(backend, recorded):
+    answer = checked(backend, recorded)
     assert (answer.status, len(answer.nodes), answer.drainable) == ("ok", 12, [])
 
 
@@ -84,8 +84,8 @@ def test_sound_nodes_are_ok(lens, recorded):
         ({"pcie": {(0, 0): 0.5}}, "nic_pcie/mlx5_0", "the PCIe link of mlx5_0 carries 252 Gb/s"),
     ],
 )
-def test_a_faulty_link_is_a_hard_problem_of_its_node_alone(lens, effects, check, text):
-    answer = checked(lens, hurt(BASE, ONWARDS, **effects))
+def test_a_faulty_link_is_a_hard_problem_of_its_node_alone(backend, effects, check, text):
+    answer = checked(backend, hurt(BASE, ONWARDS, **effects))
     assert problems(answer) == [("gpu001", check, "critical", True)]
     assert answer.nodes[0].reason.startswith(text)
     assert (answer.drainable, check in answer.nodes[0].passed) == (["gpu001"], False)
@@ -93,57 +93,57 @@ def test_a_faulty_link_is_a_hard_problem_of_its_node_alone(lens, effects, check,
 
 
 @pytest.mark.parametrize(("falls", "severity"), [(1, "warning"), (3, "critical")])
-def test_a_link_that_falls_often_is_flapping(lens, falls, severity):
+def test_a_link_that_falls_often_is_flapping(backend, falls, severity):
     spans = tuple((300 + 100 * n, 305 + 100 * n) for n in range(falls))
-    answer = checked(lens, hurt(BASE, spans, speed=dict.fromkeys(BOTH_ENDS, 0)))
+    answer = checked(backend, hurt(BASE, spans, speed=dict.fromkeys(BOTH_ENDS, 0)))
     assert problems(answer) == [("gpu001", "link_flapping/mlx5_0", severity, falls == 3)]
 
 
-def test_a_bond_that_goes_on_is_only_a_warning(lens):
+def test_a_bond_that_goes_on_is_only_a_warning(backend):
     bonded = scene(bonded=True)
     member = bonded.fabric.members[0, 0][0]
-    answer = checked(lens, hurt(bonded, ONWARDS, speed={member: 0, member ^ 1: 0}))
+    answer = checked(backend, hurt(bonded, ONWARDS, speed={member: 0, member ^ 1: 0}))
     assert problems(answer) == [("gpu001", "link_down/eth0", "warning", False)]
 
 
-def test_a_node_that_is_switched_off_is_not_drainable(lens):
+def test_a_node_that_is_switched_off_is_not_drainable(backend):
     off = hurt(BASE, ((400, math.inf),), speed=dict.fromkeys(BOTH_ENDS, 0))
-    answer = checked(lens, off, without("port_samples", device="gpu001"))
+    answer = checked(backend, off, without("port_samples", device="gpu001"))
     assert (answer.drainable, answer.nodes[0].status) == ([], "critical")
     assert "is down; its NICs have sent no samples for 6 min" in answer.nodes[0].reason
 
 
 @pytest.mark.parametrize("gbps", [0, 200])
-def test_what_all_nodes_share_is_a_fault_of_the_plan(lens, gbps):
+def test_what_all_nodes_share_is_a_fault_of_the_plan(backend, gbps):
     def edit(kind, row):
         return row | {"gbps": gbps} if kind == "port_samples" and row["port"] == "mlx5_1" else row
 
-    answer = checked(lens, BASE, edit)
+    answer = checked(backend, BASE, edit)
     assert (answer.status, answer.drainable, len(problems(answer))) == ("warning", [], 12)
 
 
-def test_ends_that_count_differently_lose_nothing(lens):
+def test_ends_that_count_differently_lose_nothing(backend):
     def edit(kind, row):
         if kind == "port_samples" and row["device"].startswith("leaf"):
             return row | {name: round(row[name] * 0.98) for name in ("rx_packets", "rx_bytes")}
         return row | {"retransmits": 10**6} if kind == "port_samples" else row
 
-    assert problems(checked(lens, BASE, edit)) == []
+    assert problems(checked(backend, BASE, edit)) == []
 
 
 @pytest.mark.parametrize(("retransmits", "found"), [(0, []), (None, [("warning", False)])])
-def test_a_loss_is_hard_only_if_it_is_sent_again(lens, retransmits, found):
+def test_a_loss_is_hard_only_if_it_is_sent_again(backend, retransmits, found):
     def edit(kind, row):
         return row | {"retransmits": retransmits} if kind == "port_samples" else row
 
-    answer = checked(lens, hurt(BASE, ONWARDS, loss={NIC: 0.02}), edit)
+    answer = checked(backend, hurt(BASE, ONWARDS, loss={NIC: 0.02}), edit)
     assert [problem[2:] for problem in problems(answer)] == found
 
 
 @pytest.mark.parametrize(("job_end", "passes"), [(math.inf, True), (200, False)])
-def test_only_traffic_shows_that_a_loss_has_ended(lens, job_end, passes):
+def test_only_traffic_shows_that_a_loss_has_ended(backend, job_end, passes):
     base = scene(jobs=(replace(VICTIM, end=job_end), NEIGHBOUR))
-    [node] = checked(lens, hurt(base, ((0, 200),), loss={NIC: 0.02}), nodes="gpu001", window_s=500).nodes
+    [node] = checked(backend, hurt(base, ((0, 200),), loss={NIC: 0.02}), nodes="gpu001", window_s=500).nodes
     assert (node.status, "link_loss/mlx5_0/out" in node.passed) == ("ok", passes)
 
 
@@ -160,30 +160,30 @@ def test_only_traffic_shows_that_a_loss_has_ended(lens, job_end, passes):
         ),
     ],
 )
-def test_what_is_missing_is_never_ok_and_never_hard(lens, edit, status, reason):
-    answer = checked(lens, BASE, edit)
+def test_what_is_missing_is_never_ok_and_never_hard(backend, edit, status, reason):
+    answer = checked(backend, BASE, edit)
     assert [(node.node, node.status) for node in answer.nodes if node.status != "ok"] == [("gpu003", status)]
     assert answer.nodes[2].reason.startswith(reason)
     assert answer.drainable == []
 
 
-def test_old_data_and_a_failed_collector_are_unknown(lens):
+def test_old_data_and_a_failed_collector_are_unknown(backend):
     state = {"ts": NOW - 30, "collector": "xids", "text": "why"}
     store(
-        lens,
+        backend,
         source_states=[
             state | {"device": "gpu001", "state": "failed"},
             state | {"device": "gpu002", "state": "limited"},
         ],
     )
-    first, second, *_ = checked(lens, BASE).nodes
+    first, second, *_ = checked(backend, BASE).nodes
     assert (first.status, second.status) == ("unknown", "ok")
     assert second.reason == "no fault on 2 links and 2 GPUs (not seen: Xids)"
-    assert {node.status for node in checked(lens, at=NOW + 3000).nodes} == {"unknown"}
+    assert {node.status for node in checked(backend, at=NOW + 3000).nodes} == {"unknown"}
 
 
 @pytest.mark.both_engines
-def test_gpu_faults(lens):
+def test_gpu_faults(backend):
     def xid(host, code, ago_s, text=""):
         return {
             "ts": NOW - ago_s,
@@ -201,8 +201,10 @@ def test_gpu_faults(lens):
         xid("gpu004", "94", 60),
     ]
     events += [xid("gpu005", "145", 60, "RLW_RXPIPE Nonfatal XC0"), xid("gpu006", "79", 90_000)]
-    store(lens, events=events, gpu_samples=[{"ts": NOW - 99, "host": "gpu008", "gpu": "0", "ecc_errors": 2}])
-    answer = checked(lens, BASE)
+    store(
+        backend, events=events, gpu_samples=[{"ts": NOW - 99, "host": "gpu008", "gpu": "0", "ecc_errors": 2}]
+    )
+    answer = checked(backend, BASE)
     assert problems(answer) == [
         ("gpu001", "gpu_fault/1", "critical", True),
         *((host, "gpu_fault/1", "warning", False) for host in ("gpu002", "gpu004", "gpu005")),
@@ -212,14 +214,14 @@ def test_gpu_faults(lens):
     assert ["gpu_fault" in node.passed for node in answer.nodes[:2]] == [False, True]
 
 
-def test_a_throttled_gpu_and_a_narrow_bus_count_only_under_load(lens):
+def test_a_throttled_gpu_and_a_narrow_bus_count_only_under_load(backend):
     def edit(kind, row):
         narrow = kind == "gpu_samples" and (
             row["utilization"] < 0.3 or (row["host"], row["gpu"]) == ("gpu002", "0")
         )
         return row | {"pcie_gbps": 32 if narrow else 504} if kind == "gpu_samples" else row
 
-    answer = checked(lens, hurt(BASE, ONWARDS, clock={(0, 1): 0.6, (4, 0): 0.99, (11, 0): 0.6}), edit)
+    answer = checked(backend, hurt(BASE, ONWARDS, clock={(0, 1): 0.6, (4, 0): 0.99, (11, 0): 0.6}), edit)
     assert problems(answer) == [
         ("gpu001", "gpu_throttle/1", "critical", False),
         ("gpu002", "gpu_pcie/0", "critical", False),
@@ -227,34 +229,38 @@ def test_a_throttled_gpu_and_a_narrow_bus_count_only_under_load(lens):
 
 
 @pytest.mark.parametrize(("left_out", "found"), [(("7",), True), (("4", "5", "6", "7"), False)])
-def test_a_gpu_fewer_than_like_nodes_is_told_from_another_build(lens, left_out, found):
+def test_a_gpu_fewer_than_like_nodes_is_told_from_another_build(backend, left_out, found):
     def edit(kind, row):
         return None if kind == "gpu_samples" and row["host"] == "gpu012" and row["gpu"] in left_out else row
 
-    answer = checked(lens, scene(gpus=8), edit)
+    answer = checked(backend, scene(gpus=8), edit)
     assert problems(answer) == [("gpu012", "gpu_missing", "warning", False)] * found
 
 
 @pytest.mark.parametrize(("successor", "found"), [(None, True), ("new", False)])
-def test_a_gpu_that_left_at_a_reboot_is_missing_unless_replaced(lens, successor, found):
+def test_a_gpu_that_left_at_a_reboot_is_missing_unless_replaced(backend, successor, found):
     gpus = [{"host": "gpu012", "gpu": name, "start": T0 - 9000} for name in ("0", "old")]
     gpus[1]["end"] = T0 - 5000
-    store(lens, gpus=gpus + [{"host": "gpu012", "gpu": successor, "start": T0 - 4000}] * bool(successor))
+    store(backend, gpus=gpus + [{"host": "gpu012", "gpu": successor, "start": T0 - 4000}] * bool(successor))
 
     def edit(kind, row):
         changed = kind == "gpu_samples" and (row["host"], row["gpu"]) == ("gpu012", "1")
         return successor and row | {"gpu": successor} if changed else row
 
-    assert problems(checked(lens, BASE, edit)) == [("gpu012", "gpu_missing/old", "critical", False)] * found
+    assert (
+        problems(checked(backend, BASE, edit)) == [("gpu012", "gpu_missing/old", "critical", False)] * found
+    )
 
 
 @pytest.mark.both_engines
-def test_nodes_are_asked_for_by_any_of_their_names(lens):
+def test_nodes_are_asked_for_by_any_of_their_names(backend):
     with pytest.raises(NotFoundError, match="no samples are stored"):
-        checked(lens)
+        checked(backend)
     pod = {"container": "c1", "host": "gpu001", "namespace": "slurm", "pod": "w-0", "name": "slurmd"}
-    store(lens, containers=[pod | {"start": T0, "slurm_node": "worker-0"}])
-    answer = checked(lens, hurt(BASE, ONWARDS, loss={NIC: 0.02}), nodes="worker-0,GPU002,gpu[001,003],other")
+    store(backend, containers=[pod | {"start": T0, "slurm_node": "worker-0"}])
+    answer = checked(
+        backend, hurt(BASE, ONWARDS, loss={NIC: 0.02}), nodes="worker-0,GPU002,gpu[001,003],other"
+    )
     assert [(node.node, node.status) for node in answer.nodes] == [
         ("gpu001", "critical"),
         ("gpu002", "ok"),
@@ -263,4 +269,4 @@ def test_nodes_are_asked_for_by_any_of_their_names(lens):
     ]
     assert answer.drainable == ["worker-0"]
     with pytest.raises(BadInputError, match="is not a host list"):
-        checked(lens, nodes="gpu[3-")
+        checked(backend, nodes="gpu[3-")

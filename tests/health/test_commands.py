@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import edited, hurt, scene
 from tests.support import T0, fabriclens, free_port, refused, serving
@@ -22,11 +22,11 @@ def server(tmp_path_factory):
     base, data = scene(), tmp_path_factory.mktemp("data")
     faulty = hurt(base, ((0, math.inf),), loss=dict.fromkeys(base.fabric.members[0, 0], 0.02))
     fell = hurt(faulty, ((500, 505),), speed=dict.fromkeys(base.fabric.members[11, 0], 0))
-    with closing(Lens.open(data, create=True)) as lens:
+    with closing(LocalBackend.open(data, create=True)) as backend:
         silent = edited(
             emit(fell), lambda kind, row: None if kind == "gpu_samples" and row["host"] == "gpu004" else row
         )
-        lens.store_all(silent)
+        backend.store_all(silent)
     with serving("--data", data) as url:
         yield NO_SLURM | {"FABRICLENS_SERVER": url}
 

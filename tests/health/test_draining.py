@@ -5,7 +5,7 @@ import pytest
 from fabriclens.collectors.scheduler.nodes import SlurmNodes
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.health.draining import Drainer
-from fabriclens.health.node_report import Chart
+from fabriclens.health.node_report import NodeReport
 from fabriclens.model.answers.nodes import Nodes
 from fabriclens.model.times import moment
 
@@ -37,7 +37,7 @@ class Slurm:
 
 
 def lossy(text="it loses packets", hard=True):
-    (chart := Chart()).fail("link_loss", "eth0", text, hard=hard, way="in")
+    (chart := NodeReport()).fail("link_loss", "eth0", text, hard=hard, way="in")
     return chart
 
 
@@ -60,7 +60,12 @@ def ours(check=LOSS):
 
 def test_only_a_hard_problem_drains():
     slurm = Slurm()
-    charts = {"n1": lossy(), "n2": lossy(hard=False), "n3": Chart(missing=["silent"]), "n4": Chart(links=1)}
+    charts = {
+        "n1": lossy(),
+        "n2": lossy(hard=False),
+        "n3": NodeReport(missing=["silent"]),
+        "n4": NodeReport(links=1),
+    }
     assert act(slurm, charts | {"storage1": lossy()}) == ["not drained: Slurm has no such node", "drained"]
     assert (slurm.drained, slurm.nodes["n1"][1]) == (["n1"], f"fabriclens: it loses packets [{LOSS}]")
     assert act(slurm, charts) == ["stays drained"]
@@ -91,7 +96,7 @@ def test_a_drain_that_turns_out_to_be_one_too_many_is_undone():
     assert slurm.drained == ["n8", "n9"]
 
 
-@pytest.mark.parametrize("chart", [lossy(), Chart(links=1, passed=[LOSS])])
+@pytest.mark.parametrize("chart", [lossy(), NodeReport(links=1, passed=[LOSS])])
 @pytest.mark.parametrize("reason", ["new DIMM [RT-12]", f"fabriclens: it was bad [{LOSS}] - keep out, RMA"])
 def test_anothers_drain_is_left_alone(chart, reason):
     slurm = Slurm(n1=("drained", reason))
@@ -102,12 +107,12 @@ def test_anothers_drain_is_left_alone(chart, reason):
 @pytest.mark.parametrize(
     ("chart", "told"),
     [
-        (Chart(links=1, passed=[LOSS]), "resumed"),
+        (NodeReport(links=1, passed=[LOSS]), "resumed"),
         (
-            Chart(links=1, passed=["link_loss/eth0/out"]),
+            NodeReport(links=1, passed=["link_loss/eth0/out"]),
             "stays drained until eth0 has carried traffic without loss",
         ),
-        (Chart(passed=[LOSS], missing=["silent"]), "stays drained while its data is missing"),
+        (NodeReport(passed=[LOSS], missing=["silent"]), "stays drained while its data is missing"),
         (lossy(hard=False), "stays drained while it is critical"),
     ],
 )
@@ -118,23 +123,25 @@ def test_a_node_is_resumed_only_once_its_fault_is_ruled_out(chart, told):
 
 
 def test_a_gpu_fault_holds_until_a_reboot():
-    slurm, faulty, quiet = Slurm(), Chart(), Chart(gpus=8, passed=["gpu_fault"])
+    slurm, faulty, quiet = Slurm(), NodeReport(), NodeReport(gpus=8, passed=["gpu_fault"])
     faulty.fail("gpu_fault", "0000:3b:00", "it fell off the bus", hard=True, at=NOW - 100)
     assert act(slurm, {"n1": faulty}) == ["drained"]
     assert act(slurm, {"n1": quiet}) == ["stays drained until it has been rebooted"]
     slurm.booted = NOW - 50
-    assert act(slurm, {"n1": Chart(links=1)}) == ["stays drained until all its GPUs answer"]
+    assert act(slurm, {"n1": NodeReport(links=1)}) == ["stays drained until all its GPUs answer"]
     assert act(slurm, {"n1": quiet}) == ["resumed"]
     assert act(slurm, {"n1": faulty}) == ["not drained: it has been rebooted since"]
 
 
 def test_the_prolog_of_a_sound_node_never_calls_slurm():
     slurm = Slurm(n1=ours())
-    assert act(slurm, {"n1": Chart(links=1, passed=[LOSS]), "n2": lossy()}, only="n1", resume=False) == []
+    assert (
+        act(slurm, {"n1": NodeReport(links=1, passed=[LOSS]), "n2": lossy()}, only="n1", resume=False) == []
+    )
     assert slurm.calls == 0
 
 
 def test_names_stay_text_in_the_reason_and_a_domain_is_dropped():
     slurm = Slurm()
     act(slurm, {"n1.example.org": lossy('a"\nn2|idle|0| [x]' + "y" * 999)})
-    assert act(slurm, {"n1.example.org": Chart(links=1, passed=[LOSS])}) == ["resumed"]
+    assert act(slurm, {"n1.example.org": NodeReport(links=1, passed=[LOSS])}) == ["resumed"]

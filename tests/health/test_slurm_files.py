@@ -25,10 +25,10 @@ def test_a_name_that_slurm_would_misread_is_left_out():
     assert fold_hosts(["n2", "n1", "n07", "a,b", "x y", "--wrap=id", "n[1-9]", "n3\n", "#"]) == "n[1-2,07]"
 
 
-def written(lens, edit=lambda links: links, uncabled=(), **design):
+def written(backend, edit=lambda links: links, uncabled=(), **design):
     records = facts(scene(**design))
-    store(lens, **records | {"links": edit(records["links"])})
-    tree = lens.topology(TopologyQuery(at=T0)).tree
+    store(backend, **records | {"links": edit(records["links"])})
+    tree = backend.topology(TopologyQuery(at=T0)).tree
     lines = topology_lines(tree, {host: host for host in hosts_in(tree)}, uncabled)
     assert read_topology("\n".join(lines), Origin(T0)).skipped == 0
     return [line.removeprefix("SwitchName=") for line in lines if not line.startswith("#")]
@@ -43,15 +43,17 @@ def written(lens, edit=lambda links: links, uncabled=(), **design):
         ({"planes": 2}, (1, 3, 5)),
     ],
 )
-def test_switches_that_serve_the_same_hosts_become_one(lens, design, leaves):
-    *groups, top = written(lens, **design)
+def test_switches_that_serve_the_same_hosts_become_one(backend, design, leaves):
+    *groups, top = written(backend, **design)
     hosts = ("gpu[001-004]", "gpu[005-008]", "gpu[009-012]")
     assert groups == [f"leaf{leaf:02d} Nodes={own}" for leaf, own in zip(leaves, hosts, strict=True)]
     assert top == f"spine01 Switches={fold_hosts(f'leaf{leaf:02d}' for leaf in leaves)}"
 
 
-def test_three_tiers_and_a_node_without_a_known_cable(lens):
-    assert [line for line in written(lens, hosts=16, pods=2, uncabled=["login1"]) if "gpu" not in line] == [
+def test_three_tiers_and_a_node_without_a_known_cable(backend):
+    assert [
+        line for line in written(backend, hosts=16, pods=2, uncabled=["login1"]) if "gpu" not in line
+    ] == [
         "spine01 Switches=leaf[01-02]",
         "spine05 Switches=leaf[03-04]",
         "core01 Switches=spine[01,05]",
@@ -60,21 +62,21 @@ def test_three_tiers_and_a_node_without_a_known_cable(lens):
     ]
 
 
-def test_a_stray_or_missing_cable_moves_no_node(lens):
+def test_a_stray_or_missing_cable_moves_no_node(backend):
     def edit(links):
         links[0] |= {"peer_device": "leaf05", "peer_port": "swp99"}
         return [link for link in links if (link["device"], link["port"]) != ("gpu002", "mlx5_1")]
 
-    assert written(lens, edit, nics=4, gpus=4, rails=True)[0] == "leaf01 Nodes=gpu[001-004]"
+    assert written(backend, edit, nics=4, gpus=4, rails=True)[0] == "leaf01 Nodes=gpu[001-004]"
 
 
 @pytest.mark.parametrize("joined", [True, False])
-def test_leaves_without_spines_have_a_root_only_if_they_are_cabled_together(lens, joined):
+def test_leaves_without_spines_have_a_root_only_if_they_are_cabled_together(backend, joined):
     def edit(links):
         between = {"device": "leaf01", "port": "up", "peer_device": "leaf02", "peer_port": "up"}
         return [link for link in links if link["device"].startswith("gpu")] + [between] * joined
 
-    assert written(lens, edit, hosts=8)[2:] == ["fabric Switches=leaf[01-02]"] * joined
+    assert written(backend, edit, hosts=8)[2:] == ["fabric Switches=leaf[01-02]"] * joined
 
 
 def test_a_switchs_name_stays_a_name():

@@ -18,7 +18,7 @@ from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.queries import ClusterQuery, ContainersQuery, JobsQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.collectors.watching import need
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, named, scene
@@ -68,9 +68,9 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
     # A running job lasts until now, so the scene must end about now.
     zero = int(time.time() - T0) - 1400
     collided = replace(collision(base, ((300, 540), (1000, 1240))), epoch=T0 + zero)
-    with closing(Lens.open(tmp_path / "data", create=True)) as lens:
+    with closing(LocalBackend.open(tmp_path / "data", create=True)) as backend:
         of_scheduler = ("jobs", "steps", "placements", "connections")
-        lens.store_all(batch for batch in emit(collided) if batch.kind.name not in of_scheduler)
+        backend.store_all(batch for batch in emit(collided) if batch.kind.name not in of_scheduler)
 
     def llama(**options):
         seats = zip((("master", 0), ("worker", 0), ("worker", 1), ("worker", 2)), victim.hosts, strict=True)

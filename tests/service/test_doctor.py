@@ -2,23 +2,23 @@ from fabriclens.model.queries import ClusterQuery
 from tests.support import T0, store
 
 
-def checks(lens):
+def checks(backend):
     return {
         (check.source, check.state): (check.devices, check.text)
-        for check in lens.doctor(ClusterQuery()).checks
+        for check in backend.doctor(ClusterQuery()).checks
     }
 
 
-def test_an_empty_store_is_not_in_order(lens):
-    assert list(checks(lens)) == [("samples", "absent")]
+def test_an_empty_store_is_not_in_order(backend):
+    assert list(checks(backend)) == [("samples", "absent")]
 
 
-def test_what_works_is_stale_or_is_missing_and_whose_clock_is_off(lens):
+def test_what_works_is_stale_or_is_missing_and_whose_clock_is_off(backend):
     def health(device, age_s, **more):
         return {"ts": T0 - age_s, "device": device, "collector": "xids", "state": "works"} | more
 
     store(
-        lens,
+        backend,
         devices=[{"device": f"n{n}", "role": "host"} for n in (1, 2, 3)],
         links=[{"device": "n1", "port": "eth0", "peer_device": "leaf", "peer_port": "swp1"}],
         port_samples=[
@@ -31,7 +31,7 @@ def test_what_works_is_stale_or_is_missing_and_whose_clock_is_off(lens):
             health("n2", 900, clock_ahead_s=0.1),
         ],
     )
-    found = checks(lens)
+    found = checks(backend)
     assert [found["host counters", state][0] for state in ("works", "stale", "absent")] == [
         ["n1"],
         ["n2"],

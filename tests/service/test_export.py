@@ -7,63 +7,63 @@ from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableErr
 from fabriclens.model.queries import ExportQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.recordings.writing import write_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.support import T0, dump, store
 
 NAMES = ["=cmd|' /C calc'!A0", "'=quoted", "-1", "@x", " spaced ", 'a,"b"\r\nc', "'plain"]
 
 
-def load(lens, folder):
+def load(backend, folder):
     with checked_recording([folder]) as recording:
-        lens.store_all(recording.batches())
+        backend.store_all(recording.batches())
 
 
-def export(lens, folder, **query):
-    return write_recording(folder, lambda kind: lens.export(kind, ExportQuery(**query)))
+def export(backend, folder, **query):
+    return write_recording(folder, lambda kind: backend.export(kind, ExportQuery(**query)))
 
 
 def test_an_export_imports_as_the_same_records_and_no_cell_is_a_formula(tmp_path):
-    with closing(Lens.open(tmp_path / "a", create=True)) as lens:
-        load(lens, LAB_RECORDING)
-        store(lens, jobs=[{"job": f"x{i}", "start": T0, "name": name} for i, name in enumerate(NAMES)])
-        export(lens, tmp_path / "out")
-        original = dump(lens)
-    with closing(Lens.open(tmp_path / "b", create=True)) as lens:
-        load(lens, tmp_path / "out")
-        assert dump(lens) == original
-        assert [lens.why(f"x{i}", WhyQuery()).name for i in range(len(NAMES))] == NAMES
+    with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:
+        load(backend, LAB_RECORDING)
+        store(backend, jobs=[{"job": f"x{i}", "start": T0, "name": name} for i, name in enumerate(NAMES)])
+        export(backend, tmp_path / "out")
+        original = dump(backend)
+    with closing(LocalBackend.open(tmp_path / "b", create=True)) as backend:
+        load(backend, tmp_path / "out")
+        assert dump(backend) == original
+        assert [backend.why(f"x{i}", WhyQuery()).name for i in range(len(NAMES))] == NAMES
     assert ",'=cmd" in original["jobs"]
 
 
 def test_a_jobs_export_gives_its_verdict_without_other_jobs_timings(tmp_path):
-    with closing(Lens.open(tmp_path / "a", create=True)) as lens:
-        load(lens, LAB_RECORDING)
-        export(lens, tmp_path / "out", job="resnet")
-        verdict = lens.why("resnet", WhyQuery())
-    with closing(Lens.open(tmp_path / "b", create=True)) as lens:
-        load(lens, tmp_path / "out")
-        assert lens.why("resnet", WhyQuery()) == verdict
-        assert {line.split(",")[1] for line in dump(lens)["iterations"].splitlines()[1:]} == {verdict.job}
+    with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:
+        load(backend, LAB_RECORDING)
+        export(backend, tmp_path / "out", job="resnet")
+        verdict = backend.why("resnet", WhyQuery())
+    with closing(LocalBackend.open(tmp_path / "b", create=True)) as backend:
+        load(backend, tmp_path / "out")
+        assert backend.why("resnet", WhyQuery()) == verdict
+        assert {line.split(",")[1] for line in dump(backend)["iterations"].splitlines()[1:]} == {verdict.job}
     assert verdict.findings[0].aggressors == ["2"]
 
 
-def test_a_window_keeps_the_facts_that_overlap_it(lens):
+def test_a_window_keeps_the_facts_that_overlap_it(backend):
     jobs = [
         {"job": "over", "start": T0, "end": T0 + 5},
         {"job": "open", "start": T0},
         {"job": "later", "start": T0 + 99},
     ]
-    store(lens, jobs=jobs, host_samples=[{"ts": T0 + t, "host": "n1"} for t in (5, 15, 25)])
+    store(backend, jobs=jobs, host_samples=[{"ts": T0 + t, "host": "n1"} for t in (5, 15, 25)])
     found = {
         kind: [line.split(",")[0] for line in text.splitlines()[1:]]
-        for kind, text in dump(lens, start=T0 + 10, end=T0 + 20).items()
+        for kind, text in dump(backend, start=T0 + 10, end=T0 + 20).items()
     }
     assert found == {"jobs": ["open"], "host_samples": [str(T0 + 15)]}
 
 
-def test_an_export_never_overwrites_or_leaves_half(lens, tmp_path):
+def test_an_export_never_overwrites_or_leaves_half(backend, tmp_path):
     with pytest.raises(NotFoundError):
-        export(lens, tmp_path / "out")
+        export(backend, tmp_path / "out")
 
     def failing(kind):
         yield "text"
@@ -75,11 +75,11 @@ def test_an_export_never_overwrites_or_leaves_half(lens, tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
     (tmp_path / "out/jobs.csv").write_text("mine")
     with pytest.raises(BadInputError, match="already holds a recording"):
-        export(lens, tmp_path / "out")
+        export(backend, tmp_path / "out")
 
 
-def test_running_an_import_again_completes_an_interrupted_one(lens, monkeypatch):
-    insert, calls = lens.engine.insert, []
+def test_running_an_import_again_completes_an_interrupted_one(backend, monkeypatch):
+    insert, calls = backend.engine.insert, []
 
     def interrupted(table, rows):
         calls.append(table)
@@ -87,25 +87,25 @@ def test_running_an_import_again_completes_an_interrupted_one(lens, monkeypatch)
             raise KeyboardInterrupt
         insert(table, rows)
 
-    monkeypatch.setattr(lens.engine, "insert", interrupted)
+    monkeypatch.setattr(backend.engine, "insert", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        load(lens, LAB_RECORDING)
-    partial = dump(lens)
-    load(lens, LAB_RECORDING)
+        load(backend, LAB_RECORDING)
+    partial = dump(backend)
+    load(backend, LAB_RECORDING)
     with checked_recording([LAB_RECORDING]) as recording:
-        assert {kind: len(text.splitlines()) - 1 for kind, text in dump(lens).items()} == recording.rows
+        assert {kind: len(text.splitlines()) - 1 for kind, text in dump(backend).items()} == recording.rows
     assert 0 < len(partial) < len(recording.rows)
-    assert lens.why("resnet", WhyQuery()).status == "slow"
+    assert backend.why("resnet", WhyQuery()).status == "slow"
 
 
 def test_a_jobs_export_holds_the_earlier_run_that_its_verdict_rests_on(tmp_path):
     runs = [("1", "ann", 2), ("2", "ann", 2.5), ("3", "bob", 2), ("4", "ann", 3)]
-    with closing(Lens.open(tmp_path / "a", create=True)) as lens:
+    with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:
         for number, (job, user, step_s) in enumerate(runs):
             start = T0 + 7200 * number
             span, step = {"job": job, "start": start, "end": start + 900}, {"job": job, "step": "0"}
             store(
-                lens,
+                backend,
                 jobs=[span | {"user": user, "name": "train"}],
                 steps=[span | step],
                 settings=[span | step | {"name": "NCCL_ALGO", "value": job}],
@@ -115,10 +115,10 @@ def test_a_jobs_export_holds_the_earlier_run_that_its_verdict_rests_on(tmp_path)
                     for i in range(1, int(900 / step_s))
                 ],
             )
-        export(lens, tmp_path / "out", job="4")
-        verdict = lens.why("4", WhyQuery())
+        export(backend, tmp_path / "out", job="4")
+        verdict = backend.why("4", WhyQuery())
     assert (verdict.status, verdict.baseline.job) == ("slow", "1")
-    with closing(Lens.open(tmp_path / "b", create=True)) as lens:
-        load(lens, tmp_path / "out")
-        assert lens.why("4", WhyQuery()) == verdict
-        assert {line.split(",")[0] for line in dump(lens)["jobs"].splitlines()[1:]} == {"1", "4"}
+    with closing(LocalBackend.open(tmp_path / "b", create=True)) as backend:
+        load(backend, tmp_path / "out")
+        assert backend.why("4", WhyQuery()) == verdict
+        assert {line.split(",")[0] for line in dump(backend)["jobs"].splitlines()[1:]} == {"1", "4"}

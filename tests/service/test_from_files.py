@@ -9,7 +9,7 @@ from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import JobsQuery, WhyQuery
 from fabriclens.service.files.assign_to_job import batches_for
 from fabriclens.service.files.offline import why_from_files
-from fabriclens.service.files.read import Hints, gather
+from fabriclens.service.files.read import FileHints, gather
 from tests.correlator.scenes import offsets, roots
 from tests.formats.nccl_lines import inspector, job, line, ras_json, timeout
 from tests.formats.reading import written
@@ -17,7 +17,7 @@ from tests.support import FIXTURES, T0, dump, shared, store
 
 
 def why(*paths, **hints):
-    return why_from_files(paths, Hints(zone=UTC, **hints), WhyQuery())
+    return why_from_files(paths, FileHints(zone=UTC, **hints), WhyQuery())
 
 
 def megatron(seconds):
@@ -123,28 +123,28 @@ def test_files_of_no_job_or_of_several(tmp_path):
         why(written(tmp_path, "job,start\n1,5\n2,5\n", "jobs.csv"))
 
 
-def imported(lens, path, **hints):
-    hints = Hints(zone=UTC, **hints)
-    lens.store_all(
-        batches_for(lens, gather([path], hints), lambda end: gather([path], hints, latest=end), None)
+def imported(backend, path, **hints):
+    hints = FileHints(zone=UTC, **hints)
+    backend.store_all(
+        batches_for(backend, gather([path], hints), lambda end: gather([path], hints, latest=end), None)
     )
-    return lens.jobs(JobsQuery()).jobs
+    return backend.jobs(JobsQuery()).jobs
 
 
-def test_a_log_imported_again_or_grown_stays_one_run(lens, tmp_path):
+def test_a_log_imported_again_or_grown_stays_one_run(backend, tmp_path):
     lines = [f"2026-01-01 00:00:{n:02d} step {n} time 1s\n" for n in range(1, 40)]
-    imported(lens, log := written(tmp_path, job() + "".join(lines[:20])))
-    before = dump(lens)
-    imported(lens, log)
-    assert dump(lens) == before
-    [run] = imported(lens, written(tmp_path, job() + "".join(lines)))
+    imported(backend, log := written(tmp_path, job() + "".join(lines[:20])))
+    before = dump(backend)
+    imported(backend, log)
+    assert dump(backend) == before
+    [run] = imported(backend, written(tmp_path, job() + "".join(lines)))
     assert (run.end - run.start).total_seconds() == 41
 
 
-def test_a_log_joins_the_run_that_slurm_reported(lens, tmp_path):
-    store(lens, jobs=[{"job": "77", "start": T0 - 9000, "end": T0 - 5000, "state": "COMPLETED"}])
-    [run] = imported(lens, written(tmp_path, job("Socket/0") + megatron([2] * 30), "slurm-77.out"))
-    verdict = lens.why("77", WhyQuery())
+def test_a_log_joins_the_run_that_slurm_reported(backend, tmp_path):
+    store(backend, jobs=[{"job": "77", "start": T0 - 9000, "end": T0 - 5000, "state": "COMPLETED"}])
+    [run] = imported(backend, written(tmp_path, job("Socket/0") + megatron([2] * 30), "slurm-77.out"))
+    verdict = backend.why("77", WhyQuery())
     assert (run.state, run.hosts, roots(verdict), verdict.pace[0].usual_s) == (
         "COMPLETED",
         2,
@@ -152,7 +152,7 @@ def test_a_log_joins_the_run_that_slurm_reported(lens, tmp_path):
         2,
     )
     with pytest.raises(BadInputError, match="outside its run; give --timezone"):
-        imported(lens, written(tmp_path, "2020-01-01 00:00:00 step 1 time 1s\n"), job="77")
+        imported(backend, written(tmp_path, "2020-01-01 00:00:00 step 1 time 1s\n"), job="77")
 
 
 @pytest.mark.parametrize(

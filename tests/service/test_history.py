@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 from pydantic import ValidationError
 
-from fabriclens.alerts.evaluator import Watch
+from fabriclens.alerts.evaluator import AlertEvaluator
 from fabriclens.client import Client
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.answers.history import HISTORY_FILE, History
 from fabriclens.model.queries import ImpactQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import collision, scene
 from tests.store.ageing import keep_house_until
@@ -30,14 +30,14 @@ def concluded(backend):
 
 
 def site(folder, rolled_up):
-    with closing(Lens.open(folder, create=True)) as lens:
-        lens.store_all(emit(collision(scene(hosts=8, spines=2))))
-        lens.impact(ImpactQuery())
-        Watch(lens.engine, lens.book, AlertsConfig()).look("default", T0 + 600)
-        lens.silence(SilenceRequest(cause="congestion", comment="kept"))
+    with closing(LocalBackend.open(folder, create=True)) as backend:
+        backend.store_all(emit(collision(scene(hosts=8, spines=2))))
+        backend.impact(ImpactQuery())
+        AlertEvaluator(backend.engine, backend.alert_state, AlertsConfig()).look("default", T0 + 600)
+        backend.silence(SilenceRequest(cause="congestion", comment="kept"))
         if rolled_up:
-            keep_house_until(lens.engine, time.time() + 15 * 86_400)
-        before = concluded(lens)
+            keep_house_until(backend.engine, time.time() + 15 * 86_400)
+        before = concluded(backend)
     assert all(before)
     return before
 
@@ -49,9 +49,9 @@ def test_a_restored_site_has_the_same_history(tmp_path, rolled_up):
     answered("export", tmp_path / "out", "--data", tmp_path / "old")
     for _ in range(2):
         answered("import", tmp_path / "out", "--data", tmp_path / "new")
-    with closing(Lens.open(tmp_path / "new")) as lens:
-        store(lens, links=[{"device": "new", "port": "a", "peer_device": "other", "peer_port": "b"}])
-        assert concluded(lens) == before
+    with closing(LocalBackend.open(tmp_path / "new")) as backend:
+        store(backend, links=[{"device": "new", "port": "a", "peer_device": "other", "peer_port": "b"}])
+        assert concluded(backend) == before
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ AWKWARD = "x'); DROP TABLE jobs; --\\\t{cluster}%s\0é"
 
 
 @pytest.fixture
-def known(lens):
+def known(backend):
     runs = [
         {"job": "7", "start": T0, "end": T0 + 100, "name": "llama", "user": "a"},
         {"job": "7", "start": T0 + 200, "name": "llama", "user": "a"},
@@ -23,8 +23,8 @@ def known(lens):
         {"job": "40", "start": T0, "cluster": "other"},
     ]
     steps = [{"job": job, "step": step, "start": T0 + 310} for job in ("7", "9", "12") for step in ("0", "1")]
-    store(lens, jobs=runs, steps=steps, host_samples=[{"ts": T0 + t, "host": "n1"} for t in (1, 400)])
-    return lens
+    store(backend, jobs=runs, steps=steps, host_samples=[{"ts": T0 + t, "host": "n1"} for t in (1, 400)])
+    return backend
 
 
 def test_the_ways_to_name_a_run(known):
@@ -69,6 +69,6 @@ def test_listing(known):
     assert ([run.job for run in newest.jobs], newest.total) == (["9"], 9)
 
 
-def test_a_new_run_ends_one_whose_end_was_never_reported(lens):
-    store(lens, jobs=[{"job": "7", "start": T0}, {"job": "7", "start": T0 + 50}])
-    assert [run.end and run.end.timestamp() for run in lens.jobs(JobsQuery()).jobs] == [None, T0 + 50]
+def test_a_new_run_ends_one_whose_end_was_never_reported(backend):
+    store(backend, jobs=[{"job": "7", "start": T0}, {"job": "7", "start": T0 + 50}])
+    assert [run.end and run.end.timestamp() for run in backend.jobs(JobsQuery()).jobs] == [None, T0 + 50]

@@ -3,8 +3,8 @@ import pytest
 from fabriclens.model.access import Caller
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import JobsQuery, WhyQuery
-from fabriclens.service.access.authorization import Sight
-from fabriclens.service.access.redaction import Mask
+from fabriclens.service.access.authorization import AuthorizedBackend
+from fabriclens.service.access.redaction import Redactor
 from tests.support import T0, store
 
 
@@ -19,7 +19,7 @@ from tests.support import T0, store
     ],
 )
 def test_only_ids_of_others_are_masked(text, masked):
-    assert Mask({"1", "21"}, {"2", "22", "a b"}).text(text) == masked
+    assert Redactor({"1", "21"}, {"2", "22", "a b"}).text(text) == masked
 
 
 @pytest.mark.parametrize(
@@ -39,12 +39,12 @@ def test_only_ids_of_others_are_masked(text, masked):
     ],
 )
 def test_evidence_tells_no_figure_of_anothers_job(line, told):
-    assert Mask({"1"}, {"2"}).evidence([line]) == told
+    assert Redactor({"1"}, {"2"}).evidence([line]) == told
 
 
-def test_a_reused_id_and_a_job_without_an_owner(lens):
+def test_a_reused_id_and_a_job_without_an_owner(backend):
     store(
-        lens,
+        backend,
         jobs=[
             {"job": "1", "start": T0, "end": T0 + 50, "user": "alice"},
             {"job": "1", "start": T0 + 50, "user": "bob", "uid": 7},
@@ -52,7 +52,7 @@ def test_a_reused_id_and_a_job_without_an_owner(lens):
             {"job": "3", "start": T0},
         ],
     )
-    alice = Sight(lens, Caller("user", "alice", 7))
+    alice = AuthorizedBackend(backend, Caller("user", "alice", 7))
     assert [(run.job, run.user) for run in alice.jobs(JobsQuery()).jobs] == [("2", None), ("1", "alice")]
     assert alice.why("1", WhyQuery()).user == "alice"
     for job, query in (("1", WhyQuery(at=T0 + 60)), ("2", WhyQuery(baseline="1")), ("3", WhyQuery())):

@@ -7,7 +7,7 @@ import pytest
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.service.files.offline import why_from_files
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 from tests.correlator.scenes import roots
 from tests.formats.reading import Read, written
 from tests.support import T0
@@ -20,7 +20,7 @@ THROTTLED = [("gpu_throttle", "node01 GPU 0000:11:00")]
 
 
 def why(folder, **hints):
-    return why_from_files([folder], Hints(zone=UTC, **hints), WhyQuery())
+    return why_from_files([folder], FileHints(zone=UTC, **hints), WhyQuery())
 
 
 def log(folder, seconds=STEADY, hosts=("node01",), gpus=4, dated=True):

@@ -12,7 +12,7 @@ from tests.support import store
 pytestmark = pytest.mark.skipif(not os.environ.get("FABRICLENS_SOFT_ROCE"), reason="run `make soft-roce`")
 
 
-def test_live_queue_pairs_become_flows(tmp_path, lens):
+def test_live_queue_pairs_become_flows(tmp_path, backend):
     if reason := machine.missing():
         pytest.skip(reason)
     console = machine.run_guest(tmp_path)
@@ -36,10 +36,10 @@ def test_live_queue_pairs_become_flows(tmp_path, lens):
 
     start = {"start": records["port_samples"][0]["ts"] - 60}
     records["placements"] = [row | start for row in records["placements"]]
-    store(lens, jobs=[{"job": job} | start for job in "78"], **records)
+    store(backend, jobs=[{"job": job} | start for job in "78"], **records)
     # rping's queue pairs have equal numbers, and are told apart by their addresses.
     for job in "78":
-        flows = lens.flows(job, RunQuery()).flows
+        flows = backend.flows(job, RunQuery()).flows
         assert [(f.source.rank, f.source.nic, f.match, f.peer.rank, f.peer.nic) for f in flows] == [
             (0, "rxe0", "certain", 1, "rxe1"),
             (1, "rxe1", "certain", 0, "rxe0"),

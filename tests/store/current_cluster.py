@@ -6,9 +6,9 @@ from pathlib import Path
 import chdb
 
 from fabriclens.model import queries
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
-from fabriclens.store.engines.base import Layout
+from fabriclens.store.engines.base import ServerRole
 from fabriclens.store.engines.embedded import EmbeddedEngine
 from fabriclens.store.migrations import migrate
 from tests.correlator.scenes import collision, scene
@@ -23,16 +23,16 @@ shard = "<shard><replica><host>127.0.0.1</host><port>9000</port></replica></shar
 connect = chdb.connect
 chdb.connect = lambda path: connect(f"{path}?config-file={folder}/c.xml")
 engine = EmbeddedEngine(folder, create=True)
-engine.layout = Layout(cluster="lens")
+engine.layout = ServerRole(cluster="lens")
 migrate(engine)
-lens = Lens(engine)
-lens.store_all(emit(collision(scene())))
-lens.impact(queries.ImpactQuery())
-lens.doctor(queries.ClusterQuery())
-lens.topology(queries.TopologyQuery())
-lens.jobs(queries.JobsQuery())
-lens.flows("1", queries.RunQuery())
-dump(lens)
+backend = LocalBackend(engine)
+backend.store_all(emit(collision(scene())))
+backend.impact(queries.ImpactQuery())
+backend.doctor(queries.ClusterQuery())
+backend.topology(queries.TopologyQuery())
+backend.jobs(queries.JobsQuery())
+backend.flows("1", queries.RunQuery())
+dump(backend)
 print(engine.query("SELECT engine FROM system.tables WHERE name = 'port_samples'", {})["engine"][0])
-print(lens.why("1", queries.WhyQuery()).status)
-lens.close()
+print(backend.why("1", queries.WhyQuery()).status)
+backend.close()

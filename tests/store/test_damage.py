@@ -7,7 +7,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ClusterQuery, ImpactQuery, WhyQuery
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.clickhouse import listens
 from tests.support import T0, dump, eventually, free_port, running, store
 
@@ -17,9 +17,9 @@ LOSS = "5,000 rows of port_samples for 2026-05-28 (UTC) went missing with a dama
 @pytest.fixture
 def largest_file(tmp_path):
     port = {"interval_s": 1, "device": "h", "port": "p"}
-    with closing(Lens.open(tmp_path, create=True)) as lens:
+    with closing(LocalBackend.open(tmp_path, create=True)) as backend:
         store(
-            lens,
+            backend,
             jobs=[{"job": job, "start": t, "end": t + 5000} for job, t in (("1", T0), ("2", T0 + 10**6))],
             port_samples=[port | {"ts": T0 + i, "tx_bytes": i * i * 7919} for i in range(5000)],
         )
@@ -27,21 +27,23 @@ def largest_file(tmp_path):
 
 
 def test_a_file_that_was_cut_short_is_reported_with_what_was_lost(tmp_path, largest_file, caplog):
-    def notices(lens):
-        return [check.text for check in lens.doctor(ClusterQuery()).checks if check.source == "stored data"]
+    def notices(backend):
+        return [
+            check.text for check in backend.doctor(ClusterQuery()).checks if check.source == "stored data"
+        ]
 
     os.truncate(largest_file, largest_file.stat().st_size // 2)
     for _ in range(2):
         caplog.clear()
-        with closing(Lens.open(tmp_path)) as lens:
-            [notice] = notices(lens)
+        with closing(LocalBackend.open(tmp_path)) as backend:
+            [notice] = notices(backend)
             assert LOSS in notice
             assert LOSS in caplog.text
-            assert LOSS in lens.impact(ImpactQuery()).blind_spots
-            assert [LOSS in lens.why(job, WhyQuery()).blind_spots for job in "12"] == [True, False]
-    with closing(Lens.open(tmp_path)) as lens:
+            assert LOSS in backend.impact(ImpactQuery()).blind_spots
+            assert [LOSS in backend.why(job, WhyQuery()).blind_spots for job in "12"] == [True, False]
+    with closing(LocalBackend.open(tmp_path)) as backend:
         shutil.rmtree(notice.partition("delete ")[2].partition(" to end")[0])
-        assert notices(lens) == []
+        assert notices(backend) == []
 
 
 def test_a_servers_answers_name_the_loss(tmp_path, largest_file):
@@ -55,7 +57,7 @@ def test_a_servers_answers_name_the_loss(tmp_path, largest_file):
 def test_a_file_whose_content_has_changed_gives_no_answer_and_is_named(tmp_path, largest_file):
     largest_file.write_bytes(bytes(byte ^ 1 for byte in largest_file.read_bytes()))
     with (
-        closing(Lens.open(tmp_path)) as lens,
+        closing(LocalBackend.open(tmp_path)) as backend,
         pytest.raises(UnavailableError, match=r"damaged.*port_samples"),
     ):
-        dump(lens)
+        dump(backend)

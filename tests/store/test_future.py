@@ -5,46 +5,46 @@ import pytest
 
 from fabriclens.model.queries import ClusterQuery, ImpactQuery
 from fabriclens.recordings.batches import check_body
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.support import T0, answered, dump, store
 
 PORT = {"interval_s": 10, "device": "n1", "port": "eth0", "tx_bytes": 1}
 YEAR_S = 365 * 86_400
 
 
-def clock_checks(lens):
-    return [check for check in lens.doctor(ClusterQuery()).checks if check.source == "sample times"]
+def clock_checks(backend):
+    return [check for check in backend.doctor(ClusterQuery()).checks if check.source == "sample times"]
 
 
 @pytest.mark.both_engines
-def test_a_sample_from_the_future_is_rejected_counted_and_its_node_named(lens):
-    store(lens, port_samples=[PORT | {"ts": T0}])
-    before, window = dump(lens), lens.impact(ImpactQuery()).window
+def test_a_sample_from_the_future_is_rejected_counted_and_its_node_named(backend):
+    store(backend, port_samples=[PORT | {"ts": T0}])
+    before, window = dump(backend), backend.impact(ImpactQuery()).window
     early = PORT | {"device": "n2", "ts": time.time() + YEAR_S}
-    receipt = lens.ingest({"port_samples": [{}, PORT | {"ts": T0}, early]})
+    receipt = backend.ingest({"port_samples": [{}, PORT | {"ts": T0}, early]})
     assert (receipt.accepted, [it.row for it in receipt.rejected]) == ({"port_samples": 1}, [0, 2])
     assert "in the future" in receipt.rejected[1].error
     # A large body comes checked already, and perhaps to another process.
-    [receipt] = Lens(lens.engine).ingest_together(
+    [receipt] = LocalBackend(backend.engine).ingest_together(
         [check_body({"port_samples": [PORT | {"ts": T0}, early]})[0]]
     )
     assert (receipt.accepted, [it.row for it in receipt.rejected]) == ({"port_samples": 1}, [1])
-    assert (dump(lens), lens.impact(ImpactQuery()).window) == (before, window)
-    [check] = clock_checks(lens)
+    assert (dump(backend), backend.impact(ImpactQuery()).window) == (before, window)
+    [check] = clock_checks(backend)
     assert (check.state, check.devices) == ("failed", ["n2"])
     assert check.text.startswith("2 samples were rejected")
 
 
-def test_a_node_is_named_even_if_nothing_was_ever_stored(lens):
-    lens.ingest({"gpu_samples": [{"host": "n3", "gpu": "0", "ts": time.time() + YEAR_S}]})
-    assert [check.devices for check in clock_checks(lens)] == [["n3"]]
+def test_a_node_is_named_even_if_nothing_was_ever_stored(backend):
+    backend.ingest({"gpu_samples": [{"host": "n3", "gpu": "0", "ts": time.time() + YEAR_S}]})
+    assert [check.devices for check in clock_checks(backend)] == [["n3"]]
 
 
-def test_a_small_offset_or_a_server_clock_set_back_loses_nothing(lens, monkeypatch):
+def test_a_small_offset_or_a_server_clock_set_back_loses_nothing(backend, monkeypatch):
     now = time.time()
-    store(lens, port_samples=[PORT | {"ts": now + 60}])
+    store(backend, port_samples=[PORT | {"ts": now + 60}])
     monkeypatch.setattr(time, "time", lambda: now - YEAR_S)
-    store(lens, port_samples=[PORT | {"ts": now}])
+    store(backend, port_samples=[PORT | {"ts": now}])
 
 
 def test_import_leaves_out_the_future_and_says_so(tmp_path):
@@ -53,8 +53,8 @@ def test_import_leaves_out_the_future_and_says_so(tmp_path):
     assert (said["imported"], said["skipped"]) == ({"host_samples": 1}, ["1 sample dated in the future"])
 
 
-def test_a_future_sample_that_is_stored_already_does_not_pass_for_the_present(lens):
-    store(lens, port_samples=[PORT | {"ts": T0}])
-    window = lens.impact(ImpactQuery()).window
-    lens.store_all(check_body({"port_samples": [PORT | {"ts": time.time() + YEAR_S}]})[0])
-    assert lens.impact(ImpactQuery()).window == window
+def test_a_future_sample_that_is_stored_already_does_not_pass_for_the_present(backend):
+    store(backend, port_samples=[PORT | {"ts": T0}])
+    window = backend.impact(ImpactQuery()).window
+    backend.store_all(check_body({"port_samples": [PORT | {"ts": time.time() + YEAR_S}]})[0])
+    assert backend.impact(ImpactQuery()).window == window

@@ -10,14 +10,14 @@ from contextlib import closing
 
 import pytest
 
-from fabriclens.alerts.state import AlertBook
+from fabriclens.alerts.state import AlertState
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.answers.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.answers.reports import Impact
 from fabriclens.model.queries import ImpactQuery, WhyQuery
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.store.ageing import keep_house_until
 from tests.support import FIXTURES, T0, dump, store
 
@@ -31,8 +31,8 @@ def unpack(version, folder):
         archive.extractall(folder)
 
 
-def assert_holds(lens, recording):
-    stored = dump(lens)
+def assert_holds(backend, recording):
+    stored = dump(backend)
     for file in recording.iterdir():
         then = list(csv.DictReader(gzip.decompress(file.read_bytes()).decode().splitlines()))
         now = csv.DictReader(stored.pop(file.name.split(".")[0]).splitlines())
@@ -43,49 +43,51 @@ def assert_holds(lens, recording):
 @pytest.mark.parametrize("version", ["1", *RELEASES])
 def test_a_database_of_an_earlier_version_opens_whole(tmp_path, version):
     unpack(version, tmp_path)
-    with closing(Lens.open(tmp_path / "data")) as lens:
-        assert_holds(lens, tmp_path / "records")
-        assert lens.status().unanalysed_s == 0
-        assert lens.impact(ImpactQuery()) == Impact.model_validate_json(
+    with closing(LocalBackend.open(tmp_path / "data")) as backend:
+        assert_holds(backend, tmp_path / "records")
+        assert backend.status().unanalysed_s == 0
+        assert backend.impact(ImpactQuery()) == Impact.model_validate_json(
             (tmp_path / "impact.json").read_text()
         )
-        assert lens.why("1", WhyQuery()).findings[0].aggressors == ["2"]
-        assert [silence.comment for silence in lens.book.listing(AlertsQuery(), T0).silences] == ["kept"]
-        store(lens, jobs=[{"job": "new", "start": T0}])
+        assert backend.why("1", WhyQuery()).findings[0].aggressors == ["2"]
+        assert [silence.comment for silence in backend.alert_state.listing(AlertsQuery(), T0).silences] == [
+            "kept"
+        ]
+        store(backend, jobs=[{"job": "new", "start": T0}])
         # Its tables have other codecs and granules than a new one's.
-        lens.impact(ImpactQuery())
-        keep_house_until(lens.engine, time.time() + 30 * 86_400, rollup_days=0)
-        assert ROLLED_UP in dump(lens)["port_samples"]
+        backend.impact(ImpactQuery())
+        keep_house_until(backend.engine, time.time() + 30 * 86_400, rollup_days=0)
+        assert ROLLED_UP in dump(backend)["port_samples"]
 
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_a_releases_incidents_silences_and_unsent_messages_open_whole(tmp_path, version):
     unpack(version, tmp_path)
     then = Alerts.model_validate_json((tmp_path / "alerts.json").read_text())
-    with closing(AlertBook(tmp_path / "data/alerts.sqlite")) as book:
-        now = book.listing(AlertsQuery(resolved=True), T0)
+    with closing(AlertState(tmp_path / "data/alerts.sqlite")) as alert_state:
+        now = alert_state.listing(AlertsQuery(resolved=True), T0)
         assert (now.incidents, now.silences, now.backlogs) == (then.incidents, then.silences, then.backlogs)
-        assert book.next_for("pagerduty").message.incident in then.incidents
+        assert alert_state.next_for("pagerduty").message.incident in then.incidents
 
 
 @pytest.mark.parametrize("version", RELEASES)
-def test_a_releases_recording_and_spool_open_whole(lens, tmp_path, version):
+def test_a_releases_recording_and_spool_open_whole(backend, tmp_path, version):
     unpack(version, kept := tmp_path / "kept")
     with checked_recording([kept / "records"]) as recording:
-        lens.store_all(recording.batches())
+        backend.store_all(recording.batches())
     assert recording.skipped == []
-    assert_holds(lens, kept / "records")
+    assert_holds(backend, kept / "records")
     with closing(Spool(kept / "spool", 10**6)) as spool:
         spooled = {kind: rows for segment in spool.seal() for kind, rows in spool.read(segment).items()}
     assert spooled == json.loads((kept / "spooled.json").read_text())
-    store(lens, **spooled)
+    store(backend, **spooled)
 
 
 def test_a_copy_of_a_stopped_servers_folder_restores_it_elsewhere(tmp_path):
-    with closing(Lens.open(tmp_path / "data", create=True)) as lens:
-        store(lens, jobs=[{"job": "1", "start": T0}])
-        silence, before = lens.silence(SilenceRequest(cause="link_down")), dump(lens)
+    with closing(LocalBackend.open(tmp_path / "data", create=True)) as backend:
+        store(backend, jobs=[{"job": "1", "start": T0}])
+        silence, before = backend.silence(SilenceRequest(cause="link_down")), dump(backend)
     shutil.copytree(tmp_path / "data", tmp_path / "backup", symlinks=True)
     shutil.rmtree(tmp_path / "data")
-    with closing(Lens.open(tmp_path / "backup")) as lens:
-        assert (dump(lens), lens.alerts(AlertsQuery()).silences) == (before, [silence])
+    with closing(LocalBackend.open(tmp_path / "backup")) as backend:
+        assert (dump(backend), backend.alerts(AlertsQuery()).silences) == (before, [silence])

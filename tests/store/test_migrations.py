@@ -38,7 +38,7 @@ def test_keys_change_only_with_a_migration():
 
 
 @pytest.mark.both_engines
-def test_a_step_runs_once_and_an_interrupted_one_again(lens):
+def test_a_step_runs_once_and_an_interrupted_one_again(backend):
     attempts = []
 
     def step(engine):
@@ -47,26 +47,26 @@ def test_a_step_runs_once_and_an_interrupted_one_again(lens):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        migrate(lens.engine, [*MIGRATIONS, step])
+        migrate(backend.engine, [*MIGRATIONS, step])
     for _ in range(2):
-        migrate(lens.engine, [*MIGRATIONS, step])
-    assert len(attempts) == 1 + len(lens.engine.members())
+        migrate(backend.engine, [*MIGRATIONS, step])
+    assert len(attempts) == 1 + len(backend.engine.members())
 
 
 @pytest.mark.both_engines
-def test_a_newer_database_is_refused(lens):
-    migrate(lens.engine, [*MIGRATIONS, lambda engine: None])
+def test_a_newer_database_is_refused(backend):
+    migrate(backend.engine, [*MIGRATIONS, lambda engine: None])
     with pytest.raises(BadInputError, match="schema version 2 and this fabriclens knows 1"):
-        migrate(lens.engine)
+        migrate(backend.engine)
 
 
 @pytest.mark.both_engines
-def test_new_kinds_and_columns_are_added_and_rows_are_kept(lens):
-    store(lens, jobs=[{"job": "1", "start": T0, "name": "kept"}])
-    before = dump(lens)
-    for member in lens.engine.members():
+def test_new_kinds_and_columns_are_added_and_rows_are_kept(backend):
+    store(backend, jobs=[{"job": "1", "start": T0, "name": "kept"}])
+    before = dump(backend)
+    for member in backend.engine.members():
         for name in {"jobs", member.layout.stored("jobs")}:
             member.execute(f"ALTER TABLE {name} DROP COLUMN uid")
         member.execute("DROP TABLE settings SYNC")
-    migrate(lens.engine)
-    assert dump(lens) == before
+    migrate(backend.engine)
+    assert dump(backend) == before

@@ -8,7 +8,7 @@ import pytest
 from fabriclens.collectors.runtime.fact_tracker import save_state
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.answers.alerts import SilenceRequest
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from tests.support import T0, answered
 
 JOBS = {"jobs": [{"job": "1", "start": T0}]}
@@ -31,9 +31,9 @@ def open_to_others(path):
 
 
 def fill(folder):
-    with closing(Lens.open(folder, create=True)) as lens:
-        lens.ingest(JOBS)
-        lens.silence(SilenceRequest(cause="link_down"))
+    with closing(LocalBackend.open(folder, create=True)) as backend:
+        backend.ingest(JOBS)
+        backend.silence(SilenceRequest(cause="link_down"))
 
 
 def test_a_data_folder_is_private_and_an_existing_one_becomes_so(tmp_path):
@@ -42,7 +42,7 @@ def test_a_data_folder_is_private_and_an_existing_one_becomes_so(tmp_path):
     for path in (data, *data.iterdir()):
         path.chmod(0o755)
     assert open_to_others(data)
-    Lens.open(data).close()
+    LocalBackend.open(data).close()
     assert data.stat().st_mode & 0o777 == 0o700
 
 

@@ -7,7 +7,7 @@ import pytest
 from fabriclens.model.errors import BusyError
 from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.recordings.batches import check_body
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from fabriclens.store import retention
 from fabriclens.store.retention import Retention
@@ -25,64 +25,64 @@ SAMPLES = [
 ]
 
 
-def age(lens, days):
-    lens.impact(ImpactQuery(start=1))
-    keep_house_until(lens.engine, time.time() + days * DAY)
+def age(backend, days):
+    backend.impact(ImpactQuery(start=1))
+    keep_house_until(backend.engine, time.time() + days * DAY)
 
 
-def rows(lens, kind, *columns):
-    found = csv.DictReader(dump(lens).get(kind, "").splitlines())
+def rows(backend, kind, *columns):
+    found = csv.DictReader(dump(backend).get(kind, "").splitlines())
     return [tuple(row[name] for name in columns) for row in found]
 
 
-def test_an_old_recording_stays_raw_for_as_long_as_new_data_would(lens):
-    store(lens, port_samples=[row | {"ts": row["ts"] - 900 * DAY} for row in SAMPLES])
-    before = dump(lens)
-    age(lens, 13)
-    assert dump(lens) == before
+def test_an_old_recording_stays_raw_for_as_long_as_new_data_would(backend):
+    store(backend, port_samples=[row | {"ts": row["ts"] - 900 * DAY} for row in SAMPLES])
+    before = dump(backend)
+    age(backend, 13)
+    assert dump(backend) == before
 
 
 @pytest.mark.both_engines
-def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(lens):
+def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(backend):
     gpu = {"host": "n1", "gpu": "0", "temperature_c": 60, "sm_clock_mhz": 1900, "clock_reasons": 1}
     hot = {"ts": T0 + 10, "temperature_c": 90, "sm_clock_mhz": 900, "clock_reasons": 32}
-    store(lens, port_samples=SAMPLES + SAMPLES[:5], gpu_samples=[gpu | {"ts": T0}, gpu | hot])
+    store(backend, port_samples=SAMPLES + SAMPLES[:5], gpu_samples=[gpu | {"ts": T0}, gpu | hot])
     wanted = ("source", "interval_s", "tx_bytes", "peak_tx_gbps", "queue_max_bytes", "rx_errors", "rx_bytes")
     for days in (15, 30):
-        age(lens, days)
-        assert rows(lens, "port_samples", *wanted) == [
+        age(backend, days)
+        assert rows(backend, "port_samples", *wanted) == [
             ("gnmi~1m", "60.0", "75000000000", "50.0", "5", "6", ""),
             ("gnmi~1m", "60.0", "15000000000", "2.0", "11", "6", ""),
         ]
-        assert rows(lens, "gpu_samples", "temperature_c", "lowest_sm_clock_mhz", "clock_reasons") == [
+        assert rows(backend, "gpu_samples", "temperature_c", "lowest_sm_clock_mhz", "clock_reasons") == [
             ("90.0", "900.0", "33")
         ]
         # As from another process, long after.
-        store(Lens(lens.engine), port_samples=SAMPLES[3:8])
+        store(LocalBackend(backend.engine), port_samples=SAMPLES[3:8])
 
 
 @pytest.mark.both_engines
-def test_last_months_job_keeps_its_answer_and_its_episodes(lens):
+def test_last_months_job_keeps_its_answer_and_its_episodes(backend):
     base = scene()
-    lens.store_all(emit(collision(base)))
-    raw, episodes = lens.why("1", WhyQuery()), lens.impact(ImpactQuery())
-    size = len(dump(lens)["port_samples"])
-    age(lens, 30)
-    verdict = lens.why("1", WhyQuery())
-    assert len(dump(lens)["port_samples"]) < size / 3
+    backend.store_all(emit(collision(base)))
+    raw, episodes = backend.why("1", WhyQuery()), backend.impact(ImpactQuery())
+    size = len(dump(backend)["port_samples"])
+    age(backend, 30)
+    verdict = backend.why("1", WhyQuery())
+    assert len(dump(backend)["port_samples"]) < size / 3
     assert roots(verdict) == roots(raw) == [("congestion", named(base, crossing(base)[1]))]
     assert verdict.lost_s == pytest.approx(raw.lost_s, rel=0.1)
     assert ["rolled up" in " ".join(v.blind_spots) for v in (raw, verdict)] == [False, True]
-    store(lens, links=[{"device": "new", "port": "a", "peer_device": "other", "peer_port": "b"}])
-    assert lens.impact(ImpactQuery()).episodes == episodes.episodes
+    store(backend, links=[{"device": "new", "port": "a", "peer_device": "other", "peer_port": "b"}])
+    assert backend.impact(ImpactQuery()).episodes == episodes.episodes
 
 
 @pytest.mark.both_engines
-def test_after_a_year_only_what_newer_days_need_is_left(lens):
+def test_after_a_year_only_what_newer_days_need_is_left(backend):
     future = time.time() + 300 * DAY
-    lens.store_all(check_body({"port_samples": [*SAMPLES, PORT | {"ts": future}]})[0])
+    backend.store_all(check_body({"port_samples": [*SAMPLES, PORT | {"ts": future}]})[0])
     store(
-        lens,
+        backend,
         jobs=[
             {"job": "old", "start": T0, "end": T0 + 60},
             {"job": "old", "start": T0, "source": "never saw the end"},
@@ -90,67 +90,67 @@ def test_after_a_year_only_what_newer_days_need_is_left(lens):
             {"job": "open", "start": T0},
         ],
     )
-    age(lens, 366)
-    assert rows(lens, "port_samples", "source") == [("gnmi~1m",)]
-    assert lens.impact(ImpactQuery(end=T0 + DAY)).window is None
-    eventually(lambda: {run.job for run in lens.jobs(JobsQuery()).jobs} == {"long", "open"})
+    age(backend, 366)
+    assert rows(backend, "port_samples", "source") == [("gnmi~1m",)]
+    assert backend.impact(ImpactQuery(end=T0 + DAY)).window is None
+    eventually(lambda: {run.job for run in backend.jobs(JobsQuery()).jobs} == {"long", "open"})
 
 
 @pytest.mark.both_engines
-def test_rows_that_arrive_while_their_day_is_rolled_up_are_never_lost(lens, monkeypatch):
-    store(lens, port_samples=SAMPLES)
-    with claimed(lens.engine, T0 // DAY, read_days(lens.engine)[T0 // DAY]), pytest.raises(BusyError):
-        store(Lens(lens.engine), port_samples=SAMPLES)
+def test_rows_that_arrive_while_their_day_is_rolled_up_are_never_lost(backend, monkeypatch):
+    store(backend, port_samples=SAMPLES)
+    with claimed(backend.engine, T0 // DAY, read_days(backend.engine)[T0 // DAY]), pytest.raises(BusyError):
+        store(LocalBackend(backend.engine), port_samples=SAMPLES)
 
     def late_claim(*arguments):
-        store(Lens(lens.engine), port_samples=[SAMPLES[0] | {"port": "late"}])
+        store(LocalBackend(backend.engine), port_samples=[SAMPLES[0] | {"port": "late"}])
         return claimed(*arguments)
 
     monkeypatch.setattr(retention, "claimed", late_claim)
-    age(lens, 15)
-    assert sorted(rows(lens, "port_samples", "port")) == [("late",)] + [("swp1",)] * 12
+    age(backend, 15)
+    assert sorted(rows(backend, "port_samples", "port")) == [("late",)] + [("swp1",)] * 12
 
 
-def test_a_day_is_not_rolled_up_before_its_episodes_are_found(lens):
-    store(lens, port_samples=SAMPLES)
-    keep_house_until(lens.engine, time.time() + 15 * DAY)
-    assert len(rows(lens, "port_samples", "ts")) == 12
+def test_a_day_is_not_rolled_up_before_its_episodes_are_found(backend):
+    store(backend, port_samples=SAMPLES)
+    keep_house_until(backend.engine, time.time() + 15 * DAY)
+    assert len(rows(backend, "port_samples", "ts")) == 12
 
 
 @pytest.mark.parametrize("fault", [collision, lambda healthy: healthy])
-def test_a_job_whose_first_day_is_rolled_up(lens, fault):
+def test_a_job_whose_first_day_is_rolled_up(backend, fault):
     midnight = (time.time() // DAY + 2) * DAY
-    lens.store_all(emit(replace(fault(scene()), epoch=midnight - 240)))
-    raw = lens.why("1", WhyQuery())
-    lens.impact(ImpactQuery())
-    keep_house_until(lens.engine, midnight + 14 * DAY)
-    verdict = lens.why("1", WhyQuery())
-    assert {source.endswith("~1m") for (source,) in rows(lens, "port_samples", "source")} == {True, False}
+    backend.store_all(emit(replace(fault(scene()), epoch=midnight - 240)))
+    raw = backend.why("1", WhyQuery())
+    backend.impact(ImpactQuery())
+    keep_house_until(backend.engine, midnight + 14 * DAY)
+    verdict = backend.why("1", WhyQuery())
+    assert {source.endswith("~1m") for (source,) in rows(backend, "port_samples", "source")} == {True, False}
     assert (verdict.status, roots(verdict)) == (raw.status, roots(raw))
 
 
 @pytest.mark.both_engines
 @pytest.mark.parametrize("nodes_jump_too", [False, True])
-def test_a_clock_that_jumps_ages_nothing(lens, nodes_jump_too):
-    store(lens, port_samples=SAMPLES, jobs=[{"job": "1", "start": T0, "end": T0 + 60}])
+def test_a_clock_that_jumps_ages_nothing(backend, nodes_jump_too):
+    store(backend, port_samples=SAMPLES, jobs=[{"job": "1", "start": T0, "end": T0 + 60}])
     jumped = time.time() + 400 * DAY
     if nodes_jump_too:
-        lens.store_all(check_body({"port_samples": [PORT | {"ts": jumped}]})[0])
-    lens.impact(ImpactQuery(start=1))
-    before = dump(lens)
+        backend.store_all(check_body({"port_samples": [PORT | {"ts": jumped}]})[0])
+    backend.impact(ImpactQuery(start=1))
+    before = dump(backend)
     for seconds in (0, 300, 600):
-        Retention(lens.engine).apply(14, 365, jumped + seconds)
-    assert dump(lens) == before
+        Retention(backend.engine).apply(14, 365, jumped + seconds)
+    assert dump(backend) == before
 
 
 @pytest.mark.parametrize("witness", ["samples", "a running server"])
-def test_hours_that_really_passed_age_a_day(lens, witness):
-    store(lens, port_samples=SAMPLES)
+def test_hours_that_really_passed_age_a_day(backend, witness):
+    store(backend, port_samples=SAMPLES)
     hours = [time.time() + 3600 * n for n in range(8)]
     if witness == "samples":
-        lens.store_all(check_body({"host_samples": [{"host": "n1", "ts": ts} for ts in hours]})[0])
-    lens.impact(ImpactQuery(start=1))
+        backend.store_all(check_body({"host_samples": [{"host": "n1", "ts": ts} for ts in hours]})[0])
+    backend.impact(ImpactQuery(start=1))
     for now in hours[-1:] if witness == "samples" else hours:
-        assert len(rows(lens, "port_samples", "ts")) == 12
-        Retention(lens.engine).apply(6.5 / 24, 365, now)
-    assert len(rows(lens, "port_samples", "ts")) == 2
+        assert len(rows(backend, "port_samples", "ts")) == 12
+        Retention(backend.engine).apply(6.5 / 24, 365, now)
+    assert len(rows(backend, "port_samples", "ts")) == 2

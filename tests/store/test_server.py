@@ -14,7 +14,7 @@ from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.queries import ExportQuery, ImpactQuery, WhyQuery
 from fabriclens.recordings.writing import write_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.files.upload import upload
 from fabriclens.simulator.records import emit
 from fabriclens.store.engines import server
@@ -42,14 +42,14 @@ def test_a_bad_url_is_refused_without_its_password(url):
 @pytest.mark.slow
 def test_a_wrong_password_cluster_or_layout_is_named(shards, tmp_path):
     url = shards.url()
-    Lens.open(tmp_path, clickhouse=url).close()
+    LocalBackend.open(tmp_path, clickhouse=url).close()
     for wrong, message in (
         (url.replace("p%40ss", "x"), "refuses the user or password"),
         (url + "x", "has no cluster 'lensx'; it has lens"),
         (url.partition("?")[0], "is a Distributed, and this ClickHouse URL needs a ReplacingMergeTree"),
     ):
         with pytest.raises(BadInputError, match=message):
-            Lens.open(tmp_path, clickhouse=wrong)
+            LocalBackend.open(tmp_path, clickhouse=wrong)
 
 
 @pytest.mark.slow
@@ -63,17 +63,17 @@ def test_one_server_over_tls(tmp_path):
         eventually(lambda: listens(port))
         url = re.sub(r"^clickhouse(.*):\d+/", rf"clickhouses\1:{port}/", cluster.url(cluster=None))
         with pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
-            Lens.open(tmp_path, clickhouse=url)
-        with closing(Lens.open(tmp_path, clickhouse=f"{url}?ca_certs={certificate}")) as lens:
-            store(lens, port_samples=SAMPLES)
-            assert len(dump(lens)["port_samples"].splitlines()) == 41
+            LocalBackend.open(tmp_path, clickhouse=url)
+        with closing(LocalBackend.open(tmp_path, clickhouse=f"{url}?ca_certs={certificate}")) as backend:
+            store(backend, port_samples=SAMPLES)
+            assert len(dump(backend)["port_samples"].splitlines()) == 41
 
 
 @pytest.mark.slow
 def test_a_server_too_old_for_durable_writes_is_refused(shards, tmp_path, monkeypatch):
     monkeypatch.setattr(server, "OLDEST_VERSION", OLDEST_VERSION)
     with pytest.raises(BadInputError, match=r"version 18\.16, too old to make writes durable"):
-        Lens.open(tmp_path, clickhouse=shards.url())
+        LocalBackend.open(tmp_path, clickhouse=shards.url())
 
 
 @pytest.mark.slow
@@ -83,24 +83,24 @@ def test_a_write_is_on_two_replicas_when_it_is_acknowledged_and_one_can_answer_a
 
     def resent():
         with suppress(UnavailableError):
-            return lens.ingest({"port_samples": SAMPLES[10:]})
+            return backend.ingest({"port_samples": SAMPLES[10:]})
 
     with (
         clickhouse_cluster(tmp_path, shards=1, replicas=2) as cluster,
-        closing(Lens.open(tmp_path, clickhouse=cluster.url(entry=1) + "&insert_quorum=0")) as lens,
+        closing(LocalBackend.open(tmp_path, clickhouse=cluster.url(entry=1) + "&insert_quorum=0")) as backend,
     ):
-        first, second = lens.engine.members()
-        store(lens, port_samples=SAMPLES[:20])
+        first, second = backend.engine.members()
+        store(backend, port_samples=SAMPLES[:20])
         with cluster.servers[0].down():
             assert len(held(second)) == 20
             with pytest.raises(UnavailableError, match="has not reached two replicas"):
-                store(lens, port_samples=SAMPLES[10:])
-            assert len(dump(lens)["port_samples"].splitlines()) >= 21
-            assert lens.impact(ImpactQuery()).window
+                store(backend, port_samples=SAMPLES[10:])
+            assert len(dump(backend)["port_samples"].splitlines()) >= 21
+            assert backend.impact(ImpactQuery()).window
         eventually(resent)
         assert len(held(first)) == len(held(second)) == 40
-        lens.impact(ImpactQuery())
-        keep_house_until(lens.engine, time.time() + 15 * 86_400)
+        backend.impact(ImpactQuery())
+        keep_house_until(backend.engine, time.time() + 15 * 86_400)
         eventually(lambda: held(first) == held(second) == ["~1m"] * 40)
 
 
@@ -147,17 +147,17 @@ def test_a_shard_that_hangs_is_given_up_on(shards, sharded):
 
 
 @pytest.mark.slow
-def test_export_and_import_move_a_site_with_its_rollups(lens, shards, tmp_path):
-    store(lens, port_samples=SAMPLES, jobs=[{"job": "1", "start": T0, "name": "a'b\\\t%s{x}"}])
-    lens.impact(ImpactQuery())
-    keep_house_until(lens.engine, time.time() + 15 * 86_400)
-    write_recording(tmp_path / "out", lambda kind: lens.export(kind, ExportQuery()))
+def test_export_and_import_move_a_site_with_its_rollups(backend, shards, tmp_path):
+    store(backend, port_samples=SAMPLES, jobs=[{"job": "1", "start": T0, "name": "a'b\\\t%s{x}"}])
+    backend.impact(ImpactQuery())
+    keep_house_until(backend.engine, time.time() + 15 * 86_400)
+    write_recording(tmp_path / "out", lambda kind: backend.export(kind, ExportQuery()))
     with (
         serving("--clickhouse", shards.url(), "--data", tmp_path / "a") as url,
         closing(Client(url)) as client,
     ):
         answered("import", tmp_path / "out", "--server", url)
-        assert dump(client) == dump(lens)
+        assert dump(client) == dump(backend)
 
 
 @pytest.mark.slow

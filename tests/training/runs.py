@@ -7,7 +7,7 @@ import pytest
 from fabriclens.model.answers.time_budget import is_lost
 from fabriclens.model.queries import WhyQuery
 from fabriclens.service.files.offline import why_from_files
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 from tests.formats.reading import written
 
 START = datetime(2026, 3, 4, 10, tzinfo=UTC)
@@ -47,7 +47,7 @@ class Run:
 
 
 def why_of(*paths, baseline=None):
-    verdict = why_from_files(paths, Hints(zone=UTC), WhyQuery(), baseline)
+    verdict = why_from_files(paths, FileHints(zone=UTC), WhyQuery(), baseline)
     assert sum(verdict.time_budget.values()) == pytest.approx(verdict.window.seconds, abs=0.01)
     return verdict
 

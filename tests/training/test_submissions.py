@@ -7,7 +7,7 @@ import pytest
 
 from fabriclens.model.queries import WhyQuery
 from fabriclens.service.files.offline import why_from_files
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 from tests.training.runs import Run, about, judged, losses
 
 BUG = "KeyError: 'labels'"
@@ -24,7 +24,7 @@ def test_the_last_submission_is_judged_and_the_one_before_can_be_asked_for(tmp_p
         "the last of 2 submissions in its log; earlier ones died of an exception in the job's code."
     )
     until = datetime.fromisoformat(re.search(r"--to (\S+)`", verdict.blind_spots[0])[1])
-    earlier = why_from_files([tmp_path / "train.log"], Hints(zone=UTC), WhyQuery(end=until.timestamp()))
+    earlier = why_from_files([tmp_path / "train.log"], FileHints(zone=UTC), WhyQuery(end=until.timestamp()))
     assert (earlier.status, losses(earlier)) == ("failed", {"stalls": about(300)})
     assert "at step 400 " in earlier.summary
 

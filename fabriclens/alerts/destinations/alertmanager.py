@@ -5,7 +5,7 @@ from datetime import datetime
 import orjson
 
 from fabriclens.alerts.destinations.base import Destination, Post, details, headline
-from fabriclens.alerts.models import Message, Told
+from fabriclens.alerts.models import LastNotified, Message
 from fabriclens.config.alerts import DestinationConfig
 from fabriclens.model.answers.alerts import Incident
 from fabriclens.model.times import moment
@@ -37,7 +37,7 @@ class Alertmanager(Destination):
         return Post(orjson.dumps(alerts))
 
 
-def _alert(incident: Incident, told: Told, end: datetime) -> dict[str, object]:
+def _alert(incident: Incident, told: LastNotified, end: datetime) -> dict[str, object]:
     labels = {
         "alertname": "FabriclensIncident",
         "incident": incident.id,

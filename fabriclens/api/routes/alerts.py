@@ -16,31 +16,31 @@ from fabriclens.model.answers.alerts import (
     TrialRequest,
     Trials,
 )
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 
 
-def alert_routes(lens: Lens, config: AlertsConfig) -> APIRouter:
+def alert_routes(backend: LocalBackend, config: AlertsConfig) -> APIRouter:
     routes = APIRouter(prefix="/alerts", tags=["alerts"])
 
     @routes.get("")
     def alerts(query: Annotated[AlertsQuery, Query()]) -> Alerts:
         """Incidents, silences, and the messages that have not gone out."""
-        return lens.alerts(query)
+        return backend.alerts(query)
 
     @routes.post("/silences")
     def silence(request: SilenceRequest) -> Silence:
         """Send no new alerts for what fits, for a while."""
-        return lens.silence(request)
+        return backend.silence(request)
 
     @routes.delete("/silences/{silence_id:path}")
     def lift(silence_id: str) -> Silence:
         """End a silence early."""
-        return lens.lift_silence(silence_id)
+        return backend.lift_silence(silence_id)
 
     @routes.post("/resend")
     def resend(request: ResendRequest) -> Resent:
         """Queue the refused messages again."""
-        return (lens.desk or lens.book).resend(request)
+        return (backend.delivery or backend.alert_state).resend(request)
 
     @routes.post("/test")
     def test(request: TrialRequest) -> Trials:

@@ -27,64 +27,64 @@ from fabriclens.model.queries import (
     TopologyQuery,
     WhyQuery,
 )
-from fabriclens.service.access.authorization import Sight
-from fabriclens.service.backend import Lens
+from fabriclens.service.access.authorization import AuthorizedBackend
+from fabriclens.service.backend import LocalBackend
 
 
-def answer_routes(lens: Lens) -> APIRouter:
+def answer_routes(backend: LocalBackend) -> APIRouter:
     routes = APIRouter(tags=["answers"])
 
-    def sight(request: Request) -> Sight:
-        return Sight(lens, caller_in(request))
+    def authorized(request: Request) -> AuthorizedBackend:
+        return AuthorizedBackend(backend, caller_in(request))
 
     @routes.get("/status")
     def status() -> ServerStatus:
         """The server's version, its clusters, and how far detection is behind."""
-        return lens.status()
+        return backend.status()
 
     @routes.get("/jobs")
     def jobs(request: Request, query: Annotated[JobsQuery, Query()]) -> JobList:
         """The known runs, newest first."""
-        return sight(request).jobs(query)
+        return authorized(request).jobs(query)
 
     @routes.get("/jobs/{job:path}/why")
     def why(request: Request, job: str, query: Annotated[WhyQuery, Query()]) -> Verdict:
         """Why is this job slow? `job` is an id, an array task, JOB.STEP or a name."""
-        return sight(request).why(job, query)
+        return authorized(request).why(job, query)
 
     @routes.get("/jobs/{job:path}/path")
     def path(request: Request, job: str, query: Annotated[RunQuery, Query()]) -> JobPath:
         """The links that the job uses, and how each is known."""
-        return sight(request).path(job, query)
+        return authorized(request).path(job, query)
 
     @routes.get("/jobs/{job:path}/flows")
     def flows(request: Request, job: str, query: Annotated[RunQuery, Query()]) -> JobFlows:
         """The job's RDMA queue pairs, each with its peer where that can be told."""
-        return sight(request).flows(job, query)
+        return authorized(request).flows(job, query)
 
     @routes.get("/ask")
     def ask(request: Request, query: Annotated[AskQuery, Query()]) -> Answer:
         """A plain question: why a job is slow, or which jobs were hit."""
-        return sight(request).ask(query)
+        return authorized(request).ask(query)
 
     @routes.get("/doctor")
     def doctor(query: Annotated[ClusterQuery, Query()]) -> Checkup:
         """Which sources work, which are missing or stale, and whether the clocks agree."""
-        return lens.doctor(query)
+        return backend.doctor(query)
 
     @routes.get("/topology")
     def topology(query: Annotated[TopologyQuery, Query()]) -> Survey:
         """The fabric's tiers, networks and rails, and what is wrong with its cabling."""
-        return lens.topology(query)
+        return backend.topology(query)
 
     @routes.get("/impact")
     def impact(request: Request, query: Annotated[ImpactQuery, Query()]) -> Impact:
         """Which job was hit by which episode, when, and who caused it."""
-        return sight(request).impact(query)
+        return authorized(request).impact(query)
 
     @routes.get("/offenders")
     def offenders(request: Request, query: Annotated[OffendersQuery, Query()]) -> Offenders:
         """Links, GPUs and hosts by the GPU-hours that they cost."""
-        return sight(request).offenders(query)
+        return authorized(request).offenders(query)
 
     return routes

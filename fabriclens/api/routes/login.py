@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from fabriclens.api.authentication import SESSION_COOKIE, Identities
+from fabriclens.api.authentication import SESSION_COOKIE, Authenticator
 from fabriclens.api.middleware import caller_in
 from fabriclens.api.sign_in_page import TARGET_COOKIE, notice, target_of
 from fabriclens.model.access import Login, Serial, SerialState
@@ -11,7 +11,7 @@ from fabriclens.model.errors import DeniedError
 from fabriclens.model.times import moment
 
 
-def login_routes(identities: Identities, dashboard_url: str) -> APIRouter:
+def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
     routes = APIRouter(tags=["access"])
 
     @routes.post("/api/v1/login")

@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from fabriclens.api.metrics import Metrics
 from fabriclens.model.answers.reports import Health
 from fabriclens.model.errors import UnavailableError
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.store.change_log import read_clusters
 from fabriclens.store.engines.deadlines import time_limit
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 READY_WITHIN_S = 10
 
 
-def health_routes(lens: Lens, metrics: Metrics) -> APIRouter:
+def health_routes(backend: LocalBackend, metrics: Metrics) -> APIRouter:
     routes = APIRouter(tags=["health"])
 
     @routes.get("/healthz")
@@ -31,7 +31,7 @@ def health_routes(lens: Lens, metrics: Metrics) -> APIRouter:
         """Every shard of the database answers; otherwise 503. Needs no credentials."""
         try:
             with time_limit(READY_WITHIN_S):
-                read_clusters(lens.engine)
+                read_clusters(backend.engine)
         except UnavailableError as error:
             log.warning("not ready: %s", error)
             raise UnavailableError("the database does not answer in full; see the server's log") from None

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import StreamingResponse
 
-from fabriclens.api.ingest import Intake
+from fabriclens.api.ingest import Ingest
 from fabriclens.api.metrics import Metrics
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import Node
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.queries import ExportQuery
 from fabriclens.model.records import KINDS, Column, Type
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 
 MOST_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
 _JSON_TYPES: dict[Type, dict[str, Any]] = {
@@ -32,8 +32,8 @@ _JSON_TYPES: dict[Type, dict[str, Any]] = {
 Take = Callable[[Request, Node | None], Awaitable[Receipt]]
 
 
-def taking(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> Take:
-    intake = Intake(lens, limits)
+def taking(backend: LocalBackend, limits: LimitsConfig, metrics: Metrics) -> Take:
+    intake = Ingest(backend, limits)
 
     async def take(request: Request, node: Node | None) -> Receipt:
         received = time.time()
@@ -45,8 +45,8 @@ def taking(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> Take:
     return take
 
 
-def record_routes(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> APIRouter:
-    routes, take = APIRouter(tags=["records"]), taking(lens, limits, metrics)
+def record_routes(backend: LocalBackend, limits: LimitsConfig, metrics: Metrics) -> APIRouter:
+    routes, take = APIRouter(tags=["records"]), taking(backend, limits, metrics)
 
     @routes.post("/records", openapi_extra={"requestBody": _body_schema()})
     async def ingest(request: Request) -> Receipt:
@@ -56,7 +56,7 @@ def record_routes(lens: Lens, limits: LimitsConfig, metrics: Metrics) -> APIRout
     @routes.get("/records/{kind}", response_class=StreamingResponse)
     def export(kind: str, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
         """The stored records of one kind, as CSV."""
-        pieces = lens.export(kind, query)
+        pieces = backend.export(kind, query)
         # Before the status goes out, so that a database that is down is reported as such.
         first = next(pieces, "")
         return StreamingResponse(itertools.chain([first], pieces), media_type="text/csv; charset=utf-8")

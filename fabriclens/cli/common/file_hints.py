@@ -5,7 +5,7 @@ from pathlib import Path
 from fabriclens.config import checked_pattern, load_config
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.times import zone_named
-from fabriclens.service.files.read import Hints
+from fabriclens.service.files.read import FileHints
 
 
 def make_hints(
@@ -17,7 +17,7 @@ def make_hints(
     config: Path | None,
     port: str | None = None,
     gbps: float | None = None,
-) -> Hints:
+) -> FileHints:
     for pattern in patterns or ():
         try:
             checked_pattern(pattern)
@@ -26,4 +26,4 @@ def make_hints(
     time_zone = zone_named(zone) if zone else None
     settings = load_config(config)
     patterns = [*(patterns or ()), *settings.agent.progress_patterns]
-    return Hints(job, step, host, time_zone, patterns, port, gbps, settings.topology)
+    return FileHints(job, step, host, time_zone, patterns, port, gbps, settings.topology)

@@ -33,9 +33,9 @@ def server_address(data: Path | None, server: str | None, config: Path | None) -
 def connect(data: Path | None, server: str | None, config: Path | None) -> closing[Backend]:
     address = server_address(data, server, config)
     if data:
-        from fabriclens.service.backend import Lens
+        from fabriclens.service.backend import LocalBackend
 
-        return closing(Lens.open(data))
+        return closing(LocalBackend.open(data))
     return closing(open_client(address, config))
 
 

@@ -13,7 +13,7 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 if TYPE_CHECKING:
     from socket import socket
 
-    from fabriclens.service.backend import Lens
+    from fabriclens.service.backend import LocalBackend
 
 
 def demo(
@@ -30,7 +30,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Show verdicts for a real recording and for a simulated 512-GPU cluster, and their dashboard."""
-    from fabriclens.service.backend import Lens
+    from fabriclens.service.backend import LocalBackend
 
     if data and data.is_dir() and any(data.iterdir()):
         raise BadInputError(f"{data} is not empty; the demo's data needs a folder of its own")
@@ -39,15 +39,15 @@ def demo(
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(port)) if serve else None
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fabriclens-"))
-        lens = stack.enter_context(closing(Lens.open(data or Path(scratch), create=True)))
-        _show_tour(lens, as_json)
+        backend = stack.enter_context(closing(LocalBackend.open(data or Path(scratch), create=True)))
+        _show_tour(backend, as_json)
         if listener:
             from fabriclens.api.app import create_app
-            from fabriclens.api.authentication import Identities
+            from fabriclens.api.authentication import Authenticator
             from fabriclens.api.server import answer_on, url_of
             from fabriclens.config.serve import AccessConfig
 
-            app = create_app(lens, identities=Identities(AccessConfig(), is_demo=True))
+            app = create_app(backend, identities=Authenticator(AccessConfig(), is_demo=True))
             print(f"Until Ctrl-C, the dashboard is at {url_of(listener)}", file=sys.stderr, flush=True)
             answer_on(listener, app)
         elif not as_json:
@@ -68,14 +68,14 @@ def _listen(port: int | None) -> "socket":
         return listen("127.0.0.1", 0)
 
 
-def _show_tour(lens: "Lens", as_json: bool) -> None:
+def _show_tour(backend: "LocalBackend", as_json: bool) -> None:
     from fabriclens.cli.common.progress import progress
     from fabriclens.cli.common.verdict_text import print_verdict
     from fabriclens.cli.diagnose.impact import print_episodes
     from fabriclens.demo.tour import tour
     from fabriclens.model.answers.verdict import Verdict
 
-    stops = tour(lens)
+    stops = tour(backend)
     if as_json:
         answers = [
             {"caption": c, "command": words, "answer": a.model_dump(mode="json")} for c, words, a in stops

@@ -99,11 +99,11 @@ def import_(
                     backend.restore(part)
 
         if data:
-            from fabriclens.service.backend import Lens
+            from fabriclens.service.backend import LocalBackend
 
-            with closing(Lens.open(data, create=True)) as lens, history_restored(lens):
-                logs = batches_for(lens, *filing)
-                lens.store_all(counted(logs))
+            with closing(LocalBackend.open(data, create=True)) as backend, history_restored(backend):
+                logs = batches_for(backend, *filing)
+                backend.store_all(counted(logs))
         else:
             with closing(open_client(address, config)) as client, history_restored(client):
                 logs = batches_for(client, *filing)

@@ -27,7 +27,7 @@ async def until_beat(interval_s: float) -> None:
     await asyncio.sleep(interval_s - time.time() % interval_s)
 
 
-class Watcher:
+class DeviceTasks:
     def __init__(self, name: str, watches: Mapping[str, Watch], directory: Directory | None = None) -> None:
         self._name, self._watches, self._directory = name, watches, directory or Directory()
         self._lock, self._meter = threading.Lock(), Meter()

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from fabriclens.collectors.fabric.device_tasks import Watcher, until_beat
+from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_beat
 from fabriclens.collectors.fabric.http import checked_url, client_options, without_ignored
 from fabriclens.config.fabric import ExporterConfig
 from fabriclens.formats.parsed import Origin
@@ -17,7 +17,7 @@ from fabriclens.model.errors import UnavailableError
 from fabriclens.model.names import short_name
 
 
-class Exporters(Watcher):
+class Exporters(DeviceTasks):
     def __init__(self, configs: Sequence[ExporterConfig]) -> None:
         watches = {}
         for config in configs:

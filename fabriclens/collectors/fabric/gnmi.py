@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fabriclens.collectors.fabric.device_tasks import Watcher
+from fabriclens.collectors.fabric.device_tasks import DeviceTasks
 from fabriclens.config.fabric import GnmiConfig, revealed, split_address
 from fabriclens.formats.gnmi.mapping import Subscription, load_vendor
 from fabriclens.formats.gnmi.switch import Switch
@@ -148,7 +148,7 @@ class _Session:
                 halves.create_task(self.follow(half))
 
 
-class Gnmi(Watcher):
+class Gnmi(DeviceTasks):
     def __init__(self, configs: Sequence[GnmiConfig], directory: Directory | None = None) -> None:
         watches = {
             name: partial(

@@ -11,7 +11,7 @@ from typing import Any
 from pyasn1.type import univ
 from pysnmp.hlapi.v3arch import asyncio as snmp
 
-from fabriclens.collectors.fabric.device_tasks import Watcher, until_beat
+from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_beat
 from fabriclens.config.fabric import SnmpConfig, revealed, split_address
 from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.formats.snmp import mibs
@@ -99,7 +99,7 @@ class _Group:
         return {column: rows for column, rows in walk.items() if rows}
 
 
-class Snmp(Watcher):
+class Snmp(DeviceTasks):
     def __init__(self, configs: Sequence[SnmpConfig], directory: Directory | None = None) -> None:
         watches = {
             name: partial(self._watch, group, name, address)

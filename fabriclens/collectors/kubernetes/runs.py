@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from fabriclens.collectors.kubernetes.steps import CARRIES_ON_AFTER_S, Step, Stint, cut_steps
+from fabriclens.collectors.kubernetes.steps import CARRIES_ON_AFTER_S, PodRun, Step, cut_steps
 from fabriclens.formats.kubernetes.pods import Pod
 from fabriclens.model.records import Record, Records
 
@@ -51,7 +51,7 @@ class Run:
             records["jobs"].append(self._job_record(present, now, restart_wait_s))
         return records
 
-    def _stints(self, pods: list[Pod], gone_at: Mapping[str, float], now: float) -> dict[str, list[Stint]]:
+    def _stints(self, pods: list[Pod], gone_at: Mapping[str, float], now: float) -> dict[str, list[PodRun]]:
         # One that its pod no longer tells of has ended, unseen.
         last_known = {pod.name: gone_at[pod.uid] for pod in pods if pod.uid in gone_at}
         known = {
@@ -62,7 +62,7 @@ class Run:
         for pod, member in ((pod, pod.member) for pod in pods if pod.member):
             for life in pod.lives:
                 sizes = (pod.gpus, pod.has_gpus, pod.ranks, pod.ranks_follow_index)
-                stint = Stint(life, member, pod.name, pod.main, pod.node, *sizes)
+                stint = PodRun(life, member, pod.name, pod.main, pod.node, *sizes)
                 known[life.container] = _ended(stint, gone_at[pod.uid]) if pod.uid in gone_at else stint
         by_part = defaultdict(list)
         for stint in known.values():
@@ -70,7 +70,7 @@ class Run:
                 by_part[stint.member.part].append(stint)
         return by_part
 
-    def _works(self, stint: Stint) -> bool:
+    def _works(self, stint: PodRun) -> bool:
         return stint.has_gpus or not (self.has_gpus or stint.launches)
 
     def _describe(self, part: str, step: Step, pods: list[Pod], now: float, records: Records) -> None:
@@ -97,7 +97,7 @@ class Run:
             if rank is not None:
                 records["placements"] += [row | {"end": start, "rank": rank + n} for n in range(ranks)]
 
-    def _first_ranks(self, part: str, working: list[Stint], pods: list[Pod]) -> dict[str, int]:
+    def _first_ranks(self, part: str, working: list[PodRun], pods: list[Pod]) -> dict[str, int]:
         """By container. Pods that have not started yet keep their numbers free."""
         if not all(stint.ranks_follow_index and stint.member.index is not None for stint in working):
             return {}
@@ -143,7 +143,7 @@ class Run:
         return row
 
 
-def _ended(stint: Stint, time: float) -> Stint:
+def _ended(stint: PodRun, time: float) -> PodRun:
     if stint.life.end is not None:
         return stint
     return replace(stint, life=replace(stint.life, end=max(stint.life.start, time), state="CANCELLED"))

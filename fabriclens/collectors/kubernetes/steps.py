@@ -12,7 +12,7 @@ CARRIES_ON_AFTER_S = 60
 
 
 @dataclass(frozen=True)
-class Stint:
+class PodRun:
     """A life, with what must be remembered of its pod once that is deleted."""
 
     life: Life
@@ -43,11 +43,11 @@ class Stint:
 class Step:
     number: int
     start: float
-    stints: list[Stint] = field(default_factory=list)
+    stints: list[PodRun] = field(default_factory=list)
     followed_at: float | None = None
 
     @property
-    def _deciding(self) -> list[Stint]:
+    def _deciding(self) -> list[PodRun]:
         """MPI's workers only wait for their launcher."""
         return [stint for stint in self.stints if stint.launches] or self.stints
 
@@ -65,11 +65,11 @@ class Step:
         bad = (stint.life.state for stint in ended if stint.life.state != "COMPLETED")
         return next(bad, "COMPLETED" if ended else "CANCELLED")
 
-    def is_carried(self, stint: Stint) -> bool:
+    def is_carried(self, stint: PodRun) -> bool:
         return self.number > 0 and stint.life.start < self.start
 
 
-def cut_steps(stints: Iterable[Stint], current: Step | None) -> list[Step]:
+def cut_steps(stints: Iterable[PodRun], current: Step | None) -> list[Step]:
     """From the step that was current, whose number and start are told already, to the one that is."""
     ordered = sorted(stints, key=lambda stint: (stint.life.start, stint.pod))
     # A replacement may start while the pod that it replaces is still being stopped.
@@ -79,7 +79,7 @@ def cut_steps(stints: Iterable[Stint], current: Step | None) -> list[Step]:
         ends[stint.life.container] = min(stint.until, replaced_at.get(stint.seat, math.inf))
         replaced_at[stint.seat] = stint.life.start
 
-    def carries_on(stint: Stint, start: float) -> bool:
+    def carries_on(stint: PodRun, start: float) -> bool:
         return ends[stint.life.container] > start + CARRIES_ON_AFTER_S
 
     steps = [Step(current.number, current.start) if current else Step(0, ordered[0].life.start)]
@@ -105,13 +105,13 @@ class _Seats:
         self._taken: set[object] = set()
         self._last_end, self._first_loss = -math.inf, math.inf
 
-    def add(self, stint: Stint) -> None:
+    def add(self, stint: PodRun) -> None:
         self._taken.add(stint.seat)
         self._last_end = max(self._last_end, stint.until)
         if stint.member.index is None and stint.life.state != "COMPLETED":
             self._first_loss = min(self._first_loss, stint.until)
 
-    def is_restart(self, stint: Stint) -> bool:
+    def is_restart(self, stint: PodRun) -> bool:
         """Without an index, a replacement is known only by coming after a loss."""
         start = stint.life.start
         replaces = stint.seat in self._taken or (stint.member.index is None and self._first_loss <= start)

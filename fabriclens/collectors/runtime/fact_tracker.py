@@ -18,7 +18,7 @@ REPEAT_S = 120
 BULKY_KINDS, BULKY_ROWS, BULKY_REPEAT_S = frozenset({"queue_pairs", "connections"}), 20_000, 3600
 
 
-class SpanTracker:
+class FactTracker:
     """Remembers open facts in a file, so that a restart can close those that ended meanwhile."""
 
     def __init__(self, state: Path | None) -> None:

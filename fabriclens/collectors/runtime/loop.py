@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from fabriclens.client import Client
 from fabriclens.collectors.base import Collector, Outcome
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.collectors.runtime.polling import Poller, stop_on_signals
 from fabriclens.collectors.runtime.sender import MOST_SAMPLES, Sender
 from fabriclens.collectors.runtime.spool import Spool
@@ -48,7 +48,7 @@ def run_collectors(
             sender.add({kind: [label | row for row in rows] for kind, rows in records.items()})
 
         pollers = [
-            Poller(c, SpanTracker(state_file(config, name, c.name)), deliver, source) for c in collectors
+            Poller(c, FactTracker(state_file(config, name, c.name)), deliver, source) for c in collectors
         ]
         for poller in pollers:
             poller.start(stop)

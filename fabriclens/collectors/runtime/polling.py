@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from fabriclens.collectors.base import Collector, Outcome
-from fabriclens.collectors.runtime.fact_tracker import SpanTracker
+from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.model.records import Records
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def stop_on_signals() -> threading.Event:
 
 class Poller:
     def __init__(
-        self, collector: Collector, spans: SpanTracker, deliver: Callable[[Records], None], source: str
+        self, collector: Collector, spans: FactTracker, deliver: Callable[[Records], None], source: str
     ) -> None:
         self.collector, self._spans, self._deliver = collector, spans, deliver
         # Each is a source of its own, so that two of them may report one port or one rank.

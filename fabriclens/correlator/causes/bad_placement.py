@@ -65,6 +65,6 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             None,
             np.ones(grid.size, bool),
             lambda _: explanation,
-            convincing=True,
+            severe=True,
             steady_share=share,
         )

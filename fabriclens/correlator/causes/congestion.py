@@ -162,7 +162,7 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
                 np.ones_like(during),
                 partial(_explain, window, port, tree, True),
                 strength=float(load[row]) + head_start(window, port),
-                convincing=True,
+                severe=True,
                 subject="steady",
             )
 

@@ -61,7 +61,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             window.grid.cover(spans) > 0.3,
             partial(explain_xids, window, location, events),
             strength=len(events),
-            convincing=len(events) >= STEADY_COUNT,
+            severe=len(events) >= STEADY_COUNT,
         )
 
 

@@ -78,7 +78,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             explain,
             strength=level,
             most_deficit=1.5 * level,
-            convincing=level >= (STEADY_SHORTFALL if reasoned else STEADY_WITHOUT_REASON)
+            severe=level >= (STEADY_SHORTFALL if reasoned else STEADY_WITHOUT_REASON)
             and grid.seconds(during) >= 60,
             steady_share=_steady_share(window, host, gpu, level, during),
             blur_s=gpus.spacing_s,
@@ -129,7 +129,7 @@ def _glimpsed(
         explain_seen,
         strength=level,
         most_deficit=1.5 * level,
-        convincing=True,
+        severe=True,
         blur_s=grid.slot_s,
         glimpsed=True,
     )

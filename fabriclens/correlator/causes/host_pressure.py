@@ -83,7 +83,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     strength=level,
                     most_deficit=MOST_COST
                     * (own - float(np.nan_to_num(window.contrast(pressure[row], during)[1]))),
-                    convincing=level >= STEADY and _lasts(window, active),
+                    severe=level >= STEADY and _lasts(window, active),
                     notable=level >= NOTABLE and _lasts(window, active),
                     blur_s=window.hosts.spacing_s,
                     subject=str(active.all()),
@@ -101,7 +101,7 @@ def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[S
             unseen=np.isnan(common),
             strength=level,
             most_deficit=MOST_COST * level,
-            convincing=level >= STEADY and _lasts(window, active),
+            severe=level >= STEADY and _lasts(window, active),
             # Ranks that spin while they wait for the network also compete for CPUs.
             indirect=cause is Cause.CPU_CONTENTION,
             blur_s=window.hosts.spacing_s,

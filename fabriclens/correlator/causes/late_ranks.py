@@ -51,7 +51,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 np.ones_like(during) if steady else when_high(signal, floor, window.grid, window.judged),
                 partial(_explain, window, lateness, group, signal),
                 strength=float(now),
-                convincing=steady and bool(group or anyone >= STEADY_ROVING * cycle_s),
+                severe=steady and bool(group or anyone >= STEADY_ROVING * cycle_s),
                 steady_share=saved / cycle_s if window.iteration_s else None,
                 indirect=not lateness.from_compute,
                 blur_s=lateness.seconds.spacing_s,

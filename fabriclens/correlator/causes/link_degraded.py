@@ -39,7 +39,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         np.array([topology.nominal_gbps.get(end, np.nan) for end in ends]), quantile(gbps.T, 1)
     )
     # A speed of zero, or a bin that blends it with full speed, is an outage.
-    falling = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0
+    falling = np.fmax(counters.own("link_downs", ends), counters.far_end("link_downs", ends)) > 0
     shortfall = np.where((gbps > 0) & ~falling, 1 - gbps / nominal[:, None], np.nan)
     for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
         active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
@@ -65,7 +65,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 active,
                 partial(_explain, window, port, float(nominal[row]), basis),
                 strength=load,
-                convincing=(share or 0) >= STEADY_MARGIN
+                severe=(share or 0) >= STEADY_MARGIN
                 or (not basis and _holds_up_bystander(window, port, load)),
                 steady_share=share,
                 indirect=load < LEAST_LOAD,

@@ -34,7 +34,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     )
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
-    fell = np.fmax(counters.own("link_downs", ends), counters.facing("link_downs", ends)) > 0
+    fell = np.fmax(counters.own("link_downs", ends), counters.far_end("link_downs", ends)) > 0
     dark = counters.gbps(ends) < 1e-6
     logged, reach = _logged_outages(window), window.interval_s
     for row in np.flatnonzero((fell | dark).any(axis=1) | np.array([end in logged for end in ends], bool)):
@@ -57,7 +57,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 _as_felt(window, used),
                 partial(_explain, window, cable, used, basis),
                 strength={"possible": 1, None: 0}.get(basis, 2),
-                convincing=basis in ("seen", "routed"),
+                severe=basis in ("seen", "routed"),
                 notable=basis is not None,
                 exact=() if unlogged else tuple(used),
             )

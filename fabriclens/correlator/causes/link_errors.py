@@ -28,9 +28,9 @@ LEAST_ERRORS = 20
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     senders = [port for port in window.watched if port in topology.peers]
-    errors, packets = counters.facing("rx_errors", senders), counters.packets(senders)
+    errors, packets = counters.far_end("rx_errors", senders), counters.packets(senders)
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
-    falling = np.fmax(counters.own("link_downs", senders), counters.facing("link_downs", senders)) > 0
+    falling = np.fmax(counters.own("link_downs", senders), counters.far_end("link_downs", senders)) > 0
     typical = grid.mean(packets, window.judged)[:, None]
     share = np.where(
         falling, np.nan, ratio(errors, np.where(typical > 10, np.maximum(packets, 0.3 * typical), np.nan))
@@ -56,7 +56,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                     None if felt and basis == "possible" else basis,
                 ),
                 strength=level,
-                convincing=level >= STEADY_ERROR_SHARE and (felt or basis != "possible"),
+                severe=level >= STEADY_ERROR_SHARE and (felt or basis != "possible"),
             )
 
 

@@ -36,7 +36,7 @@ def _narrow_links(window: StepWindow) -> Iterator[Suspect]:
 
 def _throughout(window: StepWindow, place: Location, explain: Callable[[], Explanation]) -> Suspect:
     active = np.ones(window.grid.size, bool)
-    return Suspect(Cause.PCIE_DEGRADED, place, active, lambda _: explain(), convincing=True)
+    return Suspect(Cause.PCIE_DEGRADED, place, active, lambda _: explain(), severe=True)
 
 
 def _slow_links(window: StepWindow) -> Iterator[Suspect]:
@@ -71,7 +71,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
                 places[row],
                 active,
                 explain,
-                convincing=(severe or len(layout.hosts) > 1) and grid.seconds(active) >= 60,
+                severe=(severe or len(layout.hosts) > 1) and grid.seconds(active) >= 60,
                 glimpsed=brief and bool(active[seen].all()),
             )
 

@@ -59,7 +59,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 partial(_explain, window, port, tree),
                 strength=rise,
                 most_deficit=rise * (MOST_COST if timed else MOST_COST_UNTIMED),
-                convincing=steady
+                severe=steady
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
             )
@@ -86,7 +86,7 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
             partial(_explain_uncabled, window, nics[row]),
             strength=rise,
             most_deficit=rise * (MOST_COST if timed[row] else MOST_COST_UNTIMED),
-            convincing=steady,
+            severe=steady,
         )
 
 

@@ -37,7 +37,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         rate = float(np.nan_to_num(window.grid.mean(np.asarray(lost), active)))
         explain = partial(_explain, window, port, text, rate)
         yield Suspect(
-            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, convincing=rate >= LEAST_LOSS
+            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= LEAST_LOSS
         )
 
 

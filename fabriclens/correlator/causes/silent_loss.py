@@ -37,13 +37,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
     counters, grid, ports = window.counters, window.grid, window.watched
     sent = counters.own("tx_packets", ports)
-    missing = sent - counters.facing("rx_packets", ports) - np.nan_to_num(counters.facing("rx_errors", ports))
+    missing = (
+        sent - counters.far_end("rx_packets", ports) - np.nan_to_num(counters.far_end("rx_errors", ports))
+    )
     sent = np.where(np.isnan(missing), np.nan, sent)
     (now, usual), (packets, usual_packets) = window.contrast(missing, during), window.contrast(sent, during)
     # Two kinds of device may count differently all the time; only a change is loss then.
     excess = now if steady else now - np.fmax(ratio(usual, usual_packets), 0) * packets
     shares = ratio(excess, packets)
-    lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.facing("rx_bytes", ports), during)
+    lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.far_end("rx_bytes", ports), during)
     resent = grid.mean(counters.own("retransmits", window.watched_nics), during)
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
@@ -67,7 +69,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
                 active,
                 partial(_explain_missing, window, ports[row], float(share)),
                 strength=float(shares[row]),
-                convincing=True,
+                severe=True,
                 subject="missing",
             )
 
@@ -99,8 +101,8 @@ def _counted_losses(window: StepWindow, during: Mask) -> float:
     counters, ports = window.counters, window.watched
     losses = (
         counters.own("tx_discards", ports),
-        counters.facing("rx_discards", ports),
-        counters.facing("rx_errors", ports),
+        counters.far_end("rx_discards", ports),
+        counters.far_end("rx_errors", ports),
     )
     return float(sum(np.nansum(window.grid.mean(series, during)) for series in losses))
 
@@ -156,7 +158,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
         active,
         partial(_explain_resent, window, senders, links),
         # RDMA resends nothing when healthy; TCP always does, so its peers must stand in for "usual".
-        convincing=bool(
+        severe=bool(
             np.nanmax(now) >= STEADY_RESENT_SHARE and len(spared) >= len(senders) and _is_rdma(window)
         ),
         indirect=True,

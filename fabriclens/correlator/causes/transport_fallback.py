@@ -38,6 +38,6 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         place,
         np.ones(window.grid.size, bool),
         lambda _: explanation,
-        convincing=True,
+        severe=True,
         stated=True,
     )

@@ -20,7 +20,7 @@ from fabriclens.correlator.diagnosis.step import StepJudgement, judge_step
 from fabriclens.correlator.diagnosis.verdict import findings_of, longest_steps
 from fabriclens.correlator.jobs.lifetime import Extent, recorded_life
 from fabriclens.correlator.jobs.runs import Run
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.reports import Episode, Victim
@@ -90,7 +90,7 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     first, last = min(versions), max(versions)
     span = (first * BUCKET_S, (last + 1) * BUCKET_S)
     renew_digests(engine, name, first, last)
-    cluster = Cluster(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
+    cluster = ClusterSnapshot(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
     cluster.overviews.of_everything = True
     found = [_episode(name, *trouble) for trouble in find_trouble(cluster, span)]
     extent_of = cache(partial(read_extent, engine, name))
@@ -117,7 +117,7 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     )
 
 
-def _harm_to(cluster: Cluster, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
+def _harm_to(cluster: ClusterSnapshot, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
     life = recorded_life(cluster.engine, run, extent_of) if overlap((run.start, run.end), span) else None
     if not life or not overlap(life, span):
         return

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 
 from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.model.answers.verdict import Cause, Location
-from fabriclens.store.queries.port_faults import TroubleLimits, read_troubled_samples
+from fabriclens.store.queries.port_faults import FaultThresholds, read_faulty_samples
 
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.
-LIMITS = TroubleLimits(error_share=10 * LEAST_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
+LIMITS = FaultThresholds(error_share=10 * LEAST_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
 
 Trouble = tuple[Cause, Location, Location | None, Span]
 
 
-def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
+def find_trouble(cluster: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     topology = cluster.fabric.last_known(cluster.start, span[1])
     sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
     logged: dict[Port, list[Span]] = defaultdict(list)
@@ -37,7 +37,7 @@ def find_trouble(cluster: Cluster, span: Span) -> Iterator[Trouble]:
             )
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
-    for sample in read_troubled_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
+    for sample in read_faulty_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
         port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
         if "fell" in sample.signs:
             end = topology.cable(port)[0]

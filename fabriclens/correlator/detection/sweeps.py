@@ -11,7 +11,7 @@ from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.diagnosis.failures import LEAST_SILENCE_S
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.store.queries.job_paces import JobPace, read_job_paces
 
@@ -21,7 +21,7 @@ SAMPLED, MOST_SUSPECTED = 4, 24
 LEAST_SLOWNESS = 1.05
 
 
-def worth_judging(cluster: Cluster, span: Span) -> Iterator[Run]:
+def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
     """Every run of this time; but of a sweep, only the tasks that stand out and a few others."""
     runs = [run for run in cluster.runs if overlap((run.start, run.end), span)]
     if len(runs) <= 2 * SAMPLED:
@@ -49,7 +49,7 @@ def worth_judging(cluster: Cluster, span: Span) -> Iterator[Run]:
 
 
 def _chosen(
-    cluster: Cluster, tasks: Sequence[Run], host_of: Mapping[str, str], paces: Mapping[str, JobPace]
+    cluster: ClusterSnapshot, tasks: Sequence[Run], host_of: Mapping[str, str], paces: Mapping[str, JobPace]
 ) -> list[Run]:
     usual_s = statistics.median([paces[task.job].quick_s for task in tasks if task.job in paces] or [0])
     latest = max((pace.last for pace in paces.values()), default=0)

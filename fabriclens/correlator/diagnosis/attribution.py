@@ -50,7 +50,7 @@ ROOTS_FIRST = (
 
 
 @dataclass(frozen=True)
-class Blame:
+class AttributedSuspect:
     suspect: Suspect
     during: Mask
     spans: list[Span]
@@ -62,7 +62,7 @@ class Blame:
 
 @dataclass
 class Attribution:
-    blamed: list[Blame] = field(default_factory=list)
+    blamed: list[AttributedSuspect] = field(default_factory=list)
     harmless: list[Suspect] = field(default_factory=list)
     coinciding: list[Suspect] = field(default_factory=list)
     """Present only while something nearer the root was."""
@@ -109,7 +109,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
                 (result.coinciding if hidden else result.harmless).append(suspect)
     for suspect in sorted(steady, key=_precedence):
         earlier = [blame for blame in result.blamed if not blame.compared]
-        if not suspect.convincing:
+        if not suspect.severe:
             result.unproven.append(suspect)
         elif any(_is_symptom(suspect, blame.suspect) for blame in earlier) or len(earlier) >= MOST_FINDINGS:
             result.coinciding.append(suspect)
@@ -301,7 +301,7 @@ def _is_symptom(suspect: Suspect, root: Suspect) -> bool:
     return suspect.cause in _SYMPTOMS and not elsewhere and root.cause is not suspect.cause
 
 
-def _share_out(window: StepWindow, pace: Pace, fits: list[_Fit]) -> list[Blame]:
+def _share_out(window: StepWindow, pace: Pace, fits: list[_Fit]) -> list[AttributedSuspect]:
     grid = window.grid
     claims = []
     for fit in fits:
@@ -312,7 +312,7 @@ def _share_out(window: StepWindow, pace: Pace, fits: list[_Fit]) -> list[Blame]:
         )
     total, lost = np.sum(claims, axis=0), np.nan_to_num(window.deficit) * window.judged_s
     return [
-        Blame(
+        AttributedSuspect(
             fit.suspect,
             fit.during,
             _spans(window, pace, fit),
@@ -339,7 +339,9 @@ def _spans(window: StepWindow, pace: Pace, fit: _Fit) -> list[Span]:
     return merge_spans(new if new[1] > new[0] else old for new, old in zip(sharp, spans, strict=True))
 
 
-def _steady_blame(window: StepWindow, suspect: Suspect, earlier: list[Blame]) -> Blame:
+def _steady_blame(
+    window: StepWindow, suspect: Suspect, earlier: list[AttributedSuspect]
+) -> AttributedSuspect:
     lost = None
     if suspect.steady_share is not None:
         working = window.judged_s if window.pace else window.grid.widths
@@ -348,4 +350,6 @@ def _steady_blame(window: StepWindow, suspect: Suspect, earlier: list[Blame]) ->
         )
         lost = np.where(suspect.active, np.maximum(left, 0) * min(suspect.steady_share, 0.95), 0)
     spans = merge_spans(window.grid.spans(suspect.active), gap=4 * _blur(window, suspect))
-    return Blame(suspect, suspect.active & window.judged, list(suspect.exact) or spans, lost, compared=False)
+    return AttributedSuspect(
+        suspect, suspect.active & window.judged, list(suspect.exact) or spans, lost, compared=False
+    )

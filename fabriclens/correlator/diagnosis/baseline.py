@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.correlator.pace.signals import MOST_NICS
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import evenly
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -55,7 +55,7 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
     if not (life := recorded_life(engine, run)):
         return None
     start = life[0] if window.log and not same_size else max(life[0], life[1] - BASELINE_S)
-    cluster = Cluster(engine, run.cluster, start, life[1])
+    cluster = ClusterSnapshot(engine, run.cluster, start, life[1])
     layout = max(
         cluster.steps_of(run), key=lambda step: min(step.end, cluster.end) - max(step.start, cluster.start)
     )
@@ -115,8 +115,8 @@ def slower_than_baseline(window: StepWindow, comparison: Comparison, *, chosen: 
 
 
 def account_for(
-    window: StepWindow, comparison: Comparison, charges: list[Charge], steady: list[Finding]
-) -> list[Charge]:
+    window: StepWindow, comparison: Comparison, charges: list[StepFinding], steady: list[Finding]
+) -> list[StepFinding]:
     """Lay the difference on what was wrong throughout; if nothing was, it is unexplained."""
     slower_by = comparison.slower_by or 0
     at_work = window.judged_s * (1 - np.nan_to_num(window.deficit))

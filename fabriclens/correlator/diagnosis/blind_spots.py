@@ -213,7 +213,7 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
             notes.append(f"{what}: the worst host waited {units.percent(worst)} of the time.")
     links = window.screened_links
     checked = (
-        links.measured or np.isfinite(window.counters.facing("rx_errors", links.watched)).any(axis=1).sum()
+        links.measured or np.isfinite(window.counters.far_end("rx_errors", links.watched)).any(axis=1).sum()
     )
     if checked and not suspected & CABLE_CAUSES and not links.unread:
         notes.append(

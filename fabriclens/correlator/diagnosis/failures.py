@@ -10,7 +10,7 @@ from fabriclens.correlator.causes import link_down
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
 from fabriclens.correlator.causes.pfc_storm import storms
-from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.diagnosis.hangs import (
     NO_TIMEOUT,
     blame_ranks,
@@ -36,7 +36,7 @@ SPINNING = 0.7
 
 @dataclass(frozen=True)
 class Ending:
-    charge: Charge | None = None
+    charge: StepFinding | None = None
     hung: bool = False
     broke: bool = False
     """It logged an error that it cannot survive."""
@@ -132,9 +132,7 @@ def _hardware_root(
             return Cause.GPU_FAULT, location, explain_xids(window, location, recent, after)
     moment = window.grid.cover([(span[0] - window.interval_s, span[0] + 2 * window.interval_s)]) > 0
     down = [
-        suspect
-        for suspect in link_down.find(window)
-        if suspect.convincing and (suspect.active & moment).any()
+        suspect for suspect in link_down.find(window) if suspect.severe and (suspect.active & moment).any()
     ]
     for suspect in (*down, *sorted(storms(window, after, steady=True), key=lambda storm: -storm.strength)):
         return suspect.cause, suspect.location, suspect.explain(after)
@@ -181,6 +179,6 @@ def _charged(
     explanation: Explanation,
     *,
     timed: bool = True,
-) -> Charge | None:
+) -> StepFinding | None:
     lost = window.grid.cover([span]) * window.grid.widths if timed else None
     return charge(window, cause, location, explanation, [span], lost)

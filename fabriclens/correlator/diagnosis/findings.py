@@ -18,7 +18,7 @@ ASSUMED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Charge:
+class StepFinding:
     """A finding of one step."""
 
     finding: Finding
@@ -33,7 +33,7 @@ def charge(
     spans: Sequence[Span],
     lost: Floats | None,
     doubts: Sequence[str] = (),
-) -> Charge | None:
+) -> StepFinding | None:
     """`lost` is in seconds per bin. None if it all lies outside the window asked about."""
     first, last = window.focus
     inside = window.grid.cover([window.focus])
@@ -67,7 +67,7 @@ def charge(
         evidence=explanation.evidence,
         action=explanation.action,
     )
-    return Charge(finding, all_doubts)
+    return StepFinding(finding, all_doubts)
 
 
 def rounded(lost_s: float) -> float:

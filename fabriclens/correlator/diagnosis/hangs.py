@@ -1,7 +1,7 @@
 """A step's last words: where its ranks stood, and NCCL's own errors."""
 
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.diagnosis.wait_graph import Standstill, find_standstill
+from fabriclens.correlator.diagnosis.wait_graph import StuckRanks, find_standstill
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import StepWindow
@@ -14,7 +14,7 @@ RETRIES_EXHAUSTED = "12"
 NO_TIMEOUT = "Dumps show one moment; the job's log would show a time-out, and how long the ranks waited."
 
 
-def reported_hang(window: StepWindow) -> tuple[Span, Standstill, bool] | None:
+def reported_hang(window: StepWindow) -> tuple[Span, StuckRanks, bool] | None:
     """Its time, who stopped, and whether its length is known."""
     states = window.rank_states
     if not states or not (standstill := find_standstill(states, window.layout.by_rank)):
@@ -38,7 +38,7 @@ def reported_hang(window: StepWindow) -> tuple[Span, Standstill, bool] | None:
 
 
 def explain_standstill(
-    window: StepWindow, standstill: Standstill, doubts: list[str]
+    window: StepWindow, standstill: StuckRanks, doubts: list[str]
 ) -> tuple[Location | None, Explanation]:
     layout, ranks = window.layout, standstill.ranks
     hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})

@@ -7,12 +7,12 @@ import numpy as np
 
 from fabriclens.correlator.causes import find_suspects
 from fabriclens.correlator.diagnosis import blind_spots
-from fabriclens.correlator.diagnosis.attribution import Attribution, Blame, attribute
+from fabriclens.correlator.diagnosis.attribution import AttributedSuspect, Attribution, attribute
 from fabriclens.correlator.diagnosis.failures import Ending, find_ending
-from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
 from fabriclens.correlator.jobs.runs import Run
-from fabriclens.correlator.timegrid import Grid, ratio
+from fabriclens.correlator.timegrid import TimeGrid, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Finding, Interval, StepPace
 from fabriclens.model.times import clock
@@ -28,7 +28,7 @@ SPARK_POINTS = 48
 class StepJudgement:
     window: StepWindow
     attribution: Attribution
-    charges: list[Charge]
+    charges: list[StepFinding]
     ending: Ending
 
     @property
@@ -93,7 +93,7 @@ class StepJudgement:
         if not pace:
             return None
         start, end = max(window.start, window.focus[0]), min(window.end, window.focus[1])
-        points, fine = Grid.even(start, end, pace.resolution_s, SPARK_POINTS), pace.grid
+        points, fine = TimeGrid.even(start, end, pace.resolution_s, SPARK_POINTS), pace.grid
         speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed)
         means = points.spread(np.zeros(fine.size, np.int64), fine.edges[:-1], fine.edges[1:], speed, 1)[0]
         return StepPace(
@@ -120,7 +120,7 @@ def judge_step(window: StepWindow, run: Run) -> StepJudgement:
     return StepJudgement(window, attribution, [found for found in charges if found], ending)
 
 
-def _charge_blame(window: StepWindow, blame: Blame) -> Charge | None:
+def _charge_blame(window: StepWindow, blame: AttributedSuspect) -> StepFinding | None:
     suspect = blame.suspect
     explanation, doubts = suspect.explain(blame.during), []
     if blame.compared:

@@ -4,8 +4,8 @@ import numpy as np
 
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.diagnosis.attribution import Blame
-from fabriclens.correlator.diagnosis.findings import Charge, charge
+from fabriclens.correlator.diagnosis.attribution import AttributedSuspect
+from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.pace.slowdowns import Pace, regular
 from fabriclens.correlator.timegrid import Span
@@ -23,7 +23,7 @@ LEAST_STOP_S = 120
 LONGEST_WARM_UP_S = 90
 
 
-def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
+def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> StepFinding | None:
     pace, grid = window.pace, window.grid
     # What a lasting fault in the network costs varies with the other jobs' traffic.
     if not pace or any(not blame.compared and blame.suspect.cause in NETWORK_CAUSES for blame in blamed):
@@ -71,12 +71,12 @@ def find_unexplained(window: StepWindow, blamed: list[Blame]) -> Charge | None:
 
 def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
     """A user's log goes by these, and may hold no times."""
-    if not (beats := pace.progress.beats):
+    if not (step_times := pace.progress.step_times):
         return []
-    middles = beats.end - beats.duration / 2
+    middles = step_times.end - step_times.duration / 2
     # A span's edges are rounded to bins, and may take in a neighbour of the usual length.
-    longer = (beats.number >= 0) & (beats.duration * (1 - LASTING_DEFICIT) > (usual_s or 0))
-    slow = (beats.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
+    longer = (step_times.number >= 0) & (step_times.duration * (1 - LASTING_DEFICIT) > (usual_s or 0))
+    slow = (step_times.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
     ranges = [f"{numbers[0]:.0f}-{numbers[-1]:.0f}" for numbers in slow if len(numbers)]
     return [f"the slow iterations were {units.listing(ranges)}"] if ranges else []
 

@@ -10,9 +10,9 @@ from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.correlator.diagnosis.time_budget import step_budget
 from fabriclens.correlator.diagnosis.trends import find_trend
 from fabriclens.correlator.jobs.lifetime import recorded_life
-from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.jobs.placement import StepPlacement
 from fabriclens.correlator.jobs.runs import Run, find_run
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.training.leads import hints
 from fabriclens.correlator.training.submissions import read_last_submission
@@ -92,13 +92,13 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
 
 def scope(
     engine: Engine, run: Run, step: str | None, query: RunQuery, life: Span | None
-) -> tuple[Cluster, Span, list[StepLayout]]:
+) -> tuple[ClusterSnapshot, Span, list[StepPlacement]]:
     """The run's cluster over its life, the part of that life asked about, and the steps in that part."""
     start, end = life or (
         run.start,
         run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1,
     )
-    cluster = Cluster(engine, run.cluster, start, end)
+    cluster = ClusterSnapshot(engine, run.cluster, start, end)
     layouts = cluster.steps_of(run)
     if step is not None:
         if step not in (names := [layout.step for layout in layouts]):
@@ -112,7 +112,7 @@ def scope(
     return cluster, focus, [layout for layout in layouts if overlap((layout.start, layout.end), focus)]
 
 
-def longest_steps(layouts: list[StepLayout], focus: Span) -> list[StepLayout]:
+def longest_steps(layouts: list[StepPlacement], focus: Span) -> list[StepPlacement]:
     """In order. The last step is always among them, as that is where a job hangs or fails."""
     by_length = sorted(layouts[:-1], key=lambda layout: -overlap((layout.start, layout.end), focus))
     return sorted([*by_length[: MOST_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
@@ -196,7 +196,7 @@ def _judge_log(step: StepJudgement, run: Run, *, compared: bool) -> LogJudgement
     return LogJudgement(log, step.findings, step.stopped, nics, completed=completed, compared=compared)
 
 
-def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: int) -> list[str]:
+def _gaps_in_life(run: Run, cluster: ClusterSnapshot, query: WhyQuery, steps_left_out: int) -> list[str]:
     gaps = []
     if cluster.start > max(run.start, query.start or 0):
         gaps.append(f"Nothing was recorded in the job's first {units.duration(cluster.start - run.start)}.")
@@ -212,7 +212,7 @@ def _gaps_in_life(run: Run, cluster: Cluster, query: WhyQuery, steps_left_out: i
     return gaps
 
 
-def _rolled_up(cluster: Cluster, layout: StepLayout, focus: Span) -> list[str]:
+def _rolled_up(cluster: ClusterSnapshot, layout: StepPlacement, focus: Span) -> list[str]:
     if not (until := read_rolled_until(cluster.engine, cluster.name, layout.hosts[:4], *focus)):
         return []
     return [

@@ -19,14 +19,14 @@ Operation = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
-class Standstill:
+class StuckRanks:
     ranks: list[int]
     """Those to blame; none where that cannot be told."""
     evidence: list[str]
     doubts: list[str] = field(default_factory=list)
 
 
-def find_standstill(states: Sequence[RankState], known_ranks: Iterable[int]) -> Standstill | None:
+def find_standstill(states: Sequence[RankState], known_ranks: Iterable[int]) -> StuckRanks | None:
     """From the source that tells most. None if the ranks are not shown to be waiting."""
     size = max((*known_ranks, *(state.rank for state in states)), default=-1) + 1
     by_source = defaultdict(list)
@@ -46,7 +46,7 @@ def find_standstill(states: Sequence[RankState], known_ranks: Iterable[int]) -> 
         for state in states
         if state.text and state.state == "outside" and state.rank in best.ranks[:3]
     )
-    return Standstill(best.ranks, [*best.evidence, *last_words], best.doubts)
+    return StuckRanks(best.ranks, [*best.evidence, *last_words], best.doubts)
 
 
 class _Waits:
@@ -61,11 +61,11 @@ class _Waits:
             self._inside[state.communicator, state.sequence].append(state)
         self._waiting = {state.rank for inside in self._inside.values() for state in inside}
 
-    def judge(self) -> Standstill | None:
+    def judge(self) -> StuckRanks | None:
         if gone := [state for state in self._states if state.state == "unresponsive"]:
             lines = [f"rank {state.rank} does not answer NCCL's RAS ({state.text})" for state in gone[:4]]
             ranks = sorted({state.rank for state in gone})
-            return Standstill(
+            return StuckRanks(
                 ranks, lines, ["A rank also falls silent when its host is cut off, or very busy."]
             )
         if not self._simultaneous():
@@ -98,7 +98,7 @@ class _Waits:
             or (counts.completed or 0) < number
         )
 
-    def _from_waits(self) -> Standstill | None:
+    def _from_waits(self) -> StuckRanks | None:
         awaited = {operation: self._awaited(operation) for operation in self._inside}
         wanted = frozenset().union(*awaited.values())
         held_up = {
@@ -136,12 +136,12 @@ class _Waits:
             or (len(silent) > len(self._heard) and told_members)
         ):
             missing = doubts[-1:] if told_members and silent else []
-            return Standstill(
+            return StuckRanks(
                 [],
                 self._describe(list(self._inside)[:3]),
                 missing or ["No rank stands out; flight recorder dumps of every rank would show more."],
             )
-        return Standstill(sorted(roots), self._evidence(roots, awaited), doubts)
+        return StuckRanks(sorted(roots), self._evidence(roots, awaited), doubts)
 
     def _few(self, ranks: Iterable[int]) -> bool:
         return len(set(ranks)) <= max(1, MOST_SILENT * len(self._world))
@@ -187,7 +187,7 @@ class _Waits:
             )
         return lines
 
-    def _from_counts(self) -> Standstill | None:
+    def _from_counts(self) -> StuckRanks | None:
         """Gloo counts a collective that timed out as completed, so nobody is seen waiting."""
         launched: dict[str, dict[int, int]] = defaultdict(dict)
         for state in (state for state in self._states if state.launched is not None):
@@ -200,7 +200,7 @@ class _Waits:
                     f"{units.ranks(behind)} last began collective {counts[behind[0]]} of group "
                     f"{communicator} (the others: {furthest})"
                 )
-                return Standstill(
+                return StuckRanks(
                     behind, [line], ["No rank is seen waiting; the dumps may be of a job that still runs."]
                 )
         return None

@@ -18,7 +18,7 @@ CLOCK_SKEW_S = 5
 
 
 @dataclass(frozen=True)
-class Seat:
+class PlacedRank:
     host: str
     rank: int | None = None
     gpu: str | None = None
@@ -30,12 +30,12 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class StepLayout:
+class StepPlacement:
     job: str
     step: str
     start: float
     end: float
-    seats: tuple[Seat, ...]
+    seats: tuple[PlacedRank, ...]
     connections: tuple[tuple[int, int], ...] = ()
 
     @cached_property
@@ -47,7 +47,7 @@ class StepLayout:
         return sorted({(seat.host, seat.gpu) for seat in self.seats if seat.gpu})
 
     @cached_property
-    def by_rank(self) -> Mapping[int, Seat]:
+    def by_rank(self) -> Mapping[int, PlacedRank]:
         return {seat.rank: seat for seat in self.seats if seat.rank is not None}
 
     def ranks_on(self, host: str, gpu: str | None = None) -> list[int]:
@@ -107,7 +107,7 @@ def _leaves(nics: Iterable[Port], topology: Topology) -> set[str]:
     return {topology.peers[nic].device for nic in nics if nic in topology.peers}
 
 
-def seat_ports(seat: Seat, topology: Topology) -> list[Port]:
+def seat_ports(seat: PlacedRank, topology: Topology) -> list[Port]:
     return topology.members(Port(seat.host, seat.nic)) if seat.nic else topology.compute_ports(seat.host)
 
 
@@ -117,7 +117,7 @@ def lay_out(
     placements: Sequence[Fact],
     connections: Sequence[Fact],
     timed: Iterable[str] = (),
-) -> list[StepLayout]:
+) -> list[StepPlacement]:
     """The run's working steps in order. A batch script counts only if it is, or reports, the work."""
 
     def of_run(facts: Sequence[Fact]) -> dict[str, list[Fact]]:
@@ -143,7 +143,7 @@ def lay_out(
         own = everywhere if step in HELPER_STEPS else placed.get(step, everywhere)
         seats = _seats([*own, *_allocated_gpus(own, placed.get("extern", ()))])
         start = max(run.start, min(fact["start"] for fact in facts))
-        layouts.append(StepLayout(run.job, step, start, min(end, run.end), seats, tuple(pairs)))
+        layouts.append(StepPlacement(run.job, step, start, min(end, run.end), seats, tuple(pairs)))
     return sorted(layouts, key=lambda layout: (layout.start, layout.step))
 
 
@@ -163,7 +163,7 @@ def _began_in(fact: Fact, run: Run) -> bool:
     return bool(fact["start"] >= run.start - CLOCK_SKEW_S or fact["start"] == -float("inf"))
 
 
-def _seats(placements: Sequence[Fact]) -> tuple[Seat, ...]:
+def _seats(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
     """Join the scheduler's coarse rows and the agents' finer ones."""
     # A launcher holds a rank's number for a moment before its workers do.
     rank_hosts = {
@@ -173,7 +173,7 @@ def _seats(placements: Sequence[Fact]) -> tuple[Seat, ...]:
     by_host = defaultdict(set)
     for fact in placements:
         rank = fact["rank"] if rank_hosts[fact["rank"]] == fact["host"] else None
-        by_host[fact["host"]].add(Seat(fact["host"], rank, fact["gpu"], fact["nic"]))
+        by_host[fact["host"]].add(PlacedRank(fact["host"], rank, fact["gpu"], fact["nic"]))
     seats = [
         seat
         for group in map(_completed, by_host.values())
@@ -185,7 +185,7 @@ def _seats(placements: Sequence[Fact]) -> tuple[Seat, ...]:
     )
 
 
-def _completed(seats: set[Seat]) -> set[Seat]:
+def _completed(seats: set[PlacedRank]) -> set[PlacedRank]:
     """One host's seats. A rank's GPU and its NICs may each come from another source."""
     if any(seat.gpu and not seat.gpu.isdigit() for seat in seats):
         # An index that could not be matched to these would count a GPU twice.
@@ -199,13 +199,13 @@ def _completed(seats: set[Seat]) -> set[Seat]:
         nics[seat.rank] |= {seat.nic} - {None}
     everyones = set[str | None]().union(*nics.values())
     return {
-        Seat(seat.host, seat.rank, gpu, nic)
+        PlacedRank(seat.host, seat.rank, gpu, nic)
         for seat in seats
         for gpu in ({seat.gpu} if seat.gpu else gpus[seat.rank] or {None})
         for nic in ({seat.nic} if seat.nic else nics[seat.rank] or everyones or {None})
     }
 
 
-def _refines(finer: Seat, seat: Seat) -> bool:
+def _refines(finer: PlacedRank, seat: PlacedRank) -> bool:
     pairs = ((seat.rank, finer.rank), (seat.gpu, finer.gpu), (seat.nic, finer.nic))
     return finer != seat and all(mine in (None, theirs) for mine, theirs in pairs)

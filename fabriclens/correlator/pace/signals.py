@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepLayout, seat_ports
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, average, evenly, first_known, quantile, ratio
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement, seat_ports
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.timegrid import TimeGrid, average, evenly, first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.store.queries.timings import Beats, StepScope, read_collectives, read_iterations
+from fabriclens.store.queries.timings import StepScope, StepTimes, read_collectives, read_iterations
 
 MOST_SLOTS = 20_000
 # Ranks of a synchronous job move together, so a few NICs tell its pace as well as all.
@@ -32,7 +32,7 @@ LEAST_ACTIVE_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Progress:
-    grid: Grid
+    grid: TimeGrid
     rate: Floats
     """Work per second, in the signal's own unit. NaN in warm-up and where nothing was heard."""
     signal: Literal["iterations", "collectives", "throughput"]
@@ -42,7 +42,7 @@ class Progress:
     """When warm-up was over."""
     last_seen: float
     """When it last did any work."""
-    beats: Beats | None = None
+    step_times: StepTimes | None = None
     """The iterations that it comes from."""
 
 
@@ -54,11 +54,11 @@ class Polling(NamedTuple):
 
 
 def read_progress(
-    cluster: Cluster, layout: StepLayout, scope: StepScope, polling: Polling
+    cluster: ClusterSnapshot, layout: StepPlacement, scope: StepScope, polling: Polling
 ) -> Progress | None:
     """Iterations where there are any, with NIC throughput where the job's log falls silent."""
     interval_s = min(polling)
-    grid = Grid.even(scope.start, scope.end, min(1.0, interval_s / 2), MOST_SLOTS)
+    grid = TimeGrid.even(scope.start, scope.end, min(1.0, interval_s / 2), MOST_SLOTS)
     inside = _from_iterations(read_iterations(cluster.engine, scope), grid, layout)
     if inside and np.isnan(inside.rate).mean() < 0.02:
         return inside
@@ -68,12 +68,12 @@ def read_progress(
     return inside or outside or _from_collectives(read_collectives(cluster.engine, scope), grid, interval_s)
 
 
-def _from_iterations(beats: Beats, grid: Grid, layout: StepLayout) -> Progress | None:
-    if len(beats.end) < FEWEST_BEATS:
+def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacement) -> Progress | None:
+    if len(step_times.end) < FEWEST_BEATS:
         return None
-    end, duration = beats.end, beats.duration
+    end, duration = step_times.end, step_times.duration
     usual = float(np.median(duration))
-    elapsed, advanced = np.diff(end), np.diff(np.where(beats.number < 0, np.nan, beats.number))
+    elapsed, advanced = np.diff(end), np.diff(np.where(step_times.number < 0, np.nan, step_times.number))
     # A log that reports every Nth iteration speaks for those in between, if the clock agrees.
     stride = np.nanmedian(advanced) if np.isfinite(advanced).any() else np.median(elapsed) / usual
     speaks_for = np.maximum(1, np.fmin(advanced, 2 * stride)) * duration[1:]
@@ -91,7 +91,7 @@ def _from_iterations(beats: Beats, grid: Grid, layout: StepLayout) -> Progress |
         1,
     )[0]
     resolution = max(grid.slot_s, usual, float(np.median(elapsed)))
-    return Progress(grid, rate, "iterations", resolution, float(start[first]), float(end[-1]), beats)
+    return Progress(grid, rate, "iterations", resolution, float(start[first]), float(end[-1]), step_times)
 
 
 def _after_warm_up(duration: Floats) -> int:
@@ -100,13 +100,13 @@ def _after_warm_up(duration: Floats) -> int:
     return int(np.argmax(np.append(duration[:early] <= 1.05 * settled, True)))
 
 
-def _from_collectives(beats: Beats, grid: Grid, interval_s: float) -> Progress | None:
-    advanced, elapsed = np.diff(beats.number), np.diff(beats.end)
+def _from_collectives(step_times: StepTimes, grid: TimeGrid, interval_s: float) -> Progress | None:
+    advanced, elapsed = np.diff(step_times.number), np.diff(step_times.end)
     usable = (advanced > 0) & (elapsed > 0)
     usable[: WARM_UP_BEATS // 2] = False
     if usable.sum() < FEWEST_BEATS:
         return None
-    start, end = beats.end[:-1][usable], beats.end[1:][usable]
+    start, end = step_times.end[:-1][usable], step_times.end[1:][usable]
     rate = grid.spread(np.zeros(len(end), np.int64), start, end, advanced[usable] / elapsed[usable], 1)[0]
     # Collectives come in bursts, several to an iteration.
     resolution = max(interval_s, float(np.quantile(elapsed, 0.9)))
@@ -115,7 +115,9 @@ def _from_collectives(beats: Beats, grid: Grid, interval_s: float) -> Progress |
     )
 
 
-def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, polling: Polling) -> Progress | None:
+def _from_throughput(
+    cluster: ClusterSnapshot, layout: StepPlacement, grid: TimeGrid, polling: Polling
+) -> Progress | None:
     if len(layout.hosts) < 2:
         return None
     interval_s = min(polling)
@@ -156,14 +158,18 @@ def _from_throughput(cluster: Cluster, layout: StepLayout, grid: Grid, polling: 
     return Progress(grid, fine, "throughput", max(interval_s, grid.slot_s), began, last_seen)
 
 
-def _nic_groups(layout: StepLayout, topology: Topology) -> list[tuple[Port, ...]]:
+def _nic_groups(layout: StepPlacement, topology: Topology) -> list[tuple[Port, ...]]:
     """A bond's members are added up: when one fails, the other's traffic doubles."""
     nics = (nic for nic in layout.nics(topology) if topology.label(nic).network in (None, "compute"))
     return sorted({tuple(sorted([nic, *topology.bond_mates(nic)])) for nic in nics})
 
 
 def _traffic(
-    cluster: Cluster, groups: list[tuple[Port, ...]], grid: Grid, topology: Topology, polling: Polling
+    cluster: ClusterSnapshot,
+    groups: list[tuple[Port, ...]],
+    grid: TimeGrid,
+    topology: Topology,
+    polling: Polling,
 ) -> tuple[Floats, Floats]:
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
@@ -171,11 +177,11 @@ def _traffic(
     laid = grid.lay(cluster.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
     row = {port: position for position, port in enumerate(ports)}
 
-    def total(group: tuple[Port, ...], own: str, facing: str) -> Floats:
+    def total(group: tuple[Port, ...], own: str, far_end: str) -> Floats:
         added = np.zeros(grid.size)
         for nic in group:
             near = laid[own][row[nic]]
-            far = laid[facing][row[topology.peers[nic]]] if nic in topology.peers else near
+            far = laid[far_end][row[topology.peers[nic]]] if nic in topology.peers else near
             if max(polling) < 1.6 * min(polling):
                 # Two polls out of step see the same bursts cut differently, which evens them out.
                 added += average(np.array([near, far]))
@@ -192,11 +198,11 @@ def _traffic(
 
 
 def _shared(
-    tenants: list[StepLayout],
-    layout: StepLayout,
+    tenants: list[StepPlacement],
+    layout: StepPlacement,
     nics: tuple[Port, ...],
     topology: Topology,
-    grid: Grid,
+    grid: TimeGrid,
     interval_s: float,
 ) -> Mask:
     """When a sample of these NICs may hold the traffic of other work."""
@@ -210,7 +216,7 @@ def _shared(
     return grid.cover((other.start - interval_s, other.end + interval_s) for other in others) > 0
 
 
-def _straddling(layout: StepLayout, grid: Grid, interval_s: float) -> Mask:
+def _straddling(layout: StepPlacement, grid: TimeGrid, interval_s: float) -> Mask:
     """Samples that reach past the step's end, or into its shutdown."""
     return (
         grid.cover([(layout.end - interval_s - CLOCK_SKEW_S, math.inf)] if math.isfinite(layout.end) else [])
@@ -248,5 +254,5 @@ def _joined(inside: Progress, outside: Progress) -> Progress:
         inside.resolution_s,
         inside.began,
         (outside if went_on else inside).last_seen,
-        inside.beats,
+        inside.step_times,
     )

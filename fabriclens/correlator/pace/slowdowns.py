@@ -8,7 +8,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.pace.signals import Progress
-from fabriclens.correlator.timegrid import Grid, Span, merge_spans, quantile, runs
+from fabriclens.correlator.timegrid import Span, TimeGrid, merge_spans, quantile, runs
 
 # Less than this is within what a healthy job does by itself.
 LEAST_SLOWDOWN = 0.05
@@ -35,7 +35,7 @@ class Pace:
     quiet: Mask
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> TimeGrid:
         return self.progress.grid
 
     @property
@@ -102,7 +102,7 @@ def _noise(values: Floats, slot_s: float, seconds: float) -> float:
     )
 
 
-def _local_level(grid: Grid, rate: Floats, reach_s: float) -> Floats:
+def _local_level(grid: TimeGrid, rate: Floats, reach_s: float) -> Floats:
     """A moving median, taken at a few points per reach."""
     half = max(2, round(reach_s / grid.slot_s))
     centres = np.arange(0, grid.size, max(1, half // 8))
@@ -170,7 +170,7 @@ def regular(stops: list[Span], progress: Progress) -> list[Span]:
     return [stop for stop, regular in zip(stops, best, strict=True) if regular]
 
 
-def _smoothing(grid: Grid, rate: Floats, resolution_s: float) -> tuple[float, float]:
+def _smoothing(grid: TimeGrid, rate: Floats, resolution_s: float) -> tuple[float, float]:
     """The least smoothing that leaves little scatter, so that short bursts survive; and that scatter."""
     level, known_s = max(float(quantile(rate, 0.75)), 1e-12), grid.seconds(np.isfinite(rate))
     single = _scatter(rate / level, max(1, round(resolution_s / grid.slot_s)), robust=True)
@@ -183,7 +183,7 @@ def _smoothing(grid: Grid, rate: Floats, resolution_s: float) -> tuple[float, fl
     return reach, scatter
 
 
-def _usual_rate(grid: Grid, rate: Floats, reach_s: float, scatter: float) -> tuple[float, Mask]:
+def _usual_rate(grid: TimeGrid, rate: Floats, reach_s: float, scatter: float) -> tuple[float, Mask]:
     """The top plateau. A median would take a fault that fills most of the window for normal."""
     known_s = grid.seconds(np.isfinite(rate))
     smooth = grid.smooth(rate, reach_s)
@@ -194,7 +194,7 @@ def _usual_rate(grid: Grid, rate: Floats, reach_s: float, scatter: float) -> tup
 
 
 def _slowdowns(
-    grid: Grid, speed: Floats, plateau: Mask, resolution_s: float, reach_s: float, scatter: float
+    grid: TimeGrid, speed: Floats, plateau: Mask, resolution_s: float, reach_s: float, scatter: float
 ) -> list[Span]:
     deficit = 1 - speed
     smooth = grid.smooth(deficit, reach_s)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fabriclens.arrays import Floats
-from fabriclens.correlator.timegrid import Grid, as_intervals, first_known, ratio
+from fabriclens.correlator.timegrid import TimeGrid, as_intervals, first_known, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.store.queries.series import PORT_MEASURES, Readings
 
@@ -27,7 +27,7 @@ class Gauges:
     spacing_s: float
 
     @classmethod
-    def lay(cls, grid: Grid, readings: Readings, count: int, alone_s: float) -> "Gauges":
+    def lay(cls, grid: TimeGrid, readings: Readings, count: int, alone_s: float) -> "Gauges":
         intervals, spacing = as_intervals(readings, alone_s)
         return cls(grid.lay(intervals, count), spacing)
 
@@ -38,7 +38,9 @@ class Gauges:
 class PortCounters:
     """Each method gives one row per port asked for. Counters are per second."""
 
-    def __init__(self, grid: Grid, topology: Topology, read: Callable[[Sequence[Port]], Readings]) -> None:
+    def __init__(
+        self, grid: TimeGrid, topology: Topology, read: Callable[[Sequence[Port]], Readings]
+    ) -> None:
         self._grid, self.topology, self._read = grid, topology, read
         self._rows: dict[Port | None, int] = {None: 0}
         self._values: dict[str, Floats | None] = dict.fromkeys(PORT_MEASURES)
@@ -61,27 +63,27 @@ class PortCounters:
         self.fetch(ports)
         return self._take(measure, ports)
 
-    def facing(self, measure: str, ports: Sequence[Port]) -> Floats:
+    def far_end(self, measure: str, ports: Sequence[Port]) -> Floats:
         """What the other end of each cable counted."""
         self.fetch(ports)
         return self._take(measure, [self.topology.peers.get(port) for port in ports])
 
     def sent(self, ports: Sequence[Port]) -> Floats:
-        return first_known(self.own("tx_bytes", ports), self.facing("rx_bytes", ports))
+        return first_known(self.own("tx_bytes", ports), self.far_end("rx_bytes", ports))
 
     def packets(self, ports: Sequence[Port]) -> Floats:
         """Without a packet counter, packets are taken to be of a usual RDMA size."""
         return first_known(
-            self.own("tx_packets", ports), self.facing("rx_packets", ports), self.sent(ports) / 4096
+            self.own("tx_packets", ports), self.far_end("rx_packets", ports), self.sent(ports) / 4096
         )
 
     def gbps(self, ports: Sequence[Port]) -> Floats:
-        return np.fmin(self.own("gbps", ports), self.facing("gbps", ports))
+        return np.fmin(self.own("gbps", ports), self.far_end("gbps", ports))
 
     def load(self, ports: Sequence[Port]) -> Floats:
         """Traffic as a share of the speed that the link had then."""
         nominal = np.array([self.topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
-        gbps = first_known(self.own("gbps", ports), self.facing("gbps", ports), nominal)
+        gbps = first_known(self.own("gbps", ports), self.far_end("gbps", ports), nominal)
         sent = self.sent(ports) / 125e6
         # A shaped or virtual link is slower than its port says, unless its traffic proves the plan wrong.
         shaped = (nominal < gbps) & ~(sent > MOST_OVER_NOMINAL * nominal).any(axis=1, keepdims=True)
@@ -92,10 +94,10 @@ class PortCounters:
 
     def paused(self, ports: Sequence[Port]) -> Floats:
         """The share of time for which the peer stopped this port, where that is counted."""
-        return np.fmax(self.own("pause_received_s", ports), self.facing("pause_sent_s", ports))
+        return np.fmax(self.own("pause_received_s", ports), self.far_end("pause_sent_s", ports))
 
     def pause_frames(self, ports: Sequence[Port]) -> Floats:
-        return np.fmax(self.own("pause_received_frames", ports), self.facing("pause_sent_frames", ports))
+        return np.fmax(self.own("pause_received_frames", ports), self.far_end("pause_sent_frames", ports))
 
     def held(self, ports: Sequence[Port]) -> Floats:
         """Back-pressure on one scale, from pause time, else credit waits, else pause frames."""

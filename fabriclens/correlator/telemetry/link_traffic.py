@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabriclens.arrays import Mask
-from fabriclens.correlator.jobs.placement import StepLayout
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, Span, overlap
+from fabriclens.correlator.jobs.placement import StepPlacement
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.timegrid import Span, TimeGrid, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand, Exposure, Router
 from fabriclens.model.answers.verdict import Basis
@@ -21,7 +21,7 @@ MOST_SPANS = 50
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SampledTraffic:
     """Sampled flows of one directed link."""
 
     port: Port
@@ -41,12 +41,12 @@ def unseen_rules_out(port: Port, samples: Counter[Port], exposure: Exposure, top
     return sum(samples[other] for other in others) / (len(others) + 1) >= SAMPLES_TO_RULE_OUT
 
 
-class Traffic:
+class LinkTraffic:
     def __init__(
         self,
-        cluster: Cluster,
-        layout: StepLayout,
-        grid: Grid,
+        cluster: ClusterSnapshot,
+        layout: StepPlacement,
+        grid: TimeGrid,
         topology: Topology,
         epochs: list[tuple[Span, Router]],
     ) -> None:
@@ -58,7 +58,7 @@ class Traffic:
             epochs,
         )
         self._nics: dict[tuple[str, str], frozenset[Port]] = {}
-        self._sightings: dict[tuple[tuple[str, ...], bytes], list[Sighting]] = {}
+        self._sightings: dict[tuple[tuple[str, ...], bytes], list[SampledTraffic]] = {}
 
     def routers(self, during: Mask, least: float = 0.3) -> list[Router]:
         """Those in force for a real part of this time."""
@@ -70,7 +70,7 @@ class Traffic:
         ]
 
     def exposure(
-        self, during: Mask, layout: StepLayout | None = None, *, every_epoch: bool = False
+        self, during: Mask, layout: StepPlacement | None = None, *, every_epoch: bool = False
     ) -> Exposure:
         routers = self.routers(during, 1e-9 if every_epoch else 0.3)
         found = [self._cluster.exposure(layout or self._layout, router) for router in routers]
@@ -90,7 +90,7 @@ class Traffic:
                 demands.append(Demand(own, targets, demand.weight, demand.known))
         return router.expose(demands)
 
-    def basis(self, port: Port, during: Mask, layout: StepLayout | None = None) -> Basis | None:
+    def basis(self, port: Port, during: Mask, layout: StepPlacement | None = None) -> Basis | None:
         """How we know that the step used this link; None if it did not."""
         layout = layout or self._layout
         exposure = self.exposure(during, layout)
@@ -112,7 +112,7 @@ class Traffic:
     def samplers(self, port: Port) -> tuple[str, ...]:
         return tuple(sorted(end.device for end in self._topology.cable(port)))
 
-    def sightings(self, devices: tuple[str, ...], during: Mask) -> list[Sighting]:
+    def sightings(self, devices: tuple[str, ...], during: Mask) -> list[SampledTraffic]:
         key = (devices, during.tobytes())
         if key not in self._sightings:
             spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MOST_SPANS]
@@ -120,22 +120,22 @@ class Traffic:
             self._sightings[key] = [sighting for flow in flows for sighting in self._sighted(flow)]
         return self._sightings[key]
 
-    def nics_of(self, layout: StepLayout) -> frozenset[Port]:
+    def nics_of(self, layout: StepPlacement) -> frozenset[Port]:
         key = (layout.job, layout.step)
         if key not in self._nics:
             self._nics[key] = frozenset(layout.nics(self._topology))
         return self._nics[key]
 
-    def owns(self, layout: StepLayout, sighting: Sighting) -> bool:
+    def owns(self, layout: StepPlacement, sighting: SampledTraffic) -> bool:
         nics = self.nics_of(layout)
         return sighting.source in nics and sighting.target in nics
 
-    def steps_near(self, port: Port) -> list[StepLayout]:
+    def steps_near(self, port: Port) -> list[StepPlacement]:
         """Every step of the jobs that are placed so that they might cross this link."""
         hosts = self._topology.hosts_below(port)
         return self._cluster.layouts if hosts is None else self._cluster.layouts_on(hosts)
 
-    def neighbours(self, during: Mask, near: Port | None = None) -> list[StepLayout]:
+    def neighbours(self, during: Mask, near: Port | None = None) -> list[StepPlacement]:
         """The steps of other jobs that ran in this time."""
         spans, enough_s = self._grid.spans(during), min(20.0, 0.2 * self._grid.seconds(during))
         return [
@@ -159,13 +159,15 @@ class Traffic:
                 shares.update({jobs.pop(): sighting.bytes / max(total, 1)})
         return dict(shares)
 
-    def _sighted(self, flow: FlowTotal) -> list[Sighting]:
+    def _sighted(self, flow: FlowTotal) -> list[SampledTraffic]:
         sources, targets = (self._topology.owners.get(ip) for ip in (flow.src_ip, flow.dst_ip))
         if not sources or not targets:
             return []
         links = (Port(flow.device, flow.out_port), self._topology.peers.get(Port(flow.device, flow.in_port)))
         return [
-            Sighting(link, link if link in sources else sources[0], targets[0], flow.bytes, flow.samples)
+            SampledTraffic(
+                link, link if link in sources else sources[0], targets[0], flow.bytes, flow.samples
+            )
             for link in links
             if link is not None and link in self._topology.peers
         ]

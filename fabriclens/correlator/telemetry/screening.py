@@ -11,8 +11,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from fabriclens.arrays import Mask
-from fabriclens.correlator.telemetry.outliers import Sign, gpu_signs, link_signs, setting_signs
-from fabriclens.correlator.telemetry.snapshot import Cluster
+from fabriclens.correlator.telemetry.outliers import OutlierTest, gpu_signs, link_signs, setting_signs
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.telemetry.summaries import buckets_of
 from fabriclens.correlator.timegrid import Span, evenly
 from fabriclens.correlator.topology.graph import Port, Topology
@@ -43,7 +43,12 @@ class Screened(Generic[Item]):
 
 class Screen:
     def __init__(
-        self, cluster: Cluster, topology: Topology, asked: Span, slow: Sequence[Span], breadth: int = 1
+        self,
+        cluster: ClusterSnapshot,
+        topology: Topology,
+        asked: Span,
+        slow: Sequence[Span],
+        breadth: int = 1,
     ) -> None:
         self._cluster, self._topology, self._breadth = cluster, topology, breadth
         self._times = [buckets_of([asked], MARGIN_S)]
@@ -60,11 +65,11 @@ class Screen:
         found, sides = _Picks[Port]("link", self._breadth), []
         for buckets in self._times:
             ends = self._cluster.overviews.read(PORTS, list(rows), buckets, names.all_other_spellings)
-            own, facing = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
-            sides.append((own, facing))
-            found.add(ports, link_signs(own, facing, nominal))
+            own, far_end = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
+            sides.append((own, far_end))
+            found.add(ports, link_signs(own, far_end, nominal))
             found.add(nics, setting_signs(ends.take(np.array([rows[nic] for nic in nics], np.int64))))
-        own, facing = sides[0]
+        own, far_end = sides[0]
         reports, watched = np.isfinite(own.mean("tx_bytes")), found.items
         on_switches = [p for p in compress(ports, reports.tolist()) if p.device not in topology.hosts]
         watched.update(
@@ -76,7 +81,7 @@ class Screen:
         watched.update([topology.peers[port] for port in watched if port in topology.peers])
         return Screened(
             sorted(port for port in watched if rows.get(port, len(ports)) < len(ports)),
-            int(np.isfinite(facing.mean("rx_errors")).sum()),
+            int(np.isfinite(far_end.mean("rx_errors")).sum()),
             _silent(ports, reports),
             found.unread,
             found.faulty or bool(logged),
@@ -103,7 +108,7 @@ class _Picks(Generic[Item]):
         self.items: set[Item] = set()
         self.unread: list[str] = []
 
-    def add(self, items: Sequence[Item], signs: Iterable[Sign]) -> None:
+    def add(self, items: Sequence[Item], signs: Iterable[OutlierTest]) -> None:
         for sign in signs:
             rows, most = sign.rows, sign.most * self._breadth
             self.items.update(items[row] for row in rows[:most])

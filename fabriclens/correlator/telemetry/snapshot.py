@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from fabriclens.correlator.jobs.gpu_names import GpuNames
-from fabriclens.correlator.jobs.placement import StepLayout, lay_out
+from fabriclens.correlator.jobs.placement import StepPlacement, lay_out
 from fabriclens.correlator.jobs.runs import Run, list_runs
-from fabriclens.correlator.telemetry.summaries import Overviews
+from fabriclens.correlator.telemetry.summaries import Summaries
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.correlator.topology.history import Fabric, fabric_of
+from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
 from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine
@@ -32,15 +32,15 @@ _OF_STEPS = ("steps", "placements", "connections")
 _OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
 
-class Cluster:
+class ClusterSnapshot:
     def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
         self.engine, self.name, self.start, self.end = engine, name, start, end
-        self.overviews = Overviews(engine, name, (start, end))
+        self.overviews = Summaries(engine, name, (start, end))
         self._exposures: Recent[tuple[str, str, float, Router], Exposure] = Recent(EXPOSURES_KEPT)
-        self._layouts_on: dict[frozenset[str], list[StepLayout]] = {}
+        self._layouts_on: dict[frozenset[str], list[StepPlacement]] = {}
 
     @cached_property
-    def fabric(self) -> Fabric:
+    def fabric(self) -> TopologyHistory:
         return fabric_of(self.engine, self.name, self.start, self.end)
 
     @cached_property
@@ -111,11 +111,11 @@ class Cluster:
         )
 
     @cached_property
-    def layouts(self) -> list[StepLayout]:
+    def layouts(self) -> list[StepPlacement]:
         """Every job's steps."""
         return self._lay_out(None)
 
-    def layouts_on(self, hosts: Collection[str]) -> list[StepLayout]:
+    def layouts_on(self, hosts: Collection[str]) -> list[StepPlacement]:
         """Every step of the jobs that use one of these hosts. Far less to read than `layouts`."""
         if "tenants" in vars(self):
             jobs = {layout.job for host in hosts for layout in self.tenants.get(host, ())}
@@ -125,7 +125,7 @@ class Cluster:
             self._layouts_on[key] = self._lay_out(sorted(jobs))
         return self._layouts_on[key]
 
-    def _lay_out(self, jobs: list[str] | None) -> list[StepLayout]:
+    def _lay_out(self, jobs: list[str] | None) -> list[StepPlacement]:
         steps, placements, connections = (self._by_job(kind, jobs) for kind in _OF_STEPS)
         return [
             layout
@@ -137,7 +137,7 @@ class Cluster:
         ]
 
     @cached_property
-    def tenants(self) -> Mapping[str, list[StepLayout]]:
+    def tenants(self) -> Mapping[str, list[StepPlacement]]:
         """The steps on each host."""
         by_host = defaultdict(list)
         for layout in self.layouts:
@@ -145,7 +145,7 @@ class Cluster:
                 by_host[host].append(layout)
         return dict(by_host)
 
-    def narrowed(self, start: float, end: float) -> "Cluster":
+    def narrowed(self, start: float, end: float) -> "ClusterSnapshot":
         """A shorter stretch that shares what has been read and worked out for this one."""
         for shared in ("fabric", "events", "tenants", "gpu_names"):
             getattr(self, shared)
@@ -153,7 +153,7 @@ class Cluster:
         part.start, part.end = max(start, self.start), min(end, self.end)
         return part
 
-    def steps_of(self, run: Run) -> list[StepLayout]:
+    def steps_of(self, run: Run) -> list[StepPlacement]:
         """All of a run's steps, also those outside this stretch of time."""
         equal = {"cluster": self.name, "job": run.job}
         steps, placements, connections = (
@@ -164,7 +164,7 @@ class Cluster:
         )
         return lay_out(run, steps, self.gpu_names.renamed(placements), connections, timed)
 
-    def exposure(self, layout: StepLayout, router: Router) -> Exposure:
+    def exposure(self, layout: StepPlacement, router: Router) -> Exposure:
         key = (layout.job, layout.step, layout.start, router)
         return self._exposures.get(key, lambda: router.expose(layout.demands(router.topology)))
 

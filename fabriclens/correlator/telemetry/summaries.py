@@ -10,8 +10,8 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.store.change_log import bucket_of
 from fabriclens.store.digests import Digest, read_digests
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.measures import Measured
-from fabriclens.store.queries.summaries import Name, Overview, read_overview
+from fabriclens.store.measures import SampleTable
+from fabriclens.store.queries.summaries import Name, Summary, read_summary
 
 Spellings = Mapping[Any, Sequence[Name]]
 # Above this, sending the names takes longer than reading all series.
@@ -26,12 +26,12 @@ def buckets_of(spans: Iterable[Span], margin_s: float) -> frozenset[int]:
     )
 
 
-class Overviews:
+class Summaries:
     def __init__(self, engine: Engine, cluster: str, span: Span) -> None:
         self._engine, self._cluster, self._span = engine, cluster, span
         self.of_everything = False
         """Many jobs will ask, so read all series once."""
-        self._read: dict[tuple[Measured, frozenset[int]], tuple[dict[Name, int], Overview]] = {}
+        self._read: dict[tuple[SampleTable, frozenset[int]], tuple[dict[Name, int], Summary]] = {}
 
     @cached_property
     def digests(self) -> dict[int, Digest]:
@@ -41,11 +41,11 @@ class Overviews:
 
     def read(
         self,
-        measured: Measured,
+        measured: SampleTable,
         names: Sequence[Name],
         buckets: frozenset[int],
         others: Spellings | None = None,
-    ) -> Overview:
+    ) -> Summary:
         """One row for each name. `others` gives a name's other spellings."""
         spelled = (
             [(row, spelling) for row, name in enumerate(names) for spelling in others.get(name, ())]
@@ -65,11 +65,11 @@ class Overviews:
         return overview.joined(np.array([*range(len(names)), *(row for row, _ in spelled)]), len(names))
 
     def _indexed(
-        self, measured: Measured, names: Sequence[Name] | None, buckets: frozenset[int]
-    ) -> tuple[dict[Name, int], Overview]:
+        self, measured: SampleTable, names: Sequence[Name] | None, buckets: frozenset[int]
+    ) -> tuple[dict[Name, int], Summary]:
         """Its last row is empty."""
         digests = [self.digests[bucket] for bucket in sorted(buckets)]
-        found, overview = read_overview(self._engine, self._cluster, measured, names, digests)
+        found, overview = read_summary(self._engine, self._cluster, measured, names, digests)
         rows: dict[Name, int] = {}
         series = np.array([rows.setdefault(name, len(rows)) for name in found], np.int64)
         return rows, overview.joined(series, len(rows) + 1)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.correlator.topology.port_names import Names
+from fabriclens.correlator.topology.port_names import PortNames
 from fabriclens.model.names import mac_name
 from fabriclens.store.queries.facts import Fact
 
@@ -38,7 +38,7 @@ def _end_replaced(links: list[Fact]) -> list[Fact]:
 
 
 class Cabling:
-    def __init__(self, links: Iterable[Fact], names: Names) -> None:
+    def __init__(self, links: Iterable[Fact], names: PortNames) -> None:
         discovered, planned, sketched = [], [], []
         for link in links:
             one, other = sorted(names.port(*end) for end in ends_of(link))

@@ -14,7 +14,7 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.cabling import Cabling, current, ends_of
 from fabriclens.correlator.topology.forwarding import RouteTable
 from fabriclens.correlator.topology.graph import Label, Port, Topology
-from fabriclens.correlator.topology.port_names import Names
+from fabriclens.correlator.topology.port_names import PortNames
 from fabriclens.correlator.topology.routing import Router
 from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine
@@ -27,7 +27,7 @@ MANY_FACTS, DISPUTES_WAIT_S = 5000, 900
 _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
 
 
-class Fabric:
+class TopologyHistory:
     def __init__(self, engine: Engine, cluster: str, start: float, end: float) -> None:
         equal = {"cluster": cluster}
         devices, links = (
@@ -40,7 +40,7 @@ class Fabric:
         )
         self._placed = frozenset(read_placed_hosts(engine, cluster))
         ends = [end for link in links for end in ends_of(link)]
-        self.names = names = Names(self._placed, devices, self._ports, self._addresses, ends)
+        self.names = names = PortNames(self._placed, devices, self._ports, self._addresses, ends)
         self.cabling = Cabling(links, names)
         self.links = [*self.cabling.discovered, *self.cabling.planned]
         for facts, column in ((self._ports, "port"), (self._addresses, "port"), (self.routes, "out_port")):
@@ -146,13 +146,13 @@ class Fabric:
 
 
 _BEGAN = monotonic()
-_kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], Fabric]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], TopologyHistory]] = WeakKeyDictionary()
 
 
-def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> Fabric:
+def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> TopologyHistory:
     """A large one takes seconds to build, so it is shared until one of its facts changes."""
     state = read_fabric_state(engine, cluster, start, end)
     # Which report came last settles a dispute. In a large fabric one comes every moment.
     heard = state.heard if state.facts < MANY_FACTS else (monotonic() - _BEGAN) // DISPUTES_WAIT_S
     kept = _kept.setdefault(engine, Recent(FABRICS_KEPT))
-    return kept.get((cluster, state.content, heard), lambda: Fabric(engine, cluster, start, end))
+    return kept.get((cluster, state.content, heard), lambda: TopologyHistory(engine, cluster, start, end))

@@ -23,7 +23,7 @@ def _is_bare_number(name: str) -> bool:
     return name.isdecimal() or name.startswith("0x")
 
 
-class Names:
+class PortNames:
     def __init__(
         self,
         placed: Iterable[str],

@@ -9,7 +9,7 @@ from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import runs
 from fabriclens.correlator.training.slow_stretches import LEAST_SLOWER, WORTH_A_WORD, Level
 from fabriclens.correlator.training.step_log import StepLog
-from fabriclens.correlator.training.time_accounting import History
+from fabriclens.correlator.training.time_accounting import TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent
 from fabriclens.model.answers.verdict import Cause, Confidence, Finding
@@ -72,7 +72,7 @@ class Slowness:
     is_planned: bool = False
 
 
-def judge_slowness(log: StepLog, history: History, explained: Mask) -> Slowness:
+def judge_slowness(log: StepLog, history: TimeAccounting, explained: Mask) -> Slowness:
     """`explained` marks the reports that a measured cause accounts for."""
     inside, judged = history.inside(log.focus) * ~history.repeated, Slowness()
     working_s = float(history.spent @ inside)
@@ -147,7 +147,7 @@ def _matters(name: Spent, seconds: Floats, working_s: float) -> bool:
     return at_once or sum(bursts) >= LEAST_SHARE * working_s
 
 
-def _planned(log: StepLog, history: History) -> str | None:
+def _planned(log: StepLog, history: TimeAccounting) -> str | None:
     """Many recipes lengthen their sequences or their attention window, and do not log it."""
     if (
         len(history.runs) > 1
@@ -164,11 +164,11 @@ def _planned(log: StepLog, history: History) -> str | None:
     )
 
 
-def _lasting_levels(history: History) -> list[Level]:
+def _lasting_levels(history: TimeAccounting) -> list[Level]:
     return [level for level in history.levels if len(level.rows) >= BRIEF_LEVEL * len(history.end)]
 
 
-def _schedule(history: History) -> tuple[float, float] | None:
+def _schedule(history: TimeAccounting) -> tuple[float, float] | None:
     levels = _lasting_levels(history)
     if len(levels) < 3 or not levels[-1].is_slow:
         return None
@@ -182,7 +182,7 @@ def _schedule(history: History) -> tuple[float, float] | None:
     return (seconds[start], seconds[-1]) if drifts or on_schedule else None
 
 
-def _ramp(history: History) -> tuple[float, float] | None:
+def _ramp(history: TimeAccounting) -> tuple[float, float] | None:
     """It never held an earlier pace, and then keeps one: a model or a batch has grown to its size."""
     seconds = history.seconds[history.ordinary]
     if len(seconds) < RAMP_PARTS * FEWEST_IN_A_STRETCH:
@@ -194,18 +194,18 @@ def _ramp(history: History) -> tuple[float, float] | None:
     return (parts[0], float(late.mean())) if rises.all() and is_kept else None
 
 
-def _is_on_schedule(history: History, level: Level) -> bool:
+def _is_on_schedule(history: TimeAccounting, level: Level) -> bool:
     """It begins at a half, a third, a quarter or a fifth of the run."""
     share = history.number[level.rows[0]] / history.number[-1]
     return any(abs(share * parts - round(share * parts)) < 0.015 * parts for parts in (3, 4, 5))
 
 
-def _usual_data_s(history: History) -> float:
+def _usual_data_s(history: TimeAccounting) -> float:
     known = history.reports.data_s[history.ordinary & (history.excess[Spent.SLOWDOWN] == 0)]
     return float(np.mean(known[np.isfinite(known)])) if np.isfinite(known).any() else np.nan
 
 
-def _data_explains(history: History, slowed: Floats, stalled: Floats) -> Mask:
+def _data_explains(history: TimeAccounting, slowed: Floats, stalled: Floats) -> Mask:
     grown = np.nan_to_num(history.reports.data_s - _usual_data_s(history))
     explains = (stalled > 0) & (grown * history.count >= DATA_SHARE * stalled)
     for level in history.levels:
@@ -215,16 +215,16 @@ def _data_explains(history: History, slowed: Floats, stalled: Floats) -> Mask:
     return explains
 
 
-def _is_input_bound(history: History) -> bool:
+def _is_input_bound(history: TimeAccounting) -> bool:
     return _usual_data_s(history) >= STEADY_DATA_SHARE * history.usual_s and not _may_time_the_gpu(history)
 
 
-def _may_time_the_gpu(history: History) -> bool:
+def _may_time_the_gpu(history: TimeAccounting) -> bool:
     share = _usual_data_s(history) / history.usual_s
     return share >= WHOLE_STEP_SHARE or (share >= STEADY_DATA_SHARE and history.scatter < GPU_SCATTER)
 
 
-def _steady_data_wait(history: History) -> Floats:
+def _steady_data_wait(history: TimeAccounting) -> Floats:
     usual = _usual_data_s(history) if _is_input_bound(history) else 0
     # In proportion, as a step that was quick has found its batch ready.
     seconds = np.where(
@@ -234,7 +234,7 @@ def _steady_data_wait(history: History) -> Floats:
     return waited
 
 
-def _data_remark(history: History) -> list[str]:
+def _data_remark(history: TimeAccounting) -> list[str]:
     share = _usual_data_s(history) / history.usual_s
     if not np.isfinite(share):
         return []
@@ -247,7 +247,7 @@ def _data_remark(history: History) -> list[str]:
     return [f"Input: a usual step waits {units.percent(share)} of its time for data{more}."]
 
 
-def _slight(log: StepLog, history: History) -> list[str]:
+def _slight(log: StepLog, history: TimeAccounting) -> list[str]:
     """The longest stretch that stands out, but not by enough."""
     slight = [level for level in history.levels if not level.is_slow and level.slower_by >= WORTH_A_WORD]
     first = history.levels[0] if history.levels else None
@@ -267,7 +267,7 @@ def _slight(log: StepLog, history: History) -> list[str]:
     ]
 
 
-def _speed_up(log: StepLog, history: History) -> list[str]:
+def _speed_up(log: StepLog, history: TimeAccounting) -> list[str]:
     """No loss, but it shows what the job can do."""
     levels = _lasting_levels(history)
     drops = [(a, b) for a, b in itertools.pairwise(levels) if a.seconds > b.seconds * (1 + MOST_DRIFT)]
@@ -285,7 +285,7 @@ def _speed_up(log: StepLog, history: History) -> list[str]:
     ]
 
 
-def _wander(history: History) -> list[str]:
+def _wander(history: TimeAccounting) -> list[str]:
     if len(history.runs) > 1 or not history.levels:
         return []
     paces = np.repeat(
@@ -300,18 +300,18 @@ def _wander(history: History) -> list[str]:
     return [f"{VARYING} {bounds}"] * bool(has_varied)
 
 
-def _slower_by(history: History, lost: Floats, rows: slice | Mask) -> float:
+def _slower_by(history: TimeAccounting, lost: Floats, rows: slice | Mask) -> float:
     return float(lost[rows].sum() / (history.level[rows] @ history.count[rows]))
 
 
-def _numbers(history: History, first: int, last: int) -> str:
+def _numbers(history: TimeAccounting, first: int, last: int) -> str:
     one, other = (
         int(history.number[row]) if history.number[row] >= 0 else row + 1 for row in (first, last - 1)
     )
     return f"{one}-{other}" if other != one else str(one)
 
 
-def _finding(log: StepLog, history: History, name: Spent, seconds: Floats) -> Finding:
+def _finding(log: StepLog, history: TimeAccounting, name: Spent, seconds: Floats) -> Finding:
     bursts = list(runs(seconds > 0))
     rows = (seconds > 0) & ~history.begins
     took = float(history.seconds[rows] @ history.count[rows] / history.count[rows].sum())

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.training.submissions import Submission, find_submissions
-from fabriclens.correlator.training.time_accounting import History
+from fabriclens.correlator.training.time_accounting import TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Loss
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
@@ -29,7 +29,7 @@ class StepLog:
     span: Span
     focus: Span
     messages: list[JobMessage]
-    history: History | None
+    history: TimeAccounting | None
     profiles: list[RankProfile]
     bandwidth: list[BandwidthRow]
     settings: dict[str, str]
@@ -105,7 +105,7 @@ def read_log(engine: Engine, scope: StepScope, focus: Span) -> StepLog | None:
         (first.start, following.start),
         (max(scope.start, focus[0]), min(scope.end, focus[1])),
         messages,
-        History(reports, messages) if len(reports.end) else None,
+        TimeAccounting(reports, messages) if len(reports.end) else None,
         read_profiles(engine, scope),
         read_bandwidth_tests(engine, scope),
         settings,

@@ -34,7 +34,7 @@ OTHER_WORK = {
 }
 
 
-class History:
+class TimeAccounting:
     """All arrays have one value for each report."""
 
     def __init__(self, reports: StepReports, messages: Sequence[JobMessage]) -> None:
@@ -91,7 +91,7 @@ class History:
         rounding = self.tick_s / float(np.median(self.spent) or 1)
         return max(0, pauses.scatter(self.reports.duration[self.ordinary]) - rounding)
 
-    def slower_than(self, other: "History") -> float:
+    def slower_than(self, other: "TimeAccounting") -> float:
         """For the same work, where both logs give it."""
         works = [history.reports.work[np.isfinite(history.reports.work)] for history in (self, other)]
         more = float(np.median(works[0]) / np.median(works[1])) if all(map(np.any, works)) else 1

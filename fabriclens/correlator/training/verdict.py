@@ -14,7 +14,7 @@ from fabriclens.correlator.training.profiles import find_late_rank, mean_shares,
 from fabriclens.correlator.training.restarts import find_restarts
 from fabriclens.correlator.training.slowness import VARYING, judge_slowness
 from fabriclens.correlator.training.step_log import StepLog
-from fabriclens.correlator.training.time_accounting import LONGEST_LONE_PAUSE_S, OTHER_WORK, History
+from fabriclens.correlator.training.time_accounting import LONGEST_LONE_PAUSE_S, OTHER_WORK, TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent, in_words
 from fabriclens.model.answers.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
@@ -130,14 +130,14 @@ class LogJudgement:
         self.findings += (found := [lead for lead in found if lead.signature != told])
         self.blind_spots += [leads.UNMEASURED] * bool(found) + leads.unconfirmed(self.log)
 
-    def _explained(self, history: History) -> Mask:
+    def _explained(self, history: TimeAccounting) -> Mask:
         explained = np.zeros(len(history.end), bool)
         for finding in self.findings:
             for span in finding.intervals if finding.lost_s and finding.cause != Cause.UNEXPLAINED else ():
                 explained |= history.inside((span.start.timestamp(), span.end.timestamp())) > 0
         return explained
 
-    def _add_pace(self, history: History) -> None:
+    def _add_pace(self, history: TimeAccounting) -> None:
         log = self.log
         slowness = judge_slowness(log, history, self._explained(history))
         restarts, self.budget = find_restarts(log)
@@ -191,7 +191,7 @@ class LogJudgement:
             if (share := self.budget[name] / (log.focus[1] - log.focus[0])) >= NOTABLE_SHARE:
                 self.remark += f"; {units.percent(share)} of its time went to {in_words(name)}"
 
-    def _routine(self, history: History, inside: np.ndarray) -> list[str]:
+    def _routine(self, history: TimeAccounting, inside: np.ndarray) -> list[str]:
         pauses = {
             name: f"{len(runs(history.excess[name] * inside > 0)):,} for {in_words(name)} "
             f"({units.duration(self.budget[name])})"
@@ -269,7 +269,7 @@ class LogJudgement:
             self.blind_spots.insert(0, _ALL_ALONG)
 
 
-def _false_starts(history: History) -> list[JobMessage]:
+def _false_starts(history: TimeAccounting) -> list[JobMessage]:
     """The first error of each launch before the one that trained."""
     told = history.attempts[0].before
     last_start = max((message.line for message in told if message.is_a_start), default=0)

@@ -8,12 +8,12 @@ from typing import get_args
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.jobs.placement import StepPlacement
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES, PortCounters
-from fabriclens.correlator.telemetry.link_traffic import Traffic
-from fabriclens.correlator.telemetry.snapshot import Cluster
-from fabriclens.correlator.timegrid import Grid, Span, first_known, overlap
+from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
+from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.timegrid import Span, TimeGrid, first_known, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.views.panels import Panel, port_panels
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
@@ -37,7 +37,7 @@ class Measure:
 
 
 def _discards(counters: PortCounters, ports: Sequence[Port]) -> Floats:
-    return np.fmax(counters.own("tx_discards", ports), counters.facing("rx_discards", ports))
+    return np.fmax(counters.own("tx_discards", ports), counters.far_end("rx_discards", ports))
 
 
 def _speed_lost(counters: PortCounters, ports: Sequence[Port]) -> Floats:
@@ -60,7 +60,7 @@ MEASURES: Mapping[str, Measure] = {
         "Credit waits", "ticks per s", (1e6, 1e7, 5e7), ("xmit_wait",), lambda c, p: c.own("xmit_wait", p)
     ),
     "errors": Measure(
-        "Damaged frames", "per s", (0.01, 1, 100), ("rx_errors",), lambda c, p: c.facing("rx_errors", p)
+        "Damaged frames", "per s", (0.01, 1, 100), ("rx_errors",), lambda c, p: c.far_end("rx_errors", p)
     ),
     "discards": Measure("Discards", "per s", (0.01, 10, 1000), ("tx_discards", "rx_discards"), _discards),
     "speed": Measure("Speed lost", "%", (1, 40, 90), ("gbps",), _speed_lost),
@@ -68,10 +68,10 @@ MEASURES: Mapping[str, Measure] = {
 
 
 def measure_links(
-    cluster: Cluster, topology: Topology, ports: Sequence[Port], measure: Measure, at: float
+    cluster: ClusterSnapshot, topology: Topology, ports: Sequence[Port], measure: Measure, at: float
 ) -> dict[Port, float]:
     """Each directed link's mean over the minute before. NaN where it was not measured."""
-    grid = Grid.even(max(0, at - MOMENT_S), max(1, at), MOMENT_S, 1)
+    grid = TimeGrid.even(max(0, at - MOMENT_S), max(1, at), MOMENT_S, 1)
     counters = PortCounters(grid, topology, lambda wanted: cluster.read_ports(wanted, grid, measure.counters))
     return dict(zip(ports, measure.of(counters, ports)[:, 0].tolist(), strict=True))
 
@@ -93,14 +93,14 @@ class PortView:
     tenants: list[Tenant]
 
 
-def view_port(cluster: Cluster, device: str, name: str) -> PortView:
+def view_port(cluster: ClusterSnapshot, device: str, name: str) -> PortView:
     fabric, span = cluster.fabric, (cluster.start, cluster.end)
     topology, port = fabric.last_known(*span), fabric.names.port(device, name)
     peer = topology.peers.get(port)
     ends = [port, peer] if peer else [port]
     spellings = fabric.names.device_spellings([end.device for end in ends])
     interval_s = read_interval(cluster.engine, cluster.name, spellings, *span) or ASSUMED_INTERVAL_S
-    grid = Grid.even(*span, interval_s, MOST_POINTS)
+    grid = TimeGrid.even(*span, interval_s, MOST_POINTS)
     counters = PortCounters(
         grid, topology, lambda ports: cluster.read_ports(ports, grid, list(PORT_MEASURES))
     )
@@ -110,16 +110,16 @@ def view_port(cluster: Cluster, device: str, name: str) -> PortView:
     return PortView(port, peer, topology.nominal_gbps.get(port), panels, _tenants(cluster, topology, ends))
 
 
-def _tenants(cluster: Cluster, topology: Topology, ends: Sequence[Port]) -> list[Tenant]:
+def _tenants(cluster: ClusterSnapshot, topology: Topology, ends: Sequence[Port]) -> list[Tenant]:
     span = (cluster.start, cluster.end)
     below = topology.hosts_below(ends[0])
     near = cluster.layouts if below is None else cluster.layouts_on(below)
     layouts = [it for it in near if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
     if not layouts:
         return []
-    grid = Grid.even(*span, 1, 1)
+    grid = TimeGrid.even(*span, 1, 1)
     traffic, always = (
-        Traffic(cluster, layouts[0], grid, topology, cluster.fabric.epochs(*span)),
+        LinkTraffic(cluster, layouts[0], grid, topology, cluster.fabric.epochs(*span)),
         grid.mask([span]),
     )
     by_job = defaultdict(list)
@@ -144,10 +144,10 @@ def _tenants(cluster: Cluster, topology: Topology, ends: Sequence[Port]) -> list
     return tenants
 
 
-def _fills(layout: StepLayout, span: Span) -> bool:
+def _fills(layout: StepPlacement, span: Span) -> bool:
     return overlap(span, (layout.start, layout.end)) >= 0.9 * (span[1] - span[0])
 
 
-def _expected(traffic: Traffic, port: Port, during: Mask, layout: StepLayout) -> Basis | None:
+def _expected(traffic: LinkTraffic, port: Port, during: Mask, layout: StepPlacement) -> Basis | None:
     exposure = traffic.exposure(during, layout, every_epoch=True)
     return "routed" if port in exposure.certain else "possible" if port in exposure.shares else None

@@ -7,8 +7,8 @@ import numpy as np
 
 from fabriclens.arrays import Floats
 from fabriclens.correlator.diagnosis.verdict import judge_job
-from fabriclens.correlator.jobs.placement import StepLayout
-from fabriclens.correlator.timegrid import Grid, average, quantile, ratio
+from fabriclens.correlator.jobs.placement import StepPlacement
+from fabriclens.correlator.timegrid import TimeGrid, average, quantile, ratio
 from fabriclens.correlator.topology.graph import Topology
 from fabriclens.correlator.views.panels import Panel, place_panels
 from fabriclens.correlator.views.path import step_links
@@ -51,8 +51,8 @@ class Heat:
 @dataclass
 class JobView:
     verdict: Verdict
-    layouts: list[StepLayout] = field(default_factory=list)
-    layout: StepLayout | None = None
+    layouts: list[StepPlacement] = field(default_factory=list)
+    layout: StepPlacement | None = None
     """The step that is drawn: that of the first finding, else the longest."""
     topology: Topology | None = None
     pace: Panel | None = None
@@ -88,7 +88,7 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
     )
 
 
-def _peaks(grid: Grid, values: Floats, focus: tuple[float, float], most: int) -> tuple[Floats, Floats]:
+def _peaks(grid: TimeGrid, values: Floats, focus: tuple[float, float], most: int) -> tuple[Floats, Floats]:
     """At most so many bins of the focus, each with the highest of those that it joins."""
     inside = np.flatnonzero(grid.cover([focus]) > 0)
     first, stop = (int(inside[0]), int(inside[-1]) + 1) if len(inside) else (0, grid.size)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from fabriclens.correlator.causes.link_degraded import LEAST_SHORTFALL
 from fabriclens.correlator.topology.cabling import current, ends_of
 from fabriclens.correlator.topology.graph import Port, Topology
-from fabriclens.correlator.topology.history import Fabric
+from fabriclens.correlator.topology.history import TopologyHistory
 from fabriclens.correlator.topology.rails import Rails
 from fabriclens.model import units
 from fabriclens.model.answers.topology_report import CablingProblem, FabricNetwork, ProblemKind, Survey
@@ -16,7 +16,7 @@ from fabriclens.model.times import moment
 MOST_ARE_FASTER, FEWEST_OF_A_KIND = 0.75, 4
 
 
-def survey(fabric: Fabric, cluster: str, time: float, speeds: Mapping[Port, float]) -> Survey:
+def survey(fabric: TopologyHistory, cluster: str, time: float, speeds: Mapping[Port, float]) -> Survey:
     """`speeds` are those that the ports last reported."""
     topology = fabric.at(time).topology
     cables = sorted({topology.cable(port) for port in topology.peers})
@@ -124,7 +124,7 @@ def _slow_links(
                 yield _problem("slow_link", topology, cable[0], text)
 
 
-def _unlike_plan(fabric: Fabric, topology: Topology, time: float) -> Iterator[CablingProblem]:
+def _unlike_plan(fabric: TopologyHistory, topology: Topology, time: float) -> Iterator[CablingProblem]:
     found, planned = (
         {a: b for link in current(links, time) for a, b in (ends_of(link), ends_of(link)[::-1])}
         for links in (fabric.cabling.discovered, fabric.cabling.planned)
@@ -155,7 +155,7 @@ def _unlike_plan(fabric: Fabric, topology: Topology, time: float) -> Iterator[Ca
 
 
 def _unlike_slurm(
-    fabric: Fabric, topology: Topology, time: float, found: Mapping[Port, Port]
+    fabric: TopologyHistory, topology: Topology, time: float, found: Mapping[Port, Port]
 ) -> Iterator[CablingProblem]:
     """Slurm may have its own names for switches. What counts is whether it groups the hosts as they are."""
     groups = defaultdict(list)
@@ -177,7 +177,7 @@ def _unlike_slurm(
 
 
 def _blind_spots(
-    fabric: Fabric, topology: Topology, time: float, speeds: Mapping[Port, float]
+    fabric: TopologyHistory, topology: Topology, time: float, speeds: Mapping[Port, float]
 ) -> Iterator[str]:
     if uncabled := sorted(h for h in topology.job_hosts if not topology.ports_of(h)):
         yield f"The cabling of {units.listing(uncabled)} is not known."

@@ -15,7 +15,7 @@ from fabriclens.dashboards.charts import at, chart, text, time_axis
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import Group, Plan, plan_of
 from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Episode
 from fabriclens.model.dashboard_urls import stamp
@@ -24,16 +24,16 @@ from fabriclens.model.errors import BadInputError, NotFoundError
 MOMENTS = 80
 
 
-def fabric_page(visit: Visit) -> Page:
-    given = visit.address.given
+def fabric_page(request: PageRequest) -> Page:
+    given = request.address.given
     if not (measure := MEASURES.get(given.get("measure", "load"))):
         raise BadInputError(f"there is no measure '{given['measure']}'; there are {', '.join(MEASURES)}")
-    time = visit.address.time("at") or min(visit.span[1], visit.last_sample)
-    cluster = visit.cluster_in(min(visit.span[0], time - MOMENT_S), time)
+    time = request.address.time("at") or min(request.span[1], request.last_sample)
+    cluster = request.cluster_in(min(request.span[0], time - MOMENT_S), time)
     plan = plan_of(cluster.fabric.last_known(cluster.start, time))
     if not plan.topology.peers:
         nothing = "No cables are known at this time. Run lldpd and the agent, or import a cable list."
-        return Page("Fabric", visit.span, [components.card("Links", components.empty(nothing))])
+        return Page("Fabric", request.span, [components.card("Links", components.empty(nothing))])
     ends = [cluster.fabric.names.device(given[name]) for name in ("device", "through") if name in given]
     if unknown := [device for device in ends if device not in plan.order]:
         raise NotFoundError(f"no cable of {unknown[0]} is known at this time")
@@ -42,16 +42,16 @@ def fabric_page(visit: Visit) -> Page:
     values = measure_links(cluster, plan.topology, ports, measure, time)
     drawn = cache(partial(_drawn, measure=measure))
     links = {port: drawn(float(f"{value:.4g}")) for port, value in values.items()}
-    episodes = visit.impact().episodes
+    episodes = request.impact().episodes
     if inside := set(focus):
         episodes = [e for e in episodes if any(end and end.device in inside for end in (e.location, e.peer))]
 
     def open_group(group: Group) -> str:
-        return visit.changed(
+        return request.changed(
             device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
         )
 
-    measures = {other.title: visit.changed(measure=name) for name, other in MEASURES.items()}
+    measures = {other.title: request.changed(measure=name) for name, other in MEASURES.items()}
     cables = (
         f"{units.count(len(ports) // 2, 'cable')}; a bundle has the colour of its worst. "
         "Click a group to open it, or a time; orange times hold episodes."
@@ -60,22 +60,22 @@ def fabric_page(visit: Visit) -> Page:
         components.card(
             f"{measure.title} in the minute up to {components.when(time)} UTC",
             components.choices(measures, measure.title, "Measure"),
-            _moments(visit, time, episodes),
+            _moments(request, time, episodes),
             fabric_map(
-                visit, plan, links, _strokes(measure), open_group, apart=focus if len(focus) == 1 else ()
+                request, plan, links, _strokes(measure), open_group, apart=focus if len(focus) == 1 else ()
             ),
-            html.A("Back to the whole fabric", href=visit.changed(device=None, through=None))
+            html.A("Back to the whole fabric", href=request.changed(device=None, through=None))
             if focus
             else None,
             note=cables,
         ),
-        _worst(visit, plan, values, measure, every=len(focus) == 1),
-        components.card("Episodes here", components.episode_table(visit, episodes[::-1]))
+        _worst(request, plan, values, measure, every=len(focus) == 1),
+        components.card("Episodes here", components.episode_table(request, episodes[::-1]))
         if focus and episodes
         else None,
     ]
     title = "Fabric" if not focus else focus[0] if len(focus) == 1 else f"{focus[0]} to {focus[-1]}"
-    return Page(title, visit.span, body)
+    return Page(title, request.span, body)
 
 
 def _strokes(measure: Measure) -> list[Stroke]:
@@ -97,9 +97,9 @@ def _drawn(value: float, measure: Measure) -> Drawn:
     return Drawn(band and band + 1, value, f"{measure.title}: {units.number(value)} {measure.unit}")
 
 
-def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
+def _moments(request: PageRequest, chosen: float, episodes: Sequence[Episode]) -> Any:
     """A strip of the range to choose a time from, marked where episodes lie."""
-    start, end = visit.span
+    start, end = request.span
     width = (end - start) / MOMENTS
     worst: dict[int, Episode] = {}
     for episode in sorted(episodes, key=lambda episode: (bool(episode.victims), episode.gpu_hours)):
@@ -116,7 +116,7 @@ def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
         "marker": {"color": [ORANGE if slot in worst else FAINT for slot in range(MOMENTS)]},
         "hovertext": [text(f"Show {components.when(time)} UTC") for time in times],
         "hoverinfo": "text",
-        "customdata": [visit.changed(at=stamp(time)) for time in times],
+        "customdata": [request.changed(at=stamp(time)) for time in times],
     }
     line = {
         "type": "line",
@@ -127,7 +127,7 @@ def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
         "line": {"color": BLUE, "width": 3},
     }
     layout = {
-        "xaxis": time_axis(visit.span) | {"showgrid": False, "title": None},
+        "xaxis": time_axis(request.span) | {"showgrid": False, "title": None},
         "yaxis": {
             "range": [-0.3, 1.3],
             "tickvals": [0.5],
@@ -143,14 +143,16 @@ def _moments(visit: Visit, chosen: float, episodes: Sequence[Episode]) -> Any:
     return chart("moments", [strip], layout, 66)
 
 
-def _worst(visit: Visit, plan: Plan, values: Mapping[Port, float], measure: Measure, *, every: bool) -> Any:
+def _worst(
+    request: PageRequest, plan: Plan, values: Mapping[Port, float], measure: Measure, *, every: bool
+) -> Any:
     measured = sorted(
         (port for port in values if not math.isnan(values[port])), key=lambda port: -values[port]
     )
     rows = [
         (
-            components.place_link(visit, port.location),
-            components.place_link(visit, plan.topology.peers[port].location),
+            components.place_link(request, port.location),
+            components.place_link(request, plan.topology.peers[port].location),
             units.number(values[port]),
         )
         for port in measured[: 256 if every else 10]

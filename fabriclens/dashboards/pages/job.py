@@ -14,7 +14,7 @@ from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import natural, plan_of
 from fabriclens.dashboards.palette import RED
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers import wording
@@ -31,19 +31,19 @@ _STROKES = (
 )
 
 
-def job_page(visit: Visit) -> Page:
-    address = visit.address
+def job_page(request: PageRequest) -> Page:
+    address = request.address
     asked = {name: address.time(name) for name in ("from", "to", "at")}
     query = WhyQuery.model_validate(asked | {name: address.given.get(name) for name in ("cluster", "step")})
-    view = visit.sight.view(address.needed("job"), query)
+    view = request.authorized.view(address.needed("job"), query)
     verdict = view.verdict
-    if verdict.cluster in visit.extents:
-        visit.cluster = verdict.cluster
+    if verdict.cluster in request.extents:
+        request.cluster = verdict.cluster
     span = (verdict.window.start.timestamp(), verdict.window.end.timestamp())
     closing = wording.closing_sections(verdict)
     narrowed = asked["from"] is not None or asked["to"] is not None
     whole = (
-        [" · ", html.A("Judge its whole life", href=visit.changed(**{"from": None, "to": None}))]
+        [" · ", html.A("Judge its whole life", href=request.changed(**{"from": None, "to": None}))]
         if narrowed
         else []
     )
@@ -54,22 +54,22 @@ def job_page(visit: Visit) -> Page:
             [units.printable(wording.facts(verdict)), *whole],
         ),
         *(
-            _finding(visit, number, finding, verdict)
+            _finding(request, number, finding, verdict)
             for number, finding in enumerate(verdict.findings, start=1)
         ),
         _charts(view, span),
-        _path(visit, view),
+        _path(request, view),
         components.columns(
-            _layout(visit, view),
+            _layout(request, view),
             components.card("What else is known", components.sections(closing)) if closing else None,
         ),
     ]
     return Page(f"Job {verdict.job}", span, body, verdict.cluster)
 
 
-def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> Any:
+def _finding(request: PageRequest, number: int, finding: Finding, verdict: Verdict) -> Any:
     entries: dict[str, list[Any]] = {
-        "where": [components.cable(visit, finding.cause, finding.location, finding.peer)]
+        "where": [components.cable(request, finding.cause, finding.location, finding.peer)]
         if finding.location
         else [],
         **wording.finding_sections(finding, verdict),
@@ -83,7 +83,7 @@ def _finding(visit: Visit, number: int, finding: Finding, verdict: Verdict) -> A
         entries["shared"] = [
             [
                 "with " if ANOTHER_JOB in finding.aggressors else "with job ",
-                components.listed(components.job_link(visit, job, at=at) for job in finding.aggressors),
+                components.listed(components.job_link(request, job, at=at) for job in finding.aggressors),
             ]
         ]
     return components.card(f"{number}. {wording.heading(finding)}", components.sections(entries))
@@ -111,7 +111,7 @@ def _charts(view: JobView, span: tuple[float, float]) -> Any:
     )
 
 
-def _path(visit: Visit, view: JobView) -> Any:
+def _path(request: PageRequest, view: JobView) -> Any:
     if not view.topology or not view.links:
         single = view.layout and len(view.layout.hosts) == 1
         why = (
@@ -135,21 +135,23 @@ def _path(visit: Visit, view: JobView) -> Any:
             links[port] = Drawn(len(_BASES), finding.lost_s or 0, cause_in_words(finding.cause))
         culprits |= {place.device} if place.device else set()
     drawn = fabric_map(
-        visit,
+        request,
         plan_of(view.topology),
         links,
         _STROKES,
-        lambda group: visit.to(
+        lambda group: request.to(
             "/fabric", device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
         ),
         culprits=culprits,
     )
     return components.card(
-        "Path through the fabric", drawn, note="Click a link's marker or a device." * visit.sight.sees_all
+        "Path through the fabric",
+        drawn,
+        note="Click a link's marker or a device." * request.authorized.sees_all,
     )
 
 
-def _layout(visit: Visit, view: JobView) -> Any:
+def _layout(request: PageRequest, view: JobView) -> Any:
     if not view.layout or not view.topology:
         return components.card(
             "Layout",
@@ -157,7 +159,7 @@ def _layout(visit: Visit, view: JobView) -> Any:
         )
     steps = [
         (
-            html.A(layout.step, href=visit.changed(step=layout.step)),
+            html.A(layout.step, href=request.changed(step=layout.step)),
             components.when(layout.start),
             components.when(layout.end) if math.isfinite(layout.end) else "running",
             f"{len(layout.hosts):,}",
@@ -174,14 +176,14 @@ def _layout(visit: Visit, view: JobView) -> Any:
     blamed = {finding.location.device for finding in view.verdict.findings if finding.location}
     hosts = [
         (
-            components.place_link(visit, Location(device=host)),
+            components.place_link(request, Location(device=host)),
             units.ranges({seat.rank for seat in seats[host] if seat.rank is not None}) or "-",
             str(len({seat.gpu for seat in seats[host]} - {None}) or "-"),
             units.listing(sorted(leaves[host], key=natural), 3) or "-",
         )
         for host in sorted(seats, key=lambda host: (blamed.isdisjoint({host, *leaves[host]}), natural(host)))
     ]
-    every = html.A("All steps", href=visit.changed(step=None)) if "step" in visit.address.given else None
+    every = html.A("All steps", href=request.changed(step=None)) if "step" in request.address.given else None
     return components.card(
         "Layout",
         components.table(("Step", "Start (UTC)", "End", "Hosts", "GPUs"), steps, 24),

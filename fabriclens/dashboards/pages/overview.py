@@ -9,7 +9,7 @@ from dash import html
 from fabriclens.alerts.grouping import root_of
 from fabriclens.dashboards import components
 from fabriclens.dashboards.palette import look_of
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.alerts import Alerts, AlertsQuery
@@ -23,9 +23,9 @@ NOW_S = 300
 _COUNTERS = ("host counters", "switch counters")
 
 
-def overview_page(visit: Visit) -> Page:
-    impact = visit.impact()
-    checks = visit.lens.doctor(ClusterQuery(cluster=visit.cluster)).checks
+def overview_page(request: PageRequest) -> Page:
+    impact = request.impact()
+    checks = request.backend.doctor(ClusterQuery(cluster=request.cluster)).checks
     gaps = [check for check in checks if _is_gap(check)]
     silent = {device for check in gaps for device in check.devices}
     harmful = [episode for episode in impact.episodes if episode.victims]
@@ -35,24 +35,24 @@ def overview_page(visit: Visit) -> Page:
         "episodes that cost time": f"{len(harmful):,}",
     }
     try:
-        alerts = visit.lens.alerts(AlertsQuery(cluster=visit.cluster))
-        incidents = _incidents(visit, alerts)
+        alerts = request.backend.alerts(AlertsQuery(cluster=request.cluster))
+        incidents = _incidents(request, alerts)
     except FabriclensError as error:
         alerts, incidents = (
             None,
             components.card("Open incidents", components.empty(f"Cannot tell: {error}.")),
         )
     body = [
-        _now(visit, silent, alerts),
+        _now(request, silent, alerts),
         components.tiles(
             (figures if impact.window else dict.fromkeys(figures, "?"))
             | {"silent devices": f"{len(silent):,}"}
         ),
-        components.columns(sufferers(visit, impact), _by_cause(harmful)),
+        components.columns(sufferers(request, impact), _by_cause(harmful)),
         incidents,
         _collectors(gaps, checks),
     ]
-    return Page("Overview", visit.span, body)
+    return Page("Overview", request.span, body)
 
 
 def _is_gap(check: Check) -> bool:
@@ -62,15 +62,15 @@ def _is_gap(check: Check) -> bool:
     )
 
 
-def _now(visit: Visit, silent: set[str], alerts: Alerts | None) -> Any:
-    last = visit.last_sample
-    impact = visit.impact((last - NOW_S, last))
+def _now(request: PageRequest, silent: set[str], alerts: Alerts | None) -> Any:
+    last = request.last_sample
+    impact = request.impact((last - NOW_S, last))
     troubles = [e for e in impact.episodes if e.victims or e.cause != Cause.CONGESTION]
     roots = list(
         {root_of(episode): episode for episode in sorted(troubles, key=lambda e: -e.gpu_hours)}.values()
     )
-    lines = [_trouble(visit, episode) for episode in roots[:4]] + impact.blind_spots
-    if visit.address.now - last > STALE_S:
+    lines = [_trouble(request, episode) for episode in roots[:4]] + impact.blind_spots
+    if request.address.now - last > STALE_S:
         then = (
             f"{units.count(len(roots), 'problem')} in the {units.duration(NOW_S)} before that"
             if roots
@@ -104,10 +104,10 @@ def _now(visit: Visit, silent: set[str], alerts: Alerts | None) -> Any:
     return components.banner("good", f"No trouble found in the last {units.duration(NOW_S)}.")
 
 
-def _trouble(visit: Visit, episode: Episode) -> list[Any]:
-    where = [" on ", components.place_link(visit, episode.location)] if episode.location else []
+def _trouble(request: PageRequest, episode: Episode) -> list[Any]:
+    where = [" on ", components.place_link(request, episode.location)] if episode.location else []
     jobs = [
-        components.job_link(visit, victim.job, at=components.middle(episode)) for victim in episode.victims
+        components.job_link(request, victim.job, at=components.middle(episode)) for victim in episode.victims
     ]
     slowed = [f" slowed {'job' if len(jobs) == 1 else 'jobs'} ", components.listed(jobs)] if jobs else []
     return [
@@ -118,13 +118,13 @@ def _trouble(visit: Visit, episode: Episode) -> list[Any]:
     ]
 
 
-def sufferers(visit: Visit, impact: Impact) -> Any:
+def sufferers(request: PageRequest, impact: Impact) -> Any:
     hits = defaultdict(list)
     for episode in impact.episodes:
         for victim in episode.victims:
             hits[victim.job].append((victim, episode))
     hits.pop(ANOTHER_JOB, None)
-    names = {run.job: run.name for run in visit.runs}
+    names = {run.job: run.name for run in request.runs}
     costs = {job: sum(victim.gpu_hours for victim, _ in own) for job, own in hits.items()}
     rows = []
     for job in sorted(hits, key=lambda job: -costs[job]):
@@ -132,11 +132,11 @@ def sufferers(visit: Visit, impact: Impact) -> Any:
         losses = [victim.lost_s for victim, _ in hits[job] if victim.lost_s is not None]
         rows.append(
             (
-                components.job_link(visit, job, names.get(job), components.middle(worst)),
+                components.job_link(request, job, names.get(job), components.middle(worst)),
                 components.lost(sum(losses) if losses else None),
                 units.number(costs[job]) if losses else "unknown",
                 components.cause_label(worst.cause),
-                components.place_link(visit, worst.location),
+                components.place_link(request, worst.location),
             )
         )
     if rows:
@@ -176,13 +176,13 @@ def _by_cause(episodes: Sequence[Episode]) -> Any:
     return components.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
 
 
-def _incidents(visit: Visit, alerts: Alerts) -> Any:
+def _incidents(request: PageRequest, alerts: Alerts) -> Any:
     rows = [
         (
             it.severity + (", silenced" if it.id in alerts.silenced else ""),
             components.when(it.start),
             it.summary,
-            components.place_link(visit, it.location),
+            components.place_link(request, it.location),
             it.id,
         )
         for it in alerts.incidents

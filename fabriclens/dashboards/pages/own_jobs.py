@@ -4,23 +4,23 @@ import math
 
 from fabriclens.dashboards import components
 from fabriclens.dashboards.pages.overview import sufferers
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 
 
-def own_jobs_page(visit: Visit) -> Page:
+def own_jobs_page(request: PageRequest) -> Page:
     rows = [
         (
-            components.job_link(visit, run.job, run.name, run.start + 0.001),
+            components.job_link(request, run.job, run.name, run.start + 0.001),
             components.when(run.start),
             components.when(run.end) if math.isfinite(run.end) else "running",
             run.state or "-",
         )
-        for run in reversed(visit.runs)
+        for run in reversed(request.runs)
     ]
     none = components.empty("None is known in this range. Choose another above, or search for its id.")
     table = components.table(("Job", "Start (UTC)", "End", "State"), rows, 100) if rows else none
     body = [
-        sufferers(visit, visit.impact()),
+        sufferers(request, request.impact()),
         components.card("Your jobs", table, note="Open one for its verdict."),
     ]
-    return Page(f"Jobs of {visit.caller.name or visit.caller.uid}", visit.span, body)
+    return Page(f"Jobs of {request.caller.name or request.caller.uid}", request.span, body)

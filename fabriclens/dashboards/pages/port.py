@@ -9,7 +9,7 @@ from fabriclens.correlator.views.fabric import PortView, view_port
 from fabriclens.correlator.views.panels import Panel
 from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import stacked
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 
@@ -21,23 +21,23 @@ _KNOWN_AS = {
 }
 
 
-def port_page(visit: Visit) -> Page:
-    start, end = visit.span
+def port_page(request: PageRequest) -> Page:
+    start, end = request.span
     view = view_port(
-        visit.cluster_in(start, end), visit.address.needed("device"), visit.address.needed("port")
+        request.cluster_in(start, end), request.address.needed("device"), request.address.needed("port")
     )
-    history = visit.impact((min(start, end - HISTORY_S), end), device=view.port.device, port=view.port.name)
+    history = request.impact((min(start, end - HISTORY_S), end), device=view.port.device, port=view.port.name)
     current = [episode for episode in history.episodes if episode.end.timestamp() >= start]
     shaded = [(e.cause, (e.start.timestamp(), e.end.timestamp())) for e in current]
     changing = [panel for panel in view.panels if not panel.is_flat]
     steady = "; ".join(_steady(panel) for panel in view.panels if panel.is_flat)
     far = (
-        ["Cabled to ", components.place_link(visit, view.peer.location)]
+        ["Cabled to ", components.place_link(request, view.peer.location)]
         if view.peer
         else ["Its cable is not known"]
     )
     far += [f" at {units.number(view.gbps)} Gb/s" if view.gbps else "", ". All ports of "]
-    far += [components.place_link(visit, Location(device=view.port.device)), "."]
+    far += [components.place_link(request, Location(device=view.port.device)), "."]
     if current:
         hours = sum(episode.gpu_hours for episode in current)
         cost = f", costing {units.number(hours)} GPU-hours" if hours else ""
@@ -61,7 +61,7 @@ def port_page(visit: Visit) -> Page:
         "No counter changed." if view.panels else "Widen the range, or see `fabriclens doctor`."
     )
     past = (
-        components.episode_table(visit, history.episodes[::-1], 20)
+        components.episode_table(request, history.episodes[::-1], 20)
         if history.episodes
         else components.empty("No episode is known.")
     )
@@ -69,14 +69,14 @@ def port_page(visit: Visit) -> Page:
         components.banner(mood, headline, far),
         components.card(
             "Both ends",
-            stacked("port", visit.span, changing, shaded) if changing else nothing,
+            stacked("port", request.span, changing, shaded) if changing else nothing,
             html.P(f"Steady: {steady}.", className="note") if steady else None,
             note="Episodes are shaded; a gap is missing data. Drag to zoom.",
         ),
-        _tenants(visit, view, {victim.job for episode in current for victim in episode.victims}),
+        _tenants(request, view, {victim.job for episode in current for victim in episode.victims}),
         components.card("History", past, note=f"The {units.duration(HISTORY_S)} up to the range's end."),
     ]
-    return Page(str(view.port), visit.span, body)
+    return Page(str(view.port), request.span, body)
 
 
 def _steady(panel: Panel) -> str:
@@ -84,10 +84,10 @@ def _steady(panel: Panel) -> str:
     return f"{panel.title} {units.number(value)}" + (f" {panel.unit}" if value else "")
 
 
-def _tenants(visit: Visit, view: PortView, victims: set[str]) -> Any:
+def _tenants(request: PageRequest, view: PortView, victims: set[str]) -> Any:
     rows = [
         (
-            components.job_link(visit, it.run.job, it.run.name, it.run.start + 0.001),
+            components.job_link(request, it.run.job, it.run.name, it.run.start + 0.001),
             it.run.user or "-",
             "both ways" if it.outward and it.inward else "out" if it.outward else "in",
             _KNOWN_AS[it.basis],

@@ -8,7 +8,7 @@ from dash import html
 
 from fabriclens.dashboards import components
 from fabriclens.dashboards.pages.job import job_page
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.verdict import Location
@@ -22,11 +22,11 @@ from fabriclens.service.search import Matches, search
 LONGEST = 500
 
 
-def question_page(visit: Visit) -> Page:
-    asked, zone = visit.address.given.get("q", "").strip()[:LONGEST], visit.address.given.get("tz", "UTC")
+def question_page(request: PageRequest) -> Page:
+    asked, zone = request.address.given.get("q", "").strip()[:LONGEST], request.address.given.get("tz", "UTC")
     now, is_short = datetime.now(zone_named(zone)), 0 < len(asked.split()) <= 2
-    if is_short and (matches := _search(visit, asked)):
-        return Page(f"Search: {asked}", visit.span, _found(visit, matches))
+    if is_short and (matches := _search(request, asked)):
+        return Page(f"Search: {asked}", request.span, _found(request, matches))
     try:
         question = read_question(asked, now)
     except BadInputError as error:
@@ -38,7 +38,7 @@ def question_page(visit: Visit) -> Page:
             if asked
             else "ask or search above"
         )
-        examples = [html.Li(html.A(example, href=visit.changed(q=example))) for example in EXAMPLES]
+        examples = [html.Li(html.A(example, href=request.changed(q=example))) for example in EXAMPLES]
         help_ = html.P(
             "Or search for a job's id, name or user, a host, a switch, or a port such as leaf03 swp15."
         )
@@ -46,42 +46,49 @@ def question_page(visit: Visit) -> Page:
             components.banner("unsure", f"{units.sentence(reason)}."),
             components.card("What you can ask", html.Ul(examples), help_),
         ]
-        return Page("Question", visit.span, body)
+        return Page("Question", request.span, body)
     window = {name: stamp(time) for name, time in question.window.items()}
-    zoomed = not {"from", "to"}.isdisjoint(visit.address.given)
+    zoomed = not {"from", "to"}.isdisjoint(request.address.given)
     # The question's time counts, unless the answer has been zoomed since.
-    visit = replace(
-        visit, address=replace(visit.address, given={**({} if zoomed else window), **visit.address.given})
+    request = replace(
+        request,
+        address=replace(request.address, given={**({} if zoomed else window), **request.address.given}),
     )
     if question.kind == "impact":
-        if question.mine and visit.caller.name:
+        if question.mine and request.caller.name:
             # An operator who asks about their own jobs sees what a user would.
-            visit = replace(visit, caller=replace(visit.caller, role="user"))
-        if not visit.sight.sees_all:
-            return _hit_jobs(visit, replace(question, mine=True), about_own=False)
-        return _hit_jobs(visit, replace(question, mine=False), question.mine)
+            request = replace(request, caller=replace(request.caller, role="user"))
+        if not request.authorized.sees_all:
+            return _hit_jobs(request, replace(question, mine=True), about_own=False)
+        return _hit_jobs(request, replace(question, mine=False), question.mine)
     if not question.job:
-        return _choose_job(visit, question)
+        return _choose_job(request, question)
     page = job_page(
-        replace(visit, address=replace(visit.address, given={**visit.address.given, "job": question.job}))
+        replace(
+            request, address=replace(request.address, given={**request.address.given, "job": question.job})
+        )
     )
     return replace(page, body=[_reading(question.reading()), *page.body])
 
 
-def _search(visit: Visit, text: str) -> Matches:
-    matches = search(visit.lens.engine, visit.cluster, text, visit.last_sample)
-    return matches if visit.sight.sees_all else Matches(list(filter(visit.sight.sees, matches.runs)), [], [])
+def _search(request: PageRequest, text: str) -> Matches:
+    matches = search(request.backend.engine, request.cluster, text, request.last_sample)
+    return (
+        matches
+        if request.authorized.sees_all
+        else Matches(list(filter(request.authorized.sees, matches.runs)), [], [])
+    )
 
 
 def _reading(text: str) -> Any:
     return html.P([html.Span("Read as: "), units.printable(text)], className="reading")
 
 
-def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
-    impact = visit.impact()
+def _hit_jobs(request: PageRequest, question: Question, about_own: bool) -> Page:
+    impact = request.impact()
     episodes = question.harmful(impact.episodes)
     if episodes:
-        content = components.episode_table(visit, sorted(episodes, key=lambda e: -e.gpu_hours), 100)
+        content = components.episode_table(request, sorted(episodes, key=lambda e: -e.gpu_hours), 100)
     elif impact.window:
         held = components.span_in_words(impact.window.start.timestamp(), impact.window.end.timestamp())
         content = components.empty(f"No such job was found in the samples, which run from {held}.")
@@ -92,7 +99,7 @@ def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
     title = f"{units.count(len(jobs), 'job')} hit" if jobs else "Jobs hit"
     return Page(
         "Question",
-        visit.span,
+        request.span,
         [
             _reading(question.reading()),
             components.card(title, content, note=" ".join(notes + impact.blind_spots)),
@@ -100,22 +107,22 @@ def _hit_jobs(visit: Visit, question: Question, about_own: bool) -> Page:
     )
 
 
-def _choose_job(visit: Visit, question: Question) -> Page:
+def _choose_job(request: PageRequest, question: Question) -> Page:
     query = JobsQuery.model_validate(
         {
-            "cluster": visit.cluster,
+            "cluster": request.cluster,
             "running": not question.window,
-            "user": visit.caller.name,
+            "user": request.caller.name,
             **question.window,
         }
     )
     rows = [
         (
-            components.job_link(visit, run.job, run.name, run.start.timestamp() + 0.001),
+            components.job_link(request, run.job, run.name, run.start.timestamp() + 0.001),
             run.user or "-",
             components.when(run.start),
         )
-        for run in visit.sight.jobs(query).jobs
+        for run in request.authorized.jobs(query).jobs
     ]
     content = (
         components.table(("Job", "User", "Start (UTC)"), rows, 100)
@@ -123,18 +130,18 @@ def _choose_job(visit: Visit, question: Question) -> Page:
         else components.empty("None is running. Search for its id.")
     )
     note = "The dashboard does not know who you are. Choose one, or search for your user name."
-    note = "" if visit.caller.name or not visit.sight.sees_all else note
+    note = "" if request.caller.name or not request.authorized.sees_all else note
     return Page(
         "Question",
-        visit.span,
+        request.span,
         [_reading("Why is your job slow?"), components.card("Which job is yours?", content, note=note)],
     )
 
 
-def _found(visit: Visit, matches: Matches) -> list[Any]:
+def _found(request: PageRequest, matches: Matches) -> list[Any]:
     runs = [
         (
-            components.job_link(visit, run.job, run.name, run.start + 0.001),
+            components.job_link(request, run.job, run.name, run.start + 0.001),
             run.user or "-",
             components.when(run.start),
             run.state or "-",
@@ -142,9 +149,9 @@ def _found(visit: Visit, matches: Matches) -> list[Any]:
         for run in matches.runs
     ]
     devices = components.listed(
-        (components.place_link(visit, Location(device=name)) for name in matches.devices), 200
+        (components.place_link(request, Location(device=name)) for name in matches.devices), 200
     )
-    ports = components.listed((components.place_link(visit, port.location) for port in matches.ports), 200)
+    ports = components.listed((components.place_link(request, port.location) for port in matches.ports), 200)
     return [
         components.card("Jobs", components.table(("Job", "User", "Start (UTC)", "State"), runs, 50))
         if runs

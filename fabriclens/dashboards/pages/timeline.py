@@ -12,7 +12,7 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards import components
 from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, visible
 from fabriclens.dashboards.palette import FAINT, GREY, look_of
-from fabriclens.dashboards.request import Page, Visit
+from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode
@@ -22,14 +22,16 @@ ROWS_PER_PAGE, ROW_PX = 30, 30
 NO_VICTIM = ""
 
 
-def timeline_page(visit: Visit) -> Page:
-    impact, runs = visit.impact(), visit.runs
+def timeline_page(request: PageRequest) -> Page:
+    impact, runs = request.impact(), request.runs
     episodes = sorted(impact.episodes, key=lambda e: (-e.gpu_hours, -e.lost_s, not e.victims))
-    chosen_id = visit.address.given.get("episode")
+    chosen_id = request.address.given.get("episode")
     chosen = next((episode for episode in episodes if episode.id == chosen_id), None)
     if not runs and not episodes:
         nothing = "No job and no episode is known in this range. Widen it, or run `fabriclens collect`."
-        return Page("Timeline", visit.span, [components.card("Jobs and episodes", components.empty(nothing))])
+        return Page(
+            "Timeline", request.span, [components.card("Jobs and episodes", components.empty(nothing))]
+        )
     involved = [job for e in episodes for job in (*(victim.job for victim in e.victims), *e.aggressors)]
     costs: dict[str, float] = defaultdict(float)
     for victim in (victim for episode in episodes for victim in episode.victims):
@@ -38,28 +40,30 @@ def timeline_page(visit: Visit) -> Page:
     involved.sort(key=lambda job: -costs[job])
     jobs = list(dict.fromkeys([*involved, *(run.job for run in reversed(runs))]))
     pages = max(1, math.ceil(len(jobs) / ROWS_PER_PAGE))
-    asked = visit.address.given.get("page", "")
+    asked = request.address.given.get("page", "")
     page = min(max(1, int(asked) if asked.isdecimal() and len(asked) < 9 else 1), pages)
     rows = jobs[(page - 1) * ROWS_PER_PAGE : page * ROWS_PER_PAGE]
     rows += [NO_VICTIM] if any(not episode.victims for episode in episodes) else []
     near = sorted({1, pages, *range(max(1, page - 3), min(pages, page + 3) + 1)})
     paging = components.choices(
-        {str(n): visit.changed(page=n) for n in near}, str(page), f"{len(jobs):,} jobs, the hardest hit first"
+        {str(n): request.changed(page=n) for n in near},
+        str(page),
+        f"{len(jobs):,} jobs, the hardest hit first",
     )
     gone = components.banner("unsure", "That episode is not in this range, or later data has corrected it.")
     body = [
         components.card(
             "Jobs and episodes",
-            _chart(visit, rows, runs, episodes, chosen),
+            _chart(request, rows, runs, episodes, chosen),
             paging if pages > 1 else None,
             note=" ".join(["Click an episode or a job. Drag to zoom.", *impact.blind_spots]),
         ),
-        _details(visit, chosen, runs) if chosen else gone if chosen_id else None,
-        components.card("The costliest episodes", components.episode_table(visit, episodes))
+        _details(request, chosen, runs) if chosen else gone if chosen_id else None,
+        components.card("The costliest episodes", components.episode_table(request, episodes))
         if episodes
         else None,
     ]
-    return Page("Timeline", visit.span, body)
+    return Page("Timeline", request.span, body)
 
 
 def _bars(name: str, width: float, marker: Figure) -> Figure:
@@ -81,28 +85,34 @@ def _add(bars: Figure, row: int, span: Span, hover: str, href: str) -> None:
 
 
 def _chart(
-    visit: Visit, rows: list[str], runs: Sequence[Run], episodes: Sequence[Episode], chosen: Episode | None
+    request: PageRequest,
+    rows: list[str],
+    runs: Sequence[Run],
+    episodes: Sequence[Episode],
+    chosen: Episode | None,
 ) -> Any:
     row_of, names = {job: row for row, job in enumerate(rows)}, {run.job: run.name or "" for run in runs}
     running = _bars("running", 0.7, {"color": FAINT})
     for run in runs:
         if run.job in row_of:
             # Nothing is known of a job after the last sample.
-            life = visible((run.start, min(run.end, max(visit.last_sample, run.observed or 0))), visit.span)
+            life = visible(
+                (run.start, min(run.end, max(request.last_sample, run.observed or 0))), request.span
+            )
             about = text(f"Job {run.job} {units.shortened(run.name or '', 60)}", run.user or "")
             _add(
                 running,
                 row_of[run.job],
                 life,
                 about,
-                visit.to("/job", job=run.job, at=f"{run.start + 0.001:.3f}"),
+                request.to("/job", job=run.job, at=f"{run.start + 0.001:.3f}"),
             )
     causing = _bars("causing congestion", 0.26, {"color": GREY})
     by_cause: dict[str, Figure] = {}
     taken: dict[tuple[str, str], list[Span]] = defaultdict(list)
     outlines = []
     for episode in sorted(episodes, key=lambda episode: episode is not chosen):
-        span = visible((episode.start.timestamp(), episode.end.timestamp()), visit.span)
+        span = visible((episode.start.timestamp(), episode.end.timestamp()), request.span)
         look = look_of(episode.cause)
         marker = {"color": look.colour, "pattern": {"shape": look.pattern, "size": 5, "fillmode": "overlay"}}
         own = by_cause.setdefault(episode.cause, _bars(episode.cause.replace("_", " "), 0.7, marker))
@@ -112,7 +122,7 @@ def _chart(
             centre, others = (span[0] + span[1]) / 2, taken[job, bars["name"]]
             if job in row_of and not any(a <= centre <= b for a, b in others):
                 others.append(span)
-                _add(bars, row_of[job], span, _hover(episode), visit.changed(episode=episode.id))
+                _add(bars, row_of[job], span, _hover(episode), request.changed(episode=episode.id))
                 outlines += [_outline(row_of[job], span)] if episode is chosen else []
     labels = [
         text(units.shortened(f"{job} {names.get(job, '')}", 24)) if job else "no job slowed" for job in rows
@@ -121,7 +131,7 @@ def _chart(
         "barmode": "overlay",
         "showlegend": True,
         "shapes": outlines,
-        "xaxis": time_axis(visit.span),
+        "xaxis": time_axis(request.span),
         "yaxis": {
             "tickvals": list(range(len(rows))),
             "ticktext": labels,
@@ -153,23 +163,25 @@ def _title(episode: Episode) -> str:
     )
 
 
-def _details(visit: Visit, episode: Episode, runs: Sequence[Run]) -> Any:
+def _details(request: PageRequest, episode: Episode, runs: Sequence[Run]) -> Any:
     names, middle = {run.job: run.name for run in runs}, components.middle(episode)
     victims: list[Any] = [
         [
-            components.job_link(visit, v.job, names.get(v.job), middle),
+            components.job_link(request, v.job, names.get(v.job), middle),
             f": time lost {components.lost(v.lost_s)}"
             + (f", on {units.count(v.gpus, 'GPU')}" if v.gpus else ""),
         ]
         for v in episode.victims
     ]
     entries: dict[str, Sequence[Any]] = {
-        "root": [components.cable(visit, episode.cause, episode.location, episode.peer)]
+        "root": [components.cable(request, episode.cause, episode.location, episode.peer)]
         if episode.location
         else [],
         "when": [components.span_in_words(episode.start.timestamp(), episode.end.timestamp())],
         "victims": victims or ["No job is known to have been slowed."],
-        "aggressors": [components.job_link(visit, job, names.get(job), middle) for job in episode.aggressors],
+        "aggressors": [
+            components.job_link(request, job, names.get(job), middle) for job in episode.aggressors
+        ],
         "evidence": episode.evidence,
         "do this": [episode.action] if episode.action else [],
     }

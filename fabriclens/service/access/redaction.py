@@ -17,7 +17,7 @@ _TOLD_OF_OTHERS = (
 )
 
 
-class Mask:
+class Redactor:
     def __init__(self, own: Set[str], others: Set[str]) -> None:
         """An id that comes back may be in both; then it is not shown as an aggressor."""
         self._own, self._others = own, others

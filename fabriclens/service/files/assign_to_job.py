@@ -14,7 +14,7 @@ from fabriclens.model.queries import JobsQuery
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Record, Records
 from fabriclens.model.times import moment
 from fabriclens.recordings.batches import Batch, check_body
-from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.read import JobFiles
 
 MARGIN_S, TRACE_MARGIN_S = 1, 1e-3
 # These tell of a job even where they give no record.
@@ -22,7 +22,7 @@ _OF_A_JOB = ("nccl-ras", "training-log", "nccl-log")
 
 
 def batches_for(
-    backend: Backend, gathered: Gathered, gather_until: Callable[[float], Gathered], cluster: str | None
+    backend: Backend, gathered: JobFiles, gather_until: Callable[[float], JobFiles], cluster: str | None
 ) -> list[Batch]:
     """The logs' records, under the run that the backend knows if there is one."""
 
@@ -40,7 +40,7 @@ def batches_for(
 
 
 def file_records(
-    gathered: Gathered, runs_of: Callable[[str], Sequence[JobRun]], cluster: str | None = None
+    gathered: JobFiles, runs_of: Callable[[str], Sequence[JobRun]], cluster: str | None = None
 ) -> list[Batch]:
     """`runs_of` gives a job's runs that are already known. Notes are added to `gathered`."""
     records = gathered.records
@@ -80,7 +80,7 @@ def file_records(
     return batches
 
 
-def _is_of_step(kind: str, row: Record, gathered: Gathered) -> bool:
+def _is_of_step(kind: str, row: Record, gathered: JobFiles) -> bool:
     """Slurm's own rows come with their times."""
     return "start" not in row and gathered.job in (
         row.get("job"),
@@ -94,7 +94,7 @@ def _is_of_the_host(row: Record) -> bool:
 
 
 def _settle_run(
-    gathered: Gathered, records: Records, own: list[tuple[str, Record]], known: Sequence[JobRun]
+    gathered: JobFiles, records: Records, own: list[tuple[str, Record]], known: Sequence[JobRun]
 ) -> float:
     """Returns the run's start. A run that is not known yet is added to the records."""
     samples = [row for _, row in own if "ts" in row and not _is_of_the_host(row)] + [

@@ -8,10 +8,10 @@ from typing import Any
 from fabriclens.model.records import Records
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.files.assign_to_job import file_records
-from fabriclens.service.files.read import Hints, gather
+from fabriclens.service.files.read import FileHints, gather
 
 
-def inspect_files(paths: Sequence[Path], hints: Hints) -> dict[str, Any]:
+def inspect_files(paths: Sequence[Path], hints: FileHints) -> dict[str, Any]:
     """`records` holds just what an import into an empty store would write."""
     gathered = gather(paths, hints)
     parts: list[dict[str, Any]] = [

@@ -16,9 +16,9 @@ from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import JobsQuery, TopologyQuery, WhyQuery
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.reading import checked_recording
-from fabriclens.service.backend import Lens
+from fabriclens.service.backend import LocalBackend
 from fabriclens.service.files.assign_to_job import batches_for, file_records
-from fabriclens.service.files.read import Gathered, Hints, gather, job_name
+from fabriclens.service.files.read import FileHints, JobFiles, gather, job_name
 from fabriclens.service.files.snapshots import tie_snapshots
 from fabriclens.store.queries.facts import read_cabled_clusters
 
@@ -26,33 +26,33 @@ _TIMINGS = ("iterations", "rank_profiles", "bandwidth_tests")
 
 
 @contextmanager
-def _passing_lens(gathered: Gathered) -> Iterator[Lens]:
+def _passing_lens(gathered: JobFiles) -> Iterator[LocalBackend]:
     """It holds the recordings."""
     with (
         checked_recording(gathered.recordings) as recording,
         tempfile.TemporaryDirectory(prefix="fabriclens-") as scratch,
-        closing(Lens.open(Path(scratch), create=True)) as lens,
+        closing(LocalBackend.open(Path(scratch), create=True)) as backend,
     ):
-        lens.store_all(recording.batches())
-        yield lens
+        backend.store_all(recording.batches())
+        yield backend
 
 
-def survey_files(paths: Sequence[Path], hints: Hints, query: TopologyQuery) -> Survey:
+def survey_files(paths: Sequence[Path], hints: FileHints, query: TopologyQuery) -> Survey:
     gathered = gather(paths, hints)
-    with _passing_lens(gathered) as lens:
-        cluster = query.cluster or next(iter(read_cabled_clusters(lens.engine)), None)
-        lens.store_all(file_records(gathered, lambda _: (), cluster))
-        survey = lens.topology(query)
+    with _passing_lens(gathered) as backend:
+        cluster = query.cluster or next(iter(read_cabled_clusters(backend.engine)), None)
+        backend.store_all(file_records(gathered, lambda _: (), cluster))
+        survey = backend.topology(query)
     survey.blind_spots = [*gathered.notes, *survey.blind_spots]
     return survey
 
 
 def why_from_files(
-    paths: Sequence[Path], hints: Hints, query: WhyQuery, baseline: Path | None = None
+    paths: Sequence[Path], hints: FileHints, query: WhyQuery, baseline: Path | None = None
 ) -> Verdict:
     gathered = gather(paths, hints)
-    with _passing_lens(gathered) as lens:
-        stored = lens.jobs(JobsQuery(cluster=query.cluster)).jobs
+    with _passing_lens(gathered) as backend:
+        stored = backend.jobs(JobsQuery(cluster=query.cluster)).jobs
         named = sorted(
             {*(run.job for run in stored), *(str(row["job"]) for row in gathered.records.get("jobs", ()))}
         )
@@ -65,8 +65,10 @@ def why_from_files(
             _place_on_hosts(gathered)
         snapshots = tie_snapshots(gathered)
         cluster = stored[0].cluster if stored else query.cluster
-        lens.store_all(batches_for(lens, gathered, lambda end: gather(paths, hints, latest=end), cluster))
-        if not lens.jobs(JobsQuery()).jobs:
+        backend.store_all(
+            batches_for(backend, gathered, lambda end: gather(paths, hints, latest=end), cluster)
+        )
+        if not backend.jobs(JobsQuery()).jobs:
             formats = sorted({part.parsed.format for part in gathered.parts})
             raise BadInputError(
                 f"these files ({', '.join(formats)}) tell of no job; "
@@ -74,9 +76,9 @@ def why_from_files(
             )
         if baseline:
             query = query.model_copy(
-                update={"baseline": _store_baseline(lens, baseline, hints, gathered.job, cluster)}
+                update={"baseline": _store_baseline(backend, baseline, hints, gathered.job, cluster)}
             )
-        verdict = lens.why(gathered.job, query)
+        verdict = backend.why(gathered.job, query)
     verdict.blind_spots = [*gathered.notes, *verdict.blind_spots]
     told = any(
         part.parsed.details.get("counter") or part.parsed.records.get(kind)
@@ -97,7 +99,9 @@ def why_from_files(
     return snapshots.added_to(verdict)
 
 
-def _store_baseline(lens: Lens, path: Path, hints: Hints, job: str, cluster: str | None) -> str:
+def _store_baseline(
+    backend: LocalBackend, path: Path, hints: FileHints, job: str, cluster: str | None
+) -> str:
     """Returns the name that it is filed under."""
     name = next((name for name in (job_name([path]), str(path)) if name != job), "baseline")
     earlier = gather([path], replace(hints, job=name))
@@ -108,11 +112,11 @@ def _store_baseline(lens: Lens, path: Path, hints: Hints, job: str, cluster: str
         part.parsed.records = {
             kind: rows for kind, rows in part.parsed.records.items() if "job" in KINDS[kind].columns
         }
-    lens.store_all(file_records(earlier, lambda _: (), cluster))
+    backend.store_all(file_records(earlier, lambda _: (), cluster))
     return name
 
 
-def _place_on_hosts(gathered: Gathered) -> None:
+def _place_on_hosts(gathered: JobFiles) -> None:
     """A kernel log among a job's logs is of one of its hosts."""
     records = gathered.records
     own = {"job": gathered.job, "step": gathered.step}

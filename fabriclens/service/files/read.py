@@ -32,7 +32,7 @@ _NO_OUTPUT = frozenset(
 
 
 @dataclass(frozen=True)
-class Hints:
+class FileHints:
     """What the files may not say of themselves."""
 
     job: str | None = None
@@ -48,7 +48,7 @@ class Hints:
 
 
 @dataclass
-class Gathered:
+class JobFiles:
     job: str
     """The one that the logs and dumps are filed under."""
     step: str
@@ -108,10 +108,10 @@ def job_name(paths: Sequence[Path]) -> str:
 
 
 def gather(
-    paths: Sequence[Path], hints: Hints, *, latest: float | None = None, strict: bool = False
-) -> Gathered:
+    paths: Sequence[Path], hints: FileHints, *, latest: float | None = None, strict: bool = False
+) -> JobFiles:
     """In a folder, a file of another format is passed over, and unless `strict` a damaged one too."""
-    gathered = Gathered(hints.job or job_name(paths), hints.step or "0")
+    gathered = JobFiles(hints.job or job_name(paths), hints.step or "0")
     origin = Origin(
         latest or time.time(),
         gathered.job,

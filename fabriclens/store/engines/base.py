@@ -39,7 +39,7 @@ class UnwritableError(UnavailableError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ServerRole:
     """How one database server keeps its tables."""
 
     cluster: str | None = None
@@ -73,7 +73,7 @@ class Engine(Protocol):
 
 class Member(Protocol):
     @property
-    def layout(self) -> Layout: ...
+    def layout(self) -> ServerRole: ...
 
     def execute(self, sql: str) -> None: ...
 

@@ -12,7 +12,7 @@ import chdb
 import pyarrow as pa
 
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.store.engines.base import CURRENT_SETTINGS, Layout, Member, Parameters, bind, failure
+from fabriclens.store.engines.base import CURRENT_SETTINGS, Member, Parameters, ServerRole, bind, failure
 from fabriclens.store.engines.data_folder import FILES, prepare_data_folder
 from fabriclens.store.engines.deadlines import LONGEST_QUERY_S, seconds_left
 
@@ -36,7 +36,7 @@ _SETTINGS = (
 
 
 class EmbeddedEngine:
-    shared, layout = False, Layout()
+    shared, layout = False, ServerRole()
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._files = folder.resolve() / FILES

@@ -16,9 +16,9 @@ from clickhouse_driver.errors import Error, ErrorCodes, ServerException
 from fabriclens.model.errors import BadInputError, FabriclensError, UnavailableError
 from fabriclens.store.engines.base import (
     CURRENT_SETTINGS,
-    Layout,
     Member,
     Parameters,
+    ServerRole,
     UnwritableError,
     bind,
     failure,
@@ -72,7 +72,7 @@ _CLICKHOUSE_TYPES = {arrow: name for name, arrow in _ARROW_TYPES.items()}
 class Server:
     """One ClickHouse process."""
 
-    def __init__(self, address: Address, layout: Layout, settings: dict[str, Any]) -> None:
+    def __init__(self, address: Address, layout: ServerRole, settings: dict[str, Any]) -> None:
         self._address, self.layout, self._settings = address, layout, settings
         self._pool: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_CONNECTIONS):
@@ -165,7 +165,7 @@ class ServerEngine:
 
     def __init__(self, url: str) -> None:
         address = Address.parse(url)
-        role = Layout(cluster=address.cluster, database=address.database)
+        role = ServerRole(cluster=address.cluster, database=address.database)
         others = _servers_of(address, role) if address.cluster else []
         replicated = any(role.replica for _, role in others)
         if replicated:
@@ -197,7 +197,7 @@ def _with_quorum(address: Address) -> Address:
     return address if enough else replace(address, settings=address.settings | {"insert_quorum": QUORUM})
 
 
-def _servers_of(address: Address, role: Layout) -> list[tuple[Address, Layout]]:
+def _servers_of(address: Address, role: ServerRole) -> list[tuple[Address, ServerRole]]:
     """Each is reached directly, as ON CLUSTER needs a Keeper that a cluster without replicas may lack."""
     with closing(Server(address, role, {})) as entry:
         rows = entry.query("SELECT cluster, shard_num, host_name, port FROM system.clusters", {}).to_pylist()

@@ -8,7 +8,7 @@ from fabriclens.store.queries.series import within
 
 
 @dataclass(frozen=True)
-class TroubledSample:
+class FaultySample:
     device: str
     port: str
     start: float
@@ -17,15 +17,15 @@ class TroubledSample:
 
 
 @dataclass(frozen=True)
-class TroubleLimits:
+class FaultThresholds:
     error_share: float
     pause_share: float
     busy_share: float
 
 
-def read_troubled_samples(
-    engine: Engine, cluster: str, start: float, end: float, limits: TroubleLimits
-) -> list[TroubledSample]:
+def read_faulty_samples(
+    engine: Engine, cluster: str, start: float, end: float, limits: FaultThresholds
+) -> list[FaultySample]:
     """Samples that are bad in themselves, whoever uses the port."""
     signs = {
         "fell": "link_downs > 0",
@@ -42,7 +42,7 @@ def read_troubled_samples(
         {"cluster": cluster},
     )
     return [
-        TroubledSample(
+        FaultySample(
             row["device"],
             row["port"],
             row["ts"] / MICROS - row["interval_s"],

@@ -12,7 +12,7 @@ from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.digests import Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.measures import GPUS, HOSTS, PORTS, Measured
+from fabriclens.store.measures import GPUS, HOSTS, PORTS, SampleTable
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 
 # How far after a window a sample may be stamped and still describe it.
@@ -92,7 +92,7 @@ def read_hosts(engine: Engine, cluster: str, hosts: Sequence[tuple[str, str]], b
     return _binned(engine, cluster, HOSTS, hosts, bins, list(HOST_MEASURES))
 
 
-def _from_samples(measured: Measured, bins: Bins, measures: Sequence[str], late_s: float) -> str:
+def _from_samples(measured: SampleTable, bins: Bins, measures: Sequence[str], late_s: float) -> str:
     key, began = ", ".join(measured.key), measured.began
     where = within(bins.origin, bins.end + late_s)
     if late_s:
@@ -111,7 +111,7 @@ def _from_samples(measured: Measured, bins: Bins, measures: Sequence[str], late_
     )
 
 
-def _from_digests(measured: Measured, where: str, bins: Bins, measures: Sequence[str]) -> str:
+def _from_digests(measured: SampleTable, where: str, bins: Bins, measures: Sequence[str]) -> str:
     key, middle = ", ".join(measured.key), f"bucket * {BUCKET_US} + {BUCKET_US // 2}"
     return (
         f"SELECT {key}, source, min(began_at) AS first, max(ended_at) AS last, sum(readings) AS samples, "
@@ -127,7 +127,7 @@ def _from_digests(measured: Measured, where: str, bins: Bins, measures: Sequence
 def _binned(
     engine: Engine,
     cluster: str,
-    measured: Measured,
+    measured: SampleTable,
     series: Sequence[tuple[str, str]],
     bins: Bins,
     measures: Sequence[str],

@@ -10,7 +10,7 @@ from fabriclens.arrays import Floats, Ints
 from fabriclens.model.times import to_micros
 from fabriclens.store.digests import TRUSTED_S, UNDER_WAY_S, Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.measures import Measured
+from fabriclens.store.measures import SampleTable
 from fabriclens.store.queries.series import floats, name_table
 from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET
@@ -19,7 +19,7 @@ Name = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Overview:
+class Summary:
     """One row for each series. NaN means not measured."""
 
     heard: Floats
@@ -34,10 +34,10 @@ class Overview:
     def low(self, measure: str) -> Floats:
         return self.columns[f"min_{measure}"]
 
-    def take(self, rows: Ints | slice) -> "Overview":
-        return Overview(self.heard[rows], {name: values[rows] for name, values in self.columns.items()})
+    def take(self, rows: Ints | slice) -> "Summary":
+        return Summary(self.heard[rows], {name: values[rows] for name, values in self.columns.items()})
 
-    def joined(self, series: Ints, count: int) -> "Overview":
+    def joined(self, series: Ints, count: int) -> "Summary":
         """Put the rows of each series together."""
         heard, columns = np.bincount(series, self.heard, count).astype(np.float64), {}
         repeats = np.bincount(series).max(initial=0) > 1
@@ -51,12 +51,16 @@ class Overview:
                 np.divide(sums, weights, out=together, where=weights > 0)
             else:
                 (np.fmax if name.startswith("max_") else np.fmin).at(together, series, values)
-        return Overview(heard, columns)
+        return Summary(heard, columns)
 
 
-def read_overview(
-    engine: Engine, cluster: str, measured: Measured, names: Sequence[Name] | None, digests: Iterable[Digest]
-) -> tuple[list[Name], Overview]:
+def read_summary(
+    engine: Engine,
+    cluster: str,
+    measured: SampleTable,
+    names: Sequence[Name] | None,
+    digests: Iterable[Digest],
+) -> tuple[list[Name], Summary]:
     """Of these series, or of all, in these buckets. A series may have two rows, or none."""
     key, digests = ", ".join(measured.key), list(digests)
     picked = "1" if names is None else f"({key}) GLOBAL IN (SELECT {key} FROM {{names}})"
@@ -90,4 +94,4 @@ def read_overview(
     found = [
         name for part in parts for name in zip(*(part[k].to_pylist() for k in measured.key), strict=True)
     ]
-    return found, Overview(column("heard"), {name: column(name) for name in measured.digested})
+    return found, Summary(column("heard"), {name: column(name) for name in measured.digested})

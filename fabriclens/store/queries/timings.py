@@ -31,7 +31,7 @@ class StepScope:
 
 
 @dataclass(frozen=True)
-class Beats:
+class StepTimes:
     """Numbered units of work in order of their end; the number is -1 where none was given."""
 
     end: Floats
@@ -44,21 +44,21 @@ def read_timed_steps(engine: Engine, cluster: str, job: str, start: float, end: 
     return set(engine.query(sql, {"cluster": cluster, "job": job})["step"].to_pylist())
 
 
-def read_iterations(engine: Engine, scope: StepScope) -> Beats:
+def read_iterations(engine: Engine, scope: StepScope) -> StepTimes:
     """The fullest single account of the step's iterations."""
     return _fullest_beats(engine, scope, "iterations", ("rank", "source"), "iteration")
 
 
-def read_collectives(engine: Engine, scope: StepScope) -> Beats:
+def read_collectives(engine: Engine, scope: StepScope) -> StepTimes:
     """One rank's view of the step's most frequent collective."""
     return _fullest_beats(engine, scope, "collectives", ("communicator", "op", "rank", "source"), "sequence")
 
 
 def _fullest_beats(
     engine: Engine, scope: StepScope, table: str, account: tuple[str, ...], number: str
-) -> Beats:
+) -> StepTimes:
     rows = read_fullest(engine, scope, table, account, [number])
-    return Beats(floats(rows["ts"]) / MICROS, floats(rows["duration_s"]), floats(rows[number]))
+    return StepTimes(floats(rows["ts"]) / MICROS, floats(rows["duration_s"]), floats(rows[number]))
 
 
 def read_fullest(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import hold_rise
-from fabriclens.correlator.jobs.placement import StepLayout
+from fabriclens.correlator.jobs.placement import StepPlacement
 from fabriclens.correlator.telemetry.counters import PACKET_MEASURES
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -84,7 +84,7 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
 def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
     topology, traffic, grid = window.topology, window.traffic, window.grid
     lower = topology.cable(port)[0]
-    steps: dict[str, list[StepLayout]] = defaultdict(list)
+    steps: dict[str, list[StepPlacement]] = defaultdict(list)
     routed = set()
     for other in traffic.neighbours(during, port):
         switches = {topology.peers[nic].device for nic in traffic.nics_of(other) if nic in topology.peers}
@@ -133,7 +133,7 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
     return {nic for nic, rise in zip(nics, rises, strict=True) if rise > LEAST_FELT * rises.max()}
 
 
-def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepLayout]) -> list[Port]:
+def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) -> list[Port]:
     """The job's NICs on the sending side of the port; NICs that it shares with this job tell nothing."""
     topology = window.topology
     nics = sorted(

@@ -32,7 +32,7 @@ TIE_BREAK = 0.3
 
 
 @dataclass(frozen=True)
-class Overfed:
+class Bottleneck:
     port: Port
     signals: list[Floats]
     """The series that show when it was overfed, the most telling first."""
@@ -59,7 +59,9 @@ def queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
     }
 
 
-def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, during: Mask) -> list[Overfed]:
+def overfed_ports(
+    window: StepWindow, ports: Sequence[Port], tree: PauseTree, during: Mask
+) -> list[Bottleneck]:
     """Those that got fuller and queued in this time, the likeliest root first."""
     loads = window.counters.load(ports)
     load, usual_load = window.contrast(loads, during)
@@ -108,22 +110,22 @@ def overfed_ports(window: StepWindow, ports: Sequence[Port], tree: PauseTree, du
             timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
             if not queue_measured:
                 timing.insert(0, foreign_share(window, port))
-            found.append(Overfed(port, timing, strength, direct=True))
+            found.append(Bottleneck(port, timing, strength, direct=True))
         elif port.device in window.topology.hosts:
             if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Overfed(port, [skew], strength + 4 * TIE_BREAK, direct=True))
+                found.append(Bottleneck(port, [skew], strength + 4 * TIE_BREAK, direct=True))
             elif load[row] >= FULL and grew >= 0.05 and not held[row]:
-                found.append(Overfed(port, [loads[row]], strength, direct=False))
+                found.append(Bottleneck(port, [loads[row]], strength, direct=False))
         elif pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
             found.append(
-                Overfed(
+                Bottleneck(
                     port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
                 )
             )
         elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
-            found.append(Overfed(port, [foreign_share(window, port)], strength, direct=False))
+            found.append(Bottleneck(port, [foreign_share(window, port)], strength, direct=False))
         elif load[row] + min(held[row], MOST_HELD_OF_FULL) >= FULL and grew >= 0.04:
-            found.append(Overfed(port, [loads[row]], strength, direct=False))
+            found.append(Bottleneck(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.timegrid import Grid, Span, quantile, runs
+from fabriclens.correlator.timegrid import Span, TimeGrid, quantile, runs
 from fabriclens.model.answers.verdict import Cause, Location
 
 AGREEMENT = 0.85
@@ -35,7 +35,7 @@ class Suspect:
     """Called with the time that it is blamed for, and only if it is."""
     strength: float = 0
     """Decides between suspects of one cause that fit equally well."""
-    convincing: bool = False
+    severe: bool = False
     """Bad enough to be blamed where the step has no healthy time to compare with."""
     steady_share: float | None = None
     """The share of time that it then costs, where that can be worked out."""
@@ -61,7 +61,7 @@ class Suspect:
     """Seen only briefly, as in a snapshot, so the pace cannot clear it."""
 
 
-def when_high(level: Floats, floor: float, grid: Grid, judged: Mask) -> Mask:
+def when_high(level: Floats, floor: float, grid: TimeGrid, judged: Mask) -> Mask:
     """When a signal stood above a floor and near its own high level. Holes inside a stretch are filled."""
     above = (level >= floor) & judged
     if not above.any():
@@ -73,12 +73,14 @@ def when_high(level: Floats, floor: float, grid: Grid, judged: Mask) -> Mask:
     return active
 
 
-def is_glimpse(seen: Mask, grid: Grid, spacing_s: float) -> bool:
+def is_glimpse(seen: Mask, grid: TimeGrid, spacing_s: float) -> bool:
     """One sample is a glimpse however short the step."""
     return grid.seconds(seen) < max(GLIMPSE_SHARE * float(grid.widths.sum()), 1.5 * spacing_s)
 
 
-def when_raised(signals: Sequence[Floats], during: Mask, usual: Mask, grid: Grid, reading_s: float) -> Mask:
+def when_raised(
+    signals: Sequence[Floats], during: Mask, usual: Mask, grid: TimeGrid, reading_s: float
+) -> Mask:
     """When a signal was nearer its level in `during` than its usual one.
 
     Takes the signal that parts the two times most cleanly, smoothed no more than its noise demands.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.rdma.ethtool import Growth, growths
 from fabriclens.model.answers.verdict import Cause, Verdict
-from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots import gpus, links
 from fabriclens.service.files.snapshots.job import Job
 
@@ -34,7 +34,7 @@ class Snapshots:
         return verdict
 
 
-def tie_snapshots(gathered: Gathered) -> Snapshots:
+def tie_snapshots(gathered: JobFiles) -> Snapshots:
     """Changes the snapshots' records to be of the job's hosts, GPUs and time, as far as they can be."""
     job = Job.of(gathered)
     reports = gpus.tie(gathered, job)

@@ -10,7 +10,7 @@ from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Confidence, Verdict
 from fabriclens.model.records import Record
-from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
 # Of many readings whose times cannot be used, the one with this share of slower clocks stands for all.
@@ -75,7 +75,7 @@ class Report:
         ][:1]
 
 
-def tie(gathered: Gathered, job: Job) -> list[Report]:
+def tie(gathered: JobFiles, job: Job) -> list[Report]:
     reports = []
     parts = [part for part in gathered.parts if part.parsed.format.startswith("nvidia-smi-")]
     for part in parts:
@@ -133,7 +133,7 @@ def _oddities(report: Report) -> dict[str, str]:
     return odd | {str(event["component"]): "on a narrow PCIe link" for event in report.rows("events")}
 
 
-def _move_into_run(report: Report, job: Job, gathered: Gathered) -> bool:
+def _move_into_run(report: Report, job: Job, gathered: JobFiles) -> bool:
     """False if it is of another time altogether."""
     samples, dated = report.rows("gpu_samples"), report.part.parsed.details["dated"]
     first, last = (pick(float(row["ts"] or 0) for row in samples) for pick in (min, max))
@@ -170,7 +170,7 @@ def _in_reach(sample: Record, job: Job) -> bool:
     return abs(job.distance_s(time, time)) <= WITHIN_REACH_S
 
 
-def _find_own(report: Report, job: Job, gathered: Gathered) -> None:
+def _find_own(report: Report, job: Job, gathered: JobFiles) -> None:
     placed = {str(row["gpu"]) for row in job.placements if row["host"] == report.host and row.get("gpu")}
     addresses = sorted(name for name in placed if not name.isdigit())
     listed = [str(row["gpu"]) for row in report.rows("gpus")]
@@ -195,7 +195,7 @@ def _find_own(report: Report, job: Job, gathered: Gathered) -> None:
         gathered.parts.append(Part([], Parsed(report.part.parsed.format, {"placements": seats})))
 
 
-def _join_by_address(report: Report, addresses: list[str], gathered: Gathered) -> None:
+def _join_by_address(report: Report, addresses: list[str], gathered: JobFiles) -> None:
     """NCCL gives PCI addresses, and a table may have only indexes or UUIDs."""
     unnamed = [row for row in report.rows("gpus") if not row["pci"]]
     names = {
@@ -221,7 +221,7 @@ def _join_by_address(report: Report, addresses: list[str], gathered: Gathered) -
     report.own = set(addresses)
 
 
-def _join_by_number(report: Report, numbers: set[str], gathered: Gathered) -> None:
+def _join_by_number(report: Report, numbers: set[str], gathered: JobFiles) -> None:
     """Slurm counts device files, or at some sites as nvidia-smi does. The job's GPUs are busy."""
     ways = [
         {str(row[key]): str(row["gpu"]) for row in report.rows("gpus") if str(row[key]) in numbers}

@@ -7,7 +7,7 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.formats.parsed import UNKNOWN_HOST, Part
 from fabriclens.model.names import host_in_name, short_name
 from fabriclens.model.records import Record
-from fabriclens.service.files.read import Gathered
+from fabriclens.service.files.read import JobFiles
 
 # People look at a node once they have noticed the trouble. Much later, it has run other jobs.
 WITHIN_REACH_S = 3 * 3600
@@ -23,7 +23,7 @@ class Job:
     dated: bool
 
     @classmethod
-    def of(cls, gathered: Gathered) -> "Job":
+    def of(cls, gathered: JobFiles) -> "Job":
         own = {
             kind: [row for row in rows if row.get("job") == gathered.job]
             for kind, rows in gathered.records.items()
