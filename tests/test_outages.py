@@ -100,7 +100,7 @@ def test_a_full_disk_is_named_and_writing_goes_on_once_there_is_room(small_disk)
 
 
 def test_on_a_full_disk_episodes_are_found_and_are_stored_once_there_is_room(small_disk, monkeypatch):
-    monkeypatch.setattr(digests, "FEWEST_SAMPLES", 1)
+    monkeypatch.setattr(digests, "MIN_SAMPLES", 1)
     with closing(LocalBackend.open(small_disk / "data", create=True)) as backend:
         backend.store_all(emit(collision(scene())))
         # A merge would free some room.

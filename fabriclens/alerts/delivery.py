@@ -24,7 +24,7 @@ from fabriclens.model.errors import FabriclensError
 
 log = logging.getLogger(__name__)
 
-LONGEST_BACK_OFF_S, LONGEST_RETRY_AFTER_S = 300, 86_400
+MAX_BACK_OFF_S, MAX_RETRY_AFTER_S = 300, 86_400
 REPEAT_RESOLVED_S = 300
 RETRY_REFUSED_S = 300
 IDLE_S = 0.2
@@ -85,9 +85,9 @@ def _reason(error: BaseException) -> str:
 
 def _retry_after(header: str, now: float) -> float | None:
     if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", header.strip()):
-        return min(float(header), LONGEST_RETRY_AFTER_S)
+        return min(float(header), MAX_RETRY_AFTER_S)
     with suppress(ValueError, OverflowError):
-        return min(parsedate_to_datetime(header).timestamp() - now, LONGEST_RETRY_AFTER_S)
+        return min(parsedate_to_datetime(header).timestamp() - now, MAX_RETRY_AFTER_S)
     return None
 
 
@@ -142,7 +142,7 @@ class DeliveryWorker:
         return True
 
     def _wait_s(self, failure: Failure, attempts: int) -> float:
-        back_off: float = min(2 ** min(attempts, 20), LONGEST_BACK_OFF_S) * random.uniform(0.8, 1.2)
+        back_off: float = min(2 ** min(attempts, 20), MAX_BACK_OFF_S) * random.uniform(0.8, 1.2)
         least = self._destination.throttled_s if failure.status == 429 else 0
         return max(back_off, least if failure.retry_after_s is None else failure.retry_after_s)
 

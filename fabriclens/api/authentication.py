@@ -26,7 +26,7 @@ from fabriclens.model.sender_tokens import is_made_from, node_named_in
 from fabriclens.service.detector_client import DetectorClient
 
 SESSION_COOKIE = "fabriclens_session"
-SHORTEST_SECRET = 16
+MIN_SECRET = 16
 _NO_MUNGE_DAEMON = 6
 
 
@@ -175,9 +175,9 @@ def _stored_key(folder: Path) -> str:
 
 def _secret(secret: SecretStr, key: str) -> str:
     text = revealed(secret, f"serve.access.{key}").strip()
-    if len(text) < SHORTEST_SECRET or not (text.isascii() and text.isprintable()):
+    if len(text) < MIN_SECRET or not (text.isascii() and text.isprintable()):
         raise BadInputError(
-            f"serve.access.{key}: a secret needs {SHORTEST_SECRET} or more plain characters; "
+            f"serve.access.{key}: a secret needs {MIN_SECRET} or more plain characters; "
             "make one with `openssl rand -hex 32`"
         )
     return text

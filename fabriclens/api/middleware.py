@@ -30,7 +30,7 @@ from fabriclens.store.engines.deadlines import time_limit
 RECORDS, HISTORY = "/api/v1/records", "/api/v1/history"
 # Each request of a browser at another server waits for this, so it waits for no question.
 SERIALS = "/api/v1/serials"
-MOST_QUESTION_BYTES = 2**20
+MAX_QUESTION_BYTES = 2**20
 # Fewer than the database has connections, so that questions never keep records waiting.
 QUESTIONS_AT_ONCE = 5
 _OPEN = frozenset({"/healthz", "/readyz", "/login", "/docs", "/redoc", "/openapi.json"})
@@ -117,7 +117,7 @@ class AccessMiddleware:
             with time_limit(self._limits.query_s):
                 await self._app(scope, receive, send)
             return
-        most_bytes = self._limits.body_mb * 2**20 if path == HISTORY else MOST_QUESTION_BYTES
+        most_bytes = self._limits.body_mb * 2**20 if path == HISTORY else MAX_QUESTION_BYTES
         receive = await _with_small_body(request, most_bytes)
         # An export of a whole site runs for hours.
         with (

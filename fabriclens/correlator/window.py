@@ -9,7 +9,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement
-from fabriclens.correlator.pace.signals import MOST_SLOTS, Polling, read_progress
+from fabriclens.correlator.pace.signals import MAX_SLOTS, Polling, read_progress
 from fabriclens.correlator.pace.slowdowns import Pace, find_pace
 from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
@@ -28,18 +28,18 @@ from fabriclens.store.queries.timings import StepScope, read_last_numbers, read_
 
 ASSUMED_INTERVAL_S = 10.0
 # Bounds memory whatever the job's size: the more ports it may cross, the fewer bins.
-MOST_CELLS, FEWEST_BINS, MOST_BINS = 1_500_000, 36, 1500
+MAX_CELLS, MIN_BINS, MAX_BINS = 1_500_000, 36, 1500
 # A step with more ports or GPUs than the first, and more samples of them than the second, is screened.
-FEWEST_SCREENED, MOST_SAMPLES = 256, 150_000
+MIN_SCREENED, MAX_SAMPLES = 256, 150_000
 # On a second look, this many ports are all read; of more, this many times as many as at first.
-MOST_IN_FULL, WIDER = 2048, 8
+MAX_IN_FULL, WIDER = 2048, 8
 # A screened step's bins leave room for the ports that tracing reaches later.
 ROWS_WHEN_SCREENED = 4096
 # Of a longer time, only the parts where the pace changed are read sample by sample.
-LONGEST_IN_DETAIL_S = 7200
+MAX_IN_DETAIL_S = 7200
 CALM_SAMPLES_PER_BIN = 3
-MOST_STRETCHES = 24
-LONGEST_CHECKPOINT_S = 180
+MAX_STRETCHES = 24
+MAX_CHECKPOINT_S = 180
 BUSY_GPU = 0.3
 LAST_WORDS_S = 30
 
@@ -110,7 +110,7 @@ class StepWindow:
 
     @property
     def screens_links(self) -> bool:
-        in_full = self._is_widened and len(self.ports) <= MOST_IN_FULL
+        in_full = self._is_widened and len(self.ports) <= MAX_IN_FULL
         return not in_full and self._is_large(len(self.ports))
 
     @property
@@ -147,17 +147,17 @@ class StepWindow:
 
     def worth_reading(self, ports: list[Port]) -> list[Port]:
         """Of ports that the analysis reaches beyond the watched ones."""
-        many = self.screens_links and len(ports) > FEWEST_SCREENED
+        many = self.screens_links and len(ports) > MIN_SCREENED
         return self._screen.links(ports).watched if many else ports
 
     @cached_property
     def grid(self) -> TimeGrid:
-        fine = self.pace.grid if self.pace else TimeGrid.even(self.start, self.end, 1, MOST_SLOTS)
+        fine = self.pace.grid if self.pace else TimeGrid.even(self.start, self.end, 1, MAX_SLOTS)
         rows = max(
             ROWS_WHEN_SCREENED if self.screens_links else 2 * len(self.ports),
             8 * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
         )
-        bins = int(np.clip(MOST_CELLS // max(1, rows), FEWEST_BINS, MOST_BINS))
+        bins = int(np.clip(MAX_CELLS // max(1, rows), MIN_BINS, MAX_BINS))
         finest = self.interval_s / 3
         if self.pace:
             finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else 3))
@@ -180,23 +180,21 @@ class StepWindow:
         return working and not slowed and not self.screened_gpus.faulty
 
     def _digests_to_read(self) -> list[Digest]:
-        is_long = self.end - self.start > LONGEST_IN_DETAIL_S
+        is_long = self.end - self.start > MAX_IN_DETAIL_S
         if not self._is_calm and not (
             is_long and self._has_many_samples(len(self.ports) + len(self.layout.gpus))
         ):
             return []
-        spans = [(self.start, self.start), (self.end, self.end), *self._slow[:MOST_STRETCHES]]
+        spans = [(self.start, self.start), (self.end, self.end), *self._slow[:MAX_STRETCHES]]
         if pace := self.pace:
-            spans += sorted(pace.slowdowns, key=lambda span: -pace.lost_in(span))[:MOST_STRETCHES]
+            spans += sorted(pace.slowdowns, key=lambda span: -pace.lost_in(span))[:MAX_STRETCHES]
             spans.append((pace.progress.last_seen, pace.progress.last_seen))
         detailed = [
             part
             for start, end in (spans if self._is_calm else [self.focus, *spans])
-            for part in (
-                [(start, end)] if end - start <= LONGEST_IN_DETAIL_S else [(start, start), (end, end)]
-            )
+            for part in ([(start, end)] if end - start <= MAX_IN_DETAIL_S else [(start, start), (end, end)])
         ]
-        coarse = buckets_of([(self.start, self.end)], 0) - buckets_of(detailed, LONGEST_CHECKPOINT_S)
+        coarse = buckets_of([(self.start, self.end)], 0) - buckets_of(detailed, MAX_CHECKPOINT_S)
         digests = self.cluster.overviews.digests
         return [digests[bucket] for bucket in sorted(coarse & digests.keys()) if digests[bucket].is_whole]
 
@@ -292,7 +290,7 @@ class StepWindow:
                 excess_s(busiest if stop in regular else writing) > 0.15 * lost,
                 excess_s(-busy) > 0.35 * lost,
             )
-            if any(signs) and (stop in regular or lost <= LONGEST_CHECKPOINT_S):
+            if any(signs) and (stop in regular or lost <= MAX_CHECKPOINT_S):
                 found.append(stop)
         return found
 
@@ -339,9 +337,9 @@ class StepWindow:
             self.pace.slowdowns + [s for s in self.pace.stops if s not in set(self.checkpoints)]
         )
         parts = dict.fromkeys(
-            part for span in spans[:MOST_STRETCHES] for part in (span, *self.pace.levels(span))
+            part for span in spans[:MAX_STRETCHES] for part in (span, *self.pace.levels(span))
         )
-        masks = (self.grid.mask([span]) & self.judged for span in list(parts)[:MOST_STRETCHES])
+        masks = (self.grid.mask([span]) & self.judged for span in list(parts)[:MAX_STRETCHES])
         return [mask for mask in masks if mask.any()]
 
     @property
@@ -374,14 +372,14 @@ class StepWindow:
     def _screen(self) -> Screen:
         asked = (max(self.start, self.focus[0]), min(self.end, self.focus[1]))
         return Screen(
-            self.cluster, self.topology, asked, self._slow[:MOST_STRETCHES], WIDER if self._is_widened else 1
+            self.cluster, self.topology, asked, self._slow[:MAX_STRETCHES], WIDER if self._is_widened else 1
         )
 
     def _is_large(self, series: int) -> bool:
-        return series > FEWEST_SCREENED and self._has_many_samples(series)
+        return series > MIN_SCREENED and self._has_many_samples(series)
 
     def _has_many_samples(self, series: int) -> bool:
-        return series * (self.end - self.start) / self.interval_s > MOST_SAMPLES
+        return series * (self.end - self.start) / self.interval_s > MAX_SAMPLES
 
     def _total(self, per_slot: Floats | Mask) -> Floats:
         total: Floats = np.add.reduceat(per_slot * 1.0, self.grid.slot_edges[:-1]) * self.grid.slot_s

@@ -18,7 +18,7 @@ from fabriclens.model.times import moment
 
 Figure = dict[str, Any]
 # However short it was, an episode takes up this share of a time axis.
-LEAST_WIDTH = 1 / 220
+MIN_WIDTH = 1 / 220
 PANEL_PX, HEAT_PX, GAP_PX = 92, 190, 36
 _CLEAR = "rgba(0,0,0,0)"
 _HEAT_COLOURS = [
@@ -41,7 +41,7 @@ def at(seconds: float) -> str:
 
 def visible(span: Span, within: Span) -> Span:
     start, end = max(span[0], within[0]), min(span[1], within[1])
-    least = LEAST_WIDTH * (within[1] - within[0])
+    least = MIN_WIDTH * (within[1] - within[0])
     if end - start >= least:
         return start, end
     start = min(max((start + end - least) / 2, within[0]), within[1] - least)

@@ -11,7 +11,7 @@ import networkx as nx
 
 from fabriclens.correlator.topology.graph import Port, Topology
 
-MOST_GROUPS = 16
+MAX_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,13 @@ class Plan:
         return groups
 
     def _chunks(self, row: list[str]) -> list[list[str]]:
-        if len(row) <= MOST_GROUPS:
+        if len(row) <= MAX_GROUPS:
             return [[device] for device in row]
         by_pod = defaultdict(list)
         for device in row:
             by_pod[self._pods.get(device)].append(device)
         pieces = list(by_pod.values()) if len(by_pod) >= 4 else [[device] for device in row]
-        size = math.ceil(len(pieces) / MOST_GROUPS)
+        size = math.ceil(len(pieces) / MAX_GROUPS)
         return [
             [d for piece in pieces[first : first + size] for d in piece]
             for first in range(0, len(pieces), size)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from fabriclens.correlator.causes import pcie_degraded
 from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
-from fabriclens.correlator.causes.gpu_throttle import LEAST_SHORTFALL, STEADY_SHORTFALL
+from fabriclens.correlator.causes.gpu_throttle import MIN_SHORTFALL, STEADY_SHORTFALL
 from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.health.node_report import NodeReport, is_fresh
@@ -18,7 +18,7 @@ from fabriclens.store.queries.facts import Fact, read_facts
 from fabriclens.store.queries.health import RecentGpu, read_gpu_events, read_recent_gpus
 from fabriclens.store.schema import DAY_S
 
-FEWEST_BUSY_SAMPLES, THROTTLED_SHARE = 3, 0.3
+MIN_BUSY_SAMPLES, THROTTLED_SHARE = 3, 0.3
 # The GPU goes on after a contained memory error, and a job's own kernel can cause a switch timeout.
 _SURVIVED = ("94", "109")
 
@@ -100,14 +100,14 @@ class Gpus:
 
 
 def _check_clocks(gpus: Mapping[str, RecentGpu], report: NodeReport) -> None:
-    busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= FEWEST_BUSY_SAMPLES}
+    busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= MIN_BUSY_SAMPLES}
     shares = {name: max(gpu.hot_share or 0, gpu.braked_share or 0) for name, gpu in busy.items()}
     free = [gpu.clock_mhz for name, gpu in busy.items() if gpu.clock_mhz and shares[name] < THROTTLED_SHARE]
     others = statistics.median(free) if free else None
     for name, gpu in sorted(busy.items()):
         shortfall = 1 - gpu.clock_mhz / others if others and gpu.clock_mhz else None
         # The flag may be up while the clock holds.
-        if shares[name] < THROTTLED_SHARE or (shortfall is not None and shortfall < LEAST_SHORTFALL):
+        if shares[name] < THROTTLED_SHARE or (shortfall is not None and shortfall < MIN_SHORTFALL):
             continue
         why = "heat" if (gpu.hot_share or 0) >= THROTTLED_SHARE else "a hardware slowdown or the power brake"
         text = f"GPU {name} is throttled by {why}, to {units.number(gpu.clock_mhz or 0)} MHz"
@@ -121,10 +121,10 @@ def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, report: Nod
     speeds = {
         name: gpu.pcie_gbps
         for name, gpu in gpus.items()
-        if gpu.pcie_gbps and gpu.busy_samples >= FEWEST_BUSY_SAMPLES
+        if gpu.pcie_gbps and gpu.busy_samples >= MIN_BUSY_SAMPLES
     }
     for name, gbps in sorted(speeds.items()):
-        if usual and gbps <= (1 - pcie_degraded.LEAST_SHORTFALL) * usual:
+        if usual and gbps <= (1 - pcie_degraded.MIN_SHORTFALL) * usual:
             text = (
                 f"the PCIe link of GPU {name} carries {units.number(gbps)} Gb/s under load, "
                 f"and on nodes like it {units.number(usual)}"

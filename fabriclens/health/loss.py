@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE, LEAST_ERRORS, STEADY_ERROR_SHARE
-from fabriclens.correlator.causes.silent_loss import LEAST_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
+from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE, MIN_ERRORS, STEADY_ERROR_SHARE
+from fabriclens.correlator.causes.silent_loss import MIN_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
 from fabriclens.correlator.timegrid import first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.correlator.views.topology_report import FEWEST_OF_A_KIND
+from fabriclens.correlator.views.topology_report import MIN_OF_A_KIND
 from fabriclens.health.nics import Nics
 from fabriclens.health.node_report import NodeReport
 from fabriclens.model import units
@@ -19,8 +19,8 @@ from fabriclens.model.answers.nodes import Severity
 # An idle link neither shows a loss nor rules one out. Of so many packets, the least hard share hits three.
 PROOF_PACKETS, PROOF_BINS, BUSY_PACKETS = 30_000, 4, 500
 # Beyond this, the two ports are more likely not the ends of one cable.
-MOST_MISSING_SHARE = 0.3
-LEAST_RESENT = 0.2
+MAX_MISSING_SHARE = 0.3
+MIN_RESENT = 0.2
 
 
 def check_loss(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
@@ -85,8 +85,8 @@ class _Way:
         total, busy = np.nansum(errors, axis=1), packets >= BUSY_PACKETS
         share = total / np.maximum(np.nansum(packets, axis=1), 1)
         bad = busy & (errors >= STEADY_ERROR_SHARE * packets)
-        hard = (bad.sum(axis=1) >= PROOF_BINS) & (np.where(bad, errors, 0).sum(axis=1) >= LEAST_ERRORS)
-        erring = (total >= LEAST_ERRORS) & (share >= LEAST_ERROR_SHARE)
+        hard = (bad.sum(axis=1) >= PROOF_BINS) & (np.where(bad, errors, 0).sum(axis=1) >= MIN_ERRORS)
+        erring = (total >= MIN_ERRORS) & (share >= MIN_ERROR_SHARE)
         for row in np.flatnonzero(hard | erring):
             port, when = self._nics.ports[row], bad[row] if hard[row] else busy[row] & (errors[row] > 0)
             text = (
@@ -98,7 +98,7 @@ class _Way:
             reports[port.device].fail(
                 "link_errors", port.name, text, severity, hard=bool(hard[row]), way=self._way
             )
-        for row in np.flatnonzero(_is_exercised(packets) & (share < LEAST_ERROR_SHARE) & ~hard):
+        for row in np.flatnonzero(_is_exercised(packets) & (share < MIN_ERROR_SHARE) & ~hard):
             port = self._nics.ports[row]
             reports[port.device].passes("link_errors", port.name, self._way)
 
@@ -108,12 +108,12 @@ class _Way:
         packets, exercised = np.nansum(sent, axis=1), _is_exercised(sent)
         # NICs and switches may count differently. What most links show is no loss.
         shares = ratio(np.nansum(missing, axis=1), packets)[exercised]
-        if len(shares) >= FEWEST_OF_A_KIND:
+        if len(shares) >= MIN_OF_A_KIND:
             missing = missing - max(0, float(quantile(shares, 0.25))) * sent
         lost, bin_shares = np.nansum(missing, axis=1), ratio(missing, np.where(sent >= BUSY_PACKETS, sent, 0))
         share = ratio(lost, packets)
         lasting = (bin_shares >= STEADY_MISSING_SHARE).sum(axis=1) >= PROOF_BINS
-        evident = lost >= np.maximum(LEAST_MISSING_PACKETS, WOBBLES * _wobble(missing, sent))
+        evident = lost >= np.maximum(MIN_MISSING_PACKETS, WOBBLES * _wobble(missing, sent))
         lost_bytes = self._sent_bytes - self._got_bytes
         byte_share = ratio(
             np.nansum(lost_bytes, axis=1), np.nansum(self._sent_bytes + 0 * lost_bytes, axis=1)
@@ -124,8 +124,8 @@ class _Way:
             port = self._nics.ports[row]
             again = resent.of_senders(port.device, inbound=self._inbound)
             # What is lost is sent again.
-            if again is None or again >= LEAST_RESENT * lost[row]:
-                hard = again is not None and bool(share[row] <= MOST_MISSING_SHARE)
+            if again is None or again >= MIN_RESENT * lost[row]:
+                hard = again is not None and bool(share[row] <= MAX_MISSING_SHARE)
                 text = self._describe(port, float(share[row]), "never arrive")
                 severity: Severity = "critical" if hard else "warning"
                 reports[port.device].fail("link_loss", port.name, text, severity, hard=hard, way=self._way)

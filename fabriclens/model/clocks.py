@@ -4,12 +4,12 @@ from fabriclens.model import units
 from fabriclens.model.answers.reports import SourceState
 
 # Verdicts bear twice this between any two devices.
-MOST_OFFSET_S = 2.5
+MAX_OFFSET_S = 2.5
 
 
 def check_clock(offset_s: float) -> tuple[SourceState, str]:
-    if abs(offset_s) <= MOST_OFFSET_S:
-        return "works", f"Within {MOST_OFFSET_S:g} s of the server's."
+    if abs(offset_s) <= MAX_OFFSET_S:
+        return "works", f"Within {MAX_OFFSET_S:g} s of the server's."
     way = "ahead of" if offset_s > 0 else "behind"
     return (
         "failed",

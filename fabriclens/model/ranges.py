@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-MOST_NUMBERS = 1 << 20
+MAX_NUMBERS = 1 << 20
 
 
 def pieces(numbers: Iterable[int]) -> list[str]:
@@ -25,7 +25,7 @@ def unfold(text: str) -> list[int]:
     """Numbers too large for a rank or an index are left out."""
     numbers: set[int] = set()
     for low, high in re.findall(r"(\d{1,12})(?:-(\d{1,12}))?", text):
-        numbers.update(range(int(low), min(int(high or low) + 1, MOST_NUMBERS)))
+        numbers.update(range(int(low), min(int(high or low) + 1, MAX_NUMBERS)))
     return sorted(numbers)
 
 

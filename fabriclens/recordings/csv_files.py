@@ -16,7 +16,7 @@ from fabriclens.recordings.batches import Batch, Checked, check_columns
 
 CHUNK_ROWS = 100_000
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 _FORMULA = r"'*[=+\-@\t\r]"
 
@@ -46,7 +46,7 @@ def _column_names(cells: Iterable[str]) -> list[str]:
 def _find_header(kind: Kind, text: Iterator[str], where: str) -> tuple[list[str], str, int]:
     required = {name for name, column in kind.columns.items() if column.required}
     missing, empty = required, True
-    for number, line in enumerate(itertools.islice(text, _MOST_TITLE_LINES), start=1):
+    for number, line in enumerate(itertools.islice(text, _MAX_TITLE_LINES), start=1):
         empty = empty and not line.strip()
         for delimiter in _DELIMITERS:
             try:

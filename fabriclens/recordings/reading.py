@@ -21,7 +21,7 @@ from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Kind
 from fabriclens.recordings.batches import Batch, Checked, check_columns, check_rows
 from fabriclens.recordings.csv_files import CHUNK_ROWS, read_csv
 
-LONGEST_LINE = 1_000_000
+MAX_LINE = 1_000_000
 _FILE_NAME = re.compile(r"(?P<kind>\w+)\.(?:(?P<text>csv|jsonl)(?:\.gz)?|parquet)")
 Chunks = Iterator[tuple[Checked, Sequence[int]]]
 
@@ -109,9 +109,9 @@ def _read_file(kind: Kind, file: Path, text_format: str | None, cluster: str) ->
 
 
 def _lines(text: TextIO, file: Path) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), start=1):
-        if len(line) > LONGEST_LINE:
-            raise BadInputError(f"{file}, row {number}: longer than {LONGEST_LINE:,} characters")
+    for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), start=1):
+        if len(line) > MAX_LINE:
+            raise BadInputError(f"{file}, row {number}: longer than {MAX_LINE:,} characters")
         yield line
 
 

@@ -23,7 +23,7 @@ ARROW_TYPES = {
 _OFTEN_NUMBERS = frozenset(
     {"job", "step", "gpu", "port", "peer_port", "in_port", "out_port", "component", "code"}
 )
-_LARGEST = 2**63 - 1
+_MAX_INT64 = 2**63 - 1
 _ARROW_REFUSALS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
 
@@ -156,7 +156,7 @@ def _number(value: object) -> int | float:
 
 def _count(value: object) -> int:
     amount = round(_number(value))
-    if abs(amount) > _LARGEST:
+    if abs(amount) > _MAX_INT64:
         raise ValueError("is too large")
     return amount
 

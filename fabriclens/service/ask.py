@@ -10,7 +10,7 @@ from fabriclens.model.times import zone_named
 from fabriclens.questions.reading import read_question
 from fabriclens.questions.whose import users_job
 
-MOST_JOBS = 100_000
+MAX_JOBS = 100_000
 
 
 def answer(backend: JobAnswers, query: AskQuery) -> Answer:
@@ -25,7 +25,7 @@ def answer(backend: JobAnswers, query: AskQuery) -> Answer:
         raise BadInputError("your user name is not known; ask about all jobs")
     impact = backend.impact(ImpactQuery.model_validate(scope))
     if question.mine:
-        runs = backend.jobs(JobsQuery.model_validate(scope | {"user": query.user, "limit": MOST_JOBS})).jobs
+        runs = backend.jobs(JobsQuery.model_validate(scope | {"user": query.user, "limit": MAX_JOBS})).jobs
         own_jobs = {(run.cluster, run.job) for run in runs}
         for episode in impact.episodes:
             episode.victims = [v for v in episode.victims if (episode.cluster, v.job) in own_jobs]

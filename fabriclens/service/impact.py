@@ -17,7 +17,7 @@ from fabriclens.model.queries import ImpactQuery, RunQuery
 from fabriclens.model.times import LATEST_S
 from fabriclens.store.change_log import bucket_of, read_buckets, read_clusters, read_extent, read_stale
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.future_samples import MOST_AHEAD_S
+from fabriclens.store.future_samples import MAX_AHEAD_S
 from fabriclens.store.schema import BUCKET_S, DAY_S
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Episodes:
         held = {name: read_buckets(self._engine, name, first, last) for name in clusters}
         if start is None and end is None:
             # Samples that were stored with a wrong date are not the present.
-            present = bucket_of(time.time() + MOST_AHEAD_S)
+            present = bucket_of(time.time() + MAX_AHEAD_S)
             past = {
                 name: [bucket for bucket in buckets if bucket <= present] for name, buckets in held.items()
             }

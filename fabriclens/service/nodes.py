@@ -25,8 +25,8 @@ from fabriclens.store.change_log import read_clusters
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import read_running_containers
 
-KEPT_SHARE_OF_WINDOW, CONTAINERS_KEPT_S, MOST_KEPT = 0.05, 5, 16
-MOST_ASKED = 50_000
+KEPT_SHARE_OF_WINDOW, CONTAINERS_KEPT_S, MAX_KEPT = 0.05, 5, 16
+MAX_ASKED = 50_000
 
 
 def slurm_nodes_by_machine(engine: Engine, cluster: str, names: PortNames) -> dict[str, list[str]]:
@@ -56,7 +56,7 @@ class _Slot:
 class NodeChecks:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._lock = engine, threading.Lock()
-        self._slots: LRUCache[tuple[str | None, float | None, float], _Slot] = LRUCache(MOST_KEPT)
+        self._slots: LRUCache[tuple[str | None, float | None, float], _Slot] = LRUCache(MAX_KEPT)
 
     def nodes(self, query: NodesQuery) -> Nodes:
         asked = _expanded(query.nodes or "")
@@ -101,8 +101,8 @@ class NodeChecks:
 
 def _expanded(host_list: str) -> tuple[str, ...]:
     try:
-        if count_hosts(host_list) > MOST_ASKED:
-            raise ValueError(f"it has over {MOST_ASKED:,} names")
+        if count_hosts(host_list) > MAX_ASKED:
+            raise ValueError(f"it has over {MAX_ASKED:,} names")
         # Past its cache, which callers could fill.
         return expand_hosts.__wrapped__(host_list)
     except ValueError as error:
@@ -119,7 +119,7 @@ def _named(checked: _Checked, name: str) -> NodeHealth:
 class RunningContainers:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._lock = engine, threading.Lock()
-        self._kept: TTLCache[str, dict[str, list[Container]]] = TTLCache(MOST_KEPT, CONTAINERS_KEPT_S)
+        self._kept: TTLCache[str, dict[str, list[Container]]] = TTLCache(MAX_KEPT, CONTAINERS_KEPT_S)
 
     def on_host(self, query: ContainersQuery) -> Containers:
         with self._lock:

@@ -16,7 +16,7 @@ from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKETS_PER_SHELF, SHELF
 
 # Fewer port samples are read as fast as a digest.
-FEWEST_SAMPLES = 10_000
+MIN_SAMPLES = 10_000
 # The present changes all the time. Its digest is renewed this often, and trusted for this long.
 RENEWED_EVERY_S, TRUSTED_S = 120, 600
 # A sample of the present may be this long on its way.
@@ -67,7 +67,7 @@ def _renew(engine: Engine, cluster: str, first: int, last: int) -> None:
         where = f"cluster = {literal(cluster)} AND {BUCKET} = {bucket}"
         enough = engine.query(
             f"SELECT ts FROM port_samples WHERE cluster = {{cluster}} AND {BUCKET} = {bucket} "
-            f"LIMIT {FEWEST_SAMPLES - 1}, 1",
+            f"LIMIT {MIN_SAMPLES - 1}, 1",
             {"cluster": cluster},
         )
         if not enough.num_rows:

@@ -16,7 +16,7 @@ from fabriclens.recordings.values import rows_where
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.retention_state import NANOS
 
-MOST_AHEAD_S = 900
+MAX_AHEAD_S = 900
 _BOOTED = time.time() - time.monotonic()
 
 
@@ -28,7 +28,7 @@ def _now() -> float:
 def future_rows(batch: Batch) -> list[int]:
     if not batch.kind.is_sample:
         return []
-    return rows_where(pc.greater(batch.table["ts"].combine_chunks(), to_micros(_now() + MOST_AHEAD_S)))
+    return rows_where(pc.greater(batch.table["ts"].combine_chunks(), to_micros(_now() + MAX_AHEAD_S)))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from fabriclens.store.engines.base import Engine
 Stage = Literal["arrived", "ended", "claimed", "released", "rolled", "dropped"]
 NANOS = 10**9
 # A claim that was never released is that of a process that died.
-LONGEST_CLAIM_S = 600
+MAX_CLAIM_S = 600
 NOTED_EVERY_S = 3600
 
 
@@ -46,7 +46,7 @@ class DayState:
 
     @property
     def is_claimed(self) -> bool:
-        return self.claimed > max(self.released, time.time_ns() - LONGEST_CLAIM_S * NANOS)
+        return self.claimed > max(self.released, time.time_ns() - MAX_CLAIM_S * NANOS)
 
 
 def read_days(engine: Engine) -> dict[int, DayState]:

@@ -8,7 +8,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from fabriclens.api.routes.records import MOST_BODY_BYTES
+from fabriclens.api.routes.records import MAX_BODY_BYTES
 from fabriclens.client import Client
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import WhyQuery
@@ -70,7 +70,7 @@ def test_a_bad_body_is_refused_with_its_cause(http, body, status, message):
 
 
 def test_a_body_that_unpacks_too_large_is_refused(http):
-    reply = http.post("/api/v1/records", content=gzip.compress(b" " * (MOST_BODY_BYTES + 1), 1))
+    reply = http.post("/api/v1/records", content=gzip.compress(b" " * (MAX_BODY_BYTES + 1), 1))
     assert reply.status_code == 413
 
 

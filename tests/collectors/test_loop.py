@@ -9,7 +9,7 @@ from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.self_test import try_all
 from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, FactTracker
-from fabriclens.collectors.runtime.polling import LONGEST_BACK_OFF_S, Poller
+from fabriclens.collectors.runtime.polling import MAX_BACK_OFF_S, Poller
 from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
@@ -83,7 +83,7 @@ def test_a_failing_service_is_asked_less_and_less_often_until_it_works():
 
     poller = Poller(Collector("slurm", 10, read, backs_off=True), FactTracker(None), lambda _: None, "slurm")
     waits = [poller.poll() for _ in range(8)]
-    assert [wait // 10 * 10 for wait in waits] == [10, 30, 70, 150, *[LONGEST_BACK_OFF_S] * 3, 0]
+    assert [wait // 10 * 10 for wait in waits] == [10, 30, 70, 150, *[MAX_BACK_OFF_S] * 3, 0]
 
 
 def test_a_hanging_source_stops_no_other():

@@ -23,7 +23,7 @@ SLOW = ((600, 900),)
 
 @pytest.fixture(autouse=True)
 def short_recordings_count_as_large(monkeypatch):
-    monkeypatch.setattr(window, "MOST_SAMPLES", 10_000)
+    monkeypatch.setattr(window, "MAX_SAMPLES", 10_000)
 
 
 def record(backend, *planned, jobs=(JOB,), seconds=1500, interval_s=20, edit=None):
@@ -90,7 +90,7 @@ def test_a_slowdown_that_screening_cannot_explain_gets_a_closer_look(backend, mo
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]
     assert (len(seen.watched), len(seen.watched_gpus)) == (len(seen.ports), 288)
-    monkeypatch.setattr(window, "MOST_IN_FULL", 1000)
+    monkeypatch.setattr(window, "MAX_IN_FULL", 1000)
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]
     assert 256 <= len(seen.watched) < len(seen.ports)

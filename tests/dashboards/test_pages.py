@@ -8,7 +8,7 @@ from dash import dcc
 
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.dashboards.app import PAGES, draw
-from fabriclens.dashboards.grouping import MOST_GROUPS, Plan
+from fabriclens.dashboards.grouping import MAX_GROUPS, Plan
 from fabriclens.model.dashboard_urls import stamp
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
@@ -125,7 +125,7 @@ def test_16384_gpus_fold_into_few_groups_and_open_down_to_one_device(pods):
     while True:
         groups = plan.groups(shown)
         assert sorted(device for group in groups for device in group.devices) == sorted(shown)
-        assert max(sum(group.tier == tier for group in groups) for tier in range(4)) <= MOST_GROUPS
+        assert max(sum(group.tier == tier for group in groups) for tier in range(4)) <= MAX_GROUPS
         [holding] = [group.devices for group in groups if "leaf300" in group.devices]
         if len(holding) == 1:
             break

@@ -19,7 +19,7 @@ SWP1, BUCKET = [("leaf1", "swp1")], bucket_of(T0)
 
 @pytest.fixture(autouse=True)
 def any_bucket_gets_a_digest(monkeypatch):
-    monkeypatch.setattr(digests, "FEWEST_SAMPLES", 1)
+    monkeypatch.setattr(digests, "MIN_SAMPLES", 1)
 
 
 def renewed(backend):

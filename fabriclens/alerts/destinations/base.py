@@ -15,7 +15,7 @@ from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.alerts import HitJob, Incident
 from fabriclens.model.errors import BadInputError
 
-MOST_VICTIMS, MOST_NAME = 10, 80
+MAX_VICTIMS, MAX_NAME = 10, 80
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def details(incident: Incident) -> dict[str, str]:
     bursts = f", in {incident.bursts} bursts" if incident.bursts > 1 else ""
     lines = {
         "since": f"{incident.start:%Y-%m-%d %H:%M:%S} UTC{bursts}",
-        "victims": units.listing(victims, MOST_VICTIMS),
+        "victims": units.listing(victims, MAX_VICTIMS),
         "aggressors": " and ".join(filter(None, (units.jobs(named) if named else "", unnamed))),
         "evidence": "; ".join(incident.evidence),
         "confidence": incident.confidence or "",
@@ -83,6 +83,6 @@ def headline(incident: Incident) -> str:
 
 
 def _victim(victim: HitJob) -> str:
-    known = ", ".join(units.shortened(text, MOST_NAME) for text in (victim.name, victim.user) if text)
+    known = ", ".join(units.shortened(text, MAX_NAME) for text in (victim.name, victim.user) if text)
     lost = "" if victim.lost_s is None else f" lost {units.duration(victim.lost_s)}"
     return f"job {victim.job}" + (f" ({known})" if known else "") + lost

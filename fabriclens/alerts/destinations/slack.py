@@ -8,7 +8,7 @@ from fabriclens.alerts.destinations.base import Destination, Post, details, head
 from fabriclens.alerts.models import Message
 from fabriclens.model import units
 
-MOST_LINE = 550
+MAX_LINE = 550
 
 
 class Slack(Destination):
@@ -25,6 +25,6 @@ class Slack(Destination):
         lines.append(units.printable(f"Incident {incident.id} in cluster {incident.cluster}"))
         # Unescaped, a job named <!channel> would notify everyone.
         text = html.escape(
-            "\n".join([*(units.shortened(line, MOST_LINE) for line in lines), incident.link]), quote=False
+            "\n".join([*(units.shortened(line, MAX_LINE) for line in lines), incident.link]), quote=False
         )
         return Post(orjson.dumps({"text": text, "mrkdwn": False, "unfurl_links": False}))

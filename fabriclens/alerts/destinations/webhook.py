@@ -10,7 +10,7 @@ from fabriclens.alerts.models import Message
 from fabriclens.config.alerts import DestinationConfig
 
 # Bodies should stay under 20 kB.
-MOST_LISTED = 50
+MAX_LISTED = 50
 
 
 def signature(key: bytes, message_id: str, timestamp: int, body: bytes) -> str:
@@ -37,7 +37,7 @@ class Webhook(Destination):
     def post(self, message: Message, now: float) -> Post:
         data = message.incident.model_dump(mode="json")
         for listed in ("victims", "devices", "aggressors"):
-            data |= {listed: data[listed][:MOST_LISTED], f"{listed}_total": len(data[listed])}
+            data |= {listed: data[listed][:MAX_LISTED], f"{listed}_total": len(data[listed])}
         happened = data["resolved"] or data["last_seen"]
         body = orjson.dumps({"type": f"incident.{message.event}", "timestamp": happened, "data": data})
         signatures = " ".join(signature(key, message.id, int(now), body) for key in self._keys)

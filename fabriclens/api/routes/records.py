@@ -17,7 +17,7 @@ from fabriclens.model.queries import ExportQuery
 from fabriclens.model.records import KINDS, Column, Type
 from fabriclens.service.backend import LocalBackend
 
-MOST_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
+MAX_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
 _JSON_TYPES: dict[Type, dict[str, Any]] = {
     Type.NAME: {"type": "string"},
     Type.TEXT: {"type": "string"},

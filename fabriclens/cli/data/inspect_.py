@@ -17,7 +17,7 @@ from fabriclens.cli.common.options import (
 )
 from fabriclens.model import units
 
-ROWS_SHOWN, LONGEST_DETAIL = 3, 200
+ROWS_SHOWN, MAX_DETAIL = 3, 200
 
 
 def inspect(
@@ -59,4 +59,4 @@ def inspect(
 
 def _brief(value: Any) -> str:
     text = json.dumps(value, default=str)
-    return text if len(text) <= LONGEST_DETAIL else f"{text[:LONGEST_DETAIL]}... (--json shows all)"
+    return text if len(text) <= MAX_DETAIL else f"{text[:MAX_DETAIL]}... (--json shows all)"

@@ -5,7 +5,7 @@ from fabriclens.cli.common.options import ConfigFile, Server
 from fabriclens.model.errors import BadInputError
 
 # A large fabric gives 100,000 samples in one poll.
-MOST_SAMPLES = 2_000_000
+MAX_SAMPLES = 2_000_000
 
 
 def collect(server: Server = None, config: ConfigFile = None) -> None:
@@ -50,6 +50,6 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
         server or settings.server,
         source="slurm",
         name="collect",
-        most_samples=MOST_SAMPLES,
+        most_samples=MAX_SAMPLES,
         spool_mb=settings.collect.spool_mb,
     )

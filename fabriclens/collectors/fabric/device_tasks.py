@@ -15,7 +15,7 @@ from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.model import units
 from fabriclens.model.records import KINDS, Records
 
-LONGEST_BACK_OFF_S = 60
+MAX_BACK_OFF_S = 60
 FACTS_EVERY_S = 60
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
@@ -97,6 +97,6 @@ class DeviceTasks:
                 with self._lock:
                     self._outcomes[device] = Outcome("failed", str(error) or type(error).__name__)
             # Only one that worked for a while is tried again at once.
-            wait_s = 1 if time.monotonic() - began > LONGEST_BACK_OFF_S else wait_s
+            wait_s = 1 if time.monotonic() - began > MAX_BACK_OFF_S else wait_s
             await asyncio.sleep(wait_s)
-            wait_s = min(LONGEST_BACK_OFF_S, 2 * wait_s)
+            wait_s = min(MAX_BACK_OFF_S, 2 * wait_s)

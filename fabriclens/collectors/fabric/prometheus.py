@@ -22,7 +22,7 @@ from fabriclens.model.records import KINDS, Record, Records
 
 # A scrape is stamped when it begins, and shows only when it has ended.
 OVERLAP_S = 20
-FIRST_PIECE_S, LONGEST_PIECE_S, POINTS_PER_PIECE = 60, 6 * 3600, 1_000_000
+FIRST_PIECE_S, MAX_PIECE_S, POINTS_PER_PIECE = 60, 6 * 3600, 1_000_000
 # History reaches this far into the present's time, so that no interval falls between the two.
 SEAM_S = 120
 _NOTHING = "It holds none of the metrics that are read; see docs/fabric.md, and check the selector."
@@ -89,7 +89,7 @@ class Prometheus:
         points = sum(len(one.points) for one in series)
         fitting_s = (end - cursor.at + OVERLAP_S) * POINTS_PER_PIECE / max(points, 1)
         # It grows by steps, because a stretch without data says nothing of the next.
-        longest_s = min(LONGEST_PIECE_S if points else 1800, 8 * cursor.piece_s)
+        longest_s = min(MAX_PIECE_S if points else 1800, 8 * cursor.piece_s)
         cursor.at, cursor.piece_s = end, max(self._config.interval_s * 2, min(fitting_s, longest_s))
         parsed = read_series(series, Origin(end))
         for kind, rows in (*cursor.meter.records(parsed.readings).items(), *parsed.records.items()):

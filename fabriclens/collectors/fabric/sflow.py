@@ -14,7 +14,7 @@ from fabriclens.model.errors import UnavailableError
 from fabriclens.model.names import is_address
 
 DEFAULT_PORT = 6343
-BUFFER_BYTES, MOST_WAITING = 1 << 24, 1_000_000
+BUFFER_BYTES, MAX_WAITING = 1 << 24, 1_000_000
 FACTS_EVERY_S, SILENT_S = 60, 120
 
 
@@ -45,7 +45,7 @@ class Sflow:
                 continue
             with self._lock:
                 self._heard = time.time()
-                if self._reader.waiting >= MOST_WAITING:
+                if self._reader.waiting >= MAX_WAITING:
                     self._lost["came faster than they could be passed on"] += 1
                 elif not self._reader.add(data, self._heard):
                     self._lost["were cut short, or not sFlow version 5"] += 1

@@ -20,8 +20,8 @@ from fabriclens.model.names import is_address, short_name
 from fabriclens.model.records import Records
 
 VALUES_PER_REQUEST = 48
-MOST_ROWS = 100_000
-SHORTEST_PASSWORD = 8
+MAX_ROWS = 100_000
+MIN_PASSWORD = 8
 _TOO_BIG = 1
 _AUTH = {
     "md5": snmp.USM_AUTH_HMAC96_MD5,
@@ -45,8 +45,8 @@ class _Group:
         auth, privacy = (
             revealed(getattr(config, k), f"collect.snmp.{k}") for k in ("auth_password", "privacy_password")
         )
-        if any(0 < len(password) < SHORTEST_PASSWORD for password in (auth, privacy)):
-            raise BadInputError(f"collect.snmp: a v3 password has at least {SHORTEST_PASSWORD} characters")
+        if any(0 < len(password) < MIN_PASSWORD for password in (auth, privacy)):
+            raise BadInputError(f"collect.snmp: a v3 password has at least {MIN_PASSWORD} characters")
         protocols = (_AUTH[config.auth] if auth else None, _PRIVACY[config.privacy] if privacy else None)
         self.credentials = snmp.UsmUserData(config.user, auth or None, privacy or None, *protocols)
 
@@ -88,7 +88,7 @@ class _Group:
                     continue
                 root = roots[column]
                 # An agent that goes backwards, or on for ever, must not hold its task.
-                if oid[: len(root)] != root or oid <= cursors[column] or len(walk[column]) > MOST_ROWS:
+                if oid[: len(root)] != root or oid <= cursors[column] or len(walk[column]) > MAX_ROWS:
                     del cursors[column]
                     continue
                 cursors[column], index = oid, ".".join(map(str, oid[len(root) :]))

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 PAGE_SIZE = 500
 # The server ends each watch after this long, so a longer silence is a dead connection.
 WATCH_S = 60
-FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 30
+FIRST_RETRY_S, MAX_RETRY_S = 0.5, 30
 _GONE = 410
 _REMEDIES = {401: "its credentials are refused", 403: "it must be allowed to list and watch pods"}
 
@@ -99,11 +99,11 @@ class PodWatch:
             except Exception as error:
                 self._problem = _describe(error)
                 self._tried.set()
-            if time.monotonic() - began > LONGEST_RETRY_S:
+            if time.monotonic() - began > MAX_RETRY_S:
                 rest_s = FIRST_RETRY_S
             else:
                 self._stop.wait(random.uniform(0.5, 1) * rest_s)
-                rest_s = min(LONGEST_RETRY_S, 2 * rest_s)
+                rest_s = min(MAX_RETRY_S, 2 * rest_s)
 
     @contextmanager
     def _response(self, wait_s: float, **options: object) -> Iterator[Any]:

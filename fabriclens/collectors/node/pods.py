@@ -15,7 +15,7 @@ from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.records import Record
 
 TIMEOUT_S = 10
-LARGEST_REPLY = 16 << 20
+MAX_REPLY = 16 << 20
 
 AskServer = Callable[[], list[Container]]
 
@@ -57,7 +57,7 @@ def _gpus_of_pods(socket: Path) -> dict[tuple[str, str], list[str]]:
 
     from fabriclens.formats.kubernetes.pod_resources import gpus_of_pods
 
-    options = (("grpc.max_receive_message_length", LARGEST_REPLY), ("grpc.default_authority", "localhost"))
+    options = (("grpc.max_receive_message_length", MAX_REPLY), ("grpc.default_authority", "localhost"))
     try:
         with grpc.insecure_channel(f"unix:{socket}", options) as channel:
             return gpus_of_pods(channel.unary_unary("/v1.PodResourcesLister/List")(b"", timeout=TIMEOUT_S))

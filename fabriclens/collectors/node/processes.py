@@ -20,7 +20,7 @@ SAMPLER_MARK = "FABRICLENS_SAMPLER"
 
 _DAEMON = "slurmstepd"
 # A process joins its step as it starts. The longer one has stayed outside, the longer it goes unasked.
-LONGEST_UNASKED_S = 120
+MAX_UNASKED_S = 120
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class JobProcesses:
         now, outside, containers, sees_pods = time.monotonic(), {}, self.containers, False
         for pid in filter(str.isdigit, os.listdir(self._proc)):  # noqa: PTH208
             first_seen, asked, pod = self._outside.get(pid, (now, -math.inf, None))
-            due = now - asked >= min(asked - first_seen, LONGEST_UNASKED_S)
+            due = now - asked >= min(asked - first_seen, MAX_UNASKED_S)
             if due or (pod and pod.container in containers):
                 cgroups = text_of(f"{self._proc}/{pid}/cgroup")
                 asked, pod = now, in_pod(cgroups)

@@ -18,7 +18,7 @@ from fabriclens.model.records import Record
 
 DEFAULT_PORT = 28028
 TIMEOUT_S = 20
-MOST_BYTES = 1 << 28
+MAX_BYTES = 1 << 28
 _LOOPBACK = {"0100007F": "127.0.0.1", "00000000000000000000000001000000": "::1"}
 _LISTENER = re.compile(r"^ *\d+: (\w+):(\w{4}) \S+ 0A(?: +\S+){3} +(\d+) ", re.MULTILINE)
 
@@ -32,7 +32,7 @@ def ask_ras(address: tuple[str, int], origin: Origin) -> ras.Report:
         connection.sendall(b"STATUS\n" if as_json else b"VERBOSE STATUS\n")
         while piece := replies.read1(1 << 20):
             answer += piece
-            if time.monotonic() > deadline or len(answer) > MOST_BYTES:
+            if time.monotonic() > deadline or len(answer) > MAX_BYTES:
                 raise TimeoutError("its answer does not end")
     if as_json:
         return ras.parse_json(orjson.loads(answer), origin)

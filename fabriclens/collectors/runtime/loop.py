@@ -13,7 +13,7 @@ from fabriclens.client import Client
 from fabriclens.collectors.base import Collector, Outcome
 from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.collectors.runtime.polling import Poller, stop_on_signals
-from fabriclens.collectors.runtime.sender import MOST_SAMPLES, Sender
+from fabriclens.collectors.runtime.sender import MAX_SAMPLES, Sender
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.config import Config
 from fabriclens.model.errors import FabriclensError
@@ -35,7 +35,7 @@ def run_collectors(
     *,
     source: str,
     name: str,
-    most_samples: int = MOST_SAMPLES,
+    most_samples: int = MAX_SAMPLES,
     spool_mb: float | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT."""

@@ -13,9 +13,9 @@ from fabriclens.model.records import Records
 log = logging.getLogger(__name__)
 
 HUNG_AFTER_S = 120
-LONGEST_BACK_OFF_S = 300
+MAX_BACK_OFF_S = 300
 # A service that is asked spends at most this share of its time on answering.
-MOST_BUSY = 0.2
+MAX_BUSY = 0.2
 
 
 def stop_on_signals() -> threading.Event:
@@ -72,8 +72,6 @@ class Poller:
         rest_s = 0.0
         if collector.backs_off:
             after_failures = collector.interval_s * (2 ** min(self._failures, 12) - 1)
-            rest_s = min(
-                LONGEST_BACK_OFF_S, max(after_failures, (time.monotonic() - began) * (1 / MOST_BUSY - 1))
-            )
+            rest_s = min(MAX_BACK_OFF_S, max(after_failures, (time.monotonic() - began) * (1 / MAX_BUSY - 1)))
         # On the wall clock's beat, so that the two ends of a cable count the same packets.
         return rest_s + collector.interval_s - (time.time() + rest_s) % collector.interval_s

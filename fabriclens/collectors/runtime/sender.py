@@ -17,17 +17,17 @@ from fabriclens.model.records import KINDS, Record, Records
 
 log = logging.getLogger(__name__)
 
-MOST_SAMPLES, MOST_FACTS = 100_000, 500_000
+MAX_SAMPLES, MAX_FACTS = 100_000, 500_000
 ROWS_PER_REQUEST = 10_000
-LONGEST_WAIT_S = 30
+MAX_WAIT_S = 30
 LOSS_SHOWN_S = 86_400
 
 
 class Sender:
-    def __init__(self, client: Client, most_samples: int = MOST_SAMPLES, spool: Spool | None = None) -> None:
+    def __init__(self, client: Client, most_samples: int = MAX_SAMPLES, spool: Spool | None = None) -> None:
         self._client, self._spool = client, spool
         # Apart, so that a flood of samples never pushes out the end of a job.
-        self._facts: deque[tuple[str, Record]] = deque(maxlen=MOST_FACTS)
+        self._facts: deque[tuple[str, Record]] = deque(maxlen=MAX_FACTS)
         self._samples: deque[tuple[str, Record]] = deque(maxlen=most_samples)
         self._in_flight: Records = {}
         self._lock = threading.Lock()
@@ -81,9 +81,7 @@ class Sender:
     def send_until(self, stop: threading.Event, interval_s: float) -> None:
         failures = 0
         # At a random moment, so that thousands of agents do not arrive together.
-        while not stop.wait(
-            min(LONGEST_WAIT_S, interval_s * 2 ** min(failures, 8)) * random.uniform(0.7, 1.3)
-        ):
+        while not stop.wait(min(MAX_WAIT_S, interval_s * 2 ** min(failures, 8)) * random.uniform(0.7, 1.3)):
             try:
                 self.flush(backlog_s=interval_s)
             except FabriclensError as error:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 ROWS_PER_FILE = 10_000
 # So that a full spool drops a small part of itself at a time.
-FEWEST_FILES = 16
+MIN_FILES = 16
 _NAME = re.compile(r"(\d+)-(facts|samples)\.jsonl\.gz")
 _GZIP = 31
 
@@ -115,7 +115,7 @@ class Spool:
                 file.flush()
                 os.fsync(file.fileno())
         segment.size, segment.rows = segment.size + len(member), segment.rows + len(rows)
-        if segment.rows < ROWS_PER_FILE and segment.size < self._most_bytes / FEWEST_FILES:
+        if segment.rows < ROWS_PER_FILE and segment.size < self._most_bytes / MIN_FILES:
             self._growing[facts] = segment
 
     def _trim(self) -> None:

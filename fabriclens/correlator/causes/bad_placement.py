@@ -17,7 +17,7 @@ NEEDLESS = 2.0
 # make one uplink so, hence their median.
 FULL, FULLER_THAN_NICS = 0.6, 1.8
 # Where ranks have more peers than this, no order keeps the traffic local.
-MOST_PEERS = 2
+MAX_PEERS = 2
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -29,7 +29,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         if nic in topology.peers
     }
     rings = nx.DiGraph([pair for pair in layout.connections if pair[0] in leaves and pair[1] in leaves])
-    if not rings or max(degree for _, degree in rings.out_degree()) > MOST_PEERS:
+    if not rings or max(degree for _, degree in rings.out_degree()) > MAX_PEERS:
         return
     crossing = sum(leaves[source] != leaves[target] for source, target in rings.edges)
     needed = 0.0

@@ -18,7 +18,7 @@ from fabriclens.correlator.causes.common.backpressure import (
 )
 from fabriclens.correlator.causes.common.bottlenecks import (
     FULL,
-    LEAST_FOREIGN,
+    MIN_FOREIGN,
     foreign_share,
     head_start,
     overfed_ports,
@@ -41,12 +41,12 @@ from fabriclens.model.answers.verdict import Cause
 
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7
-MOST_PER_STRETCH = 5
-LONGEST_LULL_S = 30
+MAX_PER_STRETCH = 5
+MAX_LULL_S = 30
 # A port with less than this share of the best one's strength merely got busier at the same time.
-LEAST_RIVAL = 0.5
+MIN_RIVAL = 0.5
 # A job that only feels a port's pauses cannot lose far more time than those last.
-MOST_COST_OF_PAUSES = 5
+MAX_COST_OF_PAUSES = 5
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -56,8 +56,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
         exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
-        roots = list(itertools.islice(exposed, MOST_PER_STRETCH))
-        for root in (root for root in roots if root.strength >= LEAST_RIVAL * roots[0].strength):
+        roots = list(itertools.islice(exposed, MAX_PER_STRETCH))
+        for root in (root for root in roots if root.strength >= MIN_RIVAL * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
             yield Suspect(
                 Cause.CONGESTION,
@@ -123,7 +123,7 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     # A tick's length is unknown; a pause frame's is at least bounded.
     if not (timed or counted) or window.traffic.basis(port, during):
         return 1
-    return MOST_COST_OF_PAUSES * (1 if timed else 2) * tree.pressure.get(port.device, 0)
+    return MAX_COST_OF_PAUSES * (1 if timed else 2) * tree.pressure.get(port.device, 0)
 
 
 def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
@@ -134,7 +134,7 @@ def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
     brief = [
         (end, start)
         for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
-        if start - end <= min(LONGEST_LULL_S, 0.3 * min(end - first, last - start))
+        if start - end <= min(MAX_LULL_S, 0.3 * min(end - first, last - start))
     ]
     return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
@@ -153,7 +153,7 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
             held or basis in ("seen", "routed") or (basis and _holds_nics_on(window, port.device, during))
         )
         if exposed and (
-            window.grid.mean(foreign_share(window, port), during) >= LEAST_FOREIGN
+            window.grid.mean(foreign_share(window, port), during) >= MIN_FOREIGN
             or find_aggressors(window, port, during).certain
         ):
             yield Suspect(

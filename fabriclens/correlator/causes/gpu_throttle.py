@@ -15,7 +15,7 @@ from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
 
 # GPUs under load differ by a clock step or two, which is 1 to 3%.
-LEAST_SHORTFALL = 0.08
+MIN_SHORTFALL = 0.08
 # With no healthy time. Without a reason from the driver it could be another model of GPU.
 STEADY_SHORTFALL, STEADY_WITHOUT_REASON = 0.12, 0.25
 IDLE_CLOCK_SHARE = 0.3
@@ -24,9 +24,9 @@ HOT_C = 87
 # In one look with no reason given: at its power cap, a GPU that computes is a third below one that waits.
 ONE_LOOK, FULLY_BUSY = 0.4, 0.8
 # Of a glimpse. With more, the samples show it come and go, and the pace can judge it.
-MOST_AT_FULL_CLOCK = 0.2
+MAX_AT_FULL_CLOCK = 0.2
 # Every data-centre GPU since Pascal reaches the first when free; hardware slowdown at least halves that.
-LEAST_FREE_CLOCK_MHZ, HELD_CLOCK_MHZ = 1300, 1000
+MIN_FREE_CLOCK_MHZ, HELD_CLOCK_MHZ = 1300, 1000
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -48,13 +48,13 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         else quantile(clocks, 1 if len(clocks) < 5 else 0.75)
     )
     # A power supply or a fan holds back all of a host's GPUs at once, and leaves no peer to compare with.
-    all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - LEAST_SHORTFALL) * peers)
-    shortfall = 1 - ratio(clocks, np.where(all_held, LEAST_FREE_CLOCK_MHZ, peers))
+    all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL) * peers)
+    shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
     shortfall[(shortfall > 1 - IDLE_CLOCK_SHARE) & np.isnan(gpus["utilization"]) & ~(flagged > 0)] = np.nan
     held_hosts = set()
-    for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
+    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
         host, gpu = window.watched_gpus[row]
-        if all_held[row].sum() > 0.5 * (shortfall[row] >= LEAST_SHORTFALL).sum():
+        if all_held[row].sum() > 0.5 * (shortfall[row] >= MIN_SHORTFALL).sum():
             if host in held_hosts:
                 continue
             held_hosts.add(host)
@@ -62,7 +62,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         if brief[row] and (found := _glimpsed(window, place, shortfall[row], flagged[row], row, explain)):
             yield found
             continue
-        active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
+        active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         active |= grid.widen(active, gpus.spacing_s) & ~window.judged
         during = active & window.judged
         level, reasoned = (
@@ -102,7 +102,7 @@ def _glimpsed(
         return None
     else:
         least = STEADY_WITHOUT_REASON if grid.seconds(seen) >= 2.5 * window.gpus.spacing_s else ONE_LOOK
-    if level < least or (shortfall[seen] < LEAST_SHORTFALL).mean() > MOST_AT_FULL_CLOCK:
+    if level < least or (shortfall[seen] < MIN_SHORTFALL).mean() > MAX_AT_FULL_CLOCK:
         return None
     slow = [
         span for span in (window.pace.slowdowns if window.pace else ()) if (grid.mask([span]) & seen).any()
@@ -156,7 +156,7 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
     host, gpu = window.watched_gpus[row]
     own, others = (float(window.grid.mean(series, during)) for series in (clocks[row], peers))
     compared = f" (its peers: {units.number(others)} MHz)"
-    if own > (1 - LEAST_SHORTFALL / 2) * others:
+    if own > (1 - MIN_SHORTFALL / 2) * others:
         compared = ", and its peers were held back too" if len(clocks) > 1 else ""
     hot, braked = (
         window.grid.mean(window.gpus[reason][row], during) > 0.3 for reason in ("too_hot", "braked")

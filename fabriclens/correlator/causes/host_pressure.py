@@ -14,14 +14,14 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
-LEAST_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
+MIN_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
 # Every host waits on storage in a checkpoint, so that must last longer to count.
-SHORTEST_S, SHORTEST_SAMPLES = 45, 3.5
+MIN_S, MIN_SAMPLES = 45, 3.5
 # Any program waits for files and CPUs while it starts.
 STARTING_S = 20
 # A job cannot lose much more time than it spends waiting.
-MOST_COST = 1.35
-MOST_HOSTS = 8
+MAX_COST = 1.35
+MAX_HOSTS = 8
 
 _WORDS = {
     Cause.CPU_CONTENTION: (
@@ -69,7 +69,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
         axis=1
     )
     peaks = np.nan_to_num(quantile(excess[:, judged].T, 0.99))
-    for row in np.argsort(-peaks)[:MOST_HOSTS]:
+    for row in np.argsort(-peaks)[:MAX_HOSTS]:
         for active, level in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
             during = active & judged
             own, others = (float(grid.mean(series, during)) for series in (pressure[row], peers))
@@ -81,7 +81,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
                     unseen=np.isnan(pressure[row]),
                     strength=level,
-                    most_deficit=MOST_COST
+                    most_deficit=MAX_COST
                     * (own - float(np.nan_to_num(window.contrast(pressure[row], during)[1]))),
                     severe=level >= STEADY and _lasts(window, active),
                     notable=level >= NOTABLE and _lasts(window, active),
@@ -100,7 +100,7 @@ def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[S
             partial(_explain, window, cause, list(range(len(pressure))), None),
             unseen=np.isnan(common),
             strength=level,
-            most_deficit=MOST_COST * level,
+            most_deficit=MAX_COST * level,
             severe=level >= STEADY and _lasts(window, active),
             # Ranks that spin while they wait for the network also compete for CPUs.
             indirect=cause is Cause.CPU_CONTENTION,
@@ -117,7 +117,7 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
     )
     if calm >= STEADY:
         yield np.ones(grid.size, bool), calm
-    active = when_high(pressure - calm, LEAST_RISE, grid, judged)
+    active = when_high(pressure - calm, MIN_RISE, grid, judged)
     # A host that is mildly busy at other times too may hurt only at its peaks.
     peaks = (
         when_high(pressure - calm, 0.65 * float(quantile((pressure - calm)[active], 0.85)), grid, judged)
@@ -148,7 +148,7 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
 
 def _lasts(window: StepWindow, active: Mask) -> bool:
     longest = max((end - start for start, end in window.grid.spans(active)), default=0)
-    needed = max(SHORTEST_S, SHORTEST_SAMPLES * window.hosts.spacing_s)
+    needed = max(MIN_S, MIN_SAMPLES * window.hosts.spacing_s)
     throughout = bool(active.all()) and longest >= STARTING_S
     return (window.grid.seconds(active) >= needed and longest >= needed / 2) or throughout
 

@@ -13,7 +13,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.
-LEAST_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15
+MIN_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -32,7 +32,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         else:
             own, anyone = own - np.nan_to_num(own_usual), anyone - np.nan_to_num(anyone_usual)
         own = np.nan_to_num(own)
-        if not anyone >= (STEADY_LATE if steady else LEAST_LATE) * cycle_s:
+        if not anyone >= (STEADY_LATE if steady else MIN_LATE) * cycle_s:
             continue
         rows = np.flatnonzero(own >= 0.5 * own.max()) if own.max() >= 0.6 * anyone else np.empty(0, np.int64)
         for group in _groups(window, lateness, rows.tolist()):

@@ -21,9 +21,9 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis, Cause
 
 # Speeds come in steps of at least a quarter.
-LEAST_SHORTFALL = 0.2
+MIN_SHORTFALL = 0.2
 # A link that carries less than this share of its reduced speed has room to spare.
-LEAST_LOAD = 0.1
+MIN_LOAD = 0.1
 # With no healthy time, the link must be the step's narrowest point by this share of time...
 STEADY_MARGIN = 0.08
 # ...and show a queue: marks, senders held back, or no idle time.
@@ -41,8 +41,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     # A speed of zero, or a bin that blends it with full speed, is an outage.
     falling = np.fmax(counters.own("link_downs", ends), counters.far_end("link_downs", ends)) > 0
     shortfall = np.where((gbps > 0) & ~falling, 1 - gbps / nominal[:, None], np.nan)
-    for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
-        active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
+    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
+        active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         during = active & window.judged
         if grid.seconds(during) < 1.5 * window.interval_s:
             continue
@@ -58,7 +58,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         load = float(np.nan_to_num(grid.mean(counters.load([port])[0], during)))
         basis = window.traffic.basis(port, during)
         if basis or port in reached:
-            share = _steady_share(window, port, load, during) if basis and load >= LEAST_LOAD else None
+            share = _steady_share(window, port, load, during) if basis and load >= MIN_LOAD else None
             yield Suspect(
                 Cause.LINK_DEGRADED,
                 cable[0].location,
@@ -68,7 +68,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 severe=(share or 0) >= STEADY_MARGIN
                 or (not basis and _holds_up_bystander(window, port, load)),
                 steady_share=share,
-                indirect=load < LEAST_LOAD,
+                indirect=load < MIN_LOAD,
             )
 
 
@@ -89,7 +89,7 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
 def _holds_up_bystander(window: StepWindow, port: Port, load: float) -> bool:
     """The step does not cross the link, but the queue behind it holds the step's own NICs all the time."""
     pressed = port.device in trace(window, window.judged, steady=True).pressure
-    return pressed and load >= 3 * LEAST_LOAD and holds_own_nics(window, window.judged)
+    return pressed and load >= 3 * MIN_LOAD and holds_own_nics(window, window.judged)
 
 
 def _explain(

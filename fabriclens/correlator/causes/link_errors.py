@@ -20,9 +20,9 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis, Cause
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
-LEAST_ERROR_SHARE = 1e-5
+MIN_ERROR_SHARE = 1e-5
 STEADY_ERROR_SHARE = 1e-4
-LEAST_ERRORS = 20
+MIN_ERRORS = 20
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -35,10 +35,10 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     share = np.where(
         falling, np.nan, ratio(errors, np.where(typical > 10, np.maximum(packets, 0.3 * typical), np.nan))
     )
-    for row in np.flatnonzero((share >= LEAST_ERROR_SHARE).any(axis=1)):
-        active = when_high(share[row], LEAST_ERROR_SHARE, grid, window.judged)
+    for row in np.flatnonzero((share >= MIN_ERROR_SHARE).any(axis=1)):
+        active = when_high(share[row], MIN_ERROR_SHARE, grid, window.judged)
         during = active & window.judged
-        if not grid.mean(errors[row], during) * grid.seconds(during) >= LEAST_ERRORS:
+        if not grid.mean(errors[row], during) * grid.seconds(during) >= MIN_ERRORS:
             continue
         if basis := window.traffic.basis(senders[row], during):
             level = float(grid.mean(share[row], during))

@@ -14,7 +14,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 
 # One generation less, or half the lanes.
-LEAST_SHORTFALL = 0.4
+MIN_SHORTFALL = 0.4
 # A quarter of its peers' speed is no other model or slot, and hurts also where no NIC is fed through it.
 SEVERE_SHORTFALL = 0.7
 
@@ -56,7 +56,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
     ):
         peers = quantile(speeds, 0.75 if len(places) > 4 else 1)
         shortfall = np.where(enough, 0, 1 - ratio(speeds, peers))
-        for row in np.flatnonzero((shortfall >= LEAST_SHORTFALL).any(axis=1)):
+        for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
             explain = partial(_explain, window, places[row], speeds[row], peers)
             seen = np.isfinite(shortfall[row])
             busy = speeds is gpus and np.isfinite(window.gpus["utilization"][row, seen]).all()
@@ -65,7 +65,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
             if severe and brief:
                 yield _throughout(window, places[row], partial(explain, seen))
                 continue
-            active = when_high(shortfall[row], LEAST_SHORTFALL, grid, window.judged)
+            active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
             yield Suspect(
                 Cause.PCIE_DEGRADED,
                 places[row],

@@ -27,11 +27,11 @@ from fabriclens.model.answers.verdict import Cause
 ROOT_SHARE = 0.3
 # A switch whose own ports are held this much, against the pauses it sends, only passes them on.
 PASSED_ON = 0.3
-LEAST_TIMED_PAUSE = 0.03
+MIN_TIMED_PAUSE = 0.03
 # The strength of a port that is full and queues.
 PLAINLY_OVERFED = 1.0
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
-MOST_COST, MOST_COST_UNTIMED = 4, 100
+MAX_COST, MAX_COST_UNTIMED = 4, 100
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -46,7 +46,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
     tree = trace(window, during, steady=steady)
     for port, rise in tree.held.items():
         timed = np.isfinite(window.counters.paused([port])).any()
-        if rise < max(ROOT_SHARE * tree.strongest, LEAST_TIMED_PAUSE if timed else 0):
+        if rise < max(ROOT_SHARE * tree.strongest, MIN_TIMED_PAUSE if timed else 0):
             continue
         at_host = window.topology.faces_host(port)
         if at_host or (not steady and _starts_at_switch(window, port, tree, during)):
@@ -58,7 +58,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 when_high(held, usual + 0.3 * rise, window.grid, window.judged | during),
                 partial(_explain, window, port, tree),
                 strength=rise,
-                most_deficit=rise * (MOST_COST if timed else MOST_COST_UNTIMED),
+                most_deficit=rise * (MAX_COST if timed else MAX_COST_UNTIMED),
                 severe=steady
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
@@ -75,7 +75,7 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     rises = np.nan_to_num(notable_rise(window, pausing, seconds, during, steady))
     # Where the job's NICs are held far more than this one pauses, the root lies elsewhere.
     strongest = np.nanmax([*rises, *hold_rise(window, window.watched_nics, during, steady)])
-    least = np.maximum(ROOT_SHARE * strongest, LEAST_TIMED_PAUSE * timed)
+    least = np.maximum(ROOT_SHARE * strongest, MIN_TIMED_PAUSE * timed)
     for row in np.flatnonzero((rises > 0) & (rises >= least)):
         rise = float(rises[row])
         usual = 0 if steady else float(np.nan_to_num(window.contrast(pausing[row], during)[1]))
@@ -85,7 +85,7 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
             when_high(pausing[row], usual + 0.3 * rise, window.grid, window.judged | during),
             partial(_explain_uncabled, window, nics[row]),
             strength=rise,
-            most_deficit=rise * (MOST_COST if timed[row] else MOST_COST_UNTIMED),
+            most_deficit=rise * (MAX_COST if timed[row] else MAX_COST_UNTIMED),
             severe=steady,
         )
 

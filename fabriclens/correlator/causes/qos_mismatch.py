@@ -18,9 +18,9 @@ IN_USE = 0.01
 # Of its bytes, or of its congestion notices.
 MOSTLY = 0.5
 # Packets a second.
-LEAST_LOSS = 1
+MIN_LOSS = 1
 # Among fewer NICs there is no telling which is the odd one.
-FEWEST_PEERS = 3
+MIN_PEERS = 3
 
 Mismatch = tuple[Port, Mask, str]
 
@@ -37,7 +37,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         rate = float(np.nan_to_num(window.grid.mean(np.asarray(lost), active)))
         explain = partial(_explain, window, port, text, rate)
         yield Suspect(
-            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= LEAST_LOSS
+            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= MIN_LOSS
         )
 
 
@@ -80,7 +80,7 @@ def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
         values = np.rint(window.counters.own(measure, window.watched_nics))
         typical = quantile(values, 0.5)
         settled = (values == typical).sum(axis=0) > np.maximum(
-            np.isfinite(values).sum(axis=0) / 2, FEWEST_PEERS - 2
+            np.isfinite(values).sum(axis=0) / 2, MIN_PEERS - 2
         )
         odd = np.isfinite(values) & (values != typical) & settled
         for row in np.flatnonzero(odd.any(axis=1)):

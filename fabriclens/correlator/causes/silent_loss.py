@@ -18,12 +18,12 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 
-LEAST_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
-LEAST_MISSING_PACKETS = 50
+MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
+MIN_MISSING_PACKETS = 50
 # The ends are polled at different moments, so their difference wobbles. A loss must outgrow that.
 WOBBLES, WOBBLE_SAMPLES = 2.5, 30
-LEAST_RESENT_SHARE, STEADY_RESENT_SHARE, LEAST_RESENT_RISE = 1e-5, 1e-4, 5
-MOST_SENDERS = 16
+MIN_RESENT_SHARE, STEADY_RESENT_SHARE, MIN_RESENT_RISE = 1e-5, 1e-4, 5
+MAX_SENDERS = 16
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
@@ -49,7 +49,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     resent = grid.mean(counters.own("retransmits", window.watched_nics), during)
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
-    for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else LEAST_MISSING_SHARE)):
+    for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else MIN_MISSING_SHARE)):
         evident = _outgrows_wobble(window, missing[row], excess[row], during)
         # Reading one end late adds to one direction what it takes from the other, so their sum is steadier.
         back = rows.get(window.topology.peers[ports[row]])
@@ -82,7 +82,7 @@ def _outgrows_wobble(window: StepWindow, missing: Floats, excess: float, during:
     # Two clocks that disagree lose packets at a stretch's edges; a cable loses them all through it.
     thirds = (np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), 3))
     lasting = all(grid.mean(missing, third) >= grid.mean(missing, during) - 0.7 * excess for third in thirds)
-    return lasting and excess * seconds >= max(LEAST_MISSING_PACKETS, WOBBLES * wobble)
+    return lasting and excess * seconds >= max(MIN_MISSING_PACKETS, WOBBLES * wobble)
 
 
 def _share(window: StepWindow, missing: Floats, sent: Floats, during: Mask) -> float:
@@ -139,15 +139,15 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
     share = ratio(resent, np.fmax(packets, 0.3 * grid.mean(packets, window.judged)[:, None]))
     worst = np.nan_to_num(share).max(axis=0, initial=0)
-    active = when_high(worst, LEAST_RESENT_SHARE, grid, window.judged)
+    active = when_high(worst, MIN_RESENT_SHARE, grid, window.judged)
     during = active & window.judged
     if not during.any():
         return
     now, usual = window.contrast(share, during)
-    affected = (now >= 0.1 * np.nanmax(now)) & ~(now < LEAST_RESENT_RISE * usual)
+    affected = (now >= 0.1 * np.nanmax(now)) & ~(now < MIN_RESENT_RISE * usual)
     visible = _counted_losses(window, during)
     total = np.nansum(grid.mean(resent[affected], during))
-    if not affected.any() or visible >= 0.2 * total or total * grid.seconds(during) < LEAST_MISSING_PACKETS:
+    if not affected.any() or visible >= 0.2 * total or total * grid.seconds(during) < MIN_MISSING_PACKETS:
         return
     senders = [nic for nic, hit in zip(nics, affected, strict=True) if hit]
     spared = [nic for nic, value in zip(nics, now, strict=True) if value < 0.02 * np.nanmax(now)]
@@ -178,7 +178,7 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
     common = set(window.ports)
     # A sample names a bond's address, not its member.
     mates = {mate for sender in senders for mate in window.topology.bond_mates(sender)}
-    for sender in senders[:MOST_SENDERS]:
+    for sender in senders[:MAX_SENDERS]:
         exposure = traffic.exposure_from([sender], during)
         own = [s for s in seen if s.source in (sender, *window.topology.bond_mates(sender))]
         crossed = {s.port for s in own}

@@ -13,19 +13,19 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 
-LEAST_RISE = 3
+MIN_RISE = 3
 # Requests outstanding, on average. Fewer cannot keep a rank waiting for much of its time.
-LEAST_REQUESTS = 0.1
+MIN_REQUESTS = 0.1
 
 
 def find(window: StepWindow) -> Iterator[Suspect]:
     latency, requests = window.hosts["storage_latency_s"], window.hosts["storage_requests"]
     rise = ratio(latency, quantile(latency[:, window.quiet].T, 0.5)[:, None])
-    rise = np.where(requests < LEAST_REQUESTS, 0, rise)
-    rows = np.flatnonzero((rise[:, window.judged] >= LEAST_RISE).any(axis=1)).tolist()
+    rise = np.where(requests < MIN_REQUESTS, 0, rise)
+    rows = np.flatnonzero((rise[:, window.judged] >= MIN_RISE).any(axis=1)).tolist()
     everyone = len(rows) > max(1, len(rise) / 2)
     for group in [rows] if everyone else [[row] for row in rows]:
-        active = when_high(quantile(rise[group], 0.5), LEAST_RISE, window.grid, window.judged)
+        active = when_high(quantile(rise[group], 0.5), MIN_RISE, window.grid, window.judged)
         yield Suspect(
             Cause.IO_STALL,
             None if everyone else Location(device=window.layout.hosts[group[0]]),

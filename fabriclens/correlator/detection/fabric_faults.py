@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
-from fabriclens.correlator.causes.link_errors import LEAST_ERROR_SHARE
+from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
@@ -12,7 +12,7 @@ from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.store.queries.port_faults import FaultThresholds, read_faulty_samples
 
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.
-LIMITS = FaultThresholds(error_share=10 * LEAST_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
+LIMITS = FaultThresholds(error_share=10 * MIN_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
 
 Trouble = tuple[Cause, Location, Location | None, Span]
 

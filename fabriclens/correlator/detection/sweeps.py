@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
-from fabriclens.correlator.diagnosis.failures import LEAST_SILENCE_S
+from fabriclens.correlator.diagnosis.failures import MIN_SILENCE_S
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
@@ -17,8 +17,8 @@ from fabriclens.store.queries.job_paces import JobPace, read_job_paces
 
 # On one host, a job is small if it has one GPU at most, or has ended within this time.
 BRIEF_S = 600
-SAMPLED, MOST_SUSPECTED = 4, 24
-LEAST_SLOWNESS = 1.05
+SAMPLED, MAX_SUSPECTED = 4, 24
+MIN_SLOWNESS = 1.05
 
 
 def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
@@ -66,7 +66,7 @@ def _chosen(
         quick_s, silent_s = min(pace.quick_s, usual_s), min(task.end, latest) - pace.last
         # A log of every Nth iteration is silent in between.
         between_s = (pace.last - pace.first) / max(1, pace.count - 1)
-        stopped = (task.failed or math.isinf(task.end)) and silent_s > max(LEAST_SILENCE_S, 3 * between_s)
+        stopped = (task.failed or math.isinf(task.end)) and silent_s > max(MIN_SILENCE_S, 3 * between_s)
         return (silent_s if stopped else pace.mean_s) / quick_s
 
     suspicions = {task: suspicion(task) for task in tasks}
@@ -75,6 +75,6 @@ def _chosen(
         by_host[host_of[task.job]].append(task)
     # Each host's worst come first, so that one bad host hides no other.
     ranked = [task for turn in itertools.zip_longest(*by_host.values()) for task in turn if task]
-    suspected = [task for task in ranked if suspicions[task] >= LEAST_SLOWNESS]
-    others = [task for task in ranked if suspicions[task] < LEAST_SLOWNESS]
-    return suspected[:MOST_SUSPECTED] + others[:SAMPLED]
+    suspected = [task for task in ranked if suspicions[task] >= MIN_SLOWNESS]
+    others = [task for task in ranked if suspicions[task] < MIN_SLOWNESS]
+    return suspected[:MAX_SUSPECTED] + others[:SAMPLED]

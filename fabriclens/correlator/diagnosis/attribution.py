@@ -16,19 +16,19 @@ from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile,
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Cause
 
-LEAST_STEP = 0.045
+MIN_STEP = 0.045
 STANDARD_ERRORS = 3.5
 # Of a suspect's time, this much must be slow.
-LEAST_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
+MIN_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
 # Of the slowdown in its time, this much must come and go with it.
 CIRCUMSTANTIAL_STEP = 0.65
 # Or else this much of its time must be in bursts that begin and end with a change of pace.
-LEAST_MATCHED = 0.85
+MIN_MATCHED = 0.85
 # One late iteration is a hiccup, not a finding.
-LEAST_LOST_S, LEAST_ITERATIONS, LEAST_SAMPLES = 3.0, 2.5, 1.0
+MIN_LOST_S, MIN_ITERATIONS, MIN_SAMPLES = 3.0, 2.5, 1.0
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
 CLOSE_FIT, CIRCUMSTANTIAL_CLOSE_FIT = 0.55, 0.9
-MOST_FINDINGS = 8
+MAX_FINDINGS = 8
 # Roots before their symptoms: a dead link causes congestion, and a hot GPU a late rank.
 ROOTS_FIRST = (
     Cause.LINK_DOWN,
@@ -111,7 +111,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
         earlier = [blame for blame in result.blamed if not blame.compared]
         if not suspect.severe:
             result.unproven.append(suspect)
-        elif any(_is_symptom(suspect, blame.suspect) for blame in earlier) or len(earlier) >= MOST_FINDINGS:
+        elif any(_is_symptom(suspect, blame.suspect) for blame in earlier) or len(earlier) >= MAX_FINDINGS:
             result.coinciding.append(suspect)
         else:
             result.blamed.append(_steady_blame(window, suspect, result.blamed))
@@ -138,7 +138,7 @@ def _comparable(window: StepWindow, suspect: Suspect) -> bool:
 def _choose(window: StepWindow, pace: Pace, suspects: list[Suspect]) -> list[_Fit]:
     residual, chosen = window.deficit.copy(), list[_Fit]()
     claimed = np.zeros(window.grid.size, bool)
-    while suspects and len(chosen) < MOST_FINDINGS:
+    while suspects and len(chosen) < MAX_FINDINGS:
         present = np.sum([s.active & (not s.indirect) for s in suspects], axis=0)
         congested = np.sum([s.active & (s.cause is Cause.CONGESTION) for s in suspects], axis=0)
         fits = []
@@ -182,7 +182,7 @@ def _fit(
         return None
     step = sum(burst.step * burst.seconds for burst in bursts) / seconds
     noise = pace.noise(seconds / len(bursts), [(b.span[0] - blur / 2, b.span[1] + blur / 2) for b in bursts])
-    if not step >= max(LEAST_STEP, STANDARD_ERRORS * noise / math.sqrt(len(bursts))):
+    if not step >= max(MIN_STEP, STANDARD_ERRORS * noise / math.sqrt(len(bursts))):
         return None
     shallow = step < CIRCUMSTANTIAL_STEP * sum(burst.depth * burst.seconds for burst in bursts) / seconds
     if shallow and _circumstantial(suspect) and not _edges_match(pace, bursts, blur):
@@ -201,13 +201,11 @@ def _fit(
                 level[burst.inside] = max(burst.step + median - burst.depth, burst.step / 2)
     slowed = float(np.nan_to_num(window.deficit[during]) @ weight[during] / weight[during].sum())
     # A sample already spans many iterations.
-    readings = (
-        LEAST_ITERATIONS if window.iteration_s else LEAST_SAMPLES * (1 + 0.5 * _circumstantial(suspect))
-    )
+    readings = MIN_ITERATIONS if window.iteration_s else MIN_SAMPLES * (1 + 0.5 * _circumstantial(suspect))
     lasted = weight[during].sum() >= readings * pace.resolution_s or slowed > 0.5 or suspect.exact
-    material = lasted and slowed >= LEAST_STEP and step * seconds >= LEAST_LOST_S
+    material = lasted and slowed >= MIN_STEP and step * seconds >= MIN_LOST_S
     material = material and step <= suspect.most_deficit
-    precision = CIRCUMSTANTIAL_PRECISION if _circumstantial(suspect) else LEAST_PRECISION
+    precision = CIRCUMSTANTIAL_PRECISION if _circumstantial(suspect) else MIN_PRECISION
     if material and slow_s >= precision * seconds and _adds_enough(suspect, during, claimed, step):
         return _Fit(suspect, during, level, seconds * step**2)
     return None
@@ -219,7 +217,7 @@ def _edges_match(pace: Pace, bursts: list[_Burst], blur: float) -> bool:
     if not len(changes):
         return False
     matched = [b for b in bursts if all(np.abs(changes - time).min() <= 1.5 * blur for time in b.span)]
-    return sum(b.seconds for b in matched) >= LEAST_MATCHED * sum(b.seconds for b in bursts)
+    return sum(b.seconds for b in matched) >= MIN_MATCHED * sum(b.seconds for b in bursts)
 
 
 def _circumstantial(suspect: Suspect) -> bool:
@@ -242,7 +240,7 @@ def _bursts(
     def typical(mask: Mask) -> float:
         """A checkpoint or an outage in part of a side is not that side's level."""
         level = mean(mask)
-        return min(level, max(0, float(quantile(deficit[mask], 0.5)))) if level > LEAST_STEP else level
+        return min(level, max(0, float(quantile(deficit[mask], 0.5)))) if level > MIN_STEP else level
 
     bursts = []
     for start, end in merge_spans(grid.spans(suspect.active), gap=1.1 * blur):
@@ -263,10 +261,10 @@ def _bursts(
             for side, is_taken in zip(sides, taken, strict=True)
         ]
         # A side that is slower still has a fault of its own, which says nothing against a plain one.
-        second_fault = not _circumstantial(suspect) and max(flanks) > mean(inside) + LEAST_STEP
+        second_fault = not _circumstantial(suspect) and max(flanks) > mean(inside) + MIN_STEP
         if len(sides) == 2 and (all(taken) or second_fault):
             flanks = [min(map(mean, sides))]
-        level = max(flanks) if max(flanks) > LEAST_STEP else sum(flanks) / len(flanks)
+        level = max(flanks) if max(flanks) > MIN_STEP else sum(flanks) / len(flanks)
         if not math.isnan(level):
             bursts.append(
                 _Burst((start, end), inside, float(weight[inside].sum()), mean(inside), mean(inside) - level)
@@ -288,7 +286,7 @@ def _adds_enough(suspect: Suspect, during: Mask, claimed: Mask, step: float) -> 
     """Inside time that is already explained, only a plain second fault counts."""
     if (during & ~claimed).sum() >= 0.4 * during.sum():
         return True
-    return step >= 2 * LEAST_STEP and not suspect.indirect and suspect.cause not in _SYMPTOMS
+    return step >= 2 * MIN_STEP and not suspect.indirect and suspect.cause not in _SYMPTOMS
 
 
 _SYMPTOMS = frozenset({Cause.SLOW_RANK, Cause.WORKLOAD_IMBALANCE, Cause.BAD_PLACEMENT})

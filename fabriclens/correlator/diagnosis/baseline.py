@@ -8,7 +8,7 @@ from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import Run, list_runs
-from fabriclens.correlator.pace.signals import MOST_NICS
+from fabriclens.correlator.pace.signals import MAX_NICS
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import evenly
 from fabriclens.correlator.window import StepWindow
@@ -18,10 +18,10 @@ from fabriclens.model.messages import TOTAL_STEPS
 from fabriclens.model.times import moment
 from fabriclens.store.queries.facts import read_facts
 
-MOST_RUNS, MOST_CANDIDATES = 3, 20
+MAX_RUNS, MAX_CANDIDATES = 3, 20
 # A name such as "sweep" covers many workloads. The same model sends the same bytes per iteration.
 SAME_WORK = 0.05
-LEAST_SLOWER = 0.08
+MIN_SLOWER = 0.08
 # The end of an earlier run says enough about its usual pace.
 BASELINE_S = 6 * 3600
 
@@ -41,12 +41,12 @@ def _earlier_runs(window: StepWindow, run: Run) -> Iterator[tuple[Run, StepWindo
     namesakes = list_runs(window.cluster.engine, {"cluster": run.cluster, "user": run.user, "name": run.name})
     found = 0
     for earlier in reversed(
-        [other for other in namesakes if other.end <= run.start and other != run][-MOST_CANDIDATES:]
+        [other for other in namesakes if other.end <= run.start and other != run][-MAX_CANDIDATES:]
     ):
         other = _main_window(window, earlier, same_size=True)
         if other and other.pace:
             yield earlier, other
-            if (found := found + 1) == MOST_RUNS:
+            if (found := found + 1) == MAX_RUNS:
                 return
 
 
@@ -66,7 +66,7 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
 
 
 def _bytes_per_s(window: StepWindow) -> float:
-    nics = evenly(window.nics, MOST_NICS) if window.screens_links else window.nics
+    nics = evenly(window.nics, MAX_NICS) if window.screens_links else window.nics
     sent = window.grid.mean(window.counters.sent(nics), window.quiet)
     known = len(window.layout.hosts) > 1 and len(sent) and window.pace
     return float(sent.mean()) * len(window.nics) if known else np.nan
@@ -111,7 +111,7 @@ def _settings(window: StepWindow, run: Run) -> dict[str, str]:
 def slower_than_baseline(window: StepWindow, comparison: Comparison, *, chosen: bool) -> bool:
     """Traffic alone cannot tell a slower run from another workload, so it counts only if the user says so."""
     comparable = chosen or (comparison.same_work is not False and window.iteration_s is not None)
-    return comparable and (comparison.slower_by or 0) >= LEAST_SLOWER
+    return comparable and (comparison.slower_by or 0) >= MIN_SLOWER
 
 
 def account_for(

@@ -26,7 +26,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Cause, Location
 from fabriclens.model.times import clock
 
-LEAST_SILENCE_S, LEAST_SILENCE_CUT_OFF_S = 60, 3
+MIN_SILENCE_S, MIN_SILENCE_CUT_OFF_S = 60, 3
 SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
 # How long before the last progress, or before a crash, its cause may lie.
 CAUSE_WITHIN_S = 120
@@ -84,9 +84,9 @@ def _silence(window: StepWindow) -> Span | None:
         return None
     since = pace.progress.last_seen
     longest_stop = max((end - start for start, end in pace.stops), default=0)
-    needed = max(LEAST_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
-    if LEAST_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
-        needed = max(LEAST_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
+    needed = max(MIN_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
+    if MIN_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
+        needed = max(MIN_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
     if window.end - since < needed or since >= window.focus[1]:
         return None
     grid = window.grid

@@ -18,9 +18,9 @@ from fabriclens.model.answers.verdict import Finding, Interval, StepPace
 from fabriclens.model.times import clock
 
 # Of the time asked about, this much may be unseen in a step that is called healthy.
-MOST_UNSEEN = 0.1
-MOST_NOISE, STEADY_OVER_READINGS = 0.09, 8
-LEAST_NETWORK_SEEN = 0.5
+MAX_UNSEEN = 0.1
+MAX_NOISE, STEADY_OVER_READINGS = 0.09, 8
+MIN_NETWORK_SEEN = 0.5
 SPARK_POINTS = 48
 
 
@@ -73,16 +73,16 @@ class StepJudgement:
         stale = (
             math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - window.pace.resolution_s
         )
-        if stale or sum(end - start for start, end in holes) > MOST_UNSEEN * self.seconds:
+        if stale or sum(end - start for start, end in holes) > MAX_UNSEEN * self.seconds:
             return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
         if not window.pace.grid.seconds(
             np.isfinite(window.pace.speed) & window.pace.grid.mask([window.focus])
         ):
             return "it was still starting up"
-        if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MOST_NOISE:
+        if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MAX_NOISE:
             return "its pace is too irregular to show a slowdown"
         unseen = (
-            blind_spots.measured_share(window, window.counters.sent(window.watched_nics)) < LEAST_NETWORK_SEEN
+            blind_spots.measured_share(window, window.counters.sent(window.watched_nics)) < MIN_NETWORK_SEEN
         )
         if len(window.layout.hosts) != 1 and unseen and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"

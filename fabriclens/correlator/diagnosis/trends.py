@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabriclens.correlator.pace.slowdowns import LEAST_SLOWDOWN
+from fabriclens.correlator.pace.slowdowns import MIN_SLOWDOWN
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -15,7 +15,7 @@ _FROM_JOBS_LOGS = (Cause.TRANSPORT_FALLBACK, "watchdog_timeout", "rdma_error")
 # In a drift, the first third of the slow time is this much milder than the last.
 DRIFT_SHARE = 0.7
 NEAR_S = 120
-MOST_CHANGES = 6
+MAX_CHANGES = 6
 
 
 def find_trend(window: StepWindow) -> Trend | None:
@@ -37,7 +37,7 @@ def find_trend(window: StepWindow) -> Trend | None:
     deficit = np.where(grid.mask(pace.stops), np.nan, 1 - pace.speed)
     third = (end - start) / 3
     early, late = (float(grid.mean(deficit, grid.mask([(at, at + third)]))) for at in (start, end - third))
-    if not LEAST_SLOWDOWN <= late < 0.95:
+    if not MIN_SLOWDOWN <= late < 0.95:
         return None
     if early < DRIFT_SHARE * late:
         slope = (late - early) / (2 * third)
@@ -84,4 +84,4 @@ def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
             if shared := shared | (set(other.hosts) & set(window.layout.hosts)):
                 changes.append((other.start, f"job {other.job} started on {units.listing(sorted(shared))}"))
     nearest = sorted((abs(at - time), at, text) for at, text in set(changes) if abs(at - time) <= near_s)
-    return list(dict.fromkeys(f"{clock(at)} {text}" for _, at, text in nearest))[:MOST_CHANGES]
+    return list(dict.fromkeys(f"{clock(at)} {text}" for _, at, text in nearest))[:MAX_CHANGES]

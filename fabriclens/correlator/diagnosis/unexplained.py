@@ -14,13 +14,13 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import NETWORK_CAUSES, Cause
 
 # With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
-LEAST_DEFICIT, LEAST_S = 0.08, 45
+MIN_DEFICIT, MIN_S = 0.08, 45
 SEVERE_DEFICIT, SEVERE_S = 0.22, 12
 LASTING_DEFICIT, LASTING_S = 0.05, 1800
-LEAST_READINGS = 3
+MIN_READINGS = 3
 # A shorter stop may be a checkpoint or an evaluation that left no other trace.
-LEAST_STOP_S = 120
-LONGEST_WARM_UP_S = 90
+MIN_STOP_S = 120
+MAX_WARM_UP_S = 90
 
 
 def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> StepFinding | None:
@@ -37,15 +37,15 @@ def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> Ste
         whole = grid.mask([span]) & window.judged
         rest = whole & ~claimed
         seconds, deficit = grid.seconds(rest), float(grid.mean(window.deficit, rest))
-        least = LASTING_DEFICIT if seconds >= LASTING_S else LEAST_DEFICIT
-        enough = seconds >= max(LEAST_READINGS * pace.resolution_s, 0.2 * grid.seconds(whole))
+        least = LASTING_DEFICIT if seconds >= LASTING_S else MIN_DEFICIT
+        enough = seconds >= max(MIN_READINGS * pace.resolution_s, 0.2 * grid.seconds(whole))
         if enough and deficit >= max(least, 5 * pace.noise(seconds)):
             left |= grid.mask([span]) & ~claimed
     slow_s = grid.seconds(left & window.judged)
     severe = grid.mean(window.deficit, left) >= SEVERE_DEFICIT and slow_s >= max(
         SEVERE_S, 8 * pace.resolution_s
     )
-    if slow_s < LEAST_S and not severe:
+    if slow_s < MIN_S and not severe:
         return None
     lost = np.nan_to_num(window.deficit) * window.judged_s * left
     explanation = Explanation(
@@ -90,11 +90,9 @@ def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
     if window.start <= window.layout.start + CLOCK_SKEW_S:
         began = pace.progress.began
         routine.update(
-            s
-            for s in pace.slowdowns
-            if s[0] <= began + pace.resolution_s and s[1] <= began + LONGEST_WARM_UP_S
+            s for s in pace.slowdowns if s[0] <= began + pace.resolution_s and s[1] <= began + MAX_WARM_UP_S
         )
-    long_stops = [stop for stop in pace.stops if pace.lost_in(stop) >= LEAST_STOP_S]
+    long_stops = [stop for stop in pace.stops if pace.lost_in(stop) >= MIN_STOP_S]
     return [span for span in pace.slowdowns + long_stops if span not in routine]
 
 

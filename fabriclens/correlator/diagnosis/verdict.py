@@ -29,9 +29,9 @@ from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import read_rolled_until
 from fabriclens.store.queries.timings import StepScope
 
-MOST_STEPS = 24
+MAX_STEPS = 24
 # Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.
-MOST_UNJUDGED = 0.25
+MAX_UNJUDGED = 0.25
 STALE_S = 300
 
 
@@ -115,7 +115,7 @@ def scope(
 def longest_steps(layouts: list[StepPlacement], focus: Span) -> list[StepPlacement]:
     """In order. The last step is always among them, as that is where a job hangs or fails."""
     by_length = sorted(layouts[:-1], key=lambda layout: -overlap((layout.start, layout.end), focus))
-    return sorted([*by_length[: MOST_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
+    return sorted([*by_length[: MAX_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
 
 
 def findings_of(judged: list[StepJudgement]) -> list[Finding]:
@@ -247,7 +247,7 @@ def _status(
     fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.layout.end) and last.holes
     if last.ending.idle_since or fell_silent:
         return "unknown", reasons[-1][1] or ""
-    if seen_s < (1 - MOST_UNJUDGED) * total_s:
+    if seen_s < (1 - MAX_UNJUDGED) * total_s:
         worst = max(reasons, key=lambda item: item[0].seconds * (item[1] is not None))
         return "unknown", worst[1] or "most of its steps went unjudged"
     paced = any(step.window.pace for step in judged)

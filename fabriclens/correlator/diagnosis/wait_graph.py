@@ -9,9 +9,9 @@ from fabriclens.model.ranges import unfold
 from fabriclens.store.queries.rank_states import RankState
 
 # Ranks that are named only for their silence must be this few. Otherwise reports are simply missing.
-MOST_SILENT = 0.25
+MAX_SILENT = 0.25
 # A broadcast's sender, or gloo after a time-out, may finish this many collectives that others never began.
-MOST_AHEAD = 4
+MAX_AHEAD = 4
 _BEST_SOURCES_FIRST = ("flight-recorder", "ras", "watchdog")
 
 Operation = tuple[str, int | None]
@@ -81,7 +81,7 @@ class _Waits:
                     least_launched.get(state.communicator, state.launched), state.launched
                 )
         return all(
-            state.completed <= least_launched.get(state.communicator, state.completed) + MOST_AHEAD
+            state.completed <= least_launched.get(state.communicator, state.completed) + MAX_AHEAD
             for state in self._states
             if state.completed is not None
         )
@@ -144,7 +144,7 @@ class _Waits:
         return StuckRanks(sorted(roots), self._evidence(roots, awaited), doubts)
 
     def _few(self, ranks: Iterable[int]) -> bool:
-        return len(set(ranks)) <= max(1, MOST_SILENT * len(self._world))
+        return len(set(ranks)) <= max(1, MAX_SILENT * len(self._world))
 
     def _odd_ones_out(self, awaited: dict[Operation, frozenset[int]]) -> frozenset[int]:
         """Those awaited by the largest group, if they are fewer than it."""

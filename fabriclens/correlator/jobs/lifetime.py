@@ -14,7 +14,7 @@ from fabriclens.store.schema import BUCKET_S
 # The first sample comes a poll after the start.
 FIRST_SAMPLE_WITHIN_S = 120
 # Samples after a longer silence belong to another recording, unless the scheduler still lists the run.
-LONGEST_SILENCE_S = 86_400
+MAX_SILENCE_S = 86_400
 
 Extent = Callable[[tuple[int, int]], Span]
 
@@ -27,7 +27,7 @@ def recorded_life(engine: Engine, run: Run, extent_of: Extent | None = None) -> 
         gaps = (
             i
             for i, (a, b) in enumerate(itertools.pairwise(buckets))
-            if (b - max(a, confirmed)) * BUCKET_S > LONGEST_SILENCE_S
+            if (b - max(a, confirmed)) * BUCKET_S > MAX_SILENCE_S
         )
         buckets = buckets[: next(gaps, len(buckets)) + 1]
     if not buckets:

@@ -13,21 +13,21 @@ from fabriclens.correlator.timegrid import TimeGrid, average, evenly, first_know
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.store.queries.timings import StepScope, StepTimes, read_collectives, read_iterations
 
-MOST_SLOTS = 20_000
+MAX_SLOTS = 20_000
 # Ranks of a synchronous job move together, so a few NICs tell its pace as well as all.
-MOST_NICS = 64
+MAX_NICS = 64
 # A job with more has fewer read, once their samples would be this many.
-FEWEST_NICS, MOST_SAMPLES = 20, 20_000
-FEWEST_BEATS = 8
-FEWEST_SAMPLES = 6
+MIN_NICS, MAX_SAMPLES = 20, 20_000
+MIN_BEATS = 8
+MIN_SAMPLES = 6
 WARM_UP_BEATS = 12
-MOST_LOST_RECORDS = 4
+MAX_LOST_RECORDS = 4
 # Below this a NIC carries only heartbeats and logs.
 IDLE_BYTES_PER_S = 500e3
 # What ranks send, ranks receive. A larger surplus either way goes to or comes from storage.
-MOST_IMBALANCE = 0.25
+MAX_IMBALANCE = 0.25
 # A job that trains is on the network in nearly every sample.
-LEAST_ACTIVE_SHARE = 0.6
+MIN_ACTIVE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def read_progress(
 ) -> Progress | None:
     """Iterations where there are any, with NIC throughput where the job's log falls silent."""
     interval_s = min(polling)
-    grid = TimeGrid.even(scope.start, scope.end, min(1.0, interval_s / 2), MOST_SLOTS)
+    grid = TimeGrid.even(scope.start, scope.end, min(1.0, interval_s / 2), MAX_SLOTS)
     inside = _from_iterations(read_iterations(cluster.engine, scope), grid, layout)
     if inside and np.isnan(inside.rate).mean() < 0.02:
         return inside
@@ -69,7 +69,7 @@ def read_progress(
 
 
 def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacement) -> Progress | None:
-    if len(step_times.end) < FEWEST_BEATS:
+    if len(step_times.end) < MIN_BEATS:
         return None
     end, duration = step_times.end, step_times.duration
     usual = float(np.median(duration))
@@ -80,7 +80,7 @@ def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacemen
     bridged = elapsed <= speaks_for * 1.25 + max(1.0, usual / 2)
     start = np.append(end[0] - duration[0], np.where(bridged, end[:-1], end[1:] - duration[1:]))
     # The numbers say how much was done in a gap: nothing, or what a few lost records held.
-    counted = ~bridged & (advanced >= 1) & (advanced <= MOST_LOST_RECORDS * stride)
+    counted = ~bridged & (advanced >= 1) & (advanced <= MAX_LOST_RECORDS * stride)
     first = _after_warm_up(duration) if grid.origin <= layout.start + CLOCK_SKEW_S else 0
     counted[:first] = False
     rate = grid.spread(
@@ -104,7 +104,7 @@ def _from_collectives(step_times: StepTimes, grid: TimeGrid, interval_s: float) 
     advanced, elapsed = np.diff(step_times.number), np.diff(step_times.end)
     usable = (advanced > 0) & (elapsed > 0)
     usable[: WARM_UP_BEATS // 2] = False
-    if usable.sum() < FEWEST_BEATS:
+    if usable.sum() < MIN_BEATS:
         return None
     start, end = step_times.end[:-1][usable], step_times.end[1:][usable]
     rate = grid.spread(np.zeros(len(end), np.int64), start, end, advanced[usable] / elapsed[usable], 1)[0]
@@ -123,11 +123,11 @@ def _from_throughput(
     interval_s = min(polling)
     topology = cluster.fabric.epochs(grid.origin, grid.end)[-1][1].topology
     groups = _nic_groups(layout, topology)
-    many = len(groups) > MOST_NICS and MOST_NICS * (grid.end - grid.origin) / interval_s > MOST_SAMPLES
-    chosen = evenly(groups, FEWEST_NICS if many else MOST_NICS)
+    many = len(groups) > MAX_NICS and MAX_NICS * (grid.end - grid.origin) / interval_s > MAX_SAMPLES
+    chosen = evenly(groups, MIN_NICS if many else MAX_NICS)
     if not chosen:
         return None
-    coarse = grid.coarser(interval_s / 4, MOST_SLOTS, ())
+    coarse = grid.coarser(interval_s / 4, MAX_SLOTS, ())
     sent, received = _traffic(cluster, chosen, coarse, topology, polling)
     tenants = cluster.layouts_on({group[0].device for group in chosen})
     for row, group in enumerate(chosen):
@@ -148,10 +148,7 @@ def _from_throughput(
         began += interval_s + 10
         rate[coarse.edges[:-1] < began] = np.nan
     active = coarse.mask([(began, last_seen)]) & np.isfinite(rate)
-    if (
-        coarse.seconds(active) < FEWEST_SAMPLES * interval_s
-        or (rate[active] > 0.05).mean() < LEAST_ACTIVE_SHARE
-    ):
+    if coarse.seconds(active) < MIN_SAMPLES * interval_s or (rate[active] > 0.05).mean() < MIN_ACTIVE_SHARE:
         return None
     rate[coarse.edges[1:] > last_seen - (interval_s if last_seen < grid.end - 2 * interval_s else 0)] = np.nan
     fine = np.repeat(rate, np.diff(coarse.slot_edges))
@@ -226,7 +223,7 @@ def _straddling(layout: StepPlacement, grid: TimeGrid, interval_s: float) -> Mas
 
 def _mostly_storage(sent: Floats, received: Floats) -> bool:
     out, into = sent.sum(axis=0), received.sum(axis=0)
-    return bool(quantile(ratio(np.abs(out - into), np.maximum(out, into)), 0.5) > MOST_IMBALANCE)
+    return bool(quantile(ratio(np.abs(out - into), np.maximum(out, into)), 0.5) > MAX_IMBALANCE)
 
 
 def _common_rate(relative: Floats) -> Floats:

@@ -11,12 +11,12 @@ from fabriclens.correlator.pace.signals import Progress
 from fabriclens.correlator.timegrid import Span, TimeGrid, merge_spans, quantile, runs
 
 # Less than this is within what a healthy job does by itself.
-LEAST_SLOWDOWN = 0.05
+MIN_SLOWDOWN = 0.05
 # The usual speed is the best one that was held this long: a share of the window, or ten minutes.
 USUAL_SHARE, USUAL_ENOUGH_S = 0.06, 600
 LITTLE_SCATTER = 0.018
 # Anything shorter is one slow iteration among others.
-SHORTEST_STOP_S = 2.5
+MIN_STOP_S = 2.5
 # A checkpoint's spacing wanders with the pace between checkpoints.
 REGULAR_TOLERANCE = 0.12
 
@@ -56,7 +56,7 @@ class Pace:
         change = np.abs(total[before - 1] / before - (total[-1] - total[before - 1]) / after)
         best = int(np.argmax(change**2 * before * after))
         if change[best] < max(
-            1.5 * LEAST_SLOWDOWN, 5 * self.noise(min(before[best], after[best]) * self.grid.slot_s)
+            1.5 * MIN_SLOWDOWN, 5 * self.noise(min(before[best], after[best]) * self.grid.slot_s)
         ):
             return [span]
         cut = float(self.grid.edges[known[before[best]]])
@@ -138,7 +138,7 @@ def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
         stood_s = (last - first) * grid.slot_s - worked_s
         # A long iteration is one reading, however slow its neighbours are.
         readings = worked_s / resolution * (before / overall if exact else 1)
-        if deep[first:last].any() and stood_s >= SHORTEST_STOP_S and readings <= (2.2 if exact else 2.4):
+        if deep[first:last].any() and stood_s >= MIN_STOP_S and readings <= (2.2 if exact else 2.4):
             # The slots at its two ends hold a part of it.
             first -= bool(exact and first > 0 and rate[first - 1] < 0.9 * level[first - 1])
             last += bool(exact and last < grid.size and rate[last] < 0.9 * level[last])
@@ -198,9 +198,9 @@ def _slowdowns(
 ) -> list[Span]:
     deficit = 1 - speed
     smooth = grid.smooth(deficit, reach_s)
-    slow = smooth > max(LEAST_SLOWDOWN, 2 * scatter)
+    slow = smooth > max(MIN_SLOWDOWN, 2 * scatter)
     # A checkpoint or a lost sample in the middle does not make two slowdowns of one.
-    bridged = slow | np.isnan(speed) | (smooth > max(LEAST_SLOWDOWN / 2, scatter))
+    bridged = slow | np.isnan(speed) | (smooth > max(MIN_SLOWDOWN / 2, scatter))
     found = []
     for start, end in merge_spans(grid.spans(bridged), gap=resolution_s):
         inside = grid.mask([(start, end)])
@@ -211,7 +211,7 @@ def _slowdowns(
         stretch = deficit[first:last]
         seconds = np.isfinite(stretch).sum() * grid.slot_s
         noise = _noise(speed[plateau], grid.slot_s, seconds)
-        if seconds >= 1.5 * resolution_s and np.nanmean(stretch) >= max(LEAST_SLOWDOWN, 3.5 * noise):
+        if seconds >= 1.5 * resolution_s and np.nanmean(stretch) >= max(MIN_SLOWDOWN, 3.5 * noise):
             found.append((float(grid.edges[first]), float(grid.edges[last])))
     return found
 

@@ -14,7 +14,7 @@ from fabriclens.store.queries.series import PORT_MEASURES, Readings
 # share of time; rules compare such values with each other and keep absolute limits loose.
 TICK_S = 4e-9
 PAUSE_FRAME_S = 1e-4
-MOST_OVER_NOMINAL = 1.3
+MAX_OVER_NOMINAL = 1.3
 LOAD_MEASURES = ("tx_bytes", "rx_bytes", "gbps")
 PACKET_MEASURES = ("tx_packets", "rx_packets", "tx_bytes", "rx_bytes")
 
@@ -86,7 +86,7 @@ class PortCounters:
         gbps = first_known(self.own("gbps", ports), self.far_end("gbps", ports), nominal)
         sent = self.sent(ports) / 125e6
         # A shaped or virtual link is slower than its port says, unless its traffic proves the plan wrong.
-        shaped = (nominal < gbps) & ~(sent > MOST_OVER_NOMINAL * nominal).any(axis=1, keepdims=True)
+        shaped = (nominal < gbps) & ~(sent > MAX_OVER_NOMINAL * nominal).any(axis=1, keepdims=True)
         return np.minimum(ratio(sent, np.where(shaped, nominal, gbps)), 1)
 
     def per_packet(self, measure: str, ports: Sequence[Port]) -> Floats:

@@ -17,7 +17,7 @@ from fabriclens.store.queries.flows import FlowTotal
 SAMPLES_TO_RULE_OUT = 6
 # One stray sample may come from the moment before a reroute.
 SAMPLES_TO_CONFIRM = 2
-MOST_SPANS = 50
+MAX_SPANS = 50
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class LinkTraffic:
     def sightings(self, devices: tuple[str, ...], during: Mask) -> list[SampledTraffic]:
         key = (devices, during.tobytes())
         if key not in self._sightings:
-            spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MOST_SPANS]
+            spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MAX_SPANS]
             flows = self._cluster.read_flows(devices, spans)
             self._sightings[key] = [sighting for flow in flows for sighting in self._sighted(flow)]
         return self._sightings[key]

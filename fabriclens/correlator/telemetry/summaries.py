@@ -15,7 +15,7 @@ from fabriclens.store.queries.summaries import Name, Summary, read_summary
 
 Spellings = Mapping[Any, Sequence[Name]]
 # Above this, sending the names takes longer than reading all series.
-MOST_NAMES = 30_000
+MAX_NAMES = 30_000
 
 
 def buckets_of(spans: Iterable[Span], margin_s: float) -> frozenset[int]:
@@ -53,7 +53,7 @@ class Summaries:
             else []
         )
         asked, held = [*names, *(spelling for _, spelling in spelled)], buckets.intersection(self.digests)
-        if self.of_everything or len(asked) > MOST_NAMES:
+        if self.of_everything or len(asked) > MAX_NAMES:
             if (measured, held) not in self._read:
                 self._read[measured, held] = self._indexed(measured, None, held)
             rows, overview = self._read[measured, held]

@@ -21,7 +21,7 @@ from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
-MOST_EPOCHS = 8
+MAX_EPOCHS = 8
 FABRICS_KEPT = 3
 MANY_FACTS, DISPUTES_WAIT_S = 5000, 900
 _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
@@ -63,7 +63,7 @@ class TopologyHistory:
             *self._labels,
         ]
         self._changes = sorted({time for fact in facts for time in (fact["start"], fact["end"])})
-        self._routers: Recent[int, Router] = Recent(2 * MOST_EPOCHS)
+        self._routers: Recent[int, Router] = Recent(2 * MAX_EPOCHS)
 
     def _look_like_hosts(self, known: set[str]) -> set[str]:
         """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
@@ -82,7 +82,7 @@ class TopologyHistory:
     def epochs(self, start: float, end: float) -> list[tuple[Span, Router]]:
         """Cut a window where the fabric changed."""
         stretches = list(itertools.pairwise([start, *(t for t in self._changes if start < t < end), end]))
-        longest = sorted(stretches, key=lambda span: span[0] - span[1])[:MOST_EPOCHS]
+        longest = sorted(stretches, key=lambda span: span[0] - span[1])[:MAX_EPOCHS]
         kept = sorted(span for span in longest if span[1] - span[0] >= min(3, longest[0][1] - longest[0][0]))
         borders = itertools.pairwise([start, *(first for first, _ in kept[1:]), end])
         return [(span, self.at((a + b) / 2)) for span, (a, b) in zip(borders, kept, strict=True)]

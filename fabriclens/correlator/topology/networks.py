@@ -10,7 +10,7 @@ MANAGEMENT_SPEED_RATIO = 5
 # A network with this much less bandwidth to the same hosts than another is their front end.
 STORAGE_BANDWIDTH_RATIO = 3
 # One host that runs no job is as likely a subnet manager.
-FEWEST_SERVERS = 2
+MIN_SERVERS = 2
 
 
 @dataclass
@@ -51,6 +51,6 @@ def classify(islands: list[Island], job_hosts: Collection[str]) -> None:
         servers = [host for host in island.nics if memberships[host] == 1 and host not in job_hosts]
         own, widths = island.bandwidth(shared), [islands[n].bandwidth(shared) for n in rivals[number] & fast]
         # A rail of its own is outweighed by the other rails too, but reaches no servers.
-        outweighed = len(servers) >= FEWEST_SERVERS and sum(widths) > 1.5 * own
+        outweighed = len(servers) >= MIN_SERVERS and sum(widths) > 1.5 * own
         if widths and (max(widths) >= STORAGE_BANDWIDTH_RATIO * own or outweighed):
             island.network = "storage"

@@ -8,7 +8,7 @@ from functools import cached_property
 from fabriclens.correlator.topology.graph import Port, Topology
 
 # Of a leaf's NICs that are named alike, this share must have one name.
-DOMINANT, FEWEST_NICS = 0.6, 3
+DOMINANT, MIN_NICS = 0.6, 3
 
 
 def _style(name: str) -> str:
@@ -34,7 +34,7 @@ class Rails:
         usual = {}
         for key, nics in self._groups.items():
             name, count = Counter(nic.name for nic in nics).most_common(1)[0]
-            if count >= max(FEWEST_NICS, DOMINANT * len(nics)):
+            if count >= max(MIN_NICS, DOMINANT * len(nics)):
                 usual[key] = name
         on_rails, total = sum(len(self._groups[key]) for key in usual), sum(map(len, self._groups.values()))
         return usual if on_rails > total / 2 else {}

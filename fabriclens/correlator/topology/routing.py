@@ -14,7 +14,7 @@ from fabriclens.arrays import Floats, Ints, Mask
 from fabriclens.correlator.topology.forwarding import NextHops
 from fabriclens.correlator.topology.graph import Label, Port, Topology
 
-MOST_HOPS = 12
+MAX_HOPS = 12
 
 Matches = tuple[tuple[int, int, int], ...]
 Inflow = tuple[Floats, Mask]
@@ -80,7 +80,7 @@ class _Plane:
         """Send an amount from each switch to the leaf, and add it to the links' loads and certainty."""
         (amount, known), switches = group, len(self.index)
         distance, routed = self.distances(leaf), self._routed(leaf, next_hops)
-        for _ in range(MOST_HOPS):
+        for _ in range(MAX_HOPS):
             sending = np.flatnonzero(amount)
             links, counts = self._links_of(sending), self._degree[sending]
             # The routed links of switches that have a route; every shortest way elsewhere.

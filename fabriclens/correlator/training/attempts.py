@@ -22,7 +22,7 @@ LINES_APART = 100
 # Start-up's words alone may be those of a new epoch or of an evaluation.
 GAP_AFTER_START_S, START_RECURS = 300, 5
 # After its user's own bug, a launch tries the same again if it comes this soon, at about the same pace.
-LONGEST_RETRY_S, LIKE_PACE, PACE_REPORTS = 3600, 1.5, 50
+MAX_RETRY_S, LIKE_PACE, PACE_REPORTS = 3600, 1.5, 50
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -154,4 +154,4 @@ def _is_soon_and_alike(reports: StepReports, rows: slice) -> bool:
     row = rows.start
     before, since = reports.duration[max(0, row - PACE_REPORTS) : row], reports.duration[rows][:PACE_REPORTS]
     is_alike = abs(np.log(np.median(since) / np.median(before))) < np.log(LIKE_PACE)
-    return bool(is_alike and reports.end[row] - reports.end[row - 1] < LONGEST_RETRY_S)
+    return bool(is_alike and reports.end[row] - reports.end[row - 1] < MAX_RETRY_S)

@@ -17,11 +17,11 @@ from fabriclens.model.times import clock
 from fabriclens.store.queries.job_logs import JobMessage
 
 # Output is buffered, and a job that is killed loses some; so a silence must be long to be a hang.
-LEAST_SILENCE_S, SILENT_REPORTS, SILENT_PAUSES = 600, 20, 3
+MIN_SILENCE_S, SILENT_REPORTS, SILENT_PAUSES = 600, 20, 3
 # After an evaluation or a checkpoint has begun, or with no error to end it.
-LEAST_SILENCE_AT_WORK_S = 3600
+MIN_SILENCE_AT_WORK_S = 3600
 # With no step in the log, an error this long after its first line may have come in mid-run.
-LONGEST_START_S = 3600
+MAX_START_S = 3600
 FIRST_COLLECTIVES = 50
 _COLLECTIVE = re.compile(r"SeqNum=(\d+), OpType=(\w+), NumelIn=(\d+)")
 # Ranks may differ in these.
@@ -94,7 +94,7 @@ def _was_starting(log: StepLog, told: list[JobMessage]) -> bool:
         or any(message.is_a_start for message in log.messages)
         or any(m.kind.startswith("nccl_test") for m in fatal)
     )
-    return bool(fatal) and began and not log.bandwidth and fatal[0].ts - log.span[0] < LONGEST_START_S
+    return bool(fatal) and began and not log.bandwidth and fatal[0].ts - log.span[0] < MAX_START_S
 
 
 def _with_derived(log: StepLog, messages: list[JobMessage], finished: bool) -> list[JobMessage]:
@@ -140,7 +140,7 @@ def _silence(log: StepLog, error: FirstError | None) -> Finding | None:
     # With no error and no known total, it may have been done.
     if not error and (at_work or TOTAL_STEPS not in log.settings):
         return None
-    least_s = LEAST_SILENCE_AT_WORK_S if at_work or not error else LEAST_SILENCE_S
+    least_s = MIN_SILENCE_AT_WORK_S if at_work or not error else MIN_SILENCE_S
     if until - since < max(
         least_s, SILENT_REPORTS * float(np.median(pauses)), SILENT_PAUSES * float(pauses.max())
     ):

@@ -12,7 +12,7 @@ from fabriclens.store.queries.job_logs import JobMessage
 
 # A port that fell or a process that the kernel killed explains only what follows soon.
 SIGN_WITHIN_S = 300
-LONGEST_QUOTE = 200
+MAX_QUOTE = 200
 # The host that prints one of these is no more at fault than any other.
 _OF_NO_HOST = (*ENDED_FROM_OUTSIDE, Cause.NETWORK_ERROR, Cause.COLLECTIVE_MISMATCH)
 
@@ -96,7 +96,7 @@ class FirstError:
             if is_fatal(message) and self.is_a_cause
             else "seen"
         )
-        return f"{label}{f' ({who})' * bool(who)}: {units.shortened(message.text, LONGEST_QUOTE)}"
+        return f"{label}{f' ({who})' * bool(who)}: {units.shortened(message.text, MAX_QUOTE)}"
 
     def _others(self) -> list[str]:
         own = {m.rank for m in self.told if m.kind == self.message.kind and m.rank is not None}

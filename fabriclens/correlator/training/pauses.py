@@ -8,14 +8,14 @@ from fabriclens.correlator.timegrid import runs
 
 # A slower stretch of more reports than this is a level of its own.
 NEIGHBOURS = 5
-MOST_CENTRES = 20_000
+MAX_CENTRES = 20_000
 PHASE_TIMES = 3
 # An outlier is this far beyond the scatter, and longer by this share of one step.
-OUTLIER_SIGMAS, LEAST_EXCESS = 5, 0.1
+OUTLIER_SIGMAS, MIN_EXCESS = 5, 0.1
 # A checkpoint by the clock comes after nearly the same count of steps.
 PERIOD_TOLERANCE = 0.02
-LEAST_TURNS_KEPT, MOST_CHANCE, MOST_PERIODS = 0.6, 0.2, 4
-GROWN_TIMES, GROWN_S, MOST_SPLITS = 4, 30, 2000
+MIN_TURNS_KEPT, MAX_CHANCE, MAX_PERIODS = 0.6, 0.2, 4
+GROWN_TIMES, GROWN_S, MAX_SPLITS = 4, 30, 2000
 # Two pauses are a rhythm if they come at once and twice a round or a long count, as at the ends of epochs.
 ROUND_NUMBER, LONG_PERIOD_REPORTS = 50, 20
 
@@ -25,7 +25,7 @@ def local_level(seconds: Floats, ordinary: Mask) -> Floats:
     rows = np.flatnonzero(ordinary) if ordinary.any() else np.arange(len(seconds))
     half = min(NEIGHBOURS, len(rows) - 1)
     windows = sliding_window_view(np.pad(seconds[rows], half, mode="reflect"), 2 * half + 1)
-    every = max(1, len(rows) // MOST_CENTRES)
+    every = max(1, len(rows) // MAX_CENTRES)
     level: Floats = np.interp(np.arange(len(seconds)), rows[::every], np.median(windows[::every], axis=1))
     return level
 
@@ -39,7 +39,7 @@ def recurring_phases(seconds: Floats, count: Floats, number: Floats, stride: flo
     kept = [excess_s[stretch].sum() for stretch in long if regular[stretch.start]]
     phases = np.zeros(len(seconds), bool)
     # A few fall out of the rhythm where their first reports are missing.
-    if len(kept) > max(1, LEAST_TURNS_KEPT * len(long)):
+    if len(kept) > max(1, MIN_TURNS_KEPT * len(long)):
         for stretch in long:
             phases[stretch] = excess_s[stretch].sum() < GROWN_TIMES * np.median(kept)
     return usual, phases
@@ -54,14 +54,14 @@ def scatter(seconds: Floats) -> float:
 
 def outliers(seconds: Floats, level: Floats, excess_s: Floats, noise: float, tick_s: float) -> Mask:
     beyond_noise = np.log(seconds / level) > OUTLIER_SIGMAS * noise
-    found: Mask = beyond_noise & (excess_s > np.maximum(LEAST_EXCESS * level, 1.5 * tick_s))
+    found: Mask = beyond_noise & (excess_s > np.maximum(MIN_EXCESS * level, 1.5 * tick_s))
     return found
 
 
 def grown(pauses_s: Floats) -> Floats:
     """What pauses of one kind took beyond their earlier length, if they grew far longer for good."""
     extra, sizes = np.zeros(len(pauses_s)), pauses_s[pauses_s > 0]
-    for split in range(2, min(len(sizes) - 1, MOST_SPLITS)):
+    for split in range(2, min(len(sizes) - 1, MAX_SPLITS)):
         earlier = float(sizes[:split].max())
         longer = sizes[split:] > max(GROWN_TIMES * earlier, earlier + GROWN_S)
         if longer[0] and longer.mean() > 0.8:
@@ -80,7 +80,7 @@ def recurring(slow: Mask, number: Floats, excess_s: Floats, stride: float) -> Ma
     regular = np.zeros(len(bursts), bool)
     # The large ones alone first: evaluations among many small spikes.
     for least in sorted({0.0, *(sizes.max(initial=0) / part for part in (3, 10, 100))}, reverse=True):
-        for _ in range(MOST_PERIODS):
+        for _ in range(MAX_PERIODS):
             left = np.flatnonzero(~regular & (sizes >= least))
             left = left[np.argsort(at[left], kind="stable")]
             if not (chain := _chain(at[left], float(np.ptp(number)) + stride, stride)).any():
@@ -110,8 +110,8 @@ def _chain(at: Floats, length: float, stride: float) -> Mask:
             followed = np.zeros(len(at), bool)
             followed[following[linked]] = True
             linked &= is_round | followed | linked[following]
-            needed = max(1 if is_round else 3 if slack else 2, LEAST_TURNS_KEPT * (length / period - 2))
-            likely = chance < MOST_CHANCE or (not slack and linked.mean() > 0.8)
+            needed = max(1 if is_round else 3 if slack else 2, MIN_TURNS_KEPT * (length / period - 2))
+            likely = chance < MAX_CHANCE or (not slack and linked.mean() > 0.8)
             chain = linked.copy()
             chain[following[linked]] = True
             if likely and linked.sum() >= needed and chain.sum() > best.sum():

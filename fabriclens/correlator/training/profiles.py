@@ -10,7 +10,7 @@ from fabriclens.model.answers.verdict import Cause, Finding, Location, RankTime
 from fabriclens.store.queries.job_logs import RankProfile
 
 # The late rank waits least: by this share of the trace, and this share of what the others wait.
-LEAST_LATE_SHARE, MOST_OF_OTHERS = 0.1, 0.5
+MIN_LATE_SHARE, MAX_OF_OTHERS = 0.1, 0.5
 
 
 def rank_times(log: StepLog) -> list[RankTime]:
@@ -46,13 +46,13 @@ def find_late_rank(log: StepLog, times: list[RankTime]) -> Finding | None:
     lost_s = float(waited) - late.exposed_communication_s
     runner_up = min(time.exposed_communication_s for time in others)
     if (
-        lost_s < LEAST_LATE_SHARE * (compute + waited + idle)
-        or late.exposed_communication_s > MOST_OF_OTHERS * runner_up
+        lost_s < MIN_LATE_SHARE * (compute + waited + idle)
+        or late.exposed_communication_s > MAX_OF_OTHERS * runner_up
     ):
         return None
     computes = late.compute_s - compute >= late.idle_s - idle
     own, usual = (late.compute_s, compute) if computes else (late.idle_s, idle)
-    if own - usual < MOST_OF_OTHERS * lost_s:
+    if own - usual < MAX_OF_OTHERS * lost_s:
         return None
     size = log.settings.get("world size", "")
     evidence = [

@@ -11,9 +11,9 @@ from fabriclens.model.answers.time_budget import Budget, Spent
 from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Finding
 from fabriclens.store.queries.job_logs import JobMessage
 
-MOST_REASONS = 4
+MAX_REASONS = 4
 # False starts that put off the first step by less are only mentioned.
-LEAST_DELAY_S = 300
+MIN_DELAY_S = 300
 
 
 def find_restarts(log: StepLog) -> tuple[Finding | None, Budget]:
@@ -43,11 +43,11 @@ def find_restarts(log: StepLog) -> tuple[Finding | None, Budget]:
     known = [error for error in errors if error]
     if not known and budget[Spent.DOWNTIME] + budget[Spent.REPEATED_STEPS] < 1:
         return None, budget
-    if not any(attempt.is_restart for attempt in history.attempts) and budget[Spent.DOWNTIME] < LEAST_DELAY_S:
+    if not any(attempt.is_restart for attempt in history.attempts) and budget[Spent.DOWNTIME] < MIN_DELAY_S:
         return None, budget | {Spent.DOWNTIME: 0}
     reasons = Counter(_reason(error) for error in errors)
     evidence = [
-        f"{reason}: {units.count(times, 'time')}" for reason, times in reasons.most_common(MOST_REASONS)
+        f"{reason}: {units.count(times, 'time')}" for reason, times in reasons.most_common(MAX_REASONS)
     ]
     if budget[Spent.DOWNTIME] >= 1:
         longest = max(gap.seconds for gap in gaps)

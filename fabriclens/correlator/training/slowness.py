@@ -7,7 +7,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import runs
-from fabriclens.correlator.training.slow_stretches import LEAST_SLOWER, WORTH_A_WORD, Level
+from fabriclens.correlator.training.slow_stretches import MIN_SLOWER, WORTH_A_WORD, Level
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import TimeAccounting
 from fabriclens.model import units
@@ -15,12 +15,12 @@ from fabriclens.model.answers.time_budget import Budget, Spent
 from fabriclens.model.answers.verdict import Cause, Confidence, Finding
 
 # What must be lost for a finding, as a share of the time at work: at one go, or in all.
-LEAST_SHARE_AT_ONCE, LEAST_SHARE, LEAST_SHARE_OF_SPIKES = 0.016, 0.03, 0.04
+MIN_SHARE_AT_ONCE, MIN_SHARE, MIN_SHARE_OF_SPIKES = 0.016, 0.03, 0.04
 # And in seconds: this share of a short run, within these bounds. A stall of half an hour always counts.
-SHORT_RUN_SHARE, LEAST_LOST_S, ALWAYS_LOST_S = 0.04, (10, 60), 1800
+SHORT_RUN_SHARE, MIN_LOST_S, ALWAYS_LOST_S = 0.04, (10, 60), 1800
 # A shorter outlier is a spike.
 STALL_S, STALL_SLOWER = 10, 1.0
-FEWEST_SPIKES, FREQUENT_SPIKES, FEWEST_IN_A_STRETCH = 8, 20, 3
+MIN_SPIKES, FREQUENT_SPIKES, MIN_IN_A_STRETCH = 8, 20, 3
 WANDERING_LEVELS = 8
 # Of reports of this many steps, one fewer makes a stretch.
 COARSE_STRIDE = 50
@@ -32,11 +32,11 @@ STEADY_DATA_SHARE, DATA_WORTH_A_WORD = 0.5, 0.1
 # No loader keeps as even a pace as a GPU.
 WHOLE_STEP_SHARE, GPU_SCATTER = 0.95, 0.003
 # Steps that grow by less than this, and by no more than a jump at a time, follow a schedule as often as not.
-MOST_DRIFT, LEAST_JUMP = 0.25, 0.05
+MAX_DRIFT, MIN_JUMP = 0.25, 0.05
 BRIEF_LEVEL = 0.02
 # A ramp rises through each of the first few of this many parts of the run.
 RAMP_PARTS, RAMP_RISES = 20, 3
-LONGEST_LIST = 4
+MAX_LIST = 4
 VARYING = "at a pace that varied"
 _FOR_DATA = (
     "Give the data loader more workers and CPUs, prefetch more, or stage the data on local disks. "
@@ -88,7 +88,7 @@ def judge_slowness(log: StepLog, history: TimeAccounting, explained: Mask) -> Sl
         longest = stalled[first:last].max()
         is_stall[first:last] = longest >= max(STALL_S, STALL_SLOWER * history.level[first])
         if (
-            last - first >= FEWEST_IN_A_STRETCH - (history.stride >= COARSE_STRIDE)
+            last - first >= MIN_IN_A_STRETCH - (history.stride >= COARSE_STRIDE)
             and np.quantile(stalled[first:last], 0.5, method="lower") > longest / 2 >= STALL_S / 2
         ):
             slowed[first:last] += stalled[first:last]
@@ -139,12 +139,12 @@ _NOUNS = {
 
 def _matters(name: Spent, seconds: Floats, working_s: float) -> bool:
     bursts = [float(seconds[first:last].sum()) for first, last in runs(seconds > 0)]
-    if sum(bursts) < np.clip(SHORT_RUN_SHARE * working_s, *LEAST_LOST_S):
+    if sum(bursts) < np.clip(SHORT_RUN_SHARE * working_s, *MIN_LOST_S):
         return False
     if name is Spent.SPIKES:
-        return len(bursts) >= FEWEST_SPIKES and sum(bursts) >= LEAST_SHARE_OF_SPIKES * working_s
-    at_once = max(bursts) >= LEAST_SHARE_AT_ONCE * working_s or seconds.max() >= ALWAYS_LOST_S
-    return at_once or sum(bursts) >= LEAST_SHARE * working_s
+        return len(bursts) >= MIN_SPIKES and sum(bursts) >= MIN_SHARE_OF_SPIKES * working_s
+    at_once = max(bursts) >= MIN_SHARE_AT_ONCE * working_s or seconds.max() >= ALWAYS_LOST_S
+    return at_once or sum(bursts) >= MIN_SHARE * working_s
 
 
 def _planned(log: StepLog, history: TimeAccounting) -> str | None:
@@ -174,10 +174,10 @@ def _schedule(history: TimeAccounting) -> tuple[float, float] | None:
         return None
     seconds = np.array([level.seconds for level in levels])
     moves, start = seconds[1:] / seconds[:-1] - 1, int(np.argmin(seconds))
-    if start > 1 or (moves[start:] < -LEAST_JUMP).any():
+    if start > 1 or (moves[start:] < -MIN_JUMP).any():
         return None
-    jumps = [level for level, move in zip(levels[1:], moves, strict=True) if move > LEAST_JUMP]
-    drifts = not jumps and seconds[-1] <= seconds[start] * (1 + MOST_DRIFT)
+    jumps = [level for level, move in zip(levels[1:], moves, strict=True) if move > MIN_JUMP]
+    drifts = not jumps and seconds[-1] <= seconds[start] * (1 + MAX_DRIFT)
     on_schedule = len(jumps) > 1 and all(_is_on_schedule(history, jump) for jump in jumps)
     return (seconds[start], seconds[-1]) if drifts or on_schedule else None
 
@@ -185,12 +185,12 @@ def _schedule(history: TimeAccounting) -> tuple[float, float] | None:
 def _ramp(history: TimeAccounting) -> tuple[float, float] | None:
     """It never held an earlier pace, and then keeps one: a model or a batch has grown to its size."""
     seconds = history.seconds[history.ordinary]
-    if len(seconds) < RAMP_PARTS * FEWEST_IN_A_STRETCH:
+    if len(seconds) < RAMP_PARTS * MIN_IN_A_STRETCH:
         return None
     parts = np.array([part.mean() for part in np.array_split(seconds, RAMP_PARTS)])
-    rises = parts[1 : RAMP_RISES + 1] > parts[:RAMP_RISES] * (1 + LEAST_JUMP / 2)
+    rises = parts[1 : RAMP_RISES + 1] > parts[:RAMP_RISES] * (1 + MIN_JUMP / 2)
     late = parts[RAMP_PARTS // 2 :]
-    is_kept = late.max() < late.min() * (1 + 2 * LEAST_JUMP) and parts.max() < late.max() * (1 + LEAST_JUMP)
+    is_kept = late.max() < late.min() * (1 + 2 * MIN_JUMP) and parts.max() < late.max() * (1 + MIN_JUMP)
     return (parts[0], float(late.mean())) if rises.all() and is_kept else None
 
 
@@ -251,7 +251,7 @@ def _slight(log: StepLog, history: TimeAccounting) -> list[str]:
     """The longest stretch that stands out, but not by enough."""
     slight = [level for level in history.levels if not level.is_slow and level.slower_by >= WORTH_A_WORD]
     first = history.levels[0] if history.levels else None
-    if first and first.seconds * (1 + 2 * LEAST_SLOWER) < history.usual_s and len(history.runs) == 1:
+    if first and first.seconds * (1 + 2 * MIN_SLOWER) < history.usual_s and len(history.runs) == 1:
         return [
             f"Its first {log.steps(history.count[first.rows].sum())} were quicker "
             f"({units.step_time(first.seconds)}); "
@@ -270,12 +270,8 @@ def _slight(log: StepLog, history: TimeAccounting) -> list[str]:
 def _speed_up(log: StepLog, history: TimeAccounting) -> list[str]:
     """No loss, but it shows what the job can do."""
     levels = _lasting_levels(history)
-    drops = [(a, b) for a, b in itertools.pairwise(levels) if a.seconds > b.seconds * (1 + MOST_DRIFT)]
-    if (
-        len(history.runs) > 1
-        or len(drops) != 1
-        or levels[-1].seconds > drops[0][1].seconds * (1 + MOST_DRIFT)
-    ):
+    drops = [(a, b) for a, b in itertools.pairwise(levels) if a.seconds > b.seconds * (1 + MAX_DRIFT)]
+    if len(history.runs) > 1 or len(drops) != 1 or levels[-1].seconds > drops[0][1].seconds * (1 + MAX_DRIFT):
         return []
     after = drops[0][1]
     before_s = np.median(history.seconds[: after.rows[0]][history.ordinary[: after.rows[0]]])
@@ -294,9 +290,9 @@ def _wander(history: TimeAccounting) -> list[str]:
     low, high = np.quantile(paces, [0.15, 0.85])
     rises = np.diff([level.seconds > (low + high) / 2 for level in history.levels]).sum()
     bounds = f"between {units.step_time(low)} and {units.step_time(high)}"
-    if high > low * (1 + LEAST_SLOWER) and rises >= WANDERING_LEVELS:
+    if high > low * (1 + MIN_SLOWER) and rises >= WANDERING_LEVELS:
         return [f"rising and falling again {bounds}"]
-    has_varied = high > low * (1 + MOST_DRIFT) and not history.levels[-1].is_slow
+    has_varied = high > low * (1 + MAX_DRIFT) and not history.levels[-1].is_slow
     return [f"{VARYING} {bounds}"] * bool(has_varied)
 
 
@@ -315,9 +311,9 @@ def _finding(log: StepLog, history: TimeAccounting, name: Spent, seconds: Floats
     bursts = list(runs(seconds > 0))
     rows = (seconds > 0) & ~history.begins
     took = float(history.seconds[rows] @ history.count[rows] / history.count[rows].sum())
-    costliest = sorted(sorted(bursts, key=lambda burst: -seconds[slice(*burst)].sum())[:LONGEST_LIST])
+    costliest = sorted(sorted(bursts, key=lambda burst: -seconds[slice(*burst)].sum())[:MAX_LIST])
     where = ", ".join(_numbers(history, *burst) for burst in costliest) + (
-        f" and {len(bursts) - LONGEST_LIST:,} more" * (len(bursts) > LONGEST_LIST)
+        f" and {len(bursts) - MAX_LIST:,} more" * (len(bursts) > MAX_LIST)
     )
     confidence: Confidence = "low" if name is Spent.SPIKES else "medium"
     cause, action = Cause.UNEXPLAINED, _FOR_SLOWDOWNS

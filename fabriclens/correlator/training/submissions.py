@@ -14,9 +14,9 @@ from fabriclens.store.queries.job_logs import JobMessage, StepReports, read_mess
 from fabriclens.store.queries.timings import StepScope
 
 # A script may train several models in turn, and goes on to the next sooner than this.
-LONGEST_GAP_IN_A_SCRIPT_S = 3600
+MAX_GAP_IN_A_SCRIPT_S = 3600
 # A last launch with fewer reports, and no error, has not got far enough to be the subject.
-FEWEST_REPORTS = 5
+MIN_REPORTS = 5
 UNLIKE_LENGTH = 2
 
 
@@ -42,7 +42,7 @@ def find_submissions(reports: StepReports, messages: Sequence[JobMessage], start
         if not attempt.is_restart and (are_unlike or _is_submitted_anew(reports, attempt)):
             found.append(_submission(reports, messages, attempt, float(reports.end[previous.rows.stop - 1])))
     last = found[-1]
-    has_barely_begun = len(reports.end) - last.first_row < FEWEST_REPORTS and not any(
+    has_barely_begun = len(reports.end) - last.first_row < MIN_REPORTS and not any(
         map(is_fatal, messages[last.first_message :])
     )
     return found[:-1] if has_barely_begun and len(found) > 1 else found
@@ -54,7 +54,7 @@ def _is_submitted_anew(reports: StepReports, attempt: Attempt) -> bool:
     was_abandoned = any(map(is_fatal, told)) or (
         has(told, Milestone.LAUNCH) and not has(told, Milestone.FINISH)
     )
-    return was_abandoned or bool(gap_s > LONGEST_GAP_IN_A_SCRIPT_S)
+    return was_abandoned or bool(gap_s > MAX_GAP_IN_A_SCRIPT_S)
 
 
 def _submission(
@@ -68,7 +68,7 @@ def _submission(
         )
     )
     began = float(reports.end[row] - attempt.first_step_s)
-    times = (m.ts for m in own if m.is_a_start and m.ts > max(earliest, began - LONGEST_GAP_IN_A_SCRIPT_S))
+    times = (m.ts for m in own if m.is_a_start and m.ts > max(earliest, began - MAX_GAP_IN_A_SCRIPT_S))
     until_first_step = sum(message.ts <= reports.end[row] for message in messages)
     return Submission(max(earliest, min([began, *times])), row, until_first_step - len(own))
 

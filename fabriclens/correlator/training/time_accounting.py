@@ -11,20 +11,20 @@ from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import Span, ratio
 from fabriclens.correlator.training import pauses
 from fabriclens.correlator.training.attempts import find_attempts
-from fabriclens.correlator.training.slow_stretches import LEAST_NOISE, Level, find_levels
+from fabriclens.correlator.training.slow_stretches import MIN_NOISE, Level, find_levels
 from fabriclens.model.answers.time_budget import Spent
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
 
 WARM_UP_REPORTS, WARM_UP_SLOWER, LIKE_THE_OTHERS = 12, 1.05, 0.25
-MOST_BATCH_CHANGE, WAITS_FOR_DATA = 65, 0.3
-MOST_LOADER_WORKERS = 64
+MAX_BATCH_CHANGE, WAITS_FOR_DATA = 65, 0.3
+MAX_LOADER_WORKERS = 64
 _TICKS_S = (60, 36, 6, 1, 0.6, 0.1)
 # A checkpoint or an evaluation that takes this many times as long as the others, and this long, has stalled.
-OVERLONG, OVERLONG_S, FEWEST_TO_COMPARE = 10, 600, 3
-LONGEST_LONE_PAUSE_S = 4 * 3600
+OVERLONG, OVERLONG_S, MIN_TO_COMPARE = 10, 600, 3
+MAX_LONE_PAUSE_S = 4 * 3600
 # Where nearly every report spans the end of an epoch, those are the ordinary ones.
-LEAST_ORDINARY = 0.1
+MIN_ORDINARY = 0.1
 OTHER_WORK = {
     "evaluation": Spent.EVALUATION,
     "checkpoint": Spent.CHECKPOINTS,
@@ -97,8 +97,7 @@ class TimeAccounting:
         more = float(np.median(works[0]) / np.median(works[1])) if all(map(np.any, works)) else 1
         # One log may count tokens, and the other samples.
         return (
-            self.usual_s / other.usual_s / (more if 1 / MOST_BATCH_CHANGE < more < MOST_BATCH_CHANGE else 1)
-            - 1
+            self.usual_s / other.usual_s / (more if 1 / MAX_BATCH_CHANGE < more < MAX_BATCH_CHANGE else 1) - 1
         )
 
     def inside(self, span: Span) -> Floats:
@@ -130,15 +129,15 @@ class TimeAccounting:
         warming = self._warm_up()[rows]
         marked = (said != "") & ~warming
         ordinary = ~warming & ~marked
-        if ordinary.sum() < FEWEST_TO_COMPARE or count[ordinary].sum() < LEAST_ORDINARY * count[marked].sum():
+        if ordinary.sum() < MIN_TO_COMPARE or count[ordinary].sum() < MIN_ORDINARY * count[marked].sum():
             ordinary, marked = ~warming, np.zeros(len(seconds), bool)
         level, noise = pauses.local_level(seconds, ordinary), pauses.scatter(seconds[ordinary])
         usual_s, phases = pauses.recurring_phases(seconds, count, self.number[rows], self.stride)
         level = np.where(phases, usual_s, level)
-        noise = max(noise, LEAST_NOISE, self.tick_s / float(np.median(level * count)) / 3)
+        noise = max(noise, MIN_NOISE, self.tick_s / float(np.median(level * count)) / 3)
         excess = ((seconds - level) * count).clip(min=0)
         slow = pauses.outliers(seconds, level, excess, noise, self.tick_s) & ~warming
-        slow &= ordinary.sum() >= FEWEST_TO_COMPARE
+        slow &= ordinary.sum() >= MIN_TO_COMPARE
         # The step after a checkpoint is often slow too.
         said = np.where(
             slow & ~marked & np.append(False, marked[:-1]), np.roll(said, 1), np.where(marked, said, "")
@@ -158,7 +157,7 @@ class TimeAccounting:
         regular |= slow & phases
         # With N workers, a loader that cannot keep up holds up every Nth step.
         for_data = regular & (self.reports.data_s[rows] * count > excess / 2)
-        regular &= ~for_data | (for_data.sum() * MOST_LOADER_WORKERS < count.sum())
+        regular &= ~for_data | (for_data.sum() * MAX_LOADER_WORKERS < count.sum())
         regular &= ~self._overlong(rows, regular | announced, excess)
         self.excess[Spent.STARTUP][rows] = (self.spent[rows] - level * count).clip(min=0) * warming
         self.excess[Spent.REGULAR_PAUSES][rows] = excess * regular
@@ -179,8 +178,8 @@ class TimeAccounting:
 
     def _overlong(self, rows: slice, pausing: Mask, excess: Floats) -> Mask:
         """Pauses far longer than the others of their kind, unless they are a kind of their own."""
-        longest_s = float(LONGEST_LONE_PAUSE_S)
-        if pausing.sum() >= FEWEST_TO_COMPARE:
+        longest_s = float(MAX_LONE_PAUSE_S)
+        if pausing.sum() >= MIN_TO_COMPARE:
             longest_s = max(OVERLONG_S, OVERLONG * float(np.quantile(excess[pausing], 0.75, method="lower")))
         overlong = pausing & (excess > longest_s)
         return overlong & ~pauses.recurring(overlong, self.number[rows], excess, self.stride)

@@ -14,7 +14,7 @@ from fabriclens.correlator.training.profiles import find_late_rank, mean_shares,
 from fabriclens.correlator.training.restarts import find_restarts
 from fabriclens.correlator.training.slowness import VARYING, judge_slowness
 from fabriclens.correlator.training.step_log import StepLog
-from fabriclens.correlator.training.time_accounting import LONGEST_LONE_PAUSE_S, OTHER_WORK, TimeAccounting
+from fabriclens.correlator.training.time_accounting import MAX_LONE_PAUSE_S, OTHER_WORK, TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent, in_words
 from fabriclens.model.answers.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
@@ -22,8 +22,8 @@ from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage
 
 SPARK_POINTS = 48
-FEWEST_REPORTS = 3
-FEWEST_BESIDE_A_TRACE = 30
+MIN_REPORTS = 3
+MIN_BESIDE_A_TRACE = 30
 # Steps that differ by more than this from one report to the next are called noisy.
 NOISY, VERY_UNEVEN = 0.05, 0.5
 BATCH_CHANGE = 1.4
@@ -67,7 +67,7 @@ class LogJudgement:
         self.remark = "these files hold no step times, and no error"
         """What the summary says of a job with no finding."""
         self.failure = None if completed else find_failure(log)
-        self.paced = log.history is not None and len(log.history.end) > FEWEST_BESIDE_A_TRACE * bool(
+        self.paced = log.history is not None and len(log.history.end) > MIN_BESIDE_A_TRACE * bool(
             self.profiles
         )
         """By its log, and not only by a trace."""
@@ -101,7 +101,7 @@ class LogJudgement:
         return bool(error and error.is_a_cause) or bool(self.log.bandwidth and not self.log.history)
 
     def pace(self, step: str) -> StepPace | None:
-        if not (history := self.log.history) or history.telling.sum() < FEWEST_REPORTS:
+        if not (history := self.log.history) or history.telling.sum() < MIN_REPORTS:
             return None
         edges = np.linspace(*self.log.focus, SPARK_POINTS + 1)
         routine = sum((history.excess[name] for name in _ROUTINE), history.excess[Spent.STARTUP])
@@ -152,7 +152,7 @@ class LogJudgement:
         self.budget[Spent.STARTUP] += max(0, log.seconds_of((log.span[0], first_began)) - down_before)
         begun = [message.text for message in log.last_words if message.kind == Milestone.OTHER_WORK]
         after_s = log.seconds_of((float(history.end[-1]), log.span[1]))
-        is_work = begun and not self.failure and after_s < LONGEST_LONE_PAUSE_S
+        is_work = begun and not self.failure and after_s < MAX_LONE_PAUSE_S
         after = OTHER_WORK.get(begun[0], Spent.SHUTDOWN) if is_work else Spent.SHUTDOWN
         self.budget[Spent.SHUTDOWN] = 0
         self.budget |= slowness.budget
@@ -162,7 +162,7 @@ class LogJudgement:
         self.budget[after] += after_s
         counted = float(history.count @ inside)
         pace = f"{log.steps(counted)} of {units.step_time(history.usual_s)}"
-        if (history.telling & (inside > 0)).sum() < FEWEST_REPORTS:
+        if (history.telling & (inside > 0)).sum() < MIN_REPORTS:
             self.remark = f": it did {pace} on average, and its files are too coarse to show a change of pace"
             return
         remarks = [f"{pace} each", *slowness.remarks]

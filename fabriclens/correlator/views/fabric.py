@@ -21,7 +21,7 @@ from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.errors import NotFoundError
 from fabriclens.store.queries.series import PORT_MEASURES, read_interval
 
-MOST_POINTS = 720
+MAX_POINTS = 720
 # Long enough to hold a sample of a switch that is polled once a minute.
 MOMENT_S = 60
 
@@ -100,7 +100,7 @@ def view_port(cluster: ClusterSnapshot, device: str, name: str) -> PortView:
     ends = [port, peer] if peer else [port]
     spellings = fabric.names.device_spellings([end.device for end in ends])
     interval_s = read_interval(cluster.engine, cluster.name, spellings, *span) or ASSUMED_INTERVAL_S
-    grid = TimeGrid.even(*span, interval_s, MOST_POINTS)
+    grid = TimeGrid.even(*span, interval_s, MAX_POINTS)
     counters = PortCounters(
         grid, topology, lambda ports: cluster.read_ports(ports, grid, list(PORT_MEASURES))
     )

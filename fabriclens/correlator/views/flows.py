@@ -18,7 +18,7 @@ from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_facts
 from fabriclens.store.queries.flows import read_qp_totals
 
-MOST_CANDIDATES = 8
+MAX_CANDIDATES = 8
 Match = Literal["certain", "inferred", "ambiguous", "unknown"]
 
 
@@ -131,7 +131,7 @@ class _Matcher:
             and self._among_partners(narrowed[0]) == [pair]
         ):
             return "inferred", narrowed
-        return "ambiguous", (narrowed or mirrored)[:MOST_CANDIDATES]
+        return "ambiguous", (narrowed or mirrored)[:MAX_CANDIDATES]
 
     def _among_partners(self, pair: Fact) -> list[Fact]:
         mirror = (pair["step"], pair["peer_qp"], pair["qp"])

@@ -19,8 +19,8 @@ from fabriclens.model.queries import WhyQuery
 from fabriclens.model.units import ranks
 from fabriclens.store.engines.base import Engine
 
-MOST_POINTS, MOST_HEAT_ROWS, MOST_HEAT_BINS = 900, 48, 240
-MOST_FINDINGS, PANELS_PER_FINDING = 3, 3
+MAX_POINTS, MAX_HEAT_ROWS, MAX_HEAT_BINS = 900, 48, 240
+MAX_FINDINGS, PANELS_PER_FINDING = 3, 3
 _PAUSES = ("pause_sent_s", "pause_sent_frames", "pause_received_s", "pause_received_frames", "xmit_wait")
 # The counters that tell of each cause, the most telling first.
 _TELLING: dict[str, tuple[str, ...]] = {
@@ -68,7 +68,7 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
     blamed = verdict.findings[0].steps if verdict.findings else []
     window = max(judged, key=lambda step: (step.window.layout.step in blamed, step.seconds)).window
     evidence = []
-    for finding in [f for f in verdict.findings if window.layout.step in f.steps][:MOST_FINDINGS]:
+    for finding in [f for f in verdict.findings if window.layout.step in f.steps][:MAX_FINDINGS]:
         if wanted := _TELLING.get(finding.cause):
             panels = {panel.measure: panel for panel in place_panels(window, finding.location)}
             telling = [panels[name] for name in wanted if name in panels]
@@ -101,7 +101,7 @@ def _pace(window: StepWindow) -> Panel | None:
         return None
     speed = np.where(pace.grid.mask(window.checkpoints), np.nan, pace.speed)
     slowness = ratio(1, np.maximum(pace.grid.smooth(speed, pace.resolution_s), 0.1))
-    edges, values = _peaks(pace.grid, slowness, window.focus, MOST_POINTS)
+    edges, values = _peaks(pace.grid, slowness, window.focus, MAX_POINTS)
     if usual := window.iteration_s:
         return Panel("pace", "Iteration time", "s", edges, {"": values * usual})
     signal = "NIC throughput" if pace.progress.signal == "throughput" else "collectives"
@@ -133,8 +133,8 @@ def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
     values = np.where(grid.widen(grid.cover(window.checkpoints) > 0, window.interval_s), np.nan, values)
     if not np.isfinite(values).any():
         return None
-    edges, values = _peaks(grid, np.maximum(values, 0), window.focus, MOST_HEAT_BINS)
-    cuts = np.arange(0, len(rows), math.ceil(len(rows) / MOST_HEAT_ROWS))
+    edges, values = _peaks(grid, np.maximum(values, 0), window.focus, MAX_HEAT_BINS)
+    cuts = np.arange(0, len(rows), math.ceil(len(rows) / MAX_HEAT_ROWS))
     ends = np.append(cuts[1:], len(rows)) - 1
     labels = [rows[a] if a == b else f"{rows[a]} to {rows[b]}" for a, b in zip(cuts, ends, strict=True)]
     return Heat(title, unit, labels, edges, np.fmax.reduceat(values, cuts, axis=0), full_scale)

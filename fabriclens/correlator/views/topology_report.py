@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from fabriclens.correlator.causes.link_degraded import LEAST_SHORTFALL
+from fabriclens.correlator.causes.link_degraded import MIN_SHORTFALL
 from fabriclens.correlator.topology.cabling import current, ends_of
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.history import TopologyHistory
@@ -13,7 +13,7 @@ from fabriclens.model.answers.topology_report import CablingProblem, FabricNetwo
 from fabriclens.model.times import moment
 
 # A link is slow among its kind only if this share of them is faster.
-MOST_ARE_FASTER, FEWEST_OF_A_KIND = 0.75, 4
+MIN_FASTER_SHARE, MIN_OF_A_KIND = 0.75, 4
 
 
 def survey(fabric: TopologyHistory, cluster: str, time: float, speeds: Mapping[Port, float]) -> Survey:
@@ -115,10 +115,10 @@ def _slow_links(
             alike, nominal = kinds[kind(cable)], topology.nominal_gbps.get(cable[0], 0)
             usual, count = alike.most_common(1)[0]
             runs = f"it runs at {units.number(gbps)} Gb/s"
-            if gbps <= (1 - LEAST_SHORTFALL) * nominal:
+            if gbps <= (1 - MIN_SHORTFALL) * nominal:
                 yield _problem("slow_link", topology, cable[0], f"{runs} of {units.number(nominal)}")
-            elif gbps <= (1 - LEAST_SHORTFALL) * usual and count >= MOST_ARE_FASTER * max(
-                FEWEST_OF_A_KIND, alike.total()
+            elif gbps <= (1 - MIN_SHORTFALL) * usual and count >= MIN_FASTER_SHARE * max(
+                MIN_OF_A_KIND, alike.total()
             ):
                 text = f"{runs}, and {count:,} of {alike.total():,} like it at {units.number(usual)}"
                 yield _problem("slow_link", topology, cable[0], text)

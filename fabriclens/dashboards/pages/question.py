@@ -19,11 +19,14 @@ from fabriclens.model.times import zone_named
 from fabriclens.questions.reading import EXAMPLES, Question, read_question
 from fabriclens.service.search import Matches, search
 
-LONGEST = 500
+MAX_QUESTION_LENGTH = 500
 
 
 def question_page(request: PageRequest) -> Page:
-    asked, zone = request.address.given.get("q", "").strip()[:LONGEST], request.address.given.get("tz", "UTC")
+    asked, zone = (
+        request.address.given.get("q", "").strip()[:MAX_QUESTION_LENGTH],
+        request.address.given.get("tz", "UTC"),
+    )
     now, is_short = datetime.now(zone_named(zone)), 0 < len(asked.split()) <= 2
     if is_short and (matches := _search(request, asked)):
         return Page(f"Search: {asked}", request.span, _found(request, matches))

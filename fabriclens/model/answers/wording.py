@@ -6,11 +6,11 @@ from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Spent, in_words, is_lost
 from fabriclens.model.answers.verdict import Finding, StepPace, Verdict
 
-MOST_INTERVALS = 5
+MAX_INTERVALS = 5
 MOMENT_S = 2.5
-MOST_RANKS = 8
+MAX_RANKS = 8
 # Of the window. Smaller parts of the time budget are in the JSON alone.
-LEAST_SHOWN = 0.001
+MIN_SHOWN = 0.001
 _OWNERS = {
     "job": "in the job itself",
     "setup": "in the job's or the nodes' set-up",
@@ -59,7 +59,7 @@ def budget_parts(verdict: Verdict) -> list[BudgetPart]:
             in_words(name), share, f"{units.duration(seconds)} ({units.percent(share)})", is_lost(name)
         )
         for name, seconds in verdict.time_budget.items()
-        if (share := seconds / total) >= LEAST_SHOWN
+        if (share := seconds / total) >= MIN_SHOWN
         and (name != Spent.NOT_SEEN or share < 1)
         and (seconds > MOMENT_S / 2 or total < 10)
     ]
@@ -68,7 +68,7 @@ def budget_parts(verdict: Verdict) -> list[BudgetPart]:
 def _rank_times(verdict: Verdict) -> list[str]:
     """Of many ranks, those that wait least and most."""
     times = sorted(verdict.rank_times, key=lambda time: time.exposed_communication_s)
-    shown = times if len(times) <= MOST_RANKS else times[: MOST_RANKS // 2] + times[-MOST_RANKS // 2 :]
+    shown = times if len(times) <= MAX_RANKS else times[: MAX_RANKS // 2] + times[-MAX_RANKS // 2 :]
     lines = [
         f"rank {time.rank}: compute {units.percent(time.shares[0])}, exposed communication "
         f"{units.percent(time.shares[1])}, idle {units.percent(time.shares[2])}, of "
@@ -98,7 +98,7 @@ def finding_sections(finding: Finding, verdict: Verdict) -> Sections:
     times = [f"{span.start:{form}}-{span.end:{form}}" for span in finding.intervals]
     return _filled(
         {
-            "when": [units.listing(times, MOST_INTERVALS)] * (verdict.window.seconds > MOMENT_S),
+            "when": [units.listing(times, MAX_INTERVALS)] * (verdict.window.seconds > MOMENT_S),
             "ranks": [units.ranges(finding.ranks)],
             "shared": [f"with {units.jobs(finding.aggressors)}"] if finding.aggressors else [],
             "evidence": finding.evidence,

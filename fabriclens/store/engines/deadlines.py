@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from fabriclens.model.errors import UnavailableError
 
-LONGEST_QUERY_S = 900.0
+MAX_QUERY_S = 900.0
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
@@ -23,7 +23,7 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 def seconds_left() -> float:
     """For the next query. Raises if there are none."""
     if (deadline := _deadline.get()) is None:
-        return LONGEST_QUERY_S
+        return MAX_QUERY_S
     if (left := deadline - time.monotonic()) <= 0:
         raise overdue()
     return left

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.store.engines.base import CURRENT_SETTINGS, Member, Parameters, ServerRole, bind, failure
 from fabriclens.store.engines.data_folder import FILES, prepare_data_folder
-from fabriclens.store.engines.deadlines import LONGEST_QUERY_S, seconds_left
+from fabriclens.store.engines.deadlines import MAX_QUERY_S, seconds_left
 
 DATABASE = "fabriclens"
 _CONNECTIONS = 8
@@ -22,7 +22,7 @@ _SETTINGS = (
     "max_memory_usage = 4000000000",
     "max_bytes_before_external_group_by = 1500000000",
     "max_bytes_before_external_sort = 1500000000",
-    f"max_execution_time = {LONGEST_QUERY_S}",
+    f"max_execution_time = {MAX_QUERY_S}",
     *(f"{name} = {value}" for name, value in CURRENT_SETTINGS.items()),
     # Few conditions come twice, as they hold times.
     "use_query_condition_cache = 0",

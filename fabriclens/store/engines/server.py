@@ -23,7 +23,7 @@ from fabriclens.store.engines.base import (
     bind,
     failure,
 )
-from fabriclens.store.engines.deadlines import LONGEST_QUERY_S, seconds_left
+from fabriclens.store.engines.deadlines import MAX_QUERY_S, seconds_left
 from fabriclens.store.engines.url import Address
 
 _CONNECTIONS = 16
@@ -34,7 +34,7 @@ _FIXED_SETTINGS = {"insert_distributed_sync": 1, "skip_unavailable_shards": 0, "
 # A shard that hangs, or is cut off, must count as down before agents give up.
 _TIMEOUTS = {"receive_timeout": 20, "send_timeout": 20}
 # A query that runs sends its progress; a longer silence is a server that hangs.
-LONGEST_SILENCE_S = 45
+MAX_SILENCE_S = 45
 # All processes use the same replica while it lives, so each reads what the others wrote.
 _REPLICA_SETTINGS = {
     "load_balancing": "in_order",
@@ -79,7 +79,7 @@ class Server:
             self._pool.put(None)
 
     def execute(self, sql: str) -> None:
-        self._run(sql, silence_s=LONGEST_QUERY_S)
+        self._run(sql, silence_s=MAX_QUERY_S)
 
     def query(self, sql: str, parameters: Parameters) -> pa.Table:
         sql, tables = bind(sql, parameters, "{}")
@@ -107,9 +107,7 @@ class Server:
             if client:
                 client.disconnect()
 
-    def _run(
-        self, sql: str, rows: object = None, silence_s: float = LONGEST_SILENCE_S, **options: Any
-    ) -> Any:
+    def _run(self, sql: str, rows: object = None, silence_s: float = MAX_SILENCE_S, **options: Any) -> Any:
         left_s = math.ceil(seconds_left())
         client = self._pool.get()
         try:
@@ -126,7 +124,7 @@ class Server:
 
     def _connect(self) -> Any:
         address = self._address
-        options = {"connect_timeout": 5, "send_receive_timeout": LONGEST_SILENCE_S, **address.options}
+        options = {"connect_timeout": 5, "send_receive_timeout": MAX_SILENCE_S, **address.options}
         with Client(address.host, address.port, database="system", **options) as first:
             databases, info = first.execute("SHOW DATABASES"), first.connection.server_info
             if info.version_major < OLDEST_VERSION:

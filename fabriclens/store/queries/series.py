@@ -16,10 +16,10 @@ from fabriclens.store.measures import GPUS, HOSTS, PORTS, SampleTable
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 
 # How far after a window a sample may be stamped and still describe it.
-LONGEST_INTERVAL_S = 300
+MAX_INTERVAL_S = 300
 PORT_MEASURES, GPU_MEASURES, HOST_MEASURES = PORTS.means, GPUS.means, HOSTS.means
 # The median of a few devices is that of all.
-MOST_DEVICES = 16
+MAX_DEVICES = 16
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def read_ports(
     engine: Engine, cluster: str, ports: Sequence[tuple[str, str]], bins: Bins, measures: Sequence[str]
 ) -> Readings:
     """Counters come as amounts per second."""
-    return _binned(engine, cluster, PORTS, ports, bins, measures, LONGEST_INTERVAL_S)
+    return _binned(engine, cluster, PORTS, ports, bins, measures, MAX_INTERVAL_S)
 
 
 def read_gpus(engine: Engine, cluster: str, gpus: Sequence[tuple[str, str]], bins: Bins) -> Readings:
@@ -169,7 +169,7 @@ def read_interval(
     engine: Engine, cluster: str, devices: Sequence[str], start: float, end: float
 ) -> float | None:
     """How often these devices' ports were polled, judged from the window's last hour."""
-    some = devices[:: -(-len(devices) // MOST_DEVICES)] if devices else devices
+    some = devices[:: -(-len(devices) // MAX_DEVICES)] if devices else devices
     found = _median_interval(engine, cluster, some, start, end)
     return _median_interval(engine, cluster, devices, start, end) if not found and some != devices else found
 

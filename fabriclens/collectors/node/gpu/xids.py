@@ -9,8 +9,8 @@ from fabriclens.formats.gpu.xids import parse_xid
 from fabriclens.model.records import Record
 
 # One fault can print thousands of lines.
-MOST_PER_POLL = 20
-MOST_READS = 10_000
+MAX_PER_POLL = 20
+MAX_READS = 10_000
 
 
 class Xids:
@@ -30,7 +30,7 @@ class Xids:
             os.lseek(self._log, 0, os.SEEK_END)
         found: dict[object, Record] = {}
         for line in _new_text(self._log).splitlines():
-            if (xid := parse_xid(line)) and len(found) < MOST_PER_POLL:
+            if (xid := parse_xid(line)) and len(found) < MAX_PER_POLL:
                 found.setdefault(
                     (xid["component"], xid["code"]), {"ts": now, "device": self._config.name, **xid}
                 )
@@ -39,7 +39,7 @@ class Xids:
 
 def _new_text(log: int) -> str:
     pieces = []
-    for _ in range(MOST_READS):
+    for _ in range(MAX_READS):
         try:
             pieces.append(os.read(log, 8192))
         except BrokenPipeError:

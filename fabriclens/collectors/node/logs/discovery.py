@@ -17,7 +17,7 @@ from fabriclens.model.records import HELPER_STEPS
 
 # A data loader may hold thousands of files, so they are not listed in every poll.
 RELIST_S = 30
-MOST_FILES = 64
+MAX_FILES = 64
 _LOG_NAME = re.compile(
     r"\.(log|out|err|txt|stdout|stderr)(\.\d+)?$|/(slurm-|nccl|std(out|err))[^/]*$", re.IGNORECASE
 )
@@ -60,7 +60,7 @@ class Discovery:
                         # A pod's root is not trusted, so nothing is opened by a name that it chose.
                         ways = [] if process.pod else self._ways(process, name)
                         found[process.pod, name] = JobFile([str(link), *ways], step, process.rank)
-        return list(found.values())[:MOST_FILES]
+        return list(found.values())[:MAX_FILES]
 
     def dumps(self, processes: list[JobProcess]) -> list[JobFile]:
         found = {}

@@ -18,9 +18,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-MOST_BYTES = 4 << 20
+MAX_BYTES = 4 << 20
 # NCCL describes itself at the start of a log.
-MOST_BACKLOG, LARGEST_DUMP = 64 << 20, 64 << 20
+MAX_BACKLOG, MAX_DUMP = 64 << 20, 64 << 20
 _CAPABILITY_VERSION = 0x20080522
 
 Piece = dict[str, Any]
@@ -40,11 +40,11 @@ class _Log:
         if status.st_size < self.offset or not beginning.startswith(self.beginning):
             self.offset = self.backlog_end = 0
         self.beginning = beginning
-        start = max(self.offset, status.st_size - MOST_BYTES)
+        start = max(self.offset, status.st_size - MAX_BYTES)
         new = os.pread(self.descriptor, status.st_size - start, start)
         old = os.pread(
             self.descriptor,
-            max(0, min(MOST_BYTES, self.backlog_end - self.backlog_offset)),
+            max(0, min(MAX_BYTES, self.backlog_end - self.backlog_offset)),
             self.backlog_offset,
         )
         piece = {"new": new.decode("latin-1"), "old": old.decode("latin-1"), "gap": start > self.offset}
@@ -84,7 +84,7 @@ class Follower:
             else:
                 # A new file under a known name was rotated in, so all of it is news.
                 size = 0 if paths[-1] in self._names else status.st_size
-                self._logs[key] = _Log(descriptor, size, min(size, MOST_BACKLOG))
+                self._logs[key] = _Log(descriptor, size, min(size, MAX_BACKLOG))
             self._names.add(paths[-1])
             listed.setdefault(key, position)
         # One that is no longer listed is read to its end first: a job's last words matter most.
@@ -99,12 +99,9 @@ class Follower:
             if opened := _open(paths):
                 with os.fdopen(opened[0], "rb") as file, suppress(OSError):
                     written = opened[1].st_mtime
-                    if (
-                        written > self._dumped.get(paths[-1], self._began)
-                        and opened[1].st_size <= LARGEST_DUMP
-                    ):
+                    if written > self._dumped.get(paths[-1], self._began) and opened[1].st_size <= MAX_DUMP:
                         self._dumped[paths[-1]] = written
-                        yield {"dump": file.read(LARGEST_DUMP).decode("latin-1"), "position": position}
+                        yield {"dump": file.read(MAX_DUMP).decode("latin-1"), "position": position}
 
 
 def become(uid: int, gid: int, groups: list[int]) -> None:

@@ -13,7 +13,7 @@ from fabriclens.formats.parsed import Origin, whole_number
 from fabriclens.formats.progress.timeline import Timeline
 from fabriclens.model.records import Records
 
-MOST_COLLECTIVES_PER_POLL = 2000
+MAX_COLLECTIVES_PER_POLL = 2000
 # A fallback lasts as long as the step, and a verdict may look at only its last hours.
 REPEAT_FALLBACK_S = 3600
 # One file gives the step's iterations. Another takes over once it has been silent this long.
@@ -91,6 +91,6 @@ class StepOutput:
         for kind, rows in (("events", debug_log.take_events(output.nccl, origin)), *watchdog.items()):
             news[kind] += [row | {"ts": origin.time} for row in rows]
         known = {own_name(p, origin.host): p.rank for p in processes if p.rank is not None}
-        timings = output.inspector.take(origin, known, world_size, MOST_COLLECTIVES_PER_POLL)
+        timings = output.inspector.take(origin, known, world_size, MAX_COLLECTIVES_PER_POLL)
         news["collectives"] += timings.records["collectives"]
         return {**self._facts, **news}

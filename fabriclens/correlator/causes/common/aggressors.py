@@ -14,11 +14,11 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 
 # Of the port's traffic.
-LEAST_SHARE = 0.08
-LEAST_SLOWDOWN = 0.06
-MOST_NICS = 128
+MIN_SHARE = 0.08
+MIN_SLOWDOWN = 0.06
+MAX_NICS = 128
 # Against the NIC that felt the port's queue most.
-LEAST_FELT = 0.2
+MIN_FELT = 0.2
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,17 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
         shares = {
             job: share
             for job, share in sorted(seen.items())
-            if job != window.layout.job and share >= LEAST_SHARE
+            if job != window.layout.job and share >= MIN_SHARE
         }
         lines = [
             f"job {job} sent {units.percent(share)} of its sampled traffic" for job, share in shares.items()
         ]
-        if shares or sum(seen.values()) > 1 - LEAST_SHARE:
+        if shares or sum(seen.values()) > 1 - MIN_SHARE:
             return Aggressors(
                 list(shares), bool(shares), lines or ["the sampled traffic on it is all this job's own"]
             )
     carried = float(window.grid.mean(window.counters.sent([port])[0], during))
-    senders = [sender for sender in _senders(window, port, during) if sender.sent >= LEAST_SHARE * carried]
+    senders = [sender for sender in _senders(window, port, during) if sender.sent >= MIN_SHARE * carried]
     routed = [sender for sender in senders if sender.routed]
     lines = [
         f"job {sender.job} is routed over it and sent {units.bit_rate(sender.sent)}" for sender in routed
@@ -68,7 +68,7 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
     unrouted = [sender for sender in senders if not sender.routed]
     inferred, reasons = _infer(window, port, unrouted, bool(routed), during)
     for sender in unrouted:
-        if sender not in inferred and sender.sent_into_queue >= LEAST_SHARE * carried:
+        if sender not in inferred and sender.sent_into_queue >= MIN_SHARE * carried:
             inferred.append(sender)
             reasons.append(
                 f"job {sender.job} sent {units.bit_rate(sender.sent_into_queue)} from NICs on {port.device} "
@@ -130,7 +130,7 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
     notified, usually = window.contrast(counters.per_packet("cnp_received", nics), during)
     more_notified = np.where(notified > 1.3 * usually, notified - usually, 0)
     rises = more_notified if more_notified.any() else np.nan_to_num(hold_rise(window, nics, during, False))
-    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > LEAST_FELT * rises.max()}
+    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > MIN_FELT * rises.max()}
 
 
 def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) -> list[Port]:
@@ -145,7 +145,7 @@ def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) 
         nic for nic in nics if topology.peers[nic].device == port.device and not topology.faces_host(port)
     ]
     return (behind or [nic for nic in nics if nic != beyond and topology.peers[nic].device != beyond.device])[
-        :MOST_NICS
+        :MAX_NICS
     ]
 
 
@@ -182,7 +182,7 @@ def _infer(
             f"(usually {units.number(s.usually_notified)})"
             for s in notified
         ]
-    slowed = [s for s in senders if s.sent < (1 - LEAST_SLOWDOWN) * s.usually_sent]
+    slowed = [s for s in senders if s.sent < (1 - MIN_SLOWDOWN) * s.usually_sent]
     if len(slowed) == 1:
         return slowed, [
             f"job {s.job} may cross it and slowed with it, by {units.percent(1 - s.sent / s.usually_sent)}"

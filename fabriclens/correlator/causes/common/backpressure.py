@@ -15,10 +15,10 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 
 # As a share of time. Healthy RoCE links are paused for a few thousandths.
-LEAST_PAUSE = 0.01
+MIN_PAUSE = 0.01
 # Ticks and frames have no known length, so their rise over the usual level has to decide.
-LEAST_UNTIMED = 1e-4
-LEAST_RISE = 2.0
+MIN_UNTIMED = 1e-4
+MIN_RISE = 2.0
 # With no healthy time to compare with, only this much counts.
 STEADY_HOLD, STEADY_NIC_HOLD = 0.12, 0.025
 # Pauses thin out as they spread, but a port with far less is not where they came from.
@@ -51,7 +51,7 @@ def notable_rise(window: StepWindow, held: Floats, paused: Floats, during: Mask,
     usual = np.nan_to_num(usual)
     timed = np.isfinite(paused).any(axis=1)
     return np.where(
-        (now - usual < np.where(timed, LEAST_PAUSE, LEAST_UNTIMED)) | (now < LEAST_RISE * usual),
+        (now - usual < np.where(timed, MIN_PAUSE, MIN_UNTIMED)) | (now < MIN_RISE * usual),
         0,
         now - usual,
     )

@@ -22,12 +22,12 @@ SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
 FAINT_RISE, PLAIN_RISE = 10, 1.8
 BUSY, FULL = 0.6, 0.88
 # A port can fill only the time in which it is not paused.
-MOST_HELD_OF_FULL = 0.15
-LEAST_FOREIGN = 0.17
+MAX_HELD_OF_FULL = 0.15
+MIN_FOREIGN = 0.17
 WAS_IDLE = 0.1
 # A port that is held this much, against the pauses that its switch sends, only passes them on.
 PASSED_ON = 0.6
-LEAST_ADDED = 0.5
+MIN_ADDED = 0.5
 TIE_BREAK = 0.3
 
 
@@ -70,7 +70,7 @@ def overfed_ports(
     held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
     # A bottleneck is busier than before, by a good part of the time that the job lost.
     added = load - usual_load * (1 - deficit)
-    fuller = (load >= 0.93 * usual_load) & (added >= LEAST_ADDED * deficit) & (load > 0.02)
+    fuller = (load >= 0.93 * usual_load) & (added >= MIN_ADDED * deficit) & (load > 0.02)
     on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
     # A port that is a little held but far fuller is a bottleneck of its own.
     free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
@@ -124,7 +124,7 @@ def overfed_ports(
             )
         elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
             found.append(Bottleneck(port, [foreign_share(window, port)], strength, direct=False))
-        elif load[row] + min(held[row], MOST_HELD_OF_FULL) >= FULL and grew >= 0.04:
+        elif load[row] + min(held[row], MAX_HELD_OF_FULL) >= FULL and grew >= 0.04:
             found.append(Bottleneck(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
 
@@ -168,4 +168,4 @@ def foreign_share(window: StepWindow, port: Port) -> Floats:
 
 def _joined_by_others(window: StepWindow, port: Port, during: Mask) -> bool:
     now, usual = window.contrast(foreign_share(window, port), during)
-    return bool(now - usual >= LEAST_FOREIGN)
+    return bool(now - usual >= MIN_FOREIGN)

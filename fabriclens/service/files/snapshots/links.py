@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabriclens.correlator.causes.common.backpressure import STEADY_NIC_HOLD
-from fabriclens.correlator.causes.link_errors import LEAST_ERRORS, STEADY_ERROR_SHARE
+from fabriclens.correlator.causes.link_errors import MIN_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import Growth
 from fabriclens.model import units
@@ -22,7 +22,7 @@ class _Sign(NamedTuple):
     packets: str
     least_share: float
     action: str
-    least: int = LEAST_ERRORS
+    least: int = MIN_ERRORS
 
 
 _CABLE = "Clean or replace the cable and optics of {}."
