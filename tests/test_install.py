@@ -10,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from fabriclens.client import Client
+from tests.correlator.training.metric_files import write_event_file, write_wandb_run
 from tests.support import ROOT, dump, eventually, serving
-from tests.training.metric_files import write_event_file, write_wandb_run
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from fabriclens.model.answers.alerts import SilenceRequest
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling
-from tests.alerts.watching import Watching, events, hook
+from tests.alerts.helpers import Watching, events, hook
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, hurt, named, scene
 from tests.support import T0
 

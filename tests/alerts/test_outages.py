@@ -9,7 +9,7 @@ from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.batches import check_rows
-from tests.alerts.watching import Watching, events, hook
+from tests.alerts.helpers import Watching, events, hook
 from tests.support import T0, operators_client, store
 
 HOSTS = [f"h{number}" for number in range(12)]

@@ -17,7 +17,7 @@ from fabriclens.config import Config
 from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, SflowConfig
 from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.model.errors import UnavailableError
-from tests.collectors.watching import Heard, started
+from tests.collectors.helpers import Heard, started
 from tests.formats.datagrams import counter_sample, datagram, flow_sample, roce
 from tests.support import T0, free_port
 

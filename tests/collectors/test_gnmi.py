@@ -10,7 +10,7 @@ from pygnmi.spec.v080 import gnmi_pb2
 from fabriclens.collectors.fabric.gnmi import Gnmi
 from fabriclens.config.fabric import GnmiConfig
 from tests.collectors.gnmi_target import Target, notification, self_signed, serving
-from tests.collectors.watching import Heard
+from tests.collectors.helpers import Heard
 from tests.support import free_port, shared
 
 PORT = "interfaces/interface[name=Ethernet1]"

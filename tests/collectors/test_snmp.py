@@ -9,7 +9,7 @@ from fabriclens.collectors.fabric.snmp import Snmp
 from fabriclens.config.fabric import SnmpConfig
 from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.model.errors import BadInputError
-from tests.collectors.watching import Heard, started
+from tests.collectors.helpers import Heard, started
 from tests.support import free_port
 
 V3 = {

@@ -5,7 +5,7 @@ import pytest
 from fabriclens.collectors.kubernetes.jobs import Jobs
 from fabriclens.formats.kubernetes.pods import read_pod
 from fabriclens.recordings.batches import check_body
-from tests.kubernetes.pods import INDEX, JOBSET, LWS, indexed, kubeflow, pod
+from tests.collectors.kubernetes.pods import INDEX, JOBSET, LWS, indexed, kubeflow, pod
 from tests.support import T0
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"

@@ -1,7 +1,7 @@
 """The tables of nccl-tests, judged against each other."""
 
+from tests.correlator.training.runs import why_of
 from tests.formats.reading import written
-from tests.training.runs import why_of
 
 
 def table(folder, hosts, gbs):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.correlator.training.runs import why_of
 from tests.support import shared
-from tests.training.runs import why_of
 
 
 def real(name):

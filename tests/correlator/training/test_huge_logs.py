@@ -3,7 +3,7 @@
 import pytest
 
 from fabriclens.formats import sampling
-from tests.training.runs import Run, judged, losses
+from tests.correlator.training.runs import Run, judged, losses
 
 
 def test_a_stall_and_the_last_error_survive_sampling(tmp_path, monkeypatch):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.correlator.training.runs import Run, about, judged, losses
 from tests.formats.nccl_lines import init, job, line
-from tests.training.runs import Run, about, judged, losses
 
 RETRIES_EXCEEDED = line(
     1,

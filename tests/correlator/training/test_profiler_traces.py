@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.correlator.training.runs import START, why_of
 from tests.formats.reading import written
-from tests.training.runs import START, why_of
 
 
 def trace(folder, rank, compute_ms):

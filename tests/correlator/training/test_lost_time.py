@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from tests.correlator.training.runs import Run, about, judged, losses, spans
 from tests.formats.reading import written
 from tests.support import T0, refused
-from tests.training.runs import Run, about, judged, losses, spans
 
 IRREGULAR = (73, 190, 251, 467)
 REGULAR = (100, 200, 300, 400, 500)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 
 from tests.certificates import self_signed
-from tests.collectors.watching import started
+from tests.collectors.helpers import started
 from tests.support import eventually, free_port
 
 ADMIN = "the-admins-token"

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tests.correlator.training.metric_files import ENDS, write_event_file, write_wandb_run
+from tests.correlator.training.runs import about, judged, losses, spans, why_of
 from tests.formats.reading import Read, text
-from tests.training.metric_files import ENDS, write_event_file, write_wandb_run
-from tests.training.runs import about, judged, losses, spans, why_of
 
 
 def assert_found_the_stall(verdict):

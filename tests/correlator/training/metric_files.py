@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tests.training.runs import START
+from tests.correlator.training.runs import START
 
 # Each step and its end. They take 2 s, but for a stall of 120 s in step 131.
 ENDS = {step: START.timestamp() + 2 * step + 120 * (step > 130) for step in range(1, 301)}

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from tests.correlator.training.runs import Run, why_of
 from tests.formats.nccl_lines import job
 from tests.formats.reading import written
 from tests.support import answered
-from tests.training.runs import Run, why_of
 
 
 def yesterday(folder):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fabriclens.model.answers.alerts import AlertsQuery, ResendRequest
 from fabriclens.service.backend import LocalBackend
+from tests.alerts.helpers import events
 from tests.alerts.test_outages import FOR_EVER, watch
-from tests.alerts.watching import events
 from tests.support import T0
 
 

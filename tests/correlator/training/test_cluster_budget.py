@@ -3,7 +3,7 @@
 import pytest
 
 from tests.correlator.scenes import collision, scene, why
-from tests.training.runs import losses
+from tests.correlator.training.runs import losses
 
 
 def test_the_budget_fills_the_window_and_charges_the_loss_to_its_cause(backend):

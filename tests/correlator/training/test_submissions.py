@@ -8,7 +8,7 @@ import pytest
 from fabriclens.model.queries import WhyQuery
 from fabriclens.service.files.offline import why_from_files
 from fabriclens.service.files.read import FileHints
-from tests.training.runs import Run, about, judged, losses
+from tests.correlator.training.runs import Run, about, judged, losses
 
 BUG = "KeyError: 'labels'"
 GPU_FAULT = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
