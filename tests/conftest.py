@@ -15,7 +15,7 @@ settings.load_profile("repeatable")
 
 def pytest_collection_modifyitems(items):
     reasons = {
-        "lab": "needs root, Slurm and PyTorch; see docs/lab.md, then set FABRICLENS_FULL_TESTS=1",
+        "lab": "needs root, Slurm and PyTorch; see docs/development/lab.md, then set FABRICLENS_FULL_TESTS=1",
         "slow": "takes minutes or installs packages; set FABRICLENS_FULL_TESTS=1",
     }
     for item in [] if FULL else items:

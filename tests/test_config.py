@@ -50,8 +50,10 @@ def test_a_mistake_is_named(tmp_path, text, message):
 
 
 def test_the_documented_config_holds_every_key(tmp_path):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
-    [alerts] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/alerts.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/configuration.md").read_text(), re.DOTALL
+    )
+    [alerts] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/operations/alerts.md").read_text(), re.DOTALL)
     config = load(tmp_path, "\n".join([*examples[:3], alerts]))
     collect, topology = config.collect, config.topology
     sources = (

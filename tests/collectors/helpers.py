@@ -43,7 +43,7 @@ def need(*programs):
     absent = [name for name in programs if not shutil.which(name, path=PATH)]
     assert not (absent and FULL), f"the full tests need {absent}"
     if absent:
-        pytest.skip(f"needs {', '.join(absent)}; see docs/lab.md")
+        pytest.skip(f"needs {', '.join(absent)}; see docs/development/lab.md")
 
 
 @contextmanager

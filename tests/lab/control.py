@@ -59,7 +59,7 @@ def missing():
     if sys.platform != "linux" or os.geteuid():
         return "the lab needs root on Linux"
     if absent := [name for name in PROGRAMS.split() if not shutil.which(name, path=machines.PATH)]:
-        return f"the lab needs {', '.join(absent)}; see docs/lab.md"
+        return f"the lab needs {', '.join(absent)}; see docs/development/lab.md"
     if not all((machines.CGROUPS / name / "tasks").exists() for name in ("cpu", "freezer")):
         return "the lab needs the cpu and freezer controllers of cgroup v1"
     if not importlib.util.find_spec("torch"):

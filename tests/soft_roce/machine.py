@@ -33,7 +33,7 @@ def missing():
     """Why it cannot run on this machine, or None."""
     absent = [name for name in PROGRAMS.split() if not shutil.which(name, path=PATH)]
     if absent or platform.machine() != "x86_64":
-        return f"needs Debian on x86-64 with {', '.join(absent)}; see docs/lab.md"
+        return f"needs Debian on x86-64 with {', '.join(absent)}; see docs/development/lab.md"
     return None
 
 

@@ -25,7 +25,7 @@ OVERLAP_S = 20
 FIRST_PIECE_S, MAX_PIECE_S, POINTS_PER_PIECE = 60, 6 * 3600, 1_000_000
 # History reaches this far into the present's time, so that no interval falls between the two.
 SEAM_S = 120
-_NOTHING = "It holds none of the metrics that are read; see docs/fabric.md, and check the selector."
+_NOTHING = "It holds none of the metrics that are read; see docs/sources/fabric.md, and check the selector."
 
 
 @dataclass

@@ -66,7 +66,7 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     if len(layout.seats) > 1 and window.lateness is None:
         spots.append(
             "No per-rank timings, so a slow rank cannot be named. "
-            "Load NCCL's Inspector plugin in the job (docs/sources.md)."
+            "Load NCCL's Inspector plugin in the job (docs/sources/overview.md)."
         )
     outside = (
         window.gpus["sm_clock_mhz"],

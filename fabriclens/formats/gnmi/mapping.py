@@ -126,7 +126,7 @@ def load_vendor(name: str, extending: Sequence[str] = ()) -> Vendor:
         for pattern, leaf in own.leaves.items()
     ]
     if unknown := sorted({rule.leaf.column for rule in rules} - COUNTS - GAUGES - STATES - NEIGHBOURS):
-        raise BadInputError(f"{file}: there is no column {unknown[0]}; docs/fabric.md lists them")
+        raise BadInputError(f"{file}: there is no column {unknown[0]}; docs/sources/fabric.md lists them")
     origin = base.origin if own.origin is None else own.origin
     vendor = Vendor(own.port or base.port, origin, [*base.subscribe, *own.subscribe], rules + base.rules)
     if len(vendor.subscriptions) < len(vendor.subscribe):
