@@ -6,19 +6,17 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import orjson
 
-from fabriclens.formats import profiler_trace
 from fabriclens.formats.counters import LONGEST_GAP_S, Meter
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.job_logs import JobLogs
-from fabriclens.formats.nccl import flight_recorder, ras
+from fabriclens.formats.nccl import flight_recorder, inspector, ras
 from fabriclens.formats.opening import open_bytes, open_text
 from fabriclens.formats.packets.sflow import is_sflow
 from fabriclens.formats.packets.sflow_files import read_datagram
@@ -50,15 +48,6 @@ WHAT_WAS_LOOKED_FOR = (
 
 class UnknownFormatError(BadInputError):
     """Nothing in the file is of a format that we read."""
-
-
-@contextmanager
-def _of_its_shape() -> Iterator[None]:
-    """Any value in JSON may be of another type, or absent. A reader of text has no such excuse."""
-    try:
-        yield
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-        raise BadInputError(f"not in the shape of its format ({type(error).__name__}: {error})") from None
 
 
 class FileReader:
@@ -104,7 +93,7 @@ class FileReader:
     def _add_whole(self, path: Path, origin: Origin) -> bool:
         with open_bytes(path) as stream:
             if flight_recorder.is_pickle(stream.peek(3)):
-                return self._add_document(
+                return self._add_dump(
                     path, flight_recorder.load_pickle(stream.read(LARGEST_DOCUMENT)), origin
                 )
             for format_, recognises, entries in _METRIC_FILES:
@@ -119,8 +108,7 @@ class FileReader:
             if "\0" in head[:1000] and re.search(r"[\x01-\x06\x0e-\x1a\ufffd]", head[:1000]):
                 raise UnknownFormatError(_why_unknown(path))
             if captures.is_capture(head):
-                with _of_its_shape():
-                    parsed = captures.read_capture(head + stream.read(LARGEST_DOCUMENT), origin)
+                parsed = captures.read_capture(head + stream.read(LARGEST_DOCUMENT), origin)
                 self._parts.append(Part([path], parsed))
                 return True
             if re.match(r'\s*(\{\s*"|\[\s*\{)', head) and not _goes_on_after_json(head):
@@ -146,26 +134,25 @@ class FileReader:
             self._ras.append((path, ras.parse_text(text, origin)))
         return True
 
-    @_of_its_shape()
-    def _add_document(self, path: Path, document: object, origin: Origin) -> bool:
-        if isinstance(document, dict) and flight_recorder.is_dump(document):
+    def _add_dump(self, path: Path, document: object, origin: Origin) -> bool:
+        if is_dump := flight_recorder.is_dump(document):
             rank = flight_recorder.rank_in_name(path.name)
             self._parts.append(Part([path], flight_recorder.read_dump(document, rank, origin)))
-        elif isinstance(document, dict) and ras.is_ras_json(document):
+        return is_dump
+
+    def _add_document(self, path: Path, document: object, origin: Origin) -> bool:
+        if self._add_dump(path, document, origin):
+            return True
+        if ras.is_ras_json(document):
             self._ras.append((path, ras.parse_json(document, origin)))
         elif read := next((read for recognises, read in JSON_FORMATS if recognises(document)), None):
             self._parts.append(Part([path], read(document, origin)))
-        elif profiler_trace.is_trace(document):
-            self._parts.append(
-                Part([path], profiler_trace.read_trace(cast("dict[str, Any]", document), origin))
-            )
         elif tables.is_history(document):
             return self._add_entries(
                 path, origin, "metrics-table", tables.history_entries(document, origin.time)
             )
-        elif isinstance(document, dict) and self._logs.output.inspector.feed(
-            orjson.dumps(document, str).decode()
-        ):
+        elif inspector.is_record(document):
+            self._logs.output.inspector.add(document)
             self._logs.fed["nccl-inspector"].append(path)
         else:
             return False

@@ -27,7 +27,7 @@ from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
 from fabriclens.model.records import Record
-from fabriclens.model.times import moment
+from fabriclens.model.times import LATEST_S, moment
 
 YEAR_S = 365.25 * DAY_S
 RATE_PARTS, STEADY_RATE = 10, 1.05
@@ -250,6 +250,8 @@ class JobLog:
     def _how_dated(self, dating: Dating) -> list[str]:
         if not self.steps or dating.by_stamps:
             return []
+        if not dating.ends[-1] <= LATEST_S:
+            return ["The log's step times add up to centuries, so one of them is damaged."]
         source = "the dated lines around them" if dating.by_other_lines else "the file's last change"
         return [
             f"The log's steps carry no times of day, so they are laid back to back from {source}, "

@@ -3,10 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import InstanceOf
 
 from fabriclens.formats.parsed import Origin, Parsed, whole_number
 from fabriclens.formats.progress.timing import UNIX_TIMES_FROM
+from fabriclens.formats.shapes import JsonObject, Real, Whole, at, checked
 from fabriclens.model.messages import Milestone
 from fabriclens.model.records import Record
 from fabriclens.model.times import MICROS
@@ -15,22 +19,42 @@ Span = tuple[float, float]
 _COMMUNICATION = re.compile(r"(?i)[nr]ccl|^gloo:|deep_ep|nvshmem|cross_device_reduce")
 _ON_THE_GPU = frozenset({"kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"})
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?(\d{1,7})")
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_FORMAT = "a profiler's trace"
+
+
+class _Trace(JsonObject):
+    # Checked one by one, so that millions of them are not held twice.
+    events: Annotated[list[InstanceOf[dict[str, Any]]], at("traceEvents")]
+    base_ns: Annotated[Whole, at("baseTimeNanoseconds")] = 0
+    rank: Annotated[str | None, at("distributedInfo.rank")] = None
+    world_size: Annotated[Whole | None, at("distributedInfo.world_size")] = None
+    host_name: str | None = None
+
+
+@dataclass(slots=True)
+class _Event:
+    ts: Real
+    dur: Real
+    name: object = ""
+    cat: object = ""
 
 
 def is_trace(document: object) -> bool:
     return isinstance(document, dict) and isinstance(document.get("traceEvents"), list)
 
 
-def read_trace(document: dict[str, Any], origin: Origin) -> Parsed:
+def read_trace(document: object, origin: Origin) -> Parsed:
+    trace = checked(_Trace, document, _FORMAT)
     spans: dict[tuple[str, bool], list[Span]] = defaultdict(list)
     steps: dict[int, Span] = {}
-    for event in document["traceEvents"]:
-        if event.get("ph") != "X" or "dur" not in event:
+    for position, listed in enumerate(trace.events):
+        if listed.get("ph") != "X" or "dur" not in listed:
             continue
-        name, category = str(event.get("name")), str(event.get("cat")).lower()
-        span = (float(event["ts"]), float(event["ts"]) + float(event["dur"]))
-        if name.startswith("ProfilerStep#") and not category.startswith("gpu"):
-            steps[int(name.partition("#")[2])] = span
+        event = checked(_Event, listed, _FORMAT, "traceEvents", position)
+        name, category, span = str(event.name), str(event.cat).lower(), (event.ts, event.ts + event.dur)
+        if (step := _STEP.fullmatch(name)) and not category.startswith("gpu"):
+            steps[int(step[1])] = span
         elif category in _ON_THE_GPU:
             spans["gpu", bool(_COMMUNICATION.search(name))].append(span)
         elif name.startswith(("aten::", "gloo:")):
@@ -42,17 +66,17 @@ def read_trace(document: dict[str, Any], origin: Origin) -> Parsed:
         parsed.notes.append(f"The trace {origin.file} holds no kernels and no operators.")
         return parsed
     first, last = min(start for start, _ in busy), max(end for _, end in busy)
-    shift = document.get("baseTimeNanoseconds", 0) / 1000
+    shift = trace.base_ns / 1000
     # Some versions count from the machine's start.
     shift = shift if (last + shift) / MICROS > UNIX_TIMES_FROM else origin.time * MICROS - last
-    about, named = document.get("distributedInfo") or {}, _RANK_IN_NAME.search(origin.file)
-    rank = whole_number(about.get("rank", named[1] if named else 0)) or 0
+    named = _RANK_IN_NAME.search(origin.file)
+    rank = whole_number(trace.rank or (named and named[1])) or 0
     whose: Record = {**origin.in_step, "rank": rank}
     compute_s, busy_s = _covered_s(computing), _covered_s(busy)
     parsed.records["rank_profiles"] = [
         {"ts": (last + shift) / MICROS, **whose, "duration_s": (last - first) / MICROS, "processor": device}
         | {"compute_s": compute_s, "exposed_communication_s": round(busy_s - compute_s, 6)}
-        | {"communication_s": _covered_s(communicating), "host": document.get("host_name")}
+        | {"communication_s": _covered_s(communicating), "host": trace.host_name}
     ]
     parsed.records["iterations"] = [
         {"ts": (end + shift) / MICROS, **whose, "iteration": number, "duration_s": (end - start) / MICROS}
@@ -61,7 +85,7 @@ def read_trace(document: dict[str, Any], origin: Origin) -> Parsed:
     parsed.records["job_messages"] = [
         {"ts": (last + shift) / MICROS, **origin.in_step, "kind": Milestone.REPORT}
     ]
-    if size := about.get("world_size"):
+    if size := trace.world_size:
         parsed.records["settings"] = [{**origin.in_step, "name": "world size", "value": str(size)}]
     return parsed
 

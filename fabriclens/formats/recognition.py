@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fabriclens.formats import profiler_trace
 from fabriclens.formats.cabling import lldp, plans
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu import affinity, dcgm, smi, smi_csv
@@ -45,6 +46,7 @@ JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Pars
     (lldp.is_json, lldp.read_json),
     (counters.is_ufm_stream, counters.read_ufm_stream),
     (series.is_reply, metrics.read_reply),
+    (profiler_trace.is_trace, profiler_trace.read_trace),
     (captures.is_sonic, captures.read_sonic),
 )
 # These run to megabytes, and are not searched for a job's lines too.

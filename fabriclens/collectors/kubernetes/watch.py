@@ -161,8 +161,8 @@ class PodWatch:
     def _read(self, item: dict[str, Any]) -> Pod | None:
         try:
             return read_pod(item, self._user_key)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            log.warning("pod %r is skipped: %r", item["metadata"].get("name"), error)
+        except BadInputError as error:
+            log.warning("pod %r is skipped: %s", item["metadata"].get("name"), error)
             return None
 
 

@@ -14,6 +14,7 @@ from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig
 from fabriclens.formats.nccl import ras
 from fabriclens.formats.parsed import Origin
+from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
 DEFAULT_PORT = 28028
@@ -58,7 +59,7 @@ class Ras:
             origin = Origin(now, job, step)
             try:
                 report = ask_ras(address, origin)
-            except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            except (OSError, orjson.JSONDecodeError, BadInputError) as error:
                 problems.append(f"NCCL's RAS gave no usable answer for job {job}: {error}.")
                 continue
             if self._is_about(report, processes):

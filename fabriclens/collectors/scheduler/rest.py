@@ -64,7 +64,7 @@ class Rest:
             raise UnavailableError(
                 f"slurmrestd answered {errors[0] if errors else f'with HTTP status {response.status_code}'}"
             )
-        return job_entries({"jobs": reply.get("jobs")})[0]
+        return job_entries(reply)[0]
 
     def _newest_version(self) -> str:
         for version in VERSIONS:

@@ -1,59 +1,112 @@
 """Neighbours as lldpd and Arista EOS list them."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field
 
 from fabriclens.formats.cabling.neighbours import Neighbour, neighbour_links
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, at, checked
+
+T = TypeVar("T")
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[Any]:
     """`-f json` turns a list of one into its element; `-f json0` does not."""
-    return value if isinstance(value, list) else [] if value is None else [value]
+    return value if isinstance(value, list) else [value]
 
 
-def _first(node: dict[str, Any], key: str) -> Any:
-    return next(iter(_listed(node.get(key))), {})
+def _first(value: object) -> object:
+    return next(iter(_listed(value)), {})
 
 
-def _text(node: dict[str, Any], key: str) -> str:
-    value = _first(node, key)
-    return str(value.get("value", "") if isinstance(value, dict) else value)
+def _text(value: object) -> object:
+    first = _first(value)
+    return first.get("value", "") if isinstance(first, dict) else first
 
 
-def _named(node: dict[str, Any], telltale: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _named(telltale: str, value: object) -> list[object]:
     """`-f json` makes a name the key of its object, and leaves that level out where there is no name."""
-    if telltale in node or "name" in node:
-        yield _text(node, "name"), node
-    else:
-        yield from node.items()
+    nodes: list[object] = []
+    for node in _listed(value):
+        if isinstance(node, dict) and not {telltale, "name"} & node.keys():
+            nodes += [own | {"name": name} if isinstance(own, dict) else own for name, own in node.items()]
+        else:
+            nodes.append(node)
+    return nodes
 
 
-def lldpd_neighbours(document: dict[str, Any]) -> list[Neighbour]:
-    neighbours = []
-    for entry in _listed(_first(document, "lldp").get("interface")):
-        for local, interface in _named(entry, "chassis"):
-            system, chassis = next(_named(_first(interface, "chassis"), "id"), ("", {}))
-            port = _first(interface, "port")
-            identifier = (_text(port, "id"), _first(port, "id").get("type", ""))
-            neighbours.append(
-                Neighbour(local, system, _text(chassis, "id"), *identifier, _text(port, "descr"))
-            )
-    return neighbours
+_One = Annotated[T, BeforeValidator(_first)]
+_Text = Annotated[str, BeforeValidator(_text)]
 
 
-def _eos_neighbours(document: dict[str, Any]) -> Iterator[Neighbour]:
-    listed = document["lldpNeighbors"]
+class _Chassis(JsonObject):
+    name: _Text = ""
+    id: _Text = ""
+
+
+class _Port(JsonObject):
+    id: _Text = ""
+    id_kind: Annotated[str, at("id.type", "id.0.type")] = ""
+    descr: _Text = ""
+
+
+class _System(JsonObject):
+    """A neighbour, under the name of the interface that hears it; or the device itself."""
+
+    name: _Text = ""
+    chassis: Annotated[_One[_Chassis], BeforeValidator(partial(_named, "id"))] = Field(
+        default_factory=_Chassis
+    )
+    port: _One[_Port] = Field(default_factory=_Port)
+
+
+class _Heard(JsonObject):
+    interface: Annotated[tuple[_System, ...], BeforeValidator(partial(_named, "chassis"))] = ()
+
+
+class _Lldpd(JsonObject):
+    lldp: _One[_Heard] = Field(default_factory=_Heard)
+    own: Annotated[_One[_System], at("lldp_loc_chassis.local-chassis")] = Field(default_factory=_System)
+
+
+class _EosBrief(JsonObject):
+    port: str
+    system: Annotated[str, at("neighborDevice")]
+    port_id: Annotated[str, at("neighborPort")]
+
+
+class _EosDetail(JsonObject):
+    system: Annotated[str, at("systemName")] = ""
+    chassis: Annotated[str, at("chassisId")] = ""
+    port_id: Annotated[str, at("neighborInterfaceInfo.interfaceId")] = ""
+    port_id_kind: Annotated[str, at("neighborInterfaceInfo.interfaceIdType")] = ""
+    description: Annotated[str, at("neighborInterfaceInfo.interfaceDescription")] = ""
+
+
+class _EosPort(JsonObject):
+    heard: Annotated[list[_EosDetail], at("lldpNeighborInfo")]
+
+
+def parse_lldpd(document: object) -> tuple[list[Neighbour], str]:
+    """The neighbours, and the device's own name if it is given."""
+    listing = checked(_Lldpd, document, "lldpd's neighbours")
+    neighbours = [
+        Neighbour(it.name, it.chassis.name, it.chassis.id, it.port.id, it.port.id_kind, it.port.descr)
+        for it in listing.lldp.interface
+    ]
+    return neighbours, listing.own.chassis.name
+
+
+def _eos_neighbours(listed: object) -> list[Neighbour]:
+    where = ("EOS's neighbours", "lldpNeighbors")
     if isinstance(listed, list):
-        for row in listed:
-            yield Neighbour(row["port"], row["neighborDevice"], port_id=row["neighborPort"])
-        return
-    for local, heard in listed.items():
-        for row in heard["lldpNeighborInfo"]:
-            port = row.get("neighborInterfaceInfo", {})
-            far = (port.get(f"interface{field}", "") for field in ("Id", "IdType", "Description"))
-            yield Neighbour(local, row.get("systemName", ""), row.get("chassisId", ""), *far)
+        rows = checked(list[_EosBrief], listed, *where)
+        return [Neighbour(row.port, row.system, port_id=row.port_id) for row in rows]
+    ports = checked(dict[str, _EosPort], listed, *where)
+    return [Neighbour(local, **dict(row)) for local, port in ports.items() for row in port.heard]
 
 
 def is_json(document: object) -> bool:
@@ -61,9 +114,10 @@ def is_json(document: object) -> bool:
 
 
 def read_json(document: dict[str, Any], origin: Origin) -> Parsed:
-    neighbours = lldpd_neighbours(document) if "lldp" in document else list(_eos_neighbours(document))
-    own = _first(_first(document.get("lldp_loc_chassis") or {}, "local-chassis"), "chassis")
-    return _parsed(neighbours, origin, next(_named(own, "id"), ("", {}))[0])
+    if "lldp" not in document:
+        return _parsed(_eos_neighbours(document["lldpNeighbors"]), origin)
+    neighbours, own_name = parse_lldpd(document)
+    return _parsed(neighbours, origin, own_name)
 
 
 def is_text(head: str) -> bool:

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from fabriclens.formats.gnmi.mapping import any_vendor
 from fabriclens.formats.gnmi.switch import Switch
 from fabriclens.formats.gnmi.updates import Notification, flatten, from_message, parse_path
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, Whole, at, checked
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.names import host_of
 
@@ -16,6 +19,30 @@ _START = re.compile(r"^(?:\[\s*)?\{", re.MULTILINE)
 _NOTIFICATION = re.compile(r'"timestamp": *"?\d{16,19}')
 _UPDATES = re.compile(r'"(?:updates?|deletes?)": *\[')
 _SONIC = re.compile(r'"(?:SAI_(?:PORT|QUEUE)_STAT_\w+|COUNTERS[_:]\w[\w:]*|PORT_TABLE:\w+)":')
+_FORMAT = "a gNMI notification"
+
+
+class _Update(JsonObject):
+    path: Annotated[str, at("Path", "path")] = ""
+    values: dict[str, object] | None = None
+    value: Annotated[object, at("value", "val")] = None
+
+
+class _WithTextPaths(JsonObject):
+    timestamp: Whole
+    source: str = ""
+    prefix: str = ""
+    updates: tuple[_Update, ...] = ()
+    deletes: tuple[str, ...] = ()
+
+
+class _GetResponse(JsonObject):
+    notification: tuple[dict[str, Any], ...] = ()
+
+
+class _SonicNames(JsonObject):
+    ports: Annotated[dict[str, str], at("COUNTERS_PORT_NAME_MAP")]
+    queues: Annotated[dict[str, str], at("COUNTERS_QUEUE_NAME_MAP")] = Field(default_factory=dict)
 
 
 def is_capture(head: str) -> bool:
@@ -46,23 +73,23 @@ def _from_protojson(document: dict[str, Any]) -> Notification:
     from pygnmi.spec.v080 import gnmi_pb2
 
     try:
+        # Unlike ParseDict, this raises only ParseError.
         return from_message(
-            json_format.ParseDict(document, gnmi_pb2.Notification(), ignore_unknown_fields=True)
+            json_format.Parse(json.dumps(document), gnmi_pb2.Notification(), ignore_unknown_fields=True)
         )
     except json_format.ParseError as error:
         raise BadInputError(f"not a gNMI notification: {error}") from None
 
 
 def _from_text_paths(document: dict[str, Any]) -> Notification:
-    prefix, leaves = parse_path(document.get("prefix", "")), []
-    for update in document.get("updates", ()):
-        values = update["values"].values() if "values" in update else [update.get("value", update.get("val"))]
-        path = prefix + parse_path(update.get("Path", update.get("path", "")))
+    told = checked(_WithTextPaths, document, _FORMAT)
+    prefix, leaves = parse_path(told.prefix), []
+    for update in told.updates:
+        values = [update.value] if update.values is None else update.values.values()
+        path = prefix + parse_path(update.path)
         leaves += [leaf for value in values for leaf in flatten(path, value)]
-    deletes = [prefix + parse_path(path) for path in document.get("deletes", ())]
-    return Notification(
-        int(document["timestamp"]) / 1e9, leaves, deletes, host_of(document.get("source", ""))
-    )
+    deletes = [prefix + parse_path(path) for path in told.deletes]
+    return Notification(told.timestamp / 1e9, leaves, deletes, host_of(told.source))
 
 
 def _notifications(documents: Iterable[dict[str, Any]]) -> Iterator[Notification]:
@@ -74,7 +101,7 @@ def _notifications(documents: Iterable[dict[str, Any]]) -> Iterator[Notification
         elif "update" in document or "delete" in document:
             yield _from_protojson(document)
         else:
-            yield from map(_from_protojson, document.get("notification", ()))
+            yield from map(_from_protojson, checked(_GetResponse, document, _FORMAT).notification)
 
 
 def read_capture(text: str, origin: Origin) -> Parsed:
@@ -118,15 +145,15 @@ def _read(notifications: list[Notification], origin: Origin, parsed: Parsed) -> 
 
 
 def is_sonic(document: object) -> bool:
-    return isinstance(document, dict) and bool(_SONIC.search(json.dumps(document, default=str)))
+    return isinstance(document, dict) and bool(_SONIC.search(json.dumps(document)))
 
 
 def read_sonic(document: dict[str, Any], origin: Origin) -> Parsed:
     """The value of a path in COUNTERS_DB or APPL_DB, or a dump of the whole database."""
     tables = {key: row.get("value", row) if isinstance(row, dict) else row for key, row in document.items()}
     if "COUNTERS_PORT_NAME_MAP" in tables:
-        oids = tables["COUNTERS_PORT_NAME_MAP"] | tables.get("COUNTERS_QUEUE_NAME_MAP", {})
-        tables = {name: tables.get(f"COUNTERS:{oid}") for name, oid in oids.items()}
+        names = checked(_SonicNames, tables, "SONiC's COUNTERS_DB")
+        tables = {name: tables.get(f"COUNTERS:{oid}") for name, oid in (names.ports | names.queues).items()}
     elif not any(isinstance(row, dict) for row in tables.values()):
         tables = {origin.port or "unknown": tables}
     return _read([Notification(origin.time, list(flatten((), tables)), [])], origin, Parsed("sonic-db"))

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated
+
+from pydantic import Field
+
+from fabriclens.formats.shapes import JsonObject, at
 
 _JOBSET, _KUBEFLOW, _LWS = "jobset.sigs.k8s.io/", "training.kubeflow.org/", "leaderworkerset.sigs.k8s.io/"
 _INDEXES = (
@@ -22,6 +26,29 @@ _GROUPS = (
 # A scheduler makes one of these for a pod that names no group.
 _MADE_GROUP = re.compile(r"(?:pg-|podgroup)?(.*?)-?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:-\d+)?")
 _LEADERS = ("master", "launcher", "leader", "chief")
+
+
+class _Owner(JsonObject):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(JsonObject):
+    uid: str
+    namespace: str
+    name: str
+    created: Annotated[str, at("creationTimestamp")] = ""
+    deleted: Annotated[str, at("deletionTimestamp")] = ""
+    owners: Annotated[tuple[_Owner, ...], at("ownerReferences")] = ()
+    annotations: dict[str, str] = Field(default_factory=dict)
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def marks(self) -> dict[str, str]:
+        """Controllers differ, also by version, in which are labels and which annotations."""
+        return self.annotations | self.labels
 
 
 @dataclass(frozen=True)
@@ -46,18 +73,10 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,6}", text) else None
 
 
-def marks_of(metadata: Mapping[str, Any]) -> dict[str, str]:
-    """Controllers differ, also by version, in which are labels and which annotations."""
-    return {**(metadata.get("annotations") or {}), **(metadata.get("labels") or {})}
-
-
-def membership(metadata: Mapping[str, Any], *, has_gpus: bool) -> Membership | None:
+def membership(metadata: Metadata, *, has_gpus: bool) -> Membership | None:
     """None for a pod that is no job's work."""
-    marks, owners = marks_of(metadata), metadata.get("ownerReferences") or []
-    owner: Mapping[str, Any] = next(
-        (it for it in owners if it.get("controller")), owners[0] if owners else {}
-    )
-    kind, owner_name, uid = (owner.get(key, "") for key in ("kind", "name", "uid"))
+    marks, owner = metadata.marks, max(metadata.owners or [_Owner()], key=lambda it: it.controller)
+    kind, owner_name, uid = owner.kind, owner.name, owner.uid
     index = _number(next(filter(None, map(marks.get, _INDEXES)), None))
     # A TrainJob runs as a JobSet of its own name.
     if name := marks.get(f"{_JOBSET}jobset-name"):
@@ -79,7 +98,7 @@ def membership(metadata: Mapping[str, Any], *, has_gpus: bool) -> Membership | N
         return Membership(owner_name, uid, index=index)
     if made and (name := marks.get("workloadName") or made[1]):
         return Membership(name, made[2], index=index)
-    return Membership(metadata["name"], metadata["uid"]) if has_gpus and kind != "DaemonSet" else None
+    return Membership(metadata.name, metadata.uid) if has_gpus and kind != "DaemonSet" else None
 
 
 def _of_kubeflow(name: str, marks: Mapping[str, str], uid: str) -> Membership:

@@ -1,12 +1,15 @@
 """What matters of a pod in the API server's JSON."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Any
+from typing import Annotated
 
-from fabriclens.formats.kubernetes.owners import Membership, marks_of, membership
+from pydantic import Field
+
+from fabriclens.formats.kubernetes.owners import Membership, Metadata, membership
+from fabriclens.formats.shapes import JsonObject, at, checked
 from fabriclens.formats.stamps import iso_stamp
 
 GPU_RESOURCE = re.compile(r"[^/]+/(gpu(\.shared)?|mig-.+)")
@@ -17,7 +20,60 @@ _PER_NODE = re.compile(r"nproc[-_]per[-_]node[= ]+[\"']?([0-9]{1,3})\b", re.IGNO
 # With these, torchrun numbers the nodes itself.
 _RENDEZVOUS = re.compile(r"rdzv[-_]backend[= ]+[\"']?(c10d|etcd)", re.IGNORECASE)
 
-Json = Mapping[str, Any]
+
+class _Variable(JsonObject):
+    name: str
+    value: str = ""
+
+
+class _Container(JsonObject):
+    name: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    limits: Annotated[dict[str, str] | None, at("resources.limits")] = None
+
+
+class _Spec(JsonObject):
+    containers: tuple[_Container, ...] = ()
+    node: Annotated[str, at("nodeName")] = ""
+    hostname: str = ""
+    on_host_network: Annotated[bool, at("hostNetwork")] = False
+    restart_policy: Annotated[str, at("restartPolicy")] = ""
+    claims: Annotated[object, at("resourceClaims")] = None
+
+
+class _Run(JsonObject):
+    container: Annotated[str, at("containerID")] = ""
+    started: Annotated[str, at("startedAt")] = ""
+    finished: Annotated[str, at("finishedAt")] = ""
+    exit_code: Annotated[int | None, at("exitCode")] = None
+    reason: str = ""
+
+
+class _ContainerStatus(JsonObject):
+    name: str = ""
+    container: Annotated[str, at("containerID")] = ""
+    before: Annotated[_Run | None, at("lastState.terminated")] = None
+    ended: Annotated[_Run | None, at("state.terminated")] = None
+    running: Annotated[_Run | None, at("state.running")] = None
+
+
+class _Condition(JsonObject):
+    type: str
+    status: str = ""
+
+
+class _Status(JsonObject):
+    phase: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    containers: Annotated[tuple[_ContainerStatus, ...], at("containerStatuses")] = ()
+
+
+class _Pod(JsonObject):
+    metadata: Metadata
+    spec: _Spec = Field(default_factory=_Spec)
+    status: _Status = Field(default_factory=_Status)
 
 
 @dataclass(frozen=True)
@@ -54,37 +110,37 @@ class Pod:
     """Its name in Slurm, if it runs slurmd."""
 
 
-def read_pod(pod: Json, user_key: str = "") -> Pod | None:
+def read_pod(document: object, user_key: str = "") -> Pod | None:
     """None for one that is neither a job's nor a Slurm node."""
-    metadata, spec, status = pod["metadata"], pod.get("spec") or {}, pod.get("status") or {}
-    containers, marks = spec.get("containers") or [{"name": ""}], marks_of(metadata)
+    pod = checked(_Pod, document, "a pod")
+    metadata, spec, status = pod.metadata, pod.spec, pod.status
+    containers, marks = spec.containers or [_Container()], metadata.marks
     gpus = sum(map(_gpus, containers))
-    has_gpus = bool(gpus or spec.get("resourceClaims") or any(map(marks.get, _GPU_SHARES)))
+    has_gpus = bool(gpus or spec.claims or any(map(marks.get, _GPU_SHARES)))
     default = marks.get("kubectl.kubernetes.io/default-container")
     main = max(
         containers,
-        key=lambda c: (c["name"] == "slurmd", _gpus(c), c["name"] == default, c["name"] not in _SIDECARS),
+        key=lambda c: (c.name == "slurmd", _gpus(c), c.name == default, c.name not in _SIDECARS),
     )
-    runs_slurm = main["name"] == "slurmd"
+    runs_slurm = main.name == "slurmd"
     member = None if runs_slurm else membership(metadata, has_gpus=has_gpus)
     if not member and not runs_slurm:
         return None
-    variables = (f"{it['name']}={it.get('value', '')}" for it in main.get("env") or ())
-    launch = " ".join([*(main.get("command") or ()), *(main.get("args") or ()), *variables])
+    launch = " ".join([*main.command, *main.args, *(f"{it.name}={it.value}" for it in main.env)])
     per_node = _PER_NODE.search(launch)
-    lives = tuple(_lives(metadata, status, main["name"]))
+    lives = tuple(_lives(metadata, status, main.name))
     # A sidecar may keep the pod running after its work is done.
-    done = bool(lives) and lives[-1].state == "COMPLETED" and spec.get("restartPolicy") != "Always"
-    hostname = spec.get("nodeName", "").split(".")[0] if spec.get("hostNetwork") else spec.get("hostname")
+    done = bool(lives) and lives[-1].state == "COMPLETED" and spec.restart_policy != "Always"
+    hostname = spec.node.split(".")[0] if spec.on_host_network else spec.hostname
     return Pod(
-        uid=metadata["uid"],
-        namespace=metadata["namespace"],
-        name=metadata["name"],
-        created=_time(metadata.get("creationTimestamp")) or 0,
-        node=spec.get("nodeName", ""),
-        main=main["name"],
-        lives=lives if spec.get("nodeName") else (),
-        finished=done or status.get("phase") in ("Succeeded", "Failed"),
+        uid=metadata.uid,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        created=_time(metadata.created) or 0,
+        node=spec.node,
+        main=main.name,
+        lives=lives if spec.node else (),
+        finished=done or status.phase in ("Succeeded", "Failed"),
         member=member,
         gpus=gpus,
         has_gpus=has_gpus,
@@ -92,38 +148,33 @@ def read_pod(pod: Json, user_key: str = "") -> Pod | None:
         ranks=min(MOST_RANKS_PER_POD, max(1, int(per_node[1]) if per_node else gpus)),
         ranks_follow_index=not _RENDEZVOUS.search(launch),
         user=marks.get(user_key),
-        slurm_node=(hostname or metadata["name"]) if runs_slurm else None,
+        slurm_node=(hostname or metadata.name) if runs_slurm else None,
     )
 
 
-def _gpus(container: Json) -> int:
-    limits = (container.get("resources") or {}).get("limits") or {}
-    counts = (str(count) for name, count in limits.items() if GPU_RESOURCE.fullmatch(name))
+def _gpus(container: _Container) -> int:
+    counts = (count for name, count in (container.limits or {}).items() if GPU_RESOURCE.fullmatch(name))
     return sum(int(count) for count in counts if re.fullmatch(r"[0-9]{1,6}", count))
 
 
-def _time(text: str | None) -> float | None:
+def _time(text: str) -> float | None:
     """The kubelet writes the epoch for a time that it does not know."""
-    return iso_stamp(text or "", UTC) or None
+    return iso_stamp(text, UTC) or None
 
 
-def _lives(metadata: Json, status: Json, main: str) -> Iterator[Life]:
+def _lives(metadata: Metadata, status: _Status, main: str) -> Iterator[Life]:
     """The one before and the present one: the API keeps no more."""
-    own: Json = next((it for it in status.get("containerStatuses") or () if it["name"] == main), {})
-    now, before = own.get("state") or {}, own.get("lastState") or {}
-    conditions = status.get("conditions") or ()
-    disrupted = any(it["type"] == "DisruptionTarget" and it["status"] == "True" for it in conditions)
-    stopped = "PREEMPTED" if disrupted else "CANCELLED" if metadata.get("deletionTimestamp") else ""
-    for told, why in ((before.get("terminated"), ""), (now.get("terminated") or now.get("running"), stopped)):
-        if not told or not (start := _time(told.get("startedAt"))):
+    own = next((it for it in status.containers if it.name == main), _ContainerStatus())
+    disrupted = any(it.type == "DisruptionTarget" and it.status == "True" for it in status.conditions)
+    stopped = "PREEMPTED" if disrupted else "CANCELLED" if metadata.deleted else ""
+    for told, why in ((own.before, ""), (own.ended or own.running, stopped)):
+        if not told or not (start := _time(told.started)):
             continue
-        named = told.get("containerID") or (
-            own.get("containerID") if told is not before.get("terminated") else ""
-        )
-        container = (named or "").rpartition("/")[2] or f"{metadata['uid']}-{start:.0f}"
-        if "exitCode" in told:
-            state = "OUT_OF_MEMORY" if told.get("reason") == "OOMKilled" else why or "FAILED"
-            state = state if told["exitCode"] or why else "COMPLETED"
-            yield Life(container, start, max(start, _time(told.get("finishedAt")) or start), state)
-        elif status.get("phase") not in ("Succeeded", "Failed"):
+        named = told.container or (own.container if told is not own.before else "")
+        container = named.rpartition("/")[2] or f"{metadata.uid}-{start:.0f}"
+        if told.exit_code is not None:
+            state = "OUT_OF_MEMORY" if told.reason == "OOMKilled" else why or "FAILED"
+            state = state if told.exit_code or why else "COMPLETED"
+            yield Life(container, start, max(start, _time(told.finished) or start), state)
+        elif status.phase not in ("Succeeded", "Failed"):
             yield Life(container, start)

@@ -4,15 +4,48 @@ import io
 import pickle
 import re
 from collections import defaultdict
-from typing import Any, NoReturn
+from typing import Annotated, NoReturn
+
+from pydantic import Field
 
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, Real, Whole, at, checked, fitting
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.ranges import fold, unfold
 from fabriclens.model.records import Record
 
-Entry = dict[str, Any]
 _PEER = re.compile(r"(?:->|<-)(\d{1,7})")
+
+
+class _Entry(JsonObject):
+    time_created_ns: Whole
+    sequence: Annotated[Whole, at("collective_seq_id", "seq_id")]
+    group: Annotated[str, at("process_group.0", "pg_id")]
+    description: Annotated[str | None, at("process_group.1")] = None
+    pg_id: str = ""
+    profiling_name: str = ""
+    state: str = ""
+    is_p2p: bool = False
+    retired: bool = False
+    duration_ms: Real = 0
+    timeout_ms: Real = 0
+    time_discovered_completed_ns: Whole = 0
+
+
+class _Group(JsonObject):
+    ranks: str | list[Whole]
+
+
+class _GroupStatus(JsonObject):
+    last_completed_collective: Whole | None = None
+
+
+class _Dump(JsonObject):
+    version: str
+    entries: tuple[object, ...] = ()
+    pg_config: dict[str, _Group] = Field(default_factory=dict)
+    pg_status: dict[str, _GroupStatus] = Field(default_factory=dict)
+    """Keyed by the process's own number for a group, which is not the group's name."""
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -54,40 +87,37 @@ def rank_in_name(name: str) -> int:
     return int(numbers[-1])
 
 
-def read_dump(dump: dict[str, Any], rank: int, origin: Origin) -> Parsed:
-    listed = dump.get("entries") or []
-    entries = [entry for entry in listed if _is_whole(entry)]
-    parsed = Parsed("flight-recorder", skipped=len(listed) - len(entries))
-    groups = {name: _ranks(group["ranks"]) for name, group in (dump.get("pg_config") or {}).items()}
-    # Keyed by the process's own number for a group, which is not the group's name.
-    status = {str(number): own for number, own in (dump.get("pg_status") or {}).items()}
-    pending = [entry for entry in entries if _is_pending(entry, status)]
+def read_dump(document: object, rank: int, origin: Origin) -> Parsed:
+    dump = checked(_Dump, document, "a flight recorder's dump")
+    entries, skipped = fitting(_Entry, dump.entries)
+    parsed = Parsed("flight-recorder", skipped=skipped)
+    groups = {name: _ranks(group.ranks) for name, group in dump.pg_config.items()}
+    pending = [entry for entry in entries if _is_pending(entry, dump.pg_status)]
     label: Record = {**origin.in_step, "rank": rank, "source": "flight-recorder"}
     for entry in entries:
-        if entry.get("duration_ms") and entry.get("time_discovered_completed_ns") and not entry.get("is_p2p"):
+        if entry.duration_ms and entry.time_discovered_completed_ns and not entry.is_p2p:
             parsed.records["collectives"].append(
-                {"ts": entry["time_discovered_completed_ns"] / 1e9, **label, "communicator": _group(entry)}
-                | {"op": _op(entry), "sequence": _sequence(entry), "duration_s": entry["duration_ms"] / 1000}
+                {"ts": entry.time_discovered_completed_ns / 1e9, **label, "communicator": entry.group}
+                | {"op": _op(entry), "sequence": entry.sequence, "duration_s": entry.duration_ms / 1000}
             )
     states = _counts(entries, pending)
-    time = max((entry["time_created_ns"] / 1e9 for entry in entries), default=None)
+    time = max((entry.time_created_ns / 1e9 for entry in entries), default=None)
     # Later operations are queued behind the oldest.
-    if oldest := next(
-        (entry for entry in pending if not entry.get("is_p2p") or _peer(entry) is not None), None
-    ):
+    if oldest := next((entry for entry in pending if not entry.is_p2p or _peer(entry) is not None), None):
         # Gloo lists its one group under no name.
-        members = groups.get(_group(oldest), groups.get("", []))
-        wait: Record = {"state": "waiting", "op": _op(oldest), "text": _description(oldest)}
-        if oldest.get("retired") and oldest.get("timeout_ms"):
+        members = groups.get(oldest.group, groups.get("", []))
+        text = oldest.description if oldest.description not in ("", "undefined") else None
+        wait: Record = {"state": "waiting", "op": _op(oldest), "text": text}
+        if oldest.retired and oldest.timeout_ms:
             # Retired and not completed: it timed out.
-            began = oldest["time_created_ns"] / 1e9
-            time = max(time or 0, began + oldest["timeout_ms"] / 1000)
+            began = oldest.time_created_ns / 1e9
+            time = max(time or 0, began + oldest.timeout_ms / 1000)
             wait["waited_s"] = round(time - began, 3)
         if (peer := _peer(oldest)) is None:
-            states[_group(oldest)] |= wait | {"sequence": _sequence(oldest), "members": fold(members)}
+            states[oldest.group] |= wait | {"sequence": oldest.sequence, "members": fold(members)}
         elif peer < len(members):
             pair = fold({rank, members[peer]})
-            states[f"{_group(oldest)} between {pair}"] |= wait | {"members": pair}
+            states[f"{oldest.group} between {pair}"] |= wait | {"members": pair}
     world = max(groups.values(), key=len, default=[])
     states[""] |= {"members": fold(world)}
     parsed.records["rank_states"] = [
@@ -97,23 +127,14 @@ def read_dump(dump: dict[str, Any], rank: int, origin: Origin) -> Parsed:
     parsed.details = {
         "rank": rank,
         "ranks": len(world),
-        "version": str(dump["version"]),
+        "version": dump.version,
         "entries": len(entries),
         "pending": len(pending),
     }
     return parsed
 
 
-def _is_whole(entry: object) -> bool:
-    return (
-        isinstance(entry, dict)
-        and isinstance(entry.get("time_created_ns"), int)
-        and isinstance(entry.get("collective_seq_id", entry.get("seq_id")), int)
-        and ("process_group" in entry or "pg_id" in entry)
-    )
-
-
-def _ranks(listed: object) -> list[int]:
+def _ranks(listed: str | list[int]) -> list[int]:
     """In the group's own order. Newer dumps hold the list as text."""
     return (
         [int(rank) for rank in re.findall(r"\d{1,7}", str(listed))]
@@ -122,44 +143,31 @@ def _ranks(listed: object) -> list[int]:
     )
 
 
-def _group(entry: Entry) -> str:
-    return str(entry["process_group"][0] if "process_group" in entry else entry["pg_id"])
+def _op(entry: _Entry) -> str:
+    return entry.profiling_name.rpartition(":")[2].split(" ")[0].strip("_") or "collective"
 
 
-def _description(entry: Entry) -> str | None:
-    description = str(entry.get("process_group", ("", ""))[1])
-    return description if description not in ("", "undefined") else None
-
-
-def _sequence(entry: Entry) -> int:
-    return int(entry.get("collective_seq_id") or entry.get("seq_id") or 0)
-
-
-def _op(entry: Entry) -> str:
-    return str(entry.get("profiling_name")).rpartition(":")[2].split(" ")[0].strip("_") or "collective"
-
-
-def _peer(entry: Entry) -> int | None:
-    found = _PEER.search(str(entry.get("profiling_name")))
+def _peer(entry: _Entry) -> int | None:
+    found = _PEER.search(entry.profiling_name)
     return int(found[1]) if found else None
 
 
-def _is_pending(entry: Entry, status: dict[str, Any]) -> bool:
+def _is_pending(entry: _Entry, status: dict[str, _GroupStatus]) -> bool:
     """Gloo marks nothing as completed, and NCCL retires what timed out; the group's own count decides."""
-    if entry.get("state") == "completed":
+    if entry.state == "completed":
         return False
-    if not entry.get("retired"):
+    if not entry.retired:
         return True
-    completed = status.get(str(entry.get("pg_id")), {}).get("last_completed_collective")
-    return not entry.get("is_p2p") and completed is not None and _sequence(entry) > int(completed)
+    completed = status[entry.pg_id].last_completed_collective if entry.pg_id in status else None
+    return not entry.is_p2p and completed is not None and entry.sequence > completed
 
 
-def _counts(entries: list[Entry], pending: list[Entry]) -> dict[str, Record]:
+def _counts(entries: list[_Entry], pending: list[_Entry]) -> dict[str, Record]:
     counts: dict[str, Record] = defaultdict(dict)
     for entry in entries:
-        if not entry.get("is_p2p") and _peer(entry) is None:
-            counts[_group(entry)] = {"launched": _sequence(entry), "completed": _sequence(entry)}
+        if not entry.is_p2p and _peer(entry) is None:
+            counts[entry.group] = {"launched": entry.sequence, "completed": entry.sequence}
     for entry in reversed(pending):
-        if not entry.get("is_p2p") and _peer(entry) is None:
-            counts[_group(entry)]["completed"] = max(0, _sequence(entry) - 1)
+        if not entry.is_p2p and _peer(entry) is None:
+            counts[entry.group]["completed"] = max(0, entry.sequence - 1)
     return counts

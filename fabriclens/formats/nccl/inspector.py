@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
 
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, Real, Whole, at, checked
+from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
 ProcessKey = tuple[str, int]
@@ -18,6 +20,37 @@ class _Timing:
     process: ProcessKey
     row: Record
     sequence: int
+
+
+class _Kernel(JsonObject):
+    kernel_stop_ts: Whole
+
+
+class _Collective(JsonObject):
+    coll: str
+    coll_sn: Whole
+    coll_exec_time_us: Real
+    coll_msg_size_bytes: Whole
+    kernels: Annotated[tuple[_Kernel, ...], at("event_trace_ts.kernel_events")] = ()
+    algbw_gbs: Annotated[float | None, at("coll_algobw_gbs")] = None
+    busbw_gbs: Annotated[float | None, at("coll_busbw_gbs")] = None
+    timing_source: Annotated[str | None, at("coll_timing_source")] = None
+
+
+class _Entry(JsonObject):
+    communicator: Annotated[str, at("header.id")]
+    size: Annotated[Whole, at("header.n_ranks")]
+    rank: Annotated[Whole, at("header.rank")]
+    host: Annotated[str, at("metadata.hostname")]
+    pid: Annotated[Whole, at("metadata.pid")]
+    written_us: Annotated[Whole, at("metadata.dump_timestamp_us")]
+    coll_perf: _Collective | None = None
+    p2p_perf: object = None
+
+
+def is_record(document: object) -> bool:
+    about = document.get("metadata") if isinstance(document, dict) and "header" in document else None
+    return isinstance(about, dict)
 
 
 class Inspector:
@@ -32,44 +65,39 @@ class Inspector:
         if '"inspector_output_format_version"' not in line and not line.startswith('{"header":'):
             return False
         try:
-            self._add(orjson.loads(line))
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            self.add(orjson.loads(line))
+        except orjson.JSONDecodeError:
             self._skipped += 1
         return True
 
-    def _add(self, entry: dict[str, Any]) -> None:
-        header, about = entry["header"], entry["metadata"]
-        process = (str(about["hostname"]).split(".")[0], int(about["pid"]))
-        self._largest[process] = max(
-            self._largest.get(process, (0, 0)),
-            (int(header["n_ranks"]), int(header["rank"])),
-            key=lambda c: c[0],
-        )
-        if "p2p_perf" in entry:
-            # A send and its receive share no number, so they say nothing of who was late.
+    def add(self, document: object) -> None:
+        try:
+            entry = checked(_Entry, document, "a record of NCCL's Inspector")
+        except BadInputError:
+            self._skipped += 1
             return
-        timing = entry["coll_perf"]
-        kernels = timing.get("event_trace_ts", {}).get("kernel_events", [])
+        process = (entry.host.split(".")[0], entry.pid)
+        self._largest[process] = max(
+            self._largest.get(process, (0, 0)), (entry.size, entry.rank), key=lambda c: c[0]
+        )
+        if not (timing := entry.coll_perf):
+            # A send and its receive share no number, so they say nothing of who was late.
+            self._skipped += entry.p2p_perf is None
+            return
         # Without a trace, only the time of writing is known.
-        end = max((kernel["kernel_stop_ts"] for kernel in kernels), default=0) or about["dump_timestamp_us"]
+        end = max((kernel.kernel_stop_ts for kernel in timing.kernels), default=0) or entry.written_us
         row: Record = {
             "ts": end / 1e6,
-            "communicator": str(header["id"]),
-            "op": str(timing["coll"]),
-            "sequence": int(timing["coll_sn"]),
-            "duration_s": timing["coll_exec_time_us"] / 1e6,
-            "bytes": int(timing["coll_msg_size_bytes"]),
+            "communicator": entry.communicator,
+            "op": timing.coll,
+            "sequence": timing.coll_sn,
+            "duration_s": timing.coll_exec_time_us / 1e6,
+            "bytes": timing.coll_msg_size_bytes,
         }
-        self._timings.append(_Timing(process, row, int(timing["coll_sn"])))
+        self._timings.append(_Timing(process, row, timing.coll_sn))
         if len(self._bandwidths) < MOST_DETAILS:
-            names = {
-                "algbw_gbs": "coll_algobw_gbs",
-                "busbw_gbs": "coll_busbw_gbs",
-                "timing_source": "coll_timing_source",
-            }
-            self._bandwidths.append(
-                {"op": row["op"]} | {ours: timing.get(name) for ours, name in names.items()}
-            )
+            shown = timing.model_dump(include={"algbw_gbs", "busbw_gbs", "timing_source"})
+            self._bandwidths.append({"op": timing.coll} | shown)
 
     def take(
         self, origin: Origin, known: Mapping[ProcessKey, int], world_size: int | None, most: int | None = None

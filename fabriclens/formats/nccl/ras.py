@@ -4,9 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
 
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, Whole, at, checked
 from fabriclens.formats.stamps import iso_stamp
 from fabriclens.model.ranges import fold
 from fabriclens.model.records import Record
@@ -14,7 +17,9 @@ from fabriclens.model.records import Record
 # Ranks are always an operation apart; only counts that stay so mean anything.
 FROZEN_S = 60
 
-_GROUP = re.compile(r"^ *(\d+) +(\d+) +(\S+) +(\S+) +(\d{1,7}) +(\d+) +([A-Z,]+) +([A-Z,]+) *$", re.MULTILINE)
+_GROUP = re.compile(
+    r"^ *(\d+) +(\d{1,9}) +(\S+) +(\S+) +(\d{1,7}) +(\d+) +([A-Z,]+) +([A-Z,]+) *$", re.MULTILINE
+)
 _TOTALS = re.compile(r"\(total\) *\n *(\d{1,7}) +\S+ +\S+ +(\d{1,7}) +(\d{1,7})")
 _PROBLEM = re.compile(r"^#(\d+)-\d+ \((\w+)\) ([A-Z]+) *\n((?: .*\n?)*)", re.MULTILINE)
 _RANK = re.compile(r"Rank (\d{1,7})\b.* -- GPU (\d{1,4}) managed by process (\d{1,9}) on node (\S+)")
@@ -29,6 +34,34 @@ class Report:
     launched: dict[tuple[str, str], dict[int, int]] = field(default_factory=dict)
     """By communicator and operation, then by rank in the job."""
     pids: set[int] = field(default_factory=set)
+
+
+class _Rank(JsonObject):
+    rank: Whole
+    host: str
+    pid: Whole
+    nvml_dev: Whole
+    collective_counts: dict[str, Whole] = Field(default_factory=dict)
+    unresponsive: Annotated[bool, at("status.unresponsive")] = False
+    considered_dead: Annotated[bool, at("status.considered_dead")] = False
+
+    @property
+    def place(self) -> tuple[str, int, int]:
+        return self.host, self.pid, self.nvml_dev
+
+
+class _Communicator(JsonObject):
+    hash: str
+    size: Whole
+    ranks: tuple[_Rank, ...]
+    missing_ranks: tuple[_Rank, ...] = ()
+    missing_as_told: Annotated[JsonValue, at("missing_ranks")] = Field(default_factory=list)
+
+
+class _Status(JsonObject):
+    nccl_version: str
+    timestamp: str = ""
+    communicators: list[_Communicator]
 
 
 def is_ras_text(head: str) -> bool:
@@ -78,38 +111,31 @@ def parse_text(text: str, origin: Origin) -> Report:
     return report
 
 
-def parse_json(document: dict[str, Any], origin: Origin) -> Report:
-    communicators = document["communicators"]
+def parse_json(document: object, origin: Origin) -> Report:
+    status = checked(_Status, document, "a report of NCCL's RAS")
     summaries = [
-        {
-            "communicator": c["hash"],
-            "size": c["size"],
-            "answered": len(c["ranks"]),
-            "missing": c.get("missing_ranks", []),
-        }
-        for c in communicators
+        {"communicator": c.hash, "size": c.size, "answered": len(c.ranks), "missing": c.missing_as_told}
+        for c in status.communicators
     ]
     report = Report(
-        iso_stamp(str(document.get("timestamp")), origin.zone) or origin.time,
-        {"library": f"NCCL {document['nccl_version']}", "communicators": summaries},
+        iso_stamp(status.timestamp, origin.zone) or origin.time,
+        {"library": f"NCCL {status.nccl_version}", "communicators": summaries},
     )
-
-    def place(rank: dict[str, Any]) -> tuple[object, object, object]:
-        return rank["host"], rank["pid"], rank["nvml_dev"]
-
-    world: dict[str, Any] = max(communicators, key=lambda c: c["size"], default={"ranks": []})
-    numbers = {place(rank): int(rank["rank"]) for rank in (*world["ranks"], *world.get("missing_ranks", ()))}
-    report.pids = {int(rank["pid"]) for c in communicators for rank in c["ranks"]}
-    for rank in world.get("missing_ranks", ()):
-        if rank["status"].get("unresponsive") or rank["status"].get("considered_dead"):
-            dead = "; it is considered dead" if rank["status"].get("considered_dead") else ""
-            report.unresponsive[int(rank["rank"])] = _where(*place(rank)) + dead
-    for communicator in communicators:
+    if not status.communicators:
+        return report
+    world = max(status.communicators, key=lambda c: c.size)
+    numbers = {rank.place: rank.rank for rank in (*world.ranks, *world.missing_ranks)}
+    report.pids = {rank.pid for c in status.communicators for rank in c.ranks}
+    for rank in world.missing_ranks:
+        if rank.unresponsive or rank.considered_dead:
+            dead = "; it is considered dead" if rank.considered_dead else ""
+            report.unresponsive[rank.rank] = _where(*rank.place) + dead
+    for communicator in status.communicators:
         counts: dict[str, dict[int, int]] = defaultdict(dict)
-        for rank in (rank for rank in communicator["ranks"] if place(rank) in numbers):
-            for op, count in rank.get("collective_counts", {}).items():
-                counts[op][numbers[place(rank)]] = int(count)
-        report.launched |= {(communicator["hash"], op): by_rank for op, by_rank in counts.items()}
+        for rank in (rank for rank in communicator.ranks if rank.place in numbers):
+            for op, count in rank.collective_counts.items():
+                counts[op][numbers[rank.place]] = count
+        report.launched |= {(communicator.hash, op): by_rank for op, by_rank in counts.items()}
     return report
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from fabriclens.formats.progress.fields import role_of
 from fabriclens.formats.progress.spellings import OF_EVALUATION, Role
+from fabriclens.formats.shapes import Real, checked
 from fabriclens.model.errors import BadInputError
 
 MOST_TITLE_ROWS = 5
@@ -78,10 +79,12 @@ def history_entries(document: Any, end: float) -> Iterator[Entry]:
     timed = [row for row in rows if "train_runtime" in row]
     if len(timed) == 1 and "step" in timed[0]:
         # Only the closing row has a time, and that of the evaluations is in it.
-        seconds = timed[0]["train_runtime"]
-        evaluated = sum(
-            v for row in rows[: rows.index(timed[0])] for k, v in row.items() if k.endswith("_runtime")
-        )
+        runtimes = [
+            {name: value for name, value in row.items() if name.endswith("_runtime")}
+            for row in rows[: rows.index(timed[0]) + 1]
+        ]
+        *earlier, closing = checked(list[dict[str, Real]], runtimes, "a trainer's history", "log_history")
+        seconds, evaluated = closing["train_runtime"], sum(sum(row.values()) for row in earlier)
         yield Entry("step: 0 | loss: 0", end - seconds)
         yield Entry(f"step: {timed[0]['step']} | loss: 0", end - evaluated * (evaluated < seconds))
         yield Entry("evaluation; training finished", end)

@@ -1,12 +1,10 @@
 """Series as records."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from fabriclens.formats.counters import WHOLE_HOST, PortReading
 from fabriclens.formats.gpu import dcgm
@@ -48,7 +46,7 @@ def read_scrape(text: str, origin: Origin) -> Parsed:
     return parsed
 
 
-def read_reply(document: dict[str, Any], origin: Origin) -> Parsed:
+def read_reply(document: object, origin: Origin) -> Parsed:
     return read_series(parse_reply(document), origin)
 
 
@@ -117,7 +115,8 @@ def _add_points(
     fine = 1e6 if port == WHOLE_HOST else 1
     counter = counter._replace(scale=counter.scale / fine)
     for ts, value in one.points:
-        if not math.isfinite(value) or value < 0:
+        # No counter has more than 64 bits, and NaN is within no range.
+        if not 0 <= value <= 2**64:
             continue
         reading = readings.get((ts, device, port)) or readings.setdefault(
             (ts, device, port), PortReading(ts, device, port)

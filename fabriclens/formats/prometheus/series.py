@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import Field
+
+from fabriclens.formats.shapes import JsonObject, Real, at, checked
 
 _NAME = re.compile(r"[A-Za-z_:][\w:]*")
 
@@ -14,6 +17,16 @@ class Series(NamedTuple):
     labels: dict[str, str]
     points: list[tuple[float, float]]
     """Time and value."""
+
+
+class _Result(JsonObject):
+    metric: dict[str, str]
+    values: list[tuple[Real, float]] = Field(default_factory=list)
+    value: tuple[Real, float] | None = None
+
+
+class _Reply(JsonObject):
+    results: Annotated[list[_Result], at("data.result")]
 
 
 def parse_exposition(text: str, now: float, wanted: Callable[[str], object]) -> tuple[list[Series], int]:
@@ -36,15 +49,8 @@ def is_reply(document: object) -> bool:
     return isinstance(data, dict) and data.get("resultType") in ("matrix", "vector")
 
 
-def parse_reply(document: dict[str, Any]) -> list[Series]:
+def parse_reply(document: object) -> list[Series]:
     return [
-        Series(
-            row["metric"].get("__name__", ""),
-            row["metric"],
-            [
-                (float(ts), float(value))
-                for ts, value in row.get("values", [row["value"]] if "value" in row else [])
-            ],
-        )
-        for row in document["data"]["result"]
+        Series(row.metric.get("__name__", ""), row.metric, [row.value] if row.value else row.values)
+        for row in checked(_Reply, document, "a reply of Prometheus").results
     ]

@@ -1,9 +1,12 @@
 """The JSON of squeue, sacct, sinfo and slurmrestd. Its shape changes by version, so values go by shape."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, InstanceOf
 
 from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.shapes import JsonObject, at, checked, fitting
 from fabriclens.formats.slurm.entries import (
     Entry,
     alias_of,
@@ -13,58 +16,11 @@ from fabriclens.formats.slurm.entries import (
     gpus_in_tres,
 )
 from fabriclens.model.errors import BadInputError
+from fabriclens.model.times import LATEST_S
 
-Json = dict[str, Any]
 _UNSET_OR_UNLIMITED = (0xFFFFFFFE, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFE, 0xFFFFFFFFFFFFFFFF)
 _SPECIAL_STEPS = {0xFFFFFFFA: "interactive", 0xFFFFFFFB: "batch", 0xFFFFFFFC: "extern"}
-_ODD_ROW = (KeyError, TypeError, ValueError, AttributeError, IndexError)
-
-
-def is_reply(document: object) -> bool:
-    if not isinstance(document, dict) or not {"meta", "errors"} & document.keys():
-        return False
-    return any(isinstance(document.get(key), list) for key in ("jobs", "nodes", "steps")) or bool(
-        document.get("errors")
-    )
-
-
-def read_reply(reply: Json, origin: Origin) -> Parsed:
-    entries, skipped = job_entries(reply)
-    parsed = describe("slurm-json", entries, skipped)
-    meta = reply.get("meta") or {}
-    plugin = meta.get("plugin") or meta.get("plugins") or {}
-    parsed.details["release"] = (meta.get("slurm") or meta.get("Slurm") or {}).get("release")
-    parsed.details["parser"] = plugin.get("data_parser") or plugin.get("type")
-    parsed.notes = [f"Slurm reports an error: {error}" for error in errors_of(reply)]
-    if nodes := [node for node in reply.get("nodes") or () if isinstance(node, dict) and "name" in node]:
-        parsed.records["devices"] = [{"device": node["name"], "role": "host"} for node in nodes]
-        parsed.details["nodes"] = [
-            {"node": node["name"], "state": _state(node.get("state")), "gres": node.get("gres")}
-            | {"gpus_in_use": gpu_indexes(str(node.get("gres_used")))}
-            for node in nodes
-        ]
-    return parsed
-
-
-def errors_of(reply: Json) -> list[str]:
-    return [
-        ": ".join(str(error[key]) for key in ("description", "error") if error.get(key)) or str(error)
-        for error in reply.get("errors") or ()
-    ]
-
-
-def job_entries(reply: Json) -> tuple[list[Entry], int]:
-    """The jobs and their steps, and how many odd ones were skipped."""
-    if (errors := errors_of(reply)) and not (reply.get("jobs") or reply.get("nodes")):
-        # An empty list with an error is no idle cluster.
-        raise BadInputError(f"Slurm answered with an error: {errors[0]}")
-    entries, skipped = [], 0
-    for job in reply.get("jobs") or ():
-        try:
-            entries += list(_accounted(job)) if isinstance(job.get("time"), dict) else [_controlled(job)]
-        except _ODD_ROW:
-            skipped += 1
-    return entries, skipped
+_FORMAT = "a reply of Slurm"
 
 
 def _number(value: object) -> int | None:
@@ -79,79 +35,176 @@ def _state(value: object) -> str | None:
     return states[0] if states else None
 
 
-def _controlled(job: Json) -> Entry:
-    hosts = expand_hosts(job.get("nodes") or "")
-    details = job.get("gres_detail") or []
-    indexes = dict(zip(hosts, map(gpu_indexes, details), strict=True)) if len(details) == len(hosts) else {}
-    relations = ("array_job_id", "array_task_id", "het_job_id", "het_job_offset")
+def _hosts(value: object) -> tuple[str, ...]:
+    if not isinstance(value, str | None):
+        raise ValueError("Input should be a host list")
+    return expand_hosts(value or "")
+
+
+def _step_name(value: object) -> object:
+    """A number, "batch", "10.batch", or an object that holds one of those."""
+    if isinstance(value, dict):
+        return _step_name(value.get("step_id", value.get("number")))
+    if isinstance(value, int):
+        return _SPECIAL_STEPS.get(value, value)
+    return value.rpartition(".")[2] if isinstance(value, str) else value
+
+
+_Id = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+_Number = Annotated[int | None, BeforeValidator(_number)]
+_Time = Annotated[int | None, Field(ge=0, le=LATEST_S), BeforeValidator(_number)]
+_State = Annotated[str | None, BeforeValidator(_state)]
+_Hosts = Annotated[tuple[str, ...], BeforeValidator(_hosts)]
+_Tres = Annotated[list[InstanceOf[dict[str, object]]] | None, at("tres.allocated")]
+
+
+class _Step(JsonObject):
+    id: Annotated[str, BeforeValidator(_step_name), at("step.id")]
+    name: Annotated[str | None, at("step.name")] = None
+    start: Annotated[_Time, at("time.start")]
+    end: Annotated[_Time, at("time.end")] = None
+    hosts: Annotated[_Hosts, at("nodes.range")] = ()
+    state: _State = None
+    tasks: Annotated[_Number, at("tasks.count")] = None
+    tres: _Tres = None
+
+
+class _Job(JsonObject):
+    job_id: _Id
+    nodes: _Hosts = ()
+    name: str | None = None
+    partition: str | None = None
+    array_job: Annotated[_Number, at("array_job_id", "array.job_id")] = None
+    array_task: Annotated[_Number, at("array_task_id", "array.task_id")] = None
+    het_job: Annotated[_Number, at("het_job_id", "het.job_id")] = None
+    het_offset: Annotated[_Number, at("het_job_offset", "het.job_offset")] = None
+    start: Annotated[_Time, at("start_time", "time.start")]
+    end: Annotated[_Time, at("end_time", "time.end")] = None
+    # Not the exit code, which some versions give as SUCCESS for a job that failed.
+    state: Annotated[_State, at("job_state", "state.current")]
+    user: Annotated[str | None, at("user_name", "user")] = None
+    # Only from the controller.
+    user_id: _Number = None
+    tasks: _Number = None
+    tres_alloc_str: str = ""
+    gres_detail: tuple[str, ...] = ()
+    sluid: Annotated[str | None, at("step_id.sluid")] = None
+    array_task_string: str = ""
+    stdout_expanded: str = ""
+    standard_output: str = ""
+    stderr_expanded: str = ""
+    standard_error: str = ""
+    # Only from accounting.
+    time: object = None
+    elapsed_s: Annotated[_Number, at("time.elapsed")] = None
+    limit_min: Annotated[_Number, at("time.limit")] = None
+    tres: _Tres = None
+    steps: tuple[_Step, ...] = ()
+
+
+class _Node(JsonObject):
+    name: str
+    state: _State = None
+    gres: str | None = None
+    gres_used: str = ""
+
+
+class _Reply(JsonObject):
+    jobs: tuple[object, ...] = ()
+    nodes: tuple[object, ...] = ()
+    errors: tuple[dict[str, object], ...] = ()
+    release: Annotated[str | None, at("meta.slurm.release", "meta.Slurm.release")] = None
+    parser: Annotated[str | None, at("meta.plugin.data_parser", "meta.plugins.data_parser")] = None
+    plugin: Annotated[str | None, at("meta.plugin.type", "meta.plugins.type")] = None
+
+
+def is_reply(document: object) -> bool:
+    if not isinstance(document, dict) or not {"meta", "errors"} & document.keys():
+        return False
+    return any(isinstance(document.get(key), list) for key in ("jobs", "nodes", "steps")) or bool(
+        document.get("errors")
+    )
+
+
+def read_reply(document: object, origin: Origin) -> Parsed:
+    reply, errors = checked(_Reply, document, _FORMAT), errors_of(document)
+    if errors and not (reply.jobs or reply.nodes):
+        # An empty list with an error is no idle cluster.
+        raise BadInputError(f"Slurm answered with an error: {errors[0]}")
+    parsed = describe("slurm-json", *job_entries(document))
+    parsed.details |= {"release": reply.release, "parser": reply.parser or reply.plugin}
+    parsed.notes = [f"Slurm reports an error: {error}" for error in errors]
+    nodes, odd = fitting(_Node, reply.nodes)
+    parsed.skipped += odd
+    if nodes:
+        parsed.records["devices"] = [{"device": node.name, "role": "host"} for node in nodes]
+        parsed.details["nodes"] = [
+            {"node": node.name, "state": node.state, "gres": node.gres}
+            | {"gpus_in_use": gpu_indexes(node.gres_used)}
+            for node in nodes
+        ]
+    return parsed
+
+
+def errors_of(document: object) -> list[str]:
+    return [
+        ": ".join(str(error[key]) for key in ("description", "error") if error.get(key)) or str(error)
+        for error in checked(_Reply, document, _FORMAT).errors
+    ]
+
+
+def job_entries(document: object) -> tuple[list[Entry], int]:
+    """The jobs and their steps, and how many odd ones were skipped."""
+    jobs, skipped = fitting(_Job, checked(_Reply, document, _FORMAT).jobs)
+    return [entry for job in jobs for entry in (_job_entry(job), *_step_entries(job))], skipped
+
+
+def _job_entry(job: _Job) -> Entry:
+    details = job.gres_detail if len(job.gres_detail) == len(job.nodes) else ()
     return Entry(
-        job=str(int(_number(job["job_id"]) or "")),
+        job=str(job.job_id),
         step=None,
-        start=_number(job["start_time"]) or None,
-        end=_number(job.get("end_time")) or None,
-        hosts=hosts,
-        state=_state(job["job_state"]),
-        name=job.get("name"),
-        alias=alias_of(*(_number(job.get(key)) for key in relations)),
-        user=job.get("user_name"),
-        uid=_number(job.get("user_id")),
-        partition=job.get("partition"),
-        gpus=gpus_in_tres(job.get("tres_alloc_str") or ""),
-        tasks=_number(job.get("tasks")),
-        gpu_indexes=indexes,
-        more={
-            "sluid": (job.get("step_id") or {}).get("sluid"),
-            "array_tasks": job.get("array_task_string") or None,
-            "stdout": job.get("stdout_expanded") or job.get("standard_output") or None,
-            "stderr": job.get("stderr_expanded") or job.get("standard_error") or None,
-        },
+        start=job.start or None,
+        end=job.end or None,
+        hosts=job.nodes,
+        state=job.state,
+        name=job.name,
+        alias=alias_of(job.array_job, job.array_task, job.het_job, job.het_offset),
+        user=job.user,
+        uid=job.user_id,
+        partition=job.partition,
+        gpus=gpus_in_tres(job.tres_alloc_str or _as_text(job.tres)),
+        tasks=job.tasks,
+        gpu_indexes=dict(zip(job.nodes, map(gpu_indexes, details), strict=False)),
+        more=_more(job),
     )
 
 
-def _accounted(job: Json) -> Iterator[Entry]:
-    job_id, time = str(int(_number(job["job_id"]) or "")), job["time"]
-    array, parts = job.get("array") or {}, job.get("het") or {}
-    relations = (array.get("job_id"), array.get("task_id"), parts.get("job_id"), parts.get("job_offset"))
-    yield Entry(
-        job=job_id,
-        step=None,
-        start=_number(time["start"]) or None,
-        end=_number(time.get("end")) or None,
-        hosts=expand_hosts(job.get("nodes") or ""),
-        # Not the exit code, which some versions give as SUCCESS for a job that failed.
-        state=_state(job["state"]["current"]),
-        name=job.get("name"),
-        alias=alias_of(*map(_number, relations)),
-        user=job.get("user"),
-        partition=job.get("partition"),
-        gpus=_allocated_gpus(job),
-        more={"elapsed_s": _number(time.get("elapsed")), "limit_min": _number(time.get("limit"))},
-    )
-    for step in job.get("steps") or ():
+def _more(job: _Job) -> dict[str, object]:
+    if job.time is not None:
+        return {"elapsed_s": job.elapsed_s, "limit_min": job.limit_min}
+    return {
+        "sluid": job.sluid,
+        "array_tasks": job.array_task_string or None,
+        "stdout": job.stdout_expanded or job.standard_output or None,
+        "stderr": job.stderr_expanded or job.standard_error or None,
+    }
+
+
+def _step_entries(job: _Job) -> Iterator[Entry]:
+    for step in job.steps:
         yield Entry(
-            job=job_id,
-            step=_step_name(step["step"]["id"]),
-            start=_number(step["time"]["start"]) or None,
-            end=_number(step["time"].get("end")) or None,
-            hosts=expand_hosts(step["nodes"].get("range") or ""),
-            state=_state(step.get("state")),
-            name=step["step"].get("name"),
-            gpus=_allocated_gpus(step),
-            tasks=_number((step.get("tasks") or {}).get("count")),
+            job=str(job.job_id),
+            step=step.id,
+            start=step.start or None,
+            end=step.end or None,
+            hosts=step.hosts,
+            state=step.state,
+            name=step.name,
+            gpus=gpus_in_tres(_as_text(step.tres)),
+            tasks=step.tasks,
         )
 
 
-def _allocated_gpus(entry: Json) -> int | None:
-    allocated = (entry.get("tres") or {}).get("allocated") or ()
-    return gpus_in_tres(",".join(f"{t.get('type')}/{t.get('name')}={t.get('count')}" for t in allocated))
-
-
-def _step_name(step_id: object) -> str:
-    """A number, "batch", "10.batch", or an object that holds one of those."""
-    if isinstance(step_id, dict):
-        return _step_name(step_id["step_id"] if "step_id" in step_id else step_id["number"])
-    return (
-        _SPECIAL_STEPS.get(step_id, str(step_id))
-        if isinstance(step_id, int)
-        else str(step_id).rpartition(".")[2]
-    )
+def _as_text(tres: _Tres) -> str:
+    return ",".join(f"{t.get('type')}/{t.get('name')}={t.get('count')}" for t in tres or ())

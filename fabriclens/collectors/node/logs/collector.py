@@ -92,9 +92,9 @@ class _JobLogs:
 
 def _add_dump(content: bytes, dump: JobFile, origin: Origin, records: Records) -> None:
     # One that is still being written comes again when it has changed.
-    with suppress(BadInputError, KeyError, TypeError, ValueError, AttributeError):
+    with suppress(BadInputError):
         document = flight_recorder.load_pickle(content)
-        if isinstance(document, dict) and flight_recorder.is_dump(document):
+        if flight_recorder.is_dump(document):
             states = flight_recorder.read_dump(document, dump.rank or 0, origin).records["rank_states"]
             records["rank_states"] += [state | {"ts": origin.time} for state in states]
 

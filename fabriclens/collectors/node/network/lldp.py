@@ -9,7 +9,7 @@ from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.network.netlink import matches_any
 from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.config import AgentConfig
-from fabriclens.formats.cabling.lldp import lldpd_neighbours
+from fabriclens.formats.cabling.lldp import parse_lldpd
 from fabriclens.formats.cabling.neighbours import neighbour_links
 from fabriclens.model.records import Record
 
@@ -39,4 +39,5 @@ class Neighbours:
 
 
 def parse_neighbours(device: str, json0: str) -> list[Record]:
-    return neighbour_links(device, lldpd_neighbours(orjson.loads(json0)))
+    neighbours, _ = parse_lldpd(orjson.loads(json0))
+    return neighbour_links(device, neighbours)
