@@ -5,6 +5,7 @@ import json
 import pickle
 from contextlib import suppress
 from functools import reduce
+from itertools import product
 from operator import getitem
 
 import pytest
@@ -93,6 +94,15 @@ def test_undamaged_each_gives_records_of_its_format(tmp_path, name):
 def test_damage_gives_records_or_one_clear_line(tmp_path_factory, name, data):
     document = data.draw(damages(DOCUMENTS[name]))
     assert_records_or_one_clear_line(tmp_path_factory.mktemp("damaged"), json.dumps(document))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_each_single_damage(tmp_path, name):
+    # One row of a list stands for the others.
+    by_keys = {tuple(isinstance(key, str) and key for key in it): it for it in places(DOCUMENTS[name])}
+    for change in product(by_keys.values(), ODD):
+        assert_records_or_one_clear_line(tmp_path, json.dumps(damaged(DOCUMENTS[name], [change])))
 
 
 @settings(max_examples=25)
