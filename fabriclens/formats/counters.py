@@ -9,9 +9,9 @@ from typing import NamedTuple
 from fabriclens.model.records import Record, Records
 
 # A longer gap is a hole in the data: its mean would pass for the traffic of every minute in it.
-LONGEST_GAP_S = 900
+MAX_GAP_S = 900
 # Polls are not timed exactly, so a full link may read somewhat more than its speed.
-MOST_OVER_SPEED = 2
+MAX_OVER_SPEED = 2
 WATCHDOG = "pfc_watchdogs"
 WHOLE_HOST = ""
 """As a reading's port: its totals are seconds spent waiting, and give `host_samples`."""
@@ -102,9 +102,9 @@ class Meter:
         key, ts = (reading.device, reading.port), reading.ts
         history = self._ports.get(key)
         elapsed = ts - history.ts if history else math.inf
-        if -LONGEST_GAP_S < elapsed < reading.exact_to_s:
+        if -MAX_GAP_S < elapsed < reading.exact_to_s:
             return
-        if not history or history.epoch != reading.epoch or abs(elapsed) >= LONGEST_GAP_S:
+        if not history or history.epoch != reading.epoch or abs(elapsed) >= MAX_GAP_S:
             history = self._ports[key] = _History(ts, reading.epoch, up=history.up if history else None)
         cleared = any(
             counter.column in BYTES and total is not None and total < history.totals.get(counter, (0,))[0]
@@ -113,7 +113,7 @@ class Meter:
         amounts = add_up({c: history.amount(c, total, ts) for c, total in reading.totals.items()})
         history.ts, gbps = ts, reading.levels.get("gbps")
         if cleared or (
-            gbps and any(amounts.get(name, 0) > MOST_OVER_SPEED * gbps * 125e6 * elapsed for name in BYTES)
+            gbps and any(amounts.get(name, 0) > MAX_OVER_SPEED * gbps * 125e6 * elapsed for name in BYTES)
         ):
             amounts = {}
         event: Record = {"ts": ts, "device": reading.device, "component": reading.port}
@@ -126,7 +126,7 @@ class Meter:
         if reading.port == WHOLE_HOST and amounts:
             shares = {name: round(min(1, seconds / elapsed), 4) for name, seconds in amounts.items()}
             records["host_samples"].append({"ts": ts, "host": reading.device, **shares})
-        elif abs(elapsed) < LONGEST_GAP_S and (amounts or reading.levels):
+        elif abs(elapsed) < MAX_GAP_S and (amounts or reading.levels):
             # Several priorities may be paused at once.
             amounts = {n: min(v, elapsed) if n.endswith("_s") else math.ceil(v) for n, v in amounts.items()}
             place: Record = {"device": reading.device, "port": reading.port}

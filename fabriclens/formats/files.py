@@ -13,9 +13,10 @@ from typing import IO, cast
 
 import orjson
 
-from fabriclens.formats.counters import LONGEST_GAP_S, Meter
+from fabriclens.formats.counters import MAX_GAP_S, Meter
 from fabriclens.formats.gnmi import captures
-from fabriclens.formats.job_logs import JobLogs
+from fabriclens.formats.logs.job_logs import JobLogs
+from fabriclens.formats.logs.sampling import SampledLines
 from fabriclens.formats.nccl import flight_recorder, inspector, ras
 from fabriclens.formats.opening import open_bytes, open_text
 from fabriclens.formats.packets.sflow import is_sflow
@@ -24,13 +25,12 @@ from fabriclens.formats.parsed import Origin, Parsed, Part
 from fabriclens.formats.progress import tables, tensorboard, wandb
 from fabriclens.formats.rdma import sysfs
 from fabriclens.formats.recognition import JSON_FORMATS, NEVER_IN_LOGS, TEXT_FORMATS
-from fabriclens.formats.sampling import SampledLines
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 
 HEAD_LENGTH = 1 << 16
 # A larger file can only be a log.
-LARGEST_DOCUMENT = 1 << 29
+MAX_DOCUMENT = 1 << 29
 # pcap in both byte orders and both precisions, and pcapng.
 _CAPTURE_MAGIC = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
 _ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{301}")
@@ -93,9 +93,7 @@ class FileReader:
     def _add_whole(self, path: Path, origin: Origin) -> bool:
         with open_bytes(path) as stream:
             if flight_recorder.is_pickle(stream.peek(3)):
-                return self._add_dump(
-                    path, flight_recorder.load_pickle(stream.read(LARGEST_DOCUMENT)), origin
-                )
+                return self._add_dump(path, flight_recorder.load_pickle(stream.read(MAX_DOCUMENT)), origin)
             for format_, recognises, entries in _METRIC_FILES:
                 if recognises(stream.peek(64)):
                     return self._add_entries(path, origin, format_, entries(cast("IO[bytes]", stream)))
@@ -108,11 +106,11 @@ class FileReader:
             if "\0" in head[:1000] and re.search(r"[\x01-\x06\x0e-\x1a\ufffd]", head[:1000]):
                 raise UnknownFormatError(_why_unknown(path))
             if captures.is_capture(head):
-                parsed = captures.read_capture(head + stream.read(LARGEST_DOCUMENT), origin)
+                parsed = captures.read_capture(head + stream.read(MAX_DOCUMENT), origin)
                 self._parts.append(Part([path], parsed))
                 return True
             if re.match(r'\s*(\{\s*"|\[\s*\{)', head) and not _goes_on_after_json(head):
-                return self._add_document(path, _json(head + stream.read(LARGEST_DOCUMENT)), origin)
+                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT)), origin)
             head = head.replace("\r\n", "\n")
             readers = [read for recognises, read in TEXT_FORMATS if recognises(head)]
             if not readers and tables.is_table(head):
@@ -125,7 +123,7 @@ class FileReader:
         if is_log and not self._logs.holds_only_messages(path):
             return True
         with open_text(path, "replace") as stream:
-            text = stream.read(LARGEST_DOCUMENT).replace("\r\n", "\n")
+            text = stream.read(MAX_DOCUMENT).replace("\r\n", "\n")
         if _ENDLESS_NUMBER.search(text):
             raise BadInputError("damaged: it holds a number of over 300 digits")
         if readers:
@@ -209,7 +207,7 @@ def _add_samples(parts: list[Part]) -> None:
     if counted and not any(parsed.records["port_samples"] for parsed in counted):
         counted[0].notes.append(
             "Running totals give samples only with a second reading of the same port, at most "
-            f"{units.duration(LONGEST_GAP_S)} later and in the same command."
+            f"{units.duration(MAX_GAP_S)} later and in the same command."
         )
 
 
@@ -219,10 +217,8 @@ def _goes_on_after_json(head: str) -> bool:
 
 
 def _json(text: str) -> object:
-    if len(text) > LARGEST_DOCUMENT:
-        raise BadInputError(
-            f"JSON is read up to {units.size(LARGEST_DOCUMENT)}; of a trace, record fewer steps"
-        )
+    if len(text) > MAX_DOCUMENT:
+        raise BadInputError(f"JSON is read up to {units.size(MAX_DOCUMENT)}; of a trace, record fewer steps")
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:

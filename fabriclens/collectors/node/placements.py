@@ -4,7 +4,7 @@ from fabriclens.collectors.base import Reading
 from fabriclens.collectors.node.privileges import PROCESSES
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
-from fabriclens.formats.settings import is_setting
+from fabriclens.formats.job_environment import is_setting
 from fabriclens.model.records import Records
 
 

@@ -12,7 +12,7 @@ from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 _DEVICE_WORDS = frozenset({"device", "host", "hostname", "switch", "node", "system", "server"})
 _PORT_WORDS = frozenset({"port", "interface", "intf", "iface", "termination", "nic"})
 _OTHER_WORDS = frozenset(
@@ -59,7 +59,7 @@ def _header_of(cells: list[str], line: int, delimiter: str) -> _Header:
 def _find_header(head: str) -> _Header | None:
     candidates = (
         _header_of(next(csv.reader([line[:2000]], delimiter=delimiter), []), number, delimiter)
-        for number, line in enumerate(head.splitlines()[:_MOST_TITLE_LINES], start=1)
+        for number, line in enumerate(head.splitlines()[:_MAX_TITLE_LINES], start=1)
         for delimiter in ",;\t|"
     )
     return next((h for h in candidates if h.devices and h.ports and len(h.devices) + len(h.ports) >= 3), None)

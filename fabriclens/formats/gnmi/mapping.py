@@ -26,7 +26,7 @@ COUNTS = frozenset(
     {WATCHDOG, "pause_sent_s", "pause_received_s"}
     | {name for name, column in KINDS["port_samples"].columns.items() if column.type is Type.COUNT} - GAUGES
 )
-MOST_CACHED = 1 << 18
+MAX_CACHED = 1 << 18
 
 
 class Leaf(BaseModel):
@@ -79,7 +79,7 @@ class Vendor:
         try:
             return self._found[path]
         except KeyError:
-            if len(self._found) > MOST_CACHED:
+            if len(self._found) > MAX_CACHED:
                 self._found, self._rules_by_name = {}, {}
             found = self._found[path] = self._meaning(path)
             return found

@@ -16,7 +16,7 @@ Element = tuple[str, tuple[tuple[str, str], ...]]
 """A name without its module, and its keys."""
 Path = tuple[Element, ...]
 
-MOST_PATHS = 1 << 16
+MAX_PATHS = 1 << 16
 _paths: dict[bytes, Path] = {}
 
 
@@ -62,7 +62,7 @@ def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
 def _path_of(message: Any) -> Path:
     """The same paths come in every interval, and reading a message's fields is slow."""
     if (path := _paths.get(raw := message.SerializeToString())) is None:
-        if len(_paths) >= MOST_PATHS:
+        if len(_paths) >= MAX_PATHS:
             _paths.clear()
         path = _paths[raw] = tuple(
             (_bare(e.name), tuple(sorted(e.key.items())) if e.key else ()) for e in message.elem

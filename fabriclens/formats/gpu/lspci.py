@@ -2,8 +2,8 @@
 
 import re
 
-from fabriclens.formats.log_lines import Line
-from fabriclens.formats.messages import Message
+from fabriclens.formats.logs.lines import Line
+from fabriclens.formats.logs.messages import Message
 
 _DEVICE = re.compile(r"((?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.\d) ([\w -]+)(?: \[\w+\])?: (.*)")
 _CARRIES_THE_JOB = re.compile(r"(?i)3D controller|VGA.*NVIDIA|Infiniband|Ethernet.*Mellanox|Processing accel")

@@ -8,7 +8,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from fabriclens.formats.gpu.smi_fields import Reading, add_readings, number, pick
 from fabriclens.formats.parsed import Origin, Parsed, whole_number
-from fabriclens.formats.stamps import any_stamp
+from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model.errors import BadInputError
 
 _BANNER = re.compile(r"^=+NVSMI LOG=+[ \t]*$", re.MULTILINE)

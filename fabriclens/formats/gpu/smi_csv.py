@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fabriclens.formats.gpu.smi_fields import FIELDS, Reading, add_readings, pick
 from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.stamps import iso_stamp
+from fabriclens.formats.timestamps import iso_stamp
 from fabriclens.model.errors import BadInputError
 
 # A prompt or a script's remark may stand above the header.
@@ -15,8 +15,8 @@ HEADER_WITHIN_LINES = 5
 # nvidia-smi's shortest loop in whole seconds, for rows without a time.
 ASSUMED_PERIOD_S = 1
 # The rows of one poll are stamped one by one, a few milliseconds apart.
-SHORTEST_PERIOD_S = 0.05
-MOST_GPUS = 16
+MIN_PERIOD_S = 0.05
+MAX_GPUS = 16
 _COLUMN = re.compile(r"([\w.]+)(?: ?\[[^\]]*\])?")
 # Any table may have an index or a name; only nvidia-smi's has these.
 _OWN_COLUMNS = {name for names in FIELDS.values() for name in names.csv.split() if "." in name}
@@ -90,12 +90,12 @@ def _rows(text: str, origin: Origin, parsed: Parsed) -> Iterator[_Row]:
 def _number_by_order(rows: list[_Row]) -> None:
     """Each poll lists all GPUs in order. It begins with a header, or after a wait."""
     gaps = [(row.ts or 0) - (before.ts or 0) for before, row in itertools.pairwise(rows)]
-    period = sorted(gaps)[-1 - len(gaps) // (2 * MOST_GPUS)] if gaps else 0
+    period = sorted(gaps)[-1 - len(gaps) // (2 * MAX_GPUS)] if gaps else 0
     polls = [[rows[0]]]
     for gap, row in zip(gaps, rows[1:], strict=True):
-        if row.header != polls[-1][0].header or gap > max(SHORTEST_PERIOD_S, min(period, 1) / 2):
+        if row.header != polls[-1][0].header or gap > max(MIN_PERIOD_S, min(period, 1) / 2):
             polls.append([])
         polls[-1].append(row)
     for poll in polls:
         for index, row in enumerate(poll):
-            row.values["index"] = str(index if len(poll) <= MOST_GPUS else 0)
+            row.values["index"] = str(index if len(poll) <= MAX_GPUS else 0)

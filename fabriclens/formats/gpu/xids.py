@@ -4,10 +4,10 @@ import re
 
 from fabriclens.formats.gpu.pci import pci_name
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
-from fabriclens.formats.stamps import any_stamp
+from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model.records import Record
 
-LONGEST_TEXT = 300
+MAX_TEXT = 300
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F:.]+)[^)]*\): (\d{1,4}),? *(.*)")
 _IDENTITY = re.compile(r"NVRM: GPU at PCI:([0-9a-fA-F:.]+): (GPU-[0-9a-f-]{36})")
 _SYSLOG_HOST = re.compile(r"\d\S* ([\w-]+)\S* kernel:")
@@ -19,7 +19,7 @@ def parse_xid(line: str) -> Record | None:
     found = _XID.search(line)
     if not found or not (gpu := pci_name(found[1])):
         return None
-    return {"kind": "xid", "component": gpu, "code": found[2], "text": found[3].strip()[:LONGEST_TEXT]}
+    return {"kind": "xid", "component": gpu, "code": found[2], "text": found[3].strip()[:MAX_TEXT]}
 
 
 class KernelLog:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet, link_gbps
 from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.stamps import any_stamp
+from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model import units
 
 _NODE = re.compile(r'(Switch|Ca|Hca|Rt)\s+\d+\s+"[SHR]-([0-9a-f]{16})"\s*#\s*"(.*)"')

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from fabriclens.formats.kubernetes.owners import Membership, Metadata, membership
 from fabriclens.formats.shapes import JsonObject, at, checked
-from fabriclens.formats.stamps import iso_stamp
+from fabriclens.formats.timestamps import iso_stamp
 
 GPU_RESOURCE = re.compile(r"[^/]+/(gpu(\.shared)?|mig-.+)")
-MOST_RANKS_PER_POD = 256
+MAX_RANKS_PER_POD = 256
 _GPU_SHARES = ("gpu-fraction", "gpu-memory")
 _SIDECARS = ("istio-proxy", "linkerd-proxy")
 _PER_NODE = re.compile(r"nproc[-_]per[-_]node[= ]+[\"']?([0-9]{1,3})\b", re.IGNORECASE)
@@ -145,7 +145,7 @@ def read_pod(document: object, user_key: str = "") -> Pod | None:
         gpus=gpus,
         has_gpus=has_gpus,
         # NCCL has a rank for each GPU, however many processes hold them.
-        ranks=min(MOST_RANKS_PER_POD, max(1, int(per_node[1]) if per_node else gpus)),
+        ranks=min(MAX_RANKS_PER_POD, max(1, int(per_node[1]) if per_node else gpus)),
         ranks_follow_index=not _RENDEZVOUS.search(launch),
         user=marks.get(user_key),
         slurm_node=(hostname or metadata.name) if runs_slurm else None,

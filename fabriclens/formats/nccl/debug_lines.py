@@ -6,14 +6,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from fabriclens.formats.gpu.pci import pci_name_of_bus_id
+from fabriclens.formats.job_environment import is_setting
 from fabriclens.formats.rdma.names import nic_name
-from fabriclens.formats.settings import is_setting
 from fabriclens.model.records import Record
 
-LONGEST_TEXT = 400
-MOST_WARNINGS = 20
+MAX_TEXT = 400
+MAX_WARNINGS = 20
 # In containers, the processes of many hosts have one pid.
-MOST_NAMESAKES = 64
+MAX_NAMESAKES = 64
 
 PREFIX = re.compile(
     r"(?<![\w.-])([\w.-]{1,128}):(\d{1,9}):\d+ \[(-?\d{1,4})\] (?:\S+:\d+ (?:\(\S+\) )?)?NCCL (INFO|WARN) "
@@ -146,7 +146,7 @@ class DebugLines:
         known = self._hosts_by_pid.setdefault(pid, [])
         other = next((host for host in known if name.endswith(host) or host.endswith(name)), None)
         if not other:
-            known += [name][: MOST_NAMESAKES - len(known)]
+            known += [name][: MAX_NAMESAKES - len(known)]
         elif len(name) < len(other) and self._lines_of[other, pid] == 1:
             # That one was seen once, and was the torn one.
             known[known.index(other)] = name
@@ -193,14 +193,14 @@ class DebugLines:
         return True
 
     def _warning(self, process: Process, text: str, stamp: float | None) -> None:
-        text = text[:LONGEST_TEXT]
+        text = text[:MAX_TEXT]
         event: Record = {"ts": stamp, "device": process.host, "text": text}
         if "Got completion" in text and (status := _STATUS.search(text)):
             nic = re.search(r" hca (\S+)", text)
             self.events.append(event | {"kind": "rdma_error", "component": nic and nic[1], "code": status[1]})
         elif found := _ASYNC.search(text):
             self.events.append(event | {"kind": "rdma_event", "component": nic_name(found[1], int(found[2]))})
-        elif text in self.warnings or len(self.warnings) < MOST_WARNINGS:
+        elif text in self.warnings or len(self.warnings) < MAX_WARNINGS:
             self.warnings[text] += 1
 
 

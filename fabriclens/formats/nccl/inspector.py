@@ -12,7 +12,7 @@ from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
 ProcessKey = tuple[str, int]
-MOST_DETAILS = 20
+MAX_DETAILS = 20
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Inspector:
             "bytes": timing.coll_msg_size_bytes,
         }
         self._timings.append(_Timing(process, row, timing.coll_sn))
-        if len(self._bandwidths) < MOST_DETAILS:
+        if len(self._bandwidths) < MAX_DETAILS:
             shown = timing.model_dump(include={"algbw_gbs", "busbw_gbs", "timing_source"})
             self._bandwidths.append({"op": timing.coll} | shown)
 

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from fabriclens.formats.messages import Message
+from fabriclens.formats.logs.messages import Message
 from fabriclens.formats.nccl.debug_lines import DebugLines, Process
 from fabriclens.model import units
 
 # One core may be two hardware threads.
-MOST_CPUS_OF_ONE_CORE = 2
+MAX_CPUS_OF_ONE_CORE = 2
 GPUS_FOR_SEVERAL_NICS = 4
 _TRANSPORTS = {"roce": "RoCE", "infiniband": "InfiniBand"}
 
@@ -21,7 +21,7 @@ def find_leads(lines: DebugLines, *, has_nvlink: bool) -> Iterator[Message]:
     yield from _odd_mtus(by_host)
     for host, processes in sorted(by_host.items()):
         yield from _odd_nics(host, processes)
-        if cpus := [p.cpus for p in processes if p.cpus and p.cpus <= MOST_CPUS_OF_ONE_CORE]:
+        if cpus := [p.cpus for p in processes if p.cpus and p.cpus <= MAX_CPUS_OF_ONE_CORE]:
             text = f"NCCL's affinity mask holds {units.count(cpus[0], 'CPU')}"
             yield Message(0, "one_core", host=host, text=text)
         nics = {adapter[0] for process in processes for adapter in process.adapters.values()}

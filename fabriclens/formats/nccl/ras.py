@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.shapes import JsonObject, Whole, at, checked
-from fabriclens.formats.stamps import iso_stamp
+from fabriclens.formats.timestamps import iso_stamp
 from fabriclens.model.ranges import fold
 from fabriclens.model.records import Record
 

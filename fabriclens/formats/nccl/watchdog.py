@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from fabriclens.formats.log_lines import Line
+from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.model.records import Record
 
-LONGEST_TEXT = 200
+MAX_TEXT = 200
 
 _TIMEOUT = re.compile(
     r"\[Rank (\d{1,7})\] Watchdog caught collective operation timeout: "
@@ -74,7 +74,7 @@ class Watchdog:
         found = fatal or (_EXCEPTION.search(line, 0, 500) if "Error: " in line else None)
         # The first fatal one is the cause of those after it.
         if found and not self._complaints.get(who, (False,))[0]:
-            self._complaints[who] = (bool(fatal), found[0].strip()[:LONGEST_TEXT])
+            self._complaints[who] = (bool(fatal), found[0].strip()[:MAX_TEXT])
 
     def take(self, origin: Origin) -> Parsed:
         """Nothing, unless a time-out has been read since the last call."""

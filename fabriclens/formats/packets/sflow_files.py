@@ -8,7 +8,7 @@ from fabriclens.formats.packets.sflow_records import SflowReader
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.model.errors import BadInputError
 
-MOST_SHOWN = 100
+MAX_SHOWN = 100
 
 
 class SflowFile:
@@ -23,7 +23,7 @@ class SflowFile:
         for shown, samples in zip(self._shown.values(), kinds, strict=True):
             shown += [
                 {name: value for name, value in sample._asdict().items() if name != "packet"}
-                for sample in samples[: MOST_SHOWN - len(shown)]
+                for sample in samples[: MAX_SHOWN - len(shown)]
             ]
         return True
 

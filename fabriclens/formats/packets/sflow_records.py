@@ -10,7 +10,7 @@ from fabriclens.model.records import Record, Records
 DROP_REASONS = {256: "unknown", 257: "TTL exceeded", 258: "ACL", 259: "no buffer space", 260: "RED"}
 # A datagram that was overtaken is no restart.
 REORDERED_MS = 30_000
-MOST_PORTS = 1_000_000
+MAX_PORTS = 1_000_000
 
 
 @dataclass
@@ -61,7 +61,7 @@ class SflowReader:
             counter_samples=len(datagram.counters),
             drop_samples=len(datagram.drops),
         )
-        if len(self._ports) + len(self.agents) + len(self._sequences) > MOST_PORTS:
+        if len(self._ports) + len(self.agents) + len(self._sequences) > MAX_PORTS:
             self._ports, self.agents, self._sequences = {}, {}, {}
         device = self._directory.devices.get(datagram.agent, datagram.agent)
         self._add_counters(datagram, device, ts)

@@ -10,8 +10,8 @@ from statistics import median
 from fabriclens.formats.progress.timing import Step
 
 # A dated line further from the next than this is not of the same start-up: a build's date, say.
-LONGEST_QUIET_START_S = 2 * 3600
-LONGEST_QUIET_END_S = 7 * 86_400
+MAX_QUIET_START_S = 2 * 3600
+MAX_QUIET_END_S = 7 * 86_400
 HOUR_S, SUNDAY, LAST_HOUR_OF_CHANGE = 3600, 6, 4
 _MONTHS_OF_SUMMER_TIME = (3, 9, 10)
 
@@ -54,7 +54,7 @@ class Dating:
             )
         if not self.ends:
             return stamp or max([self._latest, *(line.stamp for line in self._lines[-1:])])
-        plausible = stamp and stamp < earliest + LONGEST_QUIET_END_S
+        plausible = stamp and stamp < earliest + MAX_QUIET_END_S
         return max(stamp or 0, earliest) if plausible and (stamp or 0) > earliest else earliest + waited_s
 
     @property
@@ -66,7 +66,7 @@ class Dating:
         else:
             start, before = self._lines[-1].stamp if self._lines else self._latest, self._lines
         for stamp in sorted((line.stamp for line in before if line.stamp < start), reverse=True):
-            if start - stamp > LONGEST_QUIET_START_S:
+            if start - stamp > MAX_QUIET_START_S:
                 break
             start = stamp
         return start
@@ -133,5 +133,5 @@ class Dating:
         if earliest is None or latest is None:
             return latest if earliest is None else earliest
         # Where a later attempt follows, the next dated line may as well be from its start.
-        is_last = 0 < latest - earliest < LONGEST_QUIET_START_S and last == len(at)
+        is_last = 0 < latest - earliest < MAX_QUIET_START_S and last == len(at)
         return latest if waits or is_last else earliest

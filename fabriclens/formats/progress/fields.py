@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fabriclens.formats.progress import spellings
 from fabriclens.formats.progress.spellings import A_STEP, SECONDS_IN, UNIT, WORK, Role
 
-LONGEST_NAME = 80
+MAX_NAME = 80
 # Marks the first number before a loss, which is taken for the counter in a line that has no other.
 UNKNOWN_NAME = "? "
 # A digit in a name, as in top1 or fp16, is no value.
@@ -54,7 +54,7 @@ class _Named(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class LineTemplate:
     """What all lines with the same words have in common."""
 
     fields: tuple[tuple[int, Field, float | None], ...]
@@ -68,7 +68,7 @@ class Layout:
     trains: bool
 
 
-def read_fields(text: str) -> tuple[Layout, dict[Field, float]]:
+def read_fields(text: str) -> tuple[LineTemplate, dict[Field, float]]:
     parts = _NUMBER.split(text)
     layout = _layout(tuple(parts[::2]))
     values: dict[Field, float] = {}
@@ -101,7 +101,7 @@ def clock_seconds(text: str) -> float:
 
 @lru_cache(maxsize=4096)
 def _words(text: str) -> str:
-    name = _SEPARATOR.split(text[-LONGEST_NAME:].rstrip(" \t:=\"'[(.-"))[-1]
+    name = _SEPARATOR.split(text[-MAX_NAME:].rstrip(" \t:=\"'[(.-"))[-1]
     name = _PER.sub(r"\1 per ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     return " ".join(re.findall(r"[a-zµ][a-zµ\d]*", name.lower()))
 
@@ -171,7 +171,7 @@ def _by_its_place(named: _Named, last: _Named | None, before: str, later: Sequen
 
 
 @lru_cache(maxsize=2048)
-def _layout(texts: tuple[str, ...]) -> Layout:
+def _layout(texts: tuple[str, ...]) -> LineTemplate:
     """`texts` are what stands before, between and after the numbers."""
     fields: list[_Named] = []
     names: list[str] = []
@@ -211,7 +211,7 @@ def _layout(texts: tuple[str, ...]) -> Layout:
         if f.role in (Role.OTHER, Role.LEARNING) or (f.role is Role.RANK and i > (at or 0))
     }
     later = [] if at is None else [name for name in names[at + 1 :] if name not in ("", "of")]
-    return Layout(
+    return LineTemplate(
         fields=tuple(
             (i, Field(f.role, f.name, bool(f.scale) and f.role in _TIMES), f.scale)
             for i, f in enumerate(fields)

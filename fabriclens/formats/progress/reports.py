@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from fabriclens.formats.log_lines import Line
+from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.progress import spellings
 from fabriclens.formats.progress.fields import Field, clock_seconds, read_fields
 from fabriclens.formats.progress.spellings import Role
 
-LONGEST_LINE = 8000
+MAX_LINE = 8000
 Style = Literal["pattern", "steps", "bar", "epochs", "detail", "uncounted"]
 
 _BAR = re.compile(
@@ -62,7 +62,7 @@ class ReportParser:
     def parse(self, line: Line) -> Iterator[Report]:
         """Several, where other output is glued to the end of a bar."""
         for pattern in self._patterns:
-            if match := pattern.search(line.plain[:LONGEST_LINE]):
+            if match := pattern.search(line.plain[:MAX_LINE]):
                 with suppress(ValueError):
                     found = {name: text for name, text in match.groupdict().items() if text}
                     values = {
@@ -72,7 +72,7 @@ class ReportParser:
                     }
                     yield Report(LineKind("pattern"), line.position, line.stamp, values, trains=True)
                 return
-        text, start = line.undated[:LONGEST_LINE], 0
+        text, start = line.undated[:MAX_LINE], 0
         for bar in _BAR.finditer(text) if " [" in text and "/" in text else ():
             if report := _bar(line, text[start : bar.start()], bar):
                 yield report

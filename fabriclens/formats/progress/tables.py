@@ -12,7 +12,7 @@ from fabriclens.formats.progress.spellings import OF_EVALUATION, Role
 from fabriclens.formats.shapes import Real, checked
 from fabriclens.model.errors import BadInputError
 
-MOST_TITLE_ROWS = 5
+MAX_TITLE_ROWS = 5
 _NUMBER = re.compile(r"-?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _COUNTERS = (Role.STEP, Role.EPOCH)
 
@@ -39,8 +39,8 @@ def _plain(value: object) -> str:
 
 def _header(lines: Iterable[str]) -> tuple[int, str] | None:
     """Its row, and the delimiter."""
-    rows = list(itertools.islice(lines, 2 * MOST_TITLE_ROWS))
-    for (number, line), delimiter in itertools.product(enumerate(rows[:MOST_TITLE_ROWS]), ",;\t"):
+    rows = list(itertools.islice(lines, 2 * MAX_TITLE_ROWS))
+    for (number, line), delimiter in itertools.product(enumerate(rows[:MAX_TITLE_ROWS]), ",;\t"):
         following = next((row for row in rows[number + 1 :] if re.search(r"\d", row)), "")
         names, values = ([cell.strip(' "\r\n') for cell in row.split(delimiter)] for row in (line, following))
         if 1 < len(names) <= len(values) and not any(map(_NUMBER.fullmatch, names)):

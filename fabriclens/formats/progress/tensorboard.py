@@ -9,7 +9,7 @@ from fabriclens.formats.progress.tables import Entry, metric_line
 _HEADER, _CHECKSUM_LENGTH = struct.Struct("<QI"), 4
 _WALL_TIME_TAG = b"\x09"
 # A larger event holds an image or a graph.
-LARGEST_SCALARS = 1 << 20
+MAX_SCALARS = 1 << 20
 
 
 def is_event_file(start: bytes) -> bool:
@@ -21,7 +21,7 @@ def _records(stream: IO[bytes]) -> Iterator[bytes]:
     """TensorBoard's own loader works out each checksum in Python: minutes for a file with images."""
     while len(header := stream.read(_HEADER.size)) == _HEADER.size:
         length = _HEADER.unpack(header)[0]
-        if length > LARGEST_SCALARS:
+        if length > MAX_SCALARS:
             stream.seek(min(length, 1 << 40) + _CHECKSUM_LENGTH, 1)
         elif len(record := stream.read(length + _CHECKSUM_LENGTH)) > length:
             yield record[:length]

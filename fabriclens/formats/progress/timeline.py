@@ -5,24 +5,24 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fabriclens.formats.log_lines import Line
+from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.progress import spellings
-from fabriclens.formats.progress.accounts import Account, best_account
 from fabriclens.formats.progress.reports import LineKind, Report, ReportParser
 from fabriclens.formats.progress.spellings import Role
+from fabriclens.formats.progress.step_series import StepSeries, best_account
 from fabriclens.formats.progress.timing import UNIX_TIMES_FROM, Step
 from fabriclens.model.messages import Milestone
 from fabriclens.model.records import Record
 
-MOST_SERIES, MOST_WRITERS = 512, 4
+MAX_SERIES, MAX_WRITERS = 512, 4
 # A step's timers may follow it on lines of their own.
 DETAILS_WITHIN_LINES = 40
 # What a growing log keeps of each series, to check its fields against each other.
 KEPT_REPORTS = 40
 KEPT_BARS, SLOW_BAR_S = 2000, 10
 # A word that comes with most steps says nothing about any one of them.
-MOST_MARKED = 0.85
+MAX_MARKED = 0.85
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _MILESTONES = (Milestone.START, Milestone.FINISH, Milestone.RESHAPE)
 
@@ -89,11 +89,11 @@ class Timeline:
         if kind.style == "bar" and self._is_drawn_again(report):
             return
         if kind not in self._series:
-            if self._writers[anyone := kind._replace(writer="")] >= MOST_WRITERS:
+            if self._writers[anyone := kind._replace(writer="")] >= MAX_WRITERS:
                 return
             self._writers[anyone] += 1
-            if len(self._series) >= MOST_SERIES:
-                rarest = sorted(self._series, key=lambda known: len(self._series[known]))[: MOST_SERIES // 2]
+            if len(self._series) >= MAX_SERIES:
+                rarest = sorted(self._series, key=lambda known: len(self._series[known]))[: MAX_SERIES // 2]
                 for known in rarest:
                     del self._series[known]
                 self._writers = Counter(known._replace(writer="") for known in self._series)
@@ -111,10 +111,10 @@ class Timeline:
         self._bars_drawn.add(drawn)
         return known
 
-    def account(self) -> Account | None:
+    def account(self) -> StepSeries | None:
         return best_account(self._series, self.breaks, self.settings, sampled=self.sampled)
 
-    def other_work(self, account: Account) -> list[str | None]:
+    def other_work(self, account: StepSeries) -> list[str | None]:
         """What the log says happened before each step, and after the last."""
         positions = [step.position for step in account.timing.steps]
         marked: dict[tuple[str, bool], set[int]] = defaultdict(set)
@@ -122,7 +122,7 @@ class Timeline:
             marked[name, kind in account.kinds].add(bisect_left(positions, position))
         names: list[set[str]] = [set() for _ in range(len(positions) + 1)]
         for (name, _), indexes in marked.items():
-            for index in indexes if len(indexes) <= max(3, MOST_MARKED * len(positions)) else ():
+            for index in indexes if len(indexes) <= max(3, MAX_MARKED * len(positions)) else ():
                 names[index].add(name)
         bars = (
             r
@@ -131,7 +131,7 @@ class Timeline:
             for r in own
         )
         barred = Counter(bisect_left(positions, report.position) for report in bars)
-        if len(barred) > max(3, MOST_MARKED * len(positions)):
+        if len(barred) > max(3, MAX_MARKED * len(positions)):
             barred.clear()
         epochs = [*(step.new_epoch for step in account.timing.steps), False]
         return [
@@ -190,7 +190,9 @@ def _count_by_clock(report: Report, last: Report) -> bool:
     return True
 
 
-def iteration_row(account: Account, step: Step, end: float, other_work: str | None, origin: Origin) -> Record:
+def iteration_row(
+    account: StepSeries, step: Step, end: float, other_work: str | None, origin: Origin
+) -> Record:
     row: Record = {"ts": max(0, round(end, 6)), **origin.in_step, "duration_s": step.seconds}
     known: Record = {"data_s": step.data_s, "work": step.work, "other_work": other_work}
     return (

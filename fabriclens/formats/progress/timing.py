@@ -7,24 +7,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from fabriclens.formats.progress.counting import Count, Counted
 from fabriclens.formats.progress.fields import Field
 from fabriclens.formats.progress.spellings import OF_TOKENS, Role
+from fabriclens.formats.progress.step_counters import Count, Counted
 
-LONGEST_STEP_S = 86_400
+MAX_STEP_S = 86_400
 # A bar that moves faster counts samples or lines.
-SHORTEST_STEP_S = 1e-3
+MIN_STEP_S = 1e-3
 # Nobody prints one in ten of such steps, so a bare time this long is of all since the last report.
 LONG_STEP_S = 10
 # A printed step this much longer than those around it does not speak for the steps that were not printed.
 ODD_STEP = 1.25
 # A line's only time, if it is the whole step's, is no wait for data.
-MOST_DATA_SHARE = 0.98
+MAX_DATA_SHARE = 0.98
 # A stated time is the step's if it is this share of what the clock shows.
-LEAST_OF_CLOCK, MOST_OF_CLOCK = 0.75, 1.15
+MIN_OF_CLOCK, MAX_OF_CLOCK = 0.75, 1.15
 # A clock of whole seconds is read over this many of its ticks.
-FEWEST_FALLS = 5
-FEWEST_TICKS, TICKS_TO_COMPARE, FEWEST_BAR_TICKS = 5, 20, 10
+MIN_FALLS = 5
+MIN_TICKS, TICKS_TO_COMPARE, MIN_BAR_TICKS = 5, 20, 10
 # The longest steps are left out of a mean.
 LEFT_OUT_SHARE = 0.1
 # The year 2001. A clock that reads more gives Unix times.
@@ -94,7 +94,7 @@ def time_steps(count: Count, settings: Mapping[str, str], *, sampled: bool) -> T
     )
     name, readings, dated = _clock(rows, clocks, candidates)
     gaps, tick = _gaps(rows, readings, dated), _tick(readings)
-    if name == "bar" and candidates and max(_known(readings or ())) < FEWEST_BAR_TICKS:
+    if name == "bar" and candidates and max(_known(readings or ())) < MIN_BAR_TICKS:
         # Of a bar that is over in a few seconds, the rate tells more than the clock.
         gaps, readings = [None] * len(rows), None
     stated = _choose(candidates, rows, gaps, tick)
@@ -123,7 +123,7 @@ def time_steps(count: Count, settings: Mapping[str, str], *, sampled: bool) -> T
                 row.total,
             )
         )
-    if steps and median(step.seconds for step in steps) < SHORTEST_STEP_S:
+    if steps and median(step.seconds for step in steps) < MIN_STEP_S:
         steps = []
     if not steps and countdowns:
         return Timing(_by_countdown(rows, countdowns[0]), "time to go", None, False)
@@ -156,9 +156,7 @@ def _counts_down(field: Field, values: Column, rows: Sequence[Counted]) -> bool:
     if field.role is not Role.CLOCK:
         return field.role is Role.REMAINING_TIME
     moves = Counter((fall > 0) - (fall < 0) for fall, _ in _falls(values, rows))
-    return (
-        moves[1] > FEWEST_FALLS and moves[1] > 4 * moves[-1] and 3 * min(_known(values)) < max(_known(values))
-    )
+    return moves[1] > MIN_FALLS and moves[1] > 4 * moves[-1] and 3 * min(_known(values)) < max(_known(values))
 
 
 def _by_countdown(rows: Sequence[Counted], values: Column) -> list[Step]:
@@ -166,7 +164,7 @@ def _by_countdown(rows: Sequence[Counted], values: Column) -> list[Step]:
     falls, last = _falls(values, rows), rows[-1]
     later = falls[len(falls) // 4 :]
     seconds = sum(fall for fall, _ in later) / (sum(steps for _, steps in later) or 1)
-    if len(later) < FEWEST_FALLS or not SHORTEST_STEP_S < seconds < LONGEST_STEP_S:
+    if len(later) < MIN_FALLS or not MIN_STEP_S < seconds < MAX_STEP_S:
         return []
     spent_s = seconds * last.iteration
     return [
@@ -288,9 +286,7 @@ def _agreeing(
     candidates: Sequence[Stated], rows: Sequence[Counted], gaps: Column, tick: float
 ) -> Stated | None:
     shares = ((stated, _share_of_clock(stated, rows, gaps, tick)) for stated in candidates)
-    return next(
-        (stated for stated, share in shares if share and LEAST_OF_CLOCK <= share <= MOST_OF_CLOCK), None
-    )
+    return next((stated for stated, share in shares if share and MIN_OF_CLOCK <= share <= MAX_OF_CLOCK), None)
 
 
 def _choose(
@@ -303,9 +299,9 @@ def _choose(
             (one, other)
             for one, other in itertools.permutations(unchecked, 2)
             if other.field.role in (Role.STEP_RATE, Role.WORK_RATE) and one.field != other.field
-            if LEAST_OF_CLOCK
+            if MIN_OF_CLOCK
             <= median(filter(None, one.seconds)) / median(filter(None, other.seconds))
-            <= MOST_OF_CLOCK
+            <= MAX_OF_CLOCK
         ]
         # Launches that log at different intervals fit two readings of one field, but only one throughout.
         own = [pair for pair in confirmed if pair[0].field == confirmed[0][0].field]
@@ -317,7 +313,7 @@ def _choose(
 
 def _rows_alike(one: Stated, other: Stated) -> int:
     pairs = zip(one.seconds, other.seconds, strict=True)
-    return sum(LEAST_OF_CLOCK <= a / b <= MOST_OF_CLOCK for a, b in pairs if a and b)
+    return sum(MIN_OF_CLOCK <= a / b <= MAX_OF_CLOCK for a, b in pairs if a and b)
 
 
 def _arrive_in_bursts(stated: Stated, rows: Sequence[Counted], gaps: Column, tick: float) -> bool:
@@ -353,8 +349,8 @@ def _data_times(
                 if field.has_unit
                 else (stated.scale if stated else 1, 1e-3)[: 1 + (median(_known(values)) > usual)]
             ):
-                if median(_known(values)) * scale <= usual * (1 if own else MOST_DATA_SHARE):
-                    factor = scale * (shrink if shrink < LEAST_OF_CLOCK else 1)
+                if median(_known(values)) * scale <= usual * (1 if own else MAX_DATA_SHARE):
+                    factor = scale * (shrink if shrink < MIN_OF_CLOCK else 1)
                     return [value and round(value * factor, 9) for value in values]
     return [None] * len(rows)
 
@@ -391,11 +387,11 @@ def _timed(
         steps, spent, new_epoch = steps + advanced, spent + gap, new_epoch or row.new_epoch
         if not (exact and seconds) and gaps[at] is not None:
             goes_on = at + 1 < len(rows) and rows[at + 1].advanced and rows[at + 1].total == row.total
-            if spent < FEWEST_TICKS * tick and goes_on:
+            if spent < MIN_TICKS * tick and goes_on:
                 continue
             seconds = spent / steps
             recent_s += (spent / steps - recent_s) * 0.2 * (spent / steps < 3 * recent_s)
         seconds = seconds or spent / steps
-        if 0 < seconds < LONGEST_STEP_S * 30:
+        if 0 < seconds < MAX_STEP_S * 30:
             yield row, at, round(seconds, 9), spent, new_epoch
             steps, spent, new_epoch = 0, 0.0, False

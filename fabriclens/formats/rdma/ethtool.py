@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from fabriclens.formats.counters import LONGEST_GAP_S, Counter, PortReading, Totals, add_up
+from fabriclens.formats.counters import MAX_GAP_S, Counter, PortReading, Totals, add_up
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.formats.rdma.counters import ETHTOOL
 from fabriclens.model import units
@@ -131,7 +131,7 @@ class Growth:
         readings = f"The ethtool readings of {self.name}"
         if not self.amounts:
             return f"{readings} cannot be compared: their totals fell, or are of an unknown driver."
-        if any(FILE_TIME_S <= b - a < LONGEST_GAP_S for a, b in itertools.pairwise(self.times)):
+        if any(FILE_TIME_S <= b - a < MAX_GAP_S for a, b in itertools.pairwise(self.times)):
             return None
         apart = f"are {units.duration(self.seconds)} apart" if self.seconds else "have the same file time"
         grown = self.in_words(column for column in _WORDS if self.amounts.get(column)) or "nothing"

@@ -11,7 +11,7 @@ from fabriclens.formats.parsed import Parsed
 from fabriclens.model.ranges import count_hosts, unfold
 from fabriclens.model.records import Record, Records
 
-MOST_HOSTS = 1 << 18
+MAX_HOSTS = 1 << 18
 # The allocation itself, which Slurm also calls the extern step.
 ALLOCATION = "extern"
 # For these, the controller's end time is the time limit.
@@ -55,7 +55,7 @@ def expand_hosts(nodes: str) -> tuple[str, ...]:
     """In Slurm's own order, which per-node details follow. Raises ValueError."""
     if nodes in _NO_HOSTS:
         return ()
-    if count_hosts(nodes) > MOST_HOSTS:
+    if count_hosts(nodes) > MAX_HOSTS:
         raise ValueError(f"the host list {nodes[:40]} is too long")
     hosts: list[str] = []
     for name in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", nodes):

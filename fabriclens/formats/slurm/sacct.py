@@ -18,7 +18,7 @@ _SHAPES = {
     "State": r"[A-Z_]+( by \d+)?\+?",
     **dict.fromkeys(("Start", "End", "Submit"), r"[\d:T-]{9,}|Unknown|None|"),
 }
-MOST_LINES_PER_ROW = 200
+MAX_LINES_PER_ROW = 200
 
 
 def _header(text: str) -> re.Match[str] | None:
@@ -48,7 +48,7 @@ def _rows(text: str, names: list[str], delimiter: str) -> Iterator[Row]:
     lines, position = [line for line in text.splitlines() if line.strip()], 0
     while position < len(lines):
         cells, taken = lines[position].split(delimiter), 1
-        while len(cells) < len(names) and position + taken < len(lines) and taken < MOST_LINES_PER_ROW:
+        while len(cells) < len(names) and position + taken < len(lines) and taken < MAX_LINES_PER_ROW:
             more = lines[position + taken].split(delimiter)
             if len(more) == len(names) and _fitted(more, names, delimiter):
                 break

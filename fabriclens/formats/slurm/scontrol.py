@@ -13,7 +13,7 @@ from fabriclens.formats.slurm.entries import (
     gpu_indexes,
     gpus_in_tres,
 )
-from fabriclens.formats.stamps import iso_stamp
+from fabriclens.formats.timestamps import iso_stamp
 
 _RECORD = re.compile(r"^[ \t]*(?=(?:JobId|StepId)=\d)", re.MULTILINE)
 # A name is the user's own text, and may look like fields.

@@ -2,13 +2,13 @@
 
 import pytest
 
-from fabriclens.formats import sampling
+from fabriclens.formats.logs import sampling
 from tests.correlator.training.runs import Run, judged, losses
 
 
 def test_a_stall_and_the_last_error_survive_sampling(tmp_path, monkeypatch):
     # A smaller sample than usual keeps this quick.
-    monkeypatch.setattr(sampling, "MOST_LINES", 5000)
+    monkeypatch.setattr(sampling, "MAX_LINES", 5000)
     last = sampling.SAMPLED_FROM_LINES + 1234
     run = Run().train(100_003).wait(3600).train(last)
     verdict = judged(tmp_path, run.print("[rank5]: RuntimeError: CUDA error: out of memory"))

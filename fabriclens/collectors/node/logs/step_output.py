@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from fabriclens.collectors.node.logs.pods import own_name
 from fabriclens.collectors.node.processes import JobProcess
-from fabriclens.formats.job_output import JobOutput
-from fabriclens.formats.log_lines import LONGEST_LINE, LineReader, plain_line
+from fabriclens.formats.logs.job_output import JobOutput
+from fabriclens.formats.logs.lines import MAX_LINE, LineReader, plain_line
 from fabriclens.formats.nccl import debug_log
 from fabriclens.formats.parsed import Origin, whole_number
 from fabriclens.formats.progress.timeline import Timeline
@@ -28,7 +28,7 @@ class _File:
 
     def whole_lines(self, part: str, text: str) -> list[str]:
         *lines, rest = re.split(rb"[\r\n]", self.unfinished.get(part, b"") + text.encode("latin-1"))
-        self.unfinished[part] = rest[-LONGEST_LINE:]
+        self.unfinished[part] = rest[-MAX_LINE:]
         return [line.decode(errors="replace") for line in lines if line]
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fabriclens.formats.job_log import JobLog
-from fabriclens.formats.job_output import JobOutput
-from fabriclens.formats.messages import place
+from fabriclens.formats.logs.job_log import JobLog
+from fabriclens.formats.logs.job_output import JobOutput
+from fabriclens.formats.logs.messages import place
 from fabriclens.formats.nccl import debug_log
 from fabriclens.formats.nccl.leads import find_leads
 from fabriclens.formats.parsed import Origin, Parsed, Part

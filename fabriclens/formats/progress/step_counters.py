@@ -17,8 +17,8 @@ from fabriclens.formats.progress.spellings import Role
 RESTART_AFTER = 20
 # No job is back at work sooner.
 QUICKEST_RESTART_S = 20
-LARGEST_COUNT = 2**53
-SMALLEST_BATCH = 8
+MAX_COUNT = 2**53
+MIN_BATCH = 8
 # The last report of an epoch may come this long before its end.
 EPOCH_SLACK_REPORTS, EPOCH_SLACK_SHARE = 2, 0.05
 
@@ -52,7 +52,7 @@ def count_steps(reports: Sequence[Report], breaks: Sequence[int], batch: int | N
     counter = _best_counter(reports, [f for f, times in fields.items() if 2 * times > len(reports)])
     if not counter:
         return Count([Counted(r, n, n, 1 if n else None) for n, r in enumerate(reports)], None, 1)
-    reports = [r for r in reports if r.values.get(counter, LARGEST_COUNT) < LARGEST_COUNT]
+    reports = [r for r in reports if r.values.get(counter, MAX_COUNT) < MAX_COUNT]
     if not reports:
         return Count([], None, 1)
     if batch := batch or _batch([int(report.values[counter]) for report in reports]):
@@ -119,7 +119,7 @@ def _batch(counts: Sequence[int]) -> int | None:
     """Where 16, 1616, 3216 are the samples after steps 1, 101 and 201."""
     stride = _stride(counts)
     batch, times = next(iter(Counter(count % stride for count in counts).most_common(1)), (0, 0))
-    fits = batch >= SMALLEST_BATCH and batch % 2 == 0 and stride % (10 * batch) == 0
+    fits = batch >= MIN_BATCH and batch % 2 == 0 and stride % (10 * batch) == 0
     return batch if fits and times > max(2, 0.7 * len(counts)) else None
 
 

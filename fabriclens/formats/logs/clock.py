@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 
-from fabriclens.formats.stamps import PREFIX_LENGTH, in_turn
+from fabriclens.formats.timestamps import PREFIX_LENGTH, in_turn
 from fabriclens.model.times import LATEST_S
 
 DAY_S = 86_400

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from fabriclens.formats import signatures
 from fabriclens.formats.gpu.pci import pci_name
-from fabriclens.formats.log_lines import Line
+from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.nccl.debug_lines import PREFIX as NCCL_PREFIX
 from fabriclens.model import units
 
-LONGEST_LINE, LONGEST_TEXT = 4000, 400
+MAX_LINE, MAX_TEXT = 4000, 400
 # Of each signature, this many lines are kept from the log's start and as many from its end.
-MOST_OF_A_KIND = 1000
+MAX_OF_A_KIND = 1000
 # From a traceback's last frame to its exception.
 FRAME_LINES, SOURCE_LINES = 6, 3
 # An exception need not be called one.
@@ -56,7 +56,7 @@ class Messages:
 
     def __init__(self) -> None:
         self._first: dict[str, list[Message]] = defaultdict(list)
-        self._last: dict[str, deque[Message]] = defaultdict(lambda: deque(maxlen=MOST_OF_A_KIND))
+        self._last: dict[str, deque[Message]] = defaultdict(lambda: deque(maxlen=MAX_OF_A_KIND))
         self._surviving: Counter[str] = Counter()
         self._last_frame = -FRAME_LINES
         self._reported_host: str | None = None
@@ -70,7 +70,7 @@ class Messages:
 
     def add(self, message: Message) -> None:
         first = self._first[message.kind]
-        (first if len(first) < MOST_OF_A_KIND else self._last[message.kind]).append(message)
+        (first if len(first) < MAX_OF_A_KIND else self._last[message.kind]).append(message)
 
     def drop_exceptions(self, before: int) -> None:
         """Unless a launcher confirms a death."""
@@ -83,7 +83,7 @@ class Messages:
             ]
 
     def feed(self, line: Line) -> signatures.Signature | None:
-        text = line.text[:LONGEST_LINE]
+        text = line.text[:MAX_LINE]
         while "%|" in text and (bar := _BAR.match(text)):
             text = text[bar.end() :]
         self._in_root_cause = text.startswith(_ROOT_CAUSE) or (self._in_root_cause and text[:1] != "=")
@@ -133,11 +133,11 @@ def _message(line: Line, text: str, found: signatures.Match) -> Message:
         found.signature.id,
         line.stamp,
         units.shortened(
-            " ".join(_GLOG_HEADING.sub("", text[nccl.end(3) + 1 if nccl else 0 :]).split()), LONGEST_TEXT
+            " ".join(_GLOG_HEADING.sub("", text[nccl.end(3) + 1 if nccl else 0 :]).split()), MAX_TEXT
         ),
         next((rank for rank in ranks if rank is not None), None),
         groups.get("host") or (nccl and nccl[1]) or line.host or (syslog and syslog[1]) or None,
-        (len(subject) < 20 and pci_name(subject)) or units.shortened(subject, LONGEST_TEXT // 2) or None,
+        (len(subject) < 20 and pci_name(subject)) or units.shortened(subject, MAX_TEXT // 2) or None,
         int(waited[1] or waited[2]) / 1000 if waited and found.signature.role == "victim" else None,
         line.task,
         int(nccl[2]) if nccl else None,

@@ -9,20 +9,20 @@ from statistics import median
 
 from fabriclens.formats.gpu.lspci import PciListing
 from fabriclens.formats.gpu.xids import KernelLog
-from fabriclens.formats.job_output import JobOutput
-from fabriclens.formats.last_words import move_last_words
-from fabriclens.formats.log_clock import DAY_S
-from fabriclens.formats.log_lines import LineReader
-from fabriclens.formats.messages import Message, Messages
+from fabriclens.formats.logs.clock import DAY_S
+from fabriclens.formats.logs.job_output import JobOutput
+from fabriclens.formats.logs.last_words import move_last_words
+from fabriclens.formats.logs.launch_banners import LaunchBanners
+from fabriclens.formats.logs.lines import LineReader
+from fabriclens.formats.logs.messages import Message, Messages
+from fabriclens.formats.logs.run_settings import SHAPES, read_settings
 from fabriclens.formats.nccl.benchmark import Benchmark
-from fabriclens.formats.openings import Openings
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
-from fabriclens.formats.progress.accounts import Account
-from fabriclens.formats.progress.dating import LONGEST_QUIET_END_S, DatedLine, Dating
+from fabriclens.formats.progress.dating import MAX_QUIET_END_S, DatedLine, Dating
 from fabriclens.formats.progress.spellings import OF_TOKENS, Role
+from fabriclens.formats.progress.step_series import StepSeries
 from fabriclens.formats.progress.timeline import Timeline, iteration_row
 from fabriclens.formats.progress.timing import Step
-from fabriclens.formats.run_settings import SHAPES, read_settings
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
@@ -51,7 +51,7 @@ class JobLog:
         self._settings: list[tuple[int, str, str]] = []
         self._last_value: dict[str, str] = {}
         self._has_signature = False
-        self._openings = Openings()
+        self._openings = LaunchBanners()
         self.length = 0
         self.formats: set[str] = set()
         """Those of the other readers that took a line."""
@@ -94,7 +94,7 @@ class JobLog:
             self._settings.append((position, name, value))
 
     @cached_property
-    def account(self) -> Account | None:
+    def account(self) -> StepSeries | None:
         return self.timeline.account()
 
     @property
@@ -198,7 +198,7 @@ class JobLog:
             attempts[sum(position > end for end in ends)].setdefault(name, value)
         return attempts
 
-    def _milestones(self, account: Account, after_steps: str | None) -> list[Message]:
+    def _milestones(self, account: StepSeries, after_steps: str | None) -> list[Message]:
         steps, found = self.steps, []
         for step, following in zip(steps, [*steps[1:], None], strict=False):
             is_last = not following or following.begins or following.total != step.total
@@ -227,7 +227,7 @@ class JobLog:
         rows: list[Record] = []
         if self.account:
             rows.append({"ts": dating.start, "line": 0, "kind": Milestone.START})
-            if lines and 0 < lines[-1].stamp - max(dating.ends, default=dating.start) < LONGEST_QUIET_END_S:
+            if lines and 0 < lines[-1].stamp - max(dating.ends, default=dating.start) < MAX_QUIET_END_S:
                 messages.append(Message(lines[-1].position + 1, Milestone.END, lines[-1].stamp))
         time = dating.start if self.steps else 0
         for message in sorted(messages, key=lambda message: message.position):
@@ -279,7 +279,7 @@ def _hardware_events(messages: list[Record]) -> Iterator[Record]:
             }
 
 
-def _throughput(account: Account) -> str | None:
+def _throughput(account: StepSeries) -> str | None:
     """All that a rate tells where the size of a step is not known."""
     field = next((f for f in account.count.rows[-1].report.values if f.role is Role.WORK_RATE), None)
     rates = [row.report.values[field] for row in account.count.rows if field and field in row.report.values]
@@ -298,7 +298,7 @@ def _rate_name(words: str) -> str:
     return "tokens_per_s" if OF_TOKENS.search(words) else "samples_per_s"
 
 
-def _details(account: Account) -> dict[str, object]:
+def _details(account: StepSeries) -> dict[str, object]:
     rows, counter = account.count.rows, account.count.counter
     first, last = (
         {"iteration": row.iteration}

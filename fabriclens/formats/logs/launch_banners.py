@@ -5,39 +5,39 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fabriclens.formats.log_lines import Line
-from fabriclens.formats.messages import Message
+from fabriclens.formats.logs.lines import Line
+from fabriclens.formats.logs.messages import Message
 from fabriclens.model.messages import Milestone
 
 # Each of a log's first lines shows a launch. Of the rest of its start-up, it takes this many and this share.
-FIRST_LINES, FEWEST_WORDINGS, LEAST_SHARE = 5, 5, 0.4
-MOST_WORDINGS, MOST_RETURNS = 200, 2000
-WORDING_LENGTH, FEWEST_LETTERS, MOST_LETTERS = 100, 10, 30
+FIRST_LINES, MIN_WORDINGS, MIN_SHARE = 5, 5, 0.4
+MAX_WORDINGS, MAX_RETURNS = 200, 2000
+WORDING_LENGTH, MIN_LETTERS, MAX_LETTERS = 100, 10, 30
 # A line that comes with a larger share of the reports is none of start-up's.
-MOST_OF_REPORTS = 0.05
+MAX_OF_REPORTS = 0.05
 _NOT_WORDS = re.compile(r"[\W\d]+")
 _ROUTINE = re.compile(r"(?i)epoch|loss|eval|warn|NCCL|Traceback|^File|Error")
 
 
-class Openings:
+class LaunchBanners:
     def __init__(self) -> None:
         self._lines: dict[str, list[Message]] = {}
         self._length = 0
 
     def feed(self, line: Line, *, is_starting: bool) -> None:
         self._length = line.position
-        words = _NOT_WORDS.sub("", line.undated[:WORDING_LENGTH])[:MOST_LETTERS]
+        words = _NOT_WORDS.sub("", line.undated[:WORDING_LENGTH])[:MAX_LETTERS]
         if (known := self._lines.get(words)) is None:
-            is_telling = len(words) > FEWEST_LETTERS and not _ROUTINE.search(words)
-            if not (is_starting and is_telling and len(self._lines) < MOST_WORDINGS):
+            is_telling = len(words) > MIN_LETTERS and not _ROUTINE.search(words)
+            if not (is_starting and is_telling and len(self._lines) < MAX_WORDINGS):
                 return
             known = self._lines[words] = []
-        if len(known) < MOST_RETURNS:
+        if len(known) < MAX_RETURNS:
             known.append(Message(line.position, Milestone.LAUNCH, line.stamp))
 
     def launches(self, steps: Sequence[int]) -> list[Message]:
         """Of all but the first. `steps` are the positions of the log's steps."""
-        most = 1 + (len(steps) or self._length / 10) * MOST_OF_REPORTS
+        most = 1 + (len(steps) or self._length / 10) * MAX_OF_REPORTS
         found: list[Message] = []
         returns: dict[int, list[Message]] = defaultdict(list)
         wordings = 0
@@ -46,11 +46,11 @@ class Openings:
             later = [message for message in again if message.position > FIRST_LINES]
             if first.position <= FIRST_LINES and len(later) <= most:
                 found += later
-            if steps and first.position < steps[0] and len(by_gap) <= most and len(again) + 1 < MOST_RETURNS:
+            if steps and first.position < steps[0] and len(by_gap) <= most and len(again) + 1 < MAX_RETURNS:
                 wordings += 1
                 for gap in by_gap.keys() - {0}:
                     returns[gap].append(by_gap[gap])
-        needed = max(FEWEST_WORDINGS, LEAST_SHARE * wordings)
+        needed = max(MIN_WORDINGS, MIN_SHARE * wordings)
         # The middle one, as the first may be in the last words of the launch before.
         return found + [
             sorted(lines, key=lambda message: message.position)[len(lines) // 2]

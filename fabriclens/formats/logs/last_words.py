@@ -4,8 +4,8 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from fabriclens.formats.messages import Message
-from fabriclens.formats.progress.accounts import Account
+from fabriclens.formats.logs.messages import Message
+from fabriclens.formats.progress.step_series import StepSeries
 from fabriclens.formats.signatures import signatures
 from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE
 from fabriclens.model.messages import STARTS
@@ -16,7 +16,7 @@ GRACE_S = 120
 BUFFERED_LINES = 150
 
 
-def move_last_words(messages: Sequence[Message], account: Account) -> None:
+def move_last_words(messages: Sequence[Message], account: StepSeries) -> None:
     """Put each such message after the last step of its attempt."""
     steps, table = account.steps, signatures()
     positions = [step.position for step in steps]

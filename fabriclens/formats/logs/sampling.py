@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from fabriclens.formats.log_lines import LONGEST_LINE
+from fabriclens.formats.logs.lines import MAX_LINE
 from fabriclens.formats.signatures import may_match
 
 BLOCK = 1 << 21
 # About this many lines are read in full, apart from those of rare wordings.
-MOST_LINES = 100_000
+MAX_LINES = 100_000
 # A shorter log is read whole.
 SAMPLED_FROM_LINES = 250_000
 RARE = 300
-MOST_WORDINGS = 200_000
+MAX_WORDINGS = 200_000
 # What differs between lines of one wording: numbers, addresses, padding and bars.
 _VARYING = b"0123456789abcdef .,#=>\b" + bytes(range(128, 256))
 # Each of these lines counts: ranks are compared by them.
@@ -32,7 +32,7 @@ class SampledLines:
 
     def __iter__(self) -> Iterator[str]:
         while text := self._stream.read(BLOCK):
-            block = (text + self._stream.readline(LONGEST_LINE)).encode().replace(b"\r", b"\n")
+            block = (text + self._stream.readline(MAX_LINE)).encode().replace(b"\r", b"\n")
             lines = block.split(b"\n")
             self.lines += len(lines)
             share = max(self._share_read(), 1e-9)
@@ -43,11 +43,11 @@ class SampledLines:
             yield from (line.decode() for line in lines if line)
 
     def _sample(self, lines: list[bytes], wordings: list[bytes], share: float) -> list[bytes]:
-        if len(self._seen) > MOST_WORDINGS:
+        if len(self._seen) > MAX_WORDINGS:
             self._seen = Counter({wording: n for wording, n in self._seen.items() if n > RARE})
         self._seen.update(here := Counter(wordings))
         common = [wording for wording in here if self._seen[wording] > RARE]
-        quota = max(RARE, MOST_LINES / (len(common) or 1))
+        quota = max(RARE, MAX_LINES / (len(common) or 1))
         strides = {wording: math.ceil(self._seen[wording] / share / quota) for wording in common}
         waits = {wording: 1 for wording, stride in strides.items() if stride > 1}
         kept: list[bytes] = []
@@ -57,7 +57,7 @@ class SampledLines:
             if wait is None:
                 seen = self._seen[wording]
                 self._unique += seen == 1
-                if seen == 1 and self._unique > MOST_LINES and not may_match(line):
+                if seen == 1 and self._unique > MAX_LINES and not may_match(line):
                     # Free text, such as a model's answers.
                     continue
                 # The lines around a rare one are the last before a crash, or the first after it.

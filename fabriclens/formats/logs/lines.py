@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from datetime import tzinfo
 
-from fabriclens.formats.log_clock import LogClock
+from fabriclens.formats.logs.clock import LogClock
 from fabriclens.formats.parsed import without_colour
-from fabriclens.formats.stamps import iso_stamp
+from fabriclens.formats.timestamps import iso_stamp
 
 # A line of Inspector's with a trace of every channel is the longest that matters.
-LONGEST_LINE = 64_000
+MAX_LINE = 64_000
 # What a container runtime puts before each line of a pod's log.
 _RUNTIME_PREFIX = re.compile(r"(\d{4}-\S{15,35}) std(?:out|err) [FP] ")
 _LAUNCHER_PREFIX = re.compile(
@@ -47,7 +47,7 @@ class Line:
 def plain_line(line: str) -> tuple[str, float | None]:
     """As the job wrote it, without colours; and when a container runtime took it down."""
     prefix = _RUNTIME_PREFIX.match(line)
-    text = without_colour(line[prefix.end() if prefix else 0 : LONGEST_LINE]).strip("\0\b\r\n")
+    text = without_colour(line[prefix.end() if prefix else 0 : MAX_LINE]).strip("\0\b\r\n")
     # A log that was pasted from a page or a chat has these for spaces.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     return text, iso_stamp(prefix[1], None) if prefix else None

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from fabriclens.formats.settings import is_setting
+from fabriclens.formats.job_environment import is_setting
 
 _IS = r"""["']?[ .]*[:= ] *["']?"""
 _SIZE, _VERSION = r"(\d{1,9})\b", r"v?(\d+\.\d+[\w.+]{0,30})"

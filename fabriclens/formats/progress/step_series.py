@@ -8,19 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median, quantiles
 
-from fabriclens.formats.progress.counting import Count, Counted, count_steps
 from fabriclens.formats.progress.fields import UNKNOWN_NAME, Field
 from fabriclens.formats.progress.reports import LineKind, Report, Style
 from fabriclens.formats.progress.spellings import Role
+from fabriclens.formats.progress.step_counters import Count, Counted, count_steps
 from fabriclens.formats.progress.timing import Step, Timing, time_steps
 
 # Lines with no loss must recur this often before they are taken for steps; bare fractions, more often.
-FEWEST_PLAIN_REPORTS, FEWEST_FRACTIONS = 8, 32
-FEWEST_OF_A_SEQUEL = 5
+MIN_PLAIN_REPORTS, MIN_FRACTIONS = 8, 32
+MIN_OF_A_SEQUEL = 5
 ENOUGH_REPORTS = 400
 BURST = 20
 LIKE_TOTAL = 0.005
-LONGEST_RUN_S = 365 * 86_400
+MAX_RUN_S = 365 * 86_400
 _TRUST: dict[Style, float] = {
     "pattern": 1e6,
     "steps": 3,
@@ -32,7 +32,7 @@ _TRUST: dict[Style, float] = {
 
 
 @dataclass(frozen=True)
-class Account:
+class StepSeries:
     """The steps that one kind of line tells of."""
 
     kind: LineKind
@@ -72,7 +72,7 @@ def best_account(
     settings: Mapping[str, str],
     *,
     sampled: bool,
-) -> Account | None:
+) -> StepSeries | None:
     """Perhaps with no timed step, where a count is all that there is."""
     accounts = [
         replace(found, kinds=frozenset(kinds))
@@ -96,7 +96,7 @@ def best_account(
     telling = [a for a in telling if a.trains and a.count.counter] or telling
     longest = max((a.covered_s for a in telling), default=0)
 
-    def merit(account: Account) -> float:
+    def merit(account: StepSeries) -> float:
         share = account.covered_s / longest if longest else 1
         return account.merit * min(1, 2 * share, 1.5 / (share or 1)) ** 2
 
@@ -124,26 +124,22 @@ def _joined(series: Mapping[LineKind, list[Report]]) -> Iterator[tuple[list[Line
         yield group, sorted((r for kind in group for r in series[kind]), key=lambda report: report.position)
 
 
-def _from_summary(series: Mapping[LineKind, list[Report]]) -> Account | None:
+def _from_summary(series: Mapping[LineKind, list[Report]]) -> StepSeries | None:
     """A closing line may give the run's length and its mean rate."""
     for kind, reports in series.items():
         report = reports[-1]
         values = {field.role: value for field, value in report.values.items()}
         seconds, rate = values.get(Role.CLOCK, 0), values.get(Role.STEP_RATE, 0)
-        if (
-            not kind.evaluates
-            and (steps := round(min(seconds * rate, 1e12))) >= 1
-            and seconds < LONGEST_RUN_S
-        ):
+        if not kind.evaluates and (steps := round(min(seconds * rate, 1e12))) >= 1 and seconds < MAX_RUN_S:
             step = Step(
                 report.position, steps, seconds / steps, seconds, None, True, False, None, None, steps
             )
             count = Count([Counted(report, steps, steps, None)], Field(Role.STEP, "rate times run time"), 1)
-            return Account(kind, count, Timing([step], "run time", None, False), True, frozenset({kind}))
+            return StepSeries(kind, count, Timing([step], "run time", None, False), True, frozenset({kind}))
     return None
 
 
-def _times_training(account: Account) -> bool:
+def _times_training(account: StepSeries) -> bool:
     """An evaluation's line may give the training's step and clock."""
     return bool(account.count.counter and account.count.counter.name and account.timing.clock)
 
@@ -155,12 +151,12 @@ def _has_a_rate(report: Report) -> bool:
 def _come_one_by_one(reports: list[Report]) -> bool:
     """Lines that come in groups are those of several ranks or losses."""
     gaps = [(b.stamp or 0) - (a.stamp or 0) for a, b in itertools.pairwise(reports)]
-    return len(gaps) >= FEWEST_FRACTIONS and 0 < median(gaps) < 3 * quantiles(gaps, n=10)[0]
+    return len(gaps) >= MIN_FRACTIONS and 0 < median(gaps) < 3 * quantiles(gaps, n=10)[0]
 
 
 def _account(
     kind: LineKind, reports: list[Report], breaks: Sequence[int], settings: Mapping[str, str], sampled: bool
-) -> Account | None:
+) -> StepSeries | None:
     roles = {field.role for report in reports[:5] for field in report.values}
     if kind.style == "detail" and not roles & {Role.STEP_TIME, Role.MEAN_TIME}:
         return None
@@ -176,14 +172,12 @@ def _account(
     named = count.counter is not None and bool(count.counter.name)
     trains |= named and _has_a_rate(reports[0])
     evident = trains or kind.style == "bar" or (named and timing.duration)
-    if not evident and len(count.rows) < (
-        FEWEST_PLAIN_REPORTS if named or timing.duration else FEWEST_FRACTIONS
-    ):
+    if not evident and len(count.rows) < (MIN_PLAIN_REPORTS if named or timing.duration else MIN_FRACTIONS):
         return None
-    return Account(kind, count, timing, trains, frozenset({kind}))
+    return StepSeries(kind, count, timing, trains, frozenset({kind}))
 
 
-def _with_sequels(best: Account, timed: list[Account], breaks: Sequence[int]) -> Account:
+def _with_sequels(best: StepSeries, timed: list[StepSeries], breaks: Sequence[int]) -> StepSeries:
     """Another attempt or run in the file may have other words, another total or another printing rank."""
     steps, kinds = list(best.steps), set(best.kinds)
     for other in sorted((a for a in timed if _may_follow(a, best)), key=lambda a: -a.covered_s):
@@ -200,7 +194,7 @@ def _with_sequels(best: Account, timed: list[Account], breaks: Sequence[int]) ->
             starts = bisect_left(breaks, since) < bisect_left(breaks, until)
             is_break = starts or (other.kind[:3] == best.kind[:3] and is_apart and gap in edges)
             by_another_rank = len(between) == 1 and other.kind[:4] == best.kind[:4]
-            if is_break and (len(own) >= FEWEST_OF_A_SEQUEL or (by_another_rank and len(own) > 1)):
+            if is_break and (len(own) >= MIN_OF_A_SEQUEL or (by_another_rank and len(own) > 1)):
                 own[0].begins = True
                 steps += own
                 kinds |= other.kinds
@@ -208,7 +202,7 @@ def _with_sequels(best: Account, timed: list[Account], breaks: Sequence[int]) ->
     return replace(best, timing=replace(best.timing, steps=steps), kinds=frozenset(kinds))
 
 
-def _may_follow(other: Account, best: Account) -> bool:
+def _may_follow(other: StepSeries, best: StepSeries) -> bool:
     ours, theirs = ((a.kind.style, a.trains, a.timing.dated) for a in (best, other))
     if other is best or ours != theirs or other.trains:
         return other is not best and ours == theirs

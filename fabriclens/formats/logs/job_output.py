@@ -1,6 +1,6 @@
 """The readers of a job's output that look across its files."""
 
-from fabriclens.formats.log_lines import Line
+from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.nccl.debug_lines import DebugLines
 from fabriclens.formats.nccl.inspector import Inspector
 from fabriclens.formats.nccl.watchdog import Watchdog

@@ -1,0 +1,1 @@
+"""A job's output, line by line."""
