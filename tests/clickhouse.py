@@ -1,7 +1,6 @@
 """Real ClickHouse servers on loopback: Debian's 18.16, with a password, and ZooKeeper for replicas."""
 
 import itertools
-import os
 import shutil
 import signal
 import socket
@@ -9,12 +8,11 @@ import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
 from tests.old_clickhouse import adapted
+from tests.requirements import PATH, need, require
 from tests.support import ROOT, eventually, free_port
 
-PROGRAM = shutil.which("clickhouse-server", path=f"{os.environ['PATH']}:/usr/sbin")
+PROGRAM = shutil.which("clickhouse-server", path=PATH)
 ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
 PASSWORD = "p@ss/word"
 _USERS = f"""<yandex><profiles><default/></profiles><quotas><default/></quotas><users>
@@ -85,8 +83,7 @@ def _serves(port):
 
 
 def _zookeeper(folder):
-    if not ZOOKEEPER.exists():
-        pytest.skip("needs Debian's zookeeper")
+    require(ZOOKEEPER.exists(), "Debian's zookeeper")
     port = free_port()
     (folder / "zoo.cfg").write_text(
         f"dataDir={folder}/zoo\nclientPort={port}\nclientPortAddress=127.0.0.1\ntickTime=200\n"
@@ -98,8 +95,7 @@ def _zookeeper(folder):
 
 @contextmanager
 def clickhouse_cluster(folder, shards=2, replicas=1, more=""):
-    if not PROGRAM:
-        pytest.skip("needs Debian's clickhouse-server")
+    need("clickhouse-server")
     ports = [[free_port() for _ in range(replicas)] for _ in range(shards)]
     replica = f"<replica><host>127.0.0.1</host><port>{{}}</port><password>{PASSWORD}</password></replica>"
     shard = "<shard><internal_replication>true</internal_replication>{}</shard>"

@@ -6,8 +6,7 @@ from hypothesis import settings
 
 from fabriclens.service.backend import LocalBackend
 from tests.clickhouse import clickhouse_cluster
-
-FULL = os.environ.get("FABRICLENS_FULL_TESTS") == "1"
+from tests.requirements import FULL
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

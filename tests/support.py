@@ -14,6 +14,7 @@ import pytest
 
 from fabriclens.model.queries import ExportQuery
 from fabriclens.model.records import KINDS
+from tests.requirements import require
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -23,8 +24,10 @@ _ports = itertools.count(20_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER
 
 
 def shared(path):
-    if not (SHARED / path).exists():
-        pytest.skip(f"needs the samples in ../shared/{path}")
+    """The samples are other people's, so a checkout may well be without all of them, but not without some."""
+    if not SHARED.exists():
+        pytest.skip("needs the samples in ../shared")
+    require((SHARED / path).exists(), f"../shared/{path}")
     return SHARED / path
 
 

@@ -1,7 +1,6 @@
 """Each file of deploy/ under its own tool, and each config that they hold under ours."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -9,6 +8,7 @@ import pytest
 import yaml
 
 from fabriclens.config import load_config
+from tests.requirements import need
 from tests.support import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -16,8 +16,7 @@ CHART = DEPLOY / "helm/fabriclens"
 
 
 def run(program, *arguments, env=None):
-    if not shutil.which(program):
-        pytest.skip(f"needs {program}")
+    need(program)
     return subprocess.run([program, *arguments], capture_output=True, text=True, env=os.environ | (env or {}))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from fabriclens.client import Client
 from tests.correlator.training.metric_files import write_event_file, write_wandb_run
+from tests.requirements import need, require
 from tests.support import ROOT, dump, eventually, serving
 
 pytestmark = pytest.mark.slow
@@ -42,8 +43,8 @@ def wheel(tmp_path):
 
 
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path, wheel):
-    if not (ROOT / ".git").exists() or not shutil.which("git"):
-        pytest.skip("needs git and a clone")
+    need("git")
+    require((ROOT / ".git").exists(), "a clone")
     for source in (wheel, f"fabriclens @ git+{ROOT.as_uri()}"):
         install(source, cwd=tmp_path)
         assert "to congestion on leaf1 up1, shared with job 2." in run(

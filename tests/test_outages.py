@@ -19,6 +19,7 @@ from fabriclens.store import digests
 from tests.clickhouse import Process
 from tests.collectors.counting_agent import PORTS
 from tests.correlator.scenes import collision, scene
+from tests.requirements import require
 from tests.support import T0, dump, eventually, free_port, serving, store
 
 pytestmark = pytest.mark.slow
@@ -80,8 +81,7 @@ def test_after_kills_exactly_the_spooled_rows_are_stored(request, tmp_path, engi
 def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk]
-    if os.geteuid() or subprocess.run(mount).returncode:
-        pytest.skip("needs root, to mount a small file system")
+    require(os.geteuid() == 0 and subprocess.run(mount).returncode == 0, "root, to mount a small file system")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
 

@@ -1,7 +1,6 @@
 import base64
 import json
 import logging
-import shutil
 import socket
 import sqlite3
 import subprocess
@@ -24,6 +23,7 @@ from fabriclens.model.answers.alerts import AlertsQuery, Incident, ResendRequest
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.times import moment
 from tests.alerts.receiver import SECRET, receiving
+from tests.requirements import need
 from tests.support import eventually
 
 NAME = "<!channel> & <script>\x1b[2J\nCritical: forged"
@@ -289,10 +289,8 @@ def test_a_webhook_about_thousands_of_jobs_stays_small(post_to, receiver):
     assert (receiver.got[0].json["data"]["victims_total"], len(receiver.got[0].body) < 20_000) == (3000, True)
 
 
-@pytest.mark.skipif(
-    not shutil.which("prometheus-alertmanager"), reason="needs Debian's prometheus-alertmanager"
-)
 def test_a_real_alertmanager_holds_one_alert_through_an_update_and_its_own_restart(post_to, tmp_path):
+    need("prometheus-alertmanager")
     (tmp_path / "am.yml").write_text(
         json.dumps({"route": {"receiver": "none"}, "receivers": [{"name": "none"}]})
     )

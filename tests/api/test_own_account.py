@@ -14,6 +14,7 @@ from fabriclens.api.app import create_app
 from fabriclens.api.authentication import Authenticator
 from fabriclens.api.own_account import owner_of
 from fabriclens.config.serve import AccessConfig
+from tests.requirements import require
 from tests.support import serving
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -44,8 +45,8 @@ def test_its_own_account_gets_in_under_a_loopback_name_only(port):
     assert "Signed in as " in call(port, "/")[1]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give a socket to another account")
 def test_another_account_is_refused(port):
+    require(os.geteuid() == 0, "root, to give a socket to another account")
     for path, method in (("/api/v1/jobs", "GET"), ("/api/v1/records", "POST"), ("/", "GET")):
         status, text = call(port, path, method, NOBODY)
         assert (status, "only the account that runs this server" in text) == (403, True)

@@ -15,7 +15,7 @@ from fabriclens.credentials import CredentialAuth
 from fabriclens.model.errors import DeniedError
 from fabriclens.model.sender_tokens import token_for
 from tests.certificates import self_signed
-from tests.collectors.helpers import need
+from tests.requirements import need
 from tests.support import T0, answered, eventually, refused, serving
 
 KEY = "an-agent-key-of-some-length"

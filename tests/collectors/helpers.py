@@ -1,19 +1,14 @@
 """Collectors that listen or poll by themselves, and the real programs that they talk to."""
 
 import os
-import shutil
 import subprocess
 import time
 from collections import defaultdict
 from contextlib import contextmanager
 
-import pytest
-
 from fabriclens.recordings.batches import check_body
-from tests.conftest import FULL
+from tests.requirements import PATH, need
 from tests.support import eventually
-
-PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin"
 
 
 class Heard:
@@ -37,13 +32,6 @@ class Heard:
 
     def until_limited(self, words):
         eventually(lambda: self.read() or words in self.limits)
-
-
-def need(*programs):
-    absent = [name for name in programs if not shutil.which(name, path=PATH)]
-    assert not (absent and FULL), f"the full tests need {absent}"
-    if absent:
-        pytest.skip(f"needs {', '.join(absent)}; see docs/development/lab.md")
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import ctypes
 import http.server
-import shutil
 import subprocess
 import threading
 from pathlib import Path
@@ -15,6 +14,7 @@ from fabriclens.collectors.node.gpu.collector import Gpus
 from fabriclens.collectors.node.gpu.dcgm import DcgmExporter
 from fabriclens.collectors.node.gpu.xids import Xids
 from fabriclens.model.errors import UnavailableError
+from tests.requirements import need
 
 FIRST, SECOND = "0000:1a:00", "0000:9b:00"
 
@@ -22,8 +22,7 @@ FIRST, SECOND = "0000:1a:00", "0000:9b:00"
 @pytest.fixture
 def driver(tmp_path, monkeypatch):
     """Gives the library's variable of a name."""
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
+    need("cc")
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-o", tmp_path / "nvml.so", Path(__file__).with_name("nvml_stand_in.c")],
         check=True,

@@ -17,7 +17,8 @@ from fabriclens.formats.infiniband.tables import read_trace
 from fabriclens.formats.parsed import Origin
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ImpactQuery, RunQuery, TopologyQuery
-from tests.collectors.helpers import PATH, need, started
+from tests.collectors.helpers import started
+from tests.requirements import PATH, need
 from tests.support import FIXTURES, eventually, store
 
 LAB = FIXTURES / "ib"

@@ -13,6 +13,7 @@ import pytest
 from fabriclens.collectors.node.logs.collector import Logs
 from fabriclens.collectors.node.privileges import LOGS
 from tests.formats.nccl_lines import inspector, job, timeout
+from tests.requirements import require
 from tests.support import FIXTURES, eventually
 
 NOBODY = 65534
@@ -147,8 +148,8 @@ def test_a_pipe_is_not_opened_and_a_stuck_follower_delays_no_other_job(node):
         logs.close()
 
 
-@pytest.mark.skipif(not LOGS.held, reason="needs root, to become another user")
 def test_another_users_files_are_read_as_that_user(node, logs):
+    require(LOGS.held, "root, to become another user")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         own, roots = Path(folder, "own.log"), Path(folder, "roots.log")

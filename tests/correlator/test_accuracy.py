@@ -5,7 +5,8 @@ import json
 import pytest
 
 from benchmarks.accuracy import score
-from benchmarks.scoring import mark, totals
+from benchmarks.scoring import mark, matches, totals
+from fabriclens.model.answers.verdict import NETWORK_CAUSES
 from fabriclens.model.queries import WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from tests.support import SHARED, shared
@@ -24,11 +25,15 @@ def test_a_practice_recording_on_both_engines(backend, sharded, case):
         verdict = backend.why(job, WhyQuery())
         assert sharded.why(job, WhyQuery()) == verdict
         marks = mark(verdict, truth)
-        assert all(
-            marks.get(name, True)
-            for name in ("status right", "first finding right", "all faults found", "aggressors right")
-        ), verdict.summary
-        assert not any(marks.get(name) for name in ("false alarm", "network blamed wrongly")), verdict.summary
+        assert marks["status right"], verdict.summary
+        if not truth["faults"]:
+            assert not marks["false alarm"], verdict.summary
+            continue
+        assert marks["first finding right"] and marks["all faults found"], verdict.summary
+        if "aggressors" in next(f for f in truth["faults"] if matches(verdict.findings[0], f)):
+            assert marks["aggressors right"], verdict.summary
+        if not any(NETWORK_CAUSES & set(fault["causes"]) for fault in truth["faults"]):
+            assert not marks["network blamed wrongly"], verdict.summary
 
 
 @pytest.mark.slow

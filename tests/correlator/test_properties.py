@@ -1,5 +1,6 @@
 """What must not change a verdict."""
 
+import os
 import random
 from contextlib import closing
 
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.cases import make_case
+from benchmarks.injections import MECHANISMS
 from fabriclens.model.answers.verdict import CABLE_CAUSES
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.records import Type
@@ -60,49 +62,39 @@ def assert_same(one, other):
     assert one[1] == pytest.approx(other[1], abs=0.2)
 
 
-@pytest.mark.slow
-@settings(max_examples=3)
-@given(SEEDS)
-def test_renaming_devices(judge, seed):
-    def rename(name):
-        return f"{random.Random(name).random():.8f}/x"
-
-    def renamed(_, row):
-        return row | {column: rename(row[column]) for column in NAMES if column in row}
-
-    case = make_case(seed)
-    assert_same(gist(judge(case), rename), gist(judge(case, lambda batches: edited(batches, renamed))))
+def rename(name):
+    return f"{random.Random(name).random():.8f}/x"
 
 
-@pytest.mark.slow
-@settings(max_examples=3)
-@given(SEEDS)
-def test_reordering_records(judge, seed):
-    def shuffled(batches):
-        chance = random.Random(seed)
-        parts = [
-            Batch(b.kind, b.table.take(chance.sample(range(len(b.table)), len(b.table)))) for b in batches
-        ]
-        return chance.sample(parts, len(parts))
+def renamed(batches):
+    return edited(batches, lambda _, row: row | {name: rename(row[name]) for name in NAMES if name in row})
 
-    case = make_case(seed)
-    assert gist(judge(case)) == gist(judge(case, shuffled))
+
+def shuffled(batches, chance):
+    parts = [Batch(b.kind, b.table.take(chance.sample(range(len(b.table)), len(b.table)))) for b in batches]
+    return chance.sample(parts, len(parts))
+
+
+def shifted(batches, micros):
+    for batch in batches:
+        times = [name for name, column in batch.kind.columns.items() if column.type is Type.TIME]
+        yield from edited(
+            [batch],
+            lambda _, row, times=times: row | {name: row[name] and row[name] + micros for name in times},
+        )
 
 
 @pytest.mark.slow
-@settings(max_examples=3)
-@given(SEEDS, st.integers(-(10**14), 10**14))
-def test_shifting_all_times(judge, seed, micros):
-    def shifted(batches):
-        for batch in batches:
-            times = [name for name, column in batch.kind.columns.items() if column.type is Type.TIME]
-            yield from edited(
-                [batch],
-                lambda _, row, times=times: row | {name: row[name] and row[name] + micros for name in times},
-            )
-
-    case = make_case(seed)
-    assert_same(gist(judge(case), shift=micros / MICROS), gist(judge(case, shifted)))
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_the_names_of_devices_the_order_of_records_and_the_date(judge, mechanism):
+    """One case of every fault that the simulator knows. FABRICLENS_TEST_SEED draws other ones."""
+    chance = random.Random(mechanism + os.environ.get("FABRICLENS_TEST_SEED", ""))
+    case, micros = make_case(chance.randrange(10**6), mechanism), chance.randint(-(10**14), 10**14)
+    verdict = judge(case)
+    assert_same(gist(verdict, rename), gist(judge(case, renamed)))
+    assert gist(verdict) == gist(judge(case, lambda batches: shuffled(batches, chance)))
+    later = judge(case, lambda batches: shifted(batches, micros))
+    assert_same(gist(verdict, shift=micros / MICROS), gist(later))
 
 
 @pytest.mark.slow

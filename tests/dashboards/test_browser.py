@@ -11,12 +11,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fabriclens.client import Client
+from tests.requirements import need
 from tests.support import running
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH"),
-]
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 NAME = "<img src=x onerror=alert(1)><a href='/x'>%{y}</a>"
 
@@ -29,6 +27,7 @@ def url():
 
 @pytest.fixture(scope="module")
 def browser():
+    need("chromium")
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)

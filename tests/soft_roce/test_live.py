@@ -13,8 +13,7 @@ pytestmark = pytest.mark.skipif(not os.environ.get("FABRICLENS_SOFT_ROCE"), reas
 
 
 def test_live_queue_pairs_become_flows(tmp_path, backend):
-    if reason := machine.missing():
-        pytest.skip(reason)
+    assert not machine.missing()
     console = machine.run_guest(tmp_path)
     result = tmp_path / "out/read.json"
     assert result.exists() and result.stat().st_size, console[-3000:]

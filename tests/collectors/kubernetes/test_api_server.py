@@ -20,10 +20,10 @@ from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.queries import ClusterQuery, ContainersQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
-from tests.collectors.helpers import need
 from tests.collectors.kubernetes.control_plane import ControlPlane
 from tests.collectors.kubernetes.pods import indexed, kubeflow, pod
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, named, scene
+from tests.requirements import need
 from tests.support import ROOT, T0, answered, eventually, refused, running, serving
 
 pytestmark = pytest.mark.slow
