@@ -3,7 +3,7 @@
 import json
 
 from tests.formats.nccl_lines import inspector, ras_json
-from tests.kubernetes.pods import indexed
+from tests.collectors.kubernetes.pods import indexed
 from tests.support import FIXTURES, T0
 
 PORT = "interfaces/interface[name=p1]/state"
