@@ -1,4 +1,8 @@
-"""Open a file however it was saved: gzipped, with a BOM, or as UTF-16."""
+"""Open a file however it was saved: gzipped, with a BOM, or as UTF-16.
+
+Not with xopen, which believes the name's ending, and so fails on a .gz that a browser has unpacked. Nor with
+charset-normalizer, which takes UTF-8 with one torn character for cp1250.
+"""
 
 import codecs
 import gzip

@@ -1,14 +1,19 @@
-"""The times that log lines and reports carry."""
+"""The times that log lines and reports carry.
+
+Not with dateutil: it takes 14 µs for an ISO stamp against 0.4 µs, on every line of a log, and it cannot
+find the year that syslog leaves out.
+"""
 
 import re
 from contextlib import suppress
 from datetime import datetime, tzinfo
 
-from fabriclens.model.times import LATEST_S
+from fabriclens.model.times import LATEST_S, UNIT_S
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d(?!\d))?")
-_NAMED_MONTH = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?:\.\d+)?)(?: (\d{4})\b)?")
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_NAMED_MONTH = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) (\d\d:\d\d:\d\d(?:\.\d+)?)(?: (\d{{4}})\b)?")
+_LEAP_EVERY_YEARS = 4  # so far back lies the last 29 February
 # Further into a line, a date is more likely part of a path or a message.
 PREFIX_LENGTH = 120
 # The lines of several processes may come this much out of order.
@@ -26,31 +31,20 @@ def iso_stamp(text: str, zone: tzinfo | None, after: float = 0) -> float | None:
         with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(found[0])
             time = time.replace(tzinfo=time.tzinfo or zone)
-            seconds = in_turn(
-                time.timestamp(), max(time.timestamp(), time.replace(fold=1).timestamp()), after
-            )
+            first = time.timestamp()
+            seconds = in_turn(first, max(first, time.replace(fold=1).timestamp()), after)
             return seconds if 0 <= seconds <= LATEST_S else None
     return None
 
 
-def _yearless_stamp(
-    month: int, day: int, clock: str, zone: tzinfo | None, before: float, after: float
-) -> float | None:
-    """In the latest year that puts it no later than a day after `before`."""
-    year = datetime.fromtimestamp(before, zone).year
-    for earlier in range(-1, 5):
-        stamp = iso_stamp(f"{year - earlier}-{month:02d}-{day:02d} {clock}", zone, after)
-        if stamp is not None and stamp <= before + 86_400:
-            return stamp
-    return None
-
-
 def any_stamp(text: str, zone: tzinfo | None, before: float, after: float = 0) -> float | None:
-    """Also as ctime and syslog write them."""
-    found = _NAMED_MONTH.search(text, 0, PREFIX_LENGTH)
-    if not found or found[1] not in _MONTHS:
+    """Also as ctime and syslog write them. Without a year, at most a day later than `before`."""
+    if not (found := _NAMED_MONTH.search(text, 0, PREFIX_LENGTH)):
         return iso_stamp(text, zone, after)
-    month, day = _MONTHS.index(found[1]) // 3 + 1, int(found[2])
+    within_year = f"{_MONTHS.index(found[1]) + 1:02}-{int(found[2]):02} {found[3]}"
     if found[4]:
-        return iso_stamp(f"{found[4]}-{month:02d}-{day:02d} {found[3]}", zone, after)
-    return _yearless_stamp(month, day, found[3], zone, before, after)
+        return iso_stamp(f"{found[4]}-{within_year}", zone, after)
+    this_year = datetime.fromtimestamp(before, zone).year
+    years = range(this_year + 1, this_year - _LEAP_EVERY_YEARS - 1, -1)
+    stamps = (iso_stamp(f"{year}-{within_year}", zone, after) for year in years)
+    return next((stamp for stamp in stamps if stamp is not None and stamp <= before + UNIT_S["d"]), None)

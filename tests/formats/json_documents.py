@@ -2,8 +2,8 @@
 
 import json
 
-from tests.formats.nccl_lines import inspector, ras_json
 from tests.collectors.kubernetes.pods import indexed
+from tests.formats.nccl_lines import inspector, ras_json
 from tests.support import FIXTURES, T0
 
 PORT = "interfaces/interface[name=p1]/state"

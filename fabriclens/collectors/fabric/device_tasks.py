@@ -8,6 +8,8 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tenacity import AsyncRetrying, TryAgain, wait_exponential
+
 from fabriclens.collectors.base import Outcome, Reading
 from fabriclens.collectors.runtime.loop import HEALTH_EVERY_S, health_record
 from fabriclens.formats.counters import Meter, PortReading
@@ -15,15 +17,16 @@ from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.model import units
 from fabriclens.model.records import KINDS, Records
 
-MAX_BACK_OFF_S = 60
-FACTS_EVERY_S = 60
+MAX_BACK_OFF_S = 60  # a device that worked for longer is tried again at once
+FACTS_EVERY_S = 60  # unchanged facts run to thousands of rows, so not with every poll
+MAX_LIMITS = 10  # each device's own state holds the rest
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
 """Reports one device until that fails."""
 
 
-async def until_beat(interval_s: float) -> None:
-    """The wall clock's, so that the two ends of a cable count the same packets."""
+async def until_next_interval(interval_s: float) -> None:
+    """By the wall clock, so that the two ends of a cable count the same packets."""
     await asyncio.sleep(interval_s - time.time() % interval_s)
 
 
@@ -34,8 +37,8 @@ class DeviceTasks:
         self._samples: Records = defaultdict(list)
         self._facts: dict[str, Records] = {}
         self._outcomes: dict[str, Outcome] = {}
-        self._told: dict[str, tuple[Outcome, float]] = {}
-        self._facts_told = 0.0
+        self._reported: dict[str, tuple[Outcome, float]] = {}
+        self._facts_reported_at = 0.0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name=name, daemon=True)
 
@@ -48,7 +51,7 @@ class DeviceTasks:
                 self._samples[kind] += rows if KINDS[kind].is_sample else []
             self._outcomes[device] = Outcome("limited" if limit else "works", limit)
             if facts and facts != self._facts.get(device):
-                self._facts[device], self._facts_told = facts, 0
+                self._facts[device], self._facts_reported_at = facts, 0
                 self._directory.learn(facts)
 
     def read(self, now: float) -> Reading:
@@ -57,22 +60,20 @@ class DeviceTasks:
         with self._lock:
             records: Records = defaultdict(list, {kind: rows for kind, rows in self._samples.items() if rows})
             self._samples, outcomes = defaultdict(list), dict(self._outcomes)
-            if now - self._facts_told >= FACTS_EVERY_S:
-                self._facts_told = now
+            if now - self._facts_reported_at >= FACTS_EVERY_S:
+                self._facts_reported_at = now
                 for kind, rows in (item for facts in self._facts.values() for item in facts.items()):
                     records[kind] += map(dict, rows)
-        troubled = defaultdict(list)
+        by_text = defaultdict(list)
         for device, outcome in outcomes.items():
-            told, then = self._told.get(device, (None, 0))
-            if outcome != told or now - then >= HEALTH_EVERY_S:
-                self._told[device] = (outcome, now)
+            reported, then = self._reported.get(device, (None, 0))
+            if outcome != reported or now - then >= HEALTH_EVERY_S:
+                self._reported[device] = (outcome, now)
                 records["source_states"].append(health_record(device, self._name, outcome))
-            troubled[outcome.text].append(device)
-        limits = [
-            f"{units.listing(sorted(names))}: {text}" for text, names in sorted(troubled.items()) if text
-        ]
+            by_text[outcome.text].append(device)
+        limits = [f"{units.listing(sorted(by_text[text]))}: {text}" for text in sorted(by_text) if text]
         # No kind is complete: a switch that is silent has not lost its cables.
-        return Reading(dict(records), limits=limits[:10], all_along=True)
+        return Reading(dict(records), limits=limits[:MAX_LIMITS], all_along=True)
 
     def close(self) -> None:
         self._stop.set()
@@ -88,15 +89,15 @@ class DeviceTasks:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _keep(self, device: str, watch: Watch) -> None:
-        wait_s = 1.0
         while True:
-            began = time.monotonic()
-            try:
-                await watch()
-            except Exception as error:
-                with self._lock:
-                    self._outcomes[device] = Outcome("failed", str(error) or type(error).__name__)
-            # Only one that worked for a while is tried again at once.
-            wait_s = 1 if time.monotonic() - began > MAX_BACK_OFF_S else wait_s
-            await asyncio.sleep(wait_s)
-            wait_s = min(MAX_BACK_OFF_S, 2 * wait_s)
+            await AsyncRetrying(wait=wait_exponential(max=MAX_BACK_OFF_S))(self._attempt, device, watch)
+
+    async def _attempt(self, device: str, watch: Watch) -> None:
+        began = time.monotonic()
+        try:
+            await watch()
+        except Exception as error:
+            with self._lock:
+                self._outcomes[device] = Outcome("failed", str(error) or type(error).__name__)
+        if time.monotonic() - began < MAX_BACK_OFF_S:
+            raise TryAgain

@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_beat
+from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_next_interval
 from fabriclens.collectors.fabric.http import checked_url, client_options, without_ignored
 from fabriclens.config.fabric import ExporterConfig
 from fabriclens.formats.parsed import Origin
@@ -49,4 +49,4 @@ class Exporters(DeviceTasks):
                     )
                 parsed = read_series(without_ignored(series, config), Origin(ts, file=short_name(url.host)))
                 self.report(name, parsed.readings, parsed.records)
-                await until_beat(config.interval_s)
+                await until_next_interval(config.interval_s)

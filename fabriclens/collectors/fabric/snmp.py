@@ -11,7 +11,7 @@ from typing import Any
 from pyasn1.type import univ
 from pysnmp.hlapi.v3arch import asyncio as snmp
 
-from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_beat
+from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_next_interval
 from fabriclens.config.fabric import SnmpConfig, revealed, split_address
 from fabriclens.formats.packets.sflow_records import Directory
 from fabriclens.formats.snmp import mibs
@@ -136,4 +136,4 @@ class Snmp(DeviceTasks):
             facts["devices"] = [tables.as_switch(device) | {"address": target.transport_address[0]}]
             limit = _NO_OCTETS if mibs.OCTETS.keys() - walk.keys() else "" if facts["links"] else _NO_LLDP
             self.report(name, tables.readings(device, ts, boot), facts, limit)
-            await until_beat(config.interval_s)
+            await until_next_interval(config.interval_s)

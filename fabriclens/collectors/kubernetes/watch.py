@@ -2,10 +2,9 @@
 
 import logging
 import os
-import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ import orjson
 from kubernetes import client
 from kubernetes import config as kubeconfig
 from kubernetes.watch.watch import iter_resp_lines
+from tenacity import Retrying, TryAgain, wait_random_exponential
 
 from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.kubernetes.pods import Pod, read_pod
@@ -21,10 +21,11 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 
 log = logging.getLogger(__name__)
 
-PAGE_SIZE = 500
+PAGE_SIZE = 500  # as kubectl lists them
 # The server ends each watch after this long, so a longer silence is a dead connection.
 WATCH_S = 60
-FIRST_RETRY_S, MAX_RETRY_S = 0.5, 30
+MAX_BACK_OFF_S = 30  # a watch that lasted longer is begun again at once
+_BACK_OFF = wait_random_exponential(multiplier=0.5, min=0.25, max=MAX_BACK_OFF_S)
 _GONE = 410
 _REMEDIES = {401: "its credentials are refused", 403: "it must be allowed to list and watch pods"}
 
@@ -51,18 +52,14 @@ def connect(config: KubernetesConfig) -> Any:
 
 class PodWatch:
     def __init__(self, api: Any, namespace: str | None, config: KubernetesConfig, timeout_s: float) -> None:
-        listing = (
-            partial(api.list_namespaced_pod, namespace) if namespace else api.list_pod_for_all_namespaces
-        )
-        self._call: Callable[..., Any] = partial(
-            listing, label_selector=config.selector or None, _preload_content=False
-        )
+        pods = partial(api.list_namespaced_pod, namespace) if namespace else api.list_pod_for_all_namespaces
+        self._call = partial(pods, label_selector=config.selector or None, _preload_content=False)
         self._user_key, self._timeout_s = config.user_key, timeout_s
         self._lock, self._tried, self._stop = threading.Lock(), threading.Event(), threading.Event()
         self._pods: dict[str, Pod] = {}
         self._departed: list[tuple[Pod, float]] = []
         self._version: str | None = None
-        self._heard = 0.0
+        self._updated_at = 0.0
         self._problem: str | None = "it has not yet listed its pods"
         threading.Thread(target=self._follow, name="pods", daemon=True).start()
 
@@ -86,24 +83,25 @@ class PodWatch:
             return list(self._pods.values()), departed
 
     def _follow(self) -> None:
-        rest_s = FIRST_RETRY_S
         while not self._stop.is_set():
-            began = time.monotonic()
-            try:
-                if self._version is None:
-                    self._list()
-                self._watch()
-            except _ExpiredError:
-                log.info("the pods' version has expired; listing them again")
-                self._version, self._problem = None, "its pods are being listed again"
-            except Exception as error:
-                self._problem = _describe(error)
-                self._tried.set()
-            if time.monotonic() - began > MAX_RETRY_S:
-                rest_s = FIRST_RETRY_S
-            else:
-                self._stop.wait(random.uniform(0.5, 1) * rest_s)
-                rest_s = min(MAX_RETRY_S, 2 * rest_s)
+            Retrying(wait=_BACK_OFF)(self._list_and_watch)
+
+    def _list_and_watch(self) -> None:
+        if self._stop.is_set():
+            return
+        began = time.monotonic()
+        try:
+            if self._version is None:
+                self._list()
+            self._watch()
+        except _ExpiredError:
+            log.info("the pods' version has expired; listing them again")
+            self._version, self._problem = None, "its pods are being listed again"
+        except Exception as error:
+            self._problem = _describe(error)
+            self._tried.set()
+        if time.monotonic() - began < MAX_BACK_OFF_S:
+            raise TryAgain
 
     @contextmanager
     def _response(self, wait_s: float, **options: object) -> Iterator[Any]:
@@ -130,15 +128,17 @@ class PodWatch:
             if not (token := page["metadata"].get("continue")):
                 break
         with self._lock:
-            self._departed += [(pod, self._heard) for uid, pod in self._pods.items() if uid not in pods]
-            self._pods, self._version, self._heard = pods, page["metadata"]["resourceVersion"], time.time()
+            self._departed += [(pod, self._updated_at) for uid, pod in self._pods.items() if uid not in pods]
+            self._pods, self._version, self._updated_at = (
+                pods,
+                page["metadata"]["resourceVersion"],
+                time.time(),
+            )
 
     def _watch(self) -> None:
         # The client's own Watch builds a model of each pod, and without that fails on an ERROR event.
-        options = {"resource_version": self._version, "timeout_seconds": WATCH_S}
-        with self._response(
-            WATCH_S + self._timeout_s, watch=True, allow_watch_bookmarks=True, **options
-        ) as stream:
+        options = {"resource_version": self._version, "timeout_seconds": WATCH_S, "watch": True}
+        with self._response(WATCH_S + self._timeout_s, allow_watch_bookmarks=True, **options) as stream:
             self._problem = None
             self._tried.set()
             for line in filter(None, iter_resp_lines(stream)):
@@ -146,17 +146,17 @@ class PodWatch:
                 if event["type"] == "ERROR":
                     raise _ExpiredError
                 self._apply(event["type"], event["object"])
-        self._heard = time.time()
+        self._updated_at = time.time()
 
     def _apply(self, change: str, item: dict[str, Any]) -> None:
         pod = None if change == "BOOKMARK" else self._read(item)
         with self._lock:
-            self._version, self._heard = item["metadata"]["resourceVersion"], time.time()
+            self._version, self._updated_at = item["metadata"]["resourceVersion"], time.time()
             earlier = self._pods.pop(item["metadata"].get("uid"), None)
             if pod and change != "DELETED":
                 self._pods[pod.uid] = pod
             elif gone := pod or earlier:
-                self._departed.append((gone, self._heard))
+                self._departed.append((gone, self._updated_at))
 
     def _read(self, item: dict[str, Any]) -> Pod | None:
         try:

@@ -17,10 +17,11 @@ from fabriclens.model.records import KINDS, Record, Records
 
 log = logging.getLogger(__name__)
 
-MAX_SAMPLES, MAX_FACTS = 100_000, 500_000
+MAX_SAMPLES, MAX_FACTS = 100_000, 500_000  # held in memory, where there is no spool
 ROWS_PER_REQUEST = 10_000
-MAX_WAIT_S = 30
-LOSS_SHOWN_S = 86_400
+MAX_WAIT_S = 30  # so that a server that is back soon hears of it
+LOSS_SHOWN_S = 86_400  # so that a loss at night is still seen in the morning
+CLOCK_READINGS = 10  # enough for one undelayed, and few enough to forget a clock that was set
 
 
 class Sender:
@@ -35,7 +36,7 @@ class Sender:
         self._overflowed = self._rejected = 0
         self._losses, self._lost_at, self._rejection = (0, 0), 0.0, ""
         self._skipped: set[str] = set()
-        self._offsets: deque[float] = deque(maxlen=10)
+        self._offsets: deque[float] = deque(maxlen=CLOCK_READINGS)
         self._failed: Counter[Segment] = Counter()
         self._backlog = set(spool.seal() if spool else ())
         self._away = False
@@ -79,6 +80,7 @@ class Sender:
                 queue.extend((kind, row) for row in rows)
 
     def send_until(self, stop: threading.Event, interval_s: float) -> None:
+        # Not with tenacity: the same takes 17 lines for these 15, and 1.9 MB in every node's agent.
         failures = 0
         # At a random moment, so that thousands of agents do not arrive together.
         while not stop.wait(min(MAX_WAIT_S, interval_s * 2 ** min(failures, 8)) * random.uniform(0.7, 1.3)):

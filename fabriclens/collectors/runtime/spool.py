@@ -3,7 +3,6 @@
 Each file is a series of gzip members, one JSON body to each, so a kill tears only the last.
 """
 
-import fcntl
 import gzip
 import itertools
 import logging
@@ -14,16 +13,16 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 import orjson
+from filelock import BaseFileLock, FileLock, Timeout
 
 from fabriclens.model.records import KINDS, Record, Records
 from fabriclens.recordings.private import private_folder
 
 log = logging.getLogger(__name__)
 
-ROWS_PER_FILE = 10_000
+ROWS_PER_FILE = 10_000  # a file is sent as one request
 # So that a full spool drops a small part of itself at a time.
 MIN_FILES = 16
 _NAME = re.compile(r"(\d+)-(facts|samples)\.jsonl\.gz")
@@ -40,10 +39,10 @@ class Segment:
 
 
 class Spool:
-    def __init__(self, folder: Path, most_bytes: int) -> None:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self._owner = _claim(folder)
         self.dropped = 0
-        self._most_bytes, self._lock = most_bytes, threading.Lock()
+        self._max_bytes, self._lock = max_bytes, threading.Lock()
         self._segments = sorted(
             (
                 Segment(path, int(named[1]), named[2] == "facts", path.stat().st_size)
@@ -56,7 +55,7 @@ class Spool:
         self._growing: dict[bool, Segment] = {}
 
     def close(self) -> None:
-        self._owner.close()
+        self._owner.release()
 
     def append(self, records: Records) -> None:
         """On return the records outlive this process. Raises OSError if they cannot be written."""
@@ -111,30 +110,29 @@ class Spool:
         with segment.path.open("ab") as file:
             file.write(member)
             if facts:
-                # A job's end is told once; a sample lost to a power cut has successors.
+                # A job's end is reported once; a sample lost to a power cut has successors.
                 file.flush()
                 os.fsync(file.fileno())
         segment.size, segment.rows = segment.size + len(member), segment.rows + len(rows)
-        if segment.rows < ROWS_PER_FILE and segment.size < self._most_bytes / MIN_FILES:
+        if segment.rows < ROWS_PER_FILE and segment.size < self._max_bytes / MIN_FILES:
             self._growing[facts] = segment
 
     def _trim(self) -> None:
         """Samples go first, so that a flood of them never pushes out the end of a job."""
-        while sum(segment.size for segment in self._segments) > self._most_bytes:
+        while sum(segment.size for segment in self._segments) > self._max_bytes:
             facts = [segment for segment in self._segments if segment.holds_facts]
-            crowding = sum(segment.size for segment in facts) > self._most_bytes / 2
+            crowding = sum(segment.size for segment in facts) > self._max_bytes / 2
             oldest = facts[0] if crowding else next(s for s in self._segments if not s.holds_facts)
             self.dropped += sum(map(len, self.read(oldest).values()))
             self._remove(oldest)
 
 
-def _claim(folder: Path) -> tuple[Path, TextIO]:
+def _claim(folder: Path) -> tuple[Path, BaseFileLock]:
     """The folder, or the next free one if another process spools there."""
     private_folder(folder)
-    owner = (folder / "lock").open("a")
+    owner = FileLock(folder / "lock", thread_local=False)
     try:
-        fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        owner.close()
+        owner.acquire(blocking=False)
+    except Timeout:
         return _claim(folder.with_name(f"{folder.name}+"))
     return folder, owner

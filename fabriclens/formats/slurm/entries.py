@@ -11,7 +11,7 @@ from fabriclens.formats.parsed import Parsed
 from fabriclens.model.ranges import count_hosts, unfold
 from fabriclens.model.records import Record, Records
 
-MAX_HOSTS = 1 << 18
+MAX_HOSTS = 1 << 18  # more than any cluster has
 # The allocation itself, which Slurm also calls the extern step.
 ALLOCATION = "extern"
 # For these, the controller's end time is the time limit.
@@ -58,6 +58,7 @@ def expand_hosts(nodes: str) -> tuple[str, ...]:
     if count_hosts(nodes) > MAX_HOSTS:
         raise ValueError(f"the host list {nodes[:40]} is too long")
     hosts: list[str] = []
+    # Piece by piece, because NodeSet sorts: it gives n[5,1-2] as n1, n2, n5.
     for name in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", nodes):
         single = re.fullmatch(r"([^\[]*)\[([^\]]*)\]([^\[]*)", name)
         parts = [f"{single[1]}[{part}]{single[3]}" for part in single[2].split(",")] if single else [name]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fabriclens.model.ranges import pieces
+from ClusterShell.RangeSet import RangeSet
 
 
 def is_listable(name: str) -> bool:
@@ -14,19 +14,14 @@ def is_listable(name: str) -> bool:
 
 def fold_hosts(names: Iterable[str]) -> str:
     """Only a number that ends the name is folded: older versions read no other."""
-    plain: list[str] = []
-    numbered: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for name in sorted(set(filter(is_listable, names))):
+    # Not with NodeSet, which writes n[1-2]-ib, and takes 11 s for 8,000 names such as r12n03.
+    listed: list[str] = []
+    by_prefix: dict[str, RangeSet] = defaultdict(RangeSet)
+    for name in set(filter(is_listable, names)):
         if found := re.fullmatch(r"(.*\D)(\d{1,9})", name):
-            numbered[found[1]][len(found[2])].append(int(found[2]))
+            by_prefix[found[1]].add(found[2])
         else:
-            plain.append(name)
-    for prefix, by_width in numbered.items():
-        ranges = [
-            "-".join(end.zfill(width) for end in piece.split("-"))
-            for width, numbers in sorted(by_width.items())
-            for piece in pieces(numbers)
-        ]
-        listed = ",".join(ranges)
-        plain.append(prefix + (listed if listed.isdecimal() else f"[{listed}]"))
-    return ",".join(sorted(plain))
+            listed.append(name)
+    for prefix, numbers in by_prefix.items():
+        listed.append(f"{prefix}[{numbers}]" if len(numbers) > 1 else f"{prefix}{numbers}")
+    return ",".join(sorted(listed))
