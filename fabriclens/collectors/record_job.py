@@ -26,6 +26,8 @@ from fabriclens.model.records import KINDS, SAMPLER_STEP, Records
 
 # srun may take long to start a step, but not for ever.
 START_WITHIN_S = 120
+MAX_FAILURES_SHOWN = 5  # every node tends to fail alike
+_BESIDE_THE_JOB = ("--overlap", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--export=ALL")
 
 
 @dataclass
@@ -37,20 +39,13 @@ class Sampled:
 
     @property
     def notes(self) -> list[str]:
-        states = self.records.get("source_states", [])
-        failed = [
-            f"{row['device']}: {row['collector']}: {row.get('text')}"
-            for row in states
-            if row["state"] == "failed"
-        ]
-        heard = {row.get("host") for row in self.records.get("host_samples", ())}
-        silent = [host for host in self.job.hosts if host not in heard]
-        unheard = [f"Nothing came from {units.listing(silent)}. {self.complaint}"] * bool(silent)
-        return [
-            *unheard,
-            *failed[:5],
-            *[f"{self.torn_lines:,} torn lines were skipped."] * bool(self.torn_lines),
-        ]
+        sampled = {row.get("host") for row in self.records.get("host_samples", ())}
+        silent = [host for host in self.job.hosts if host not in sampled]
+        notes = [f"Nothing came from {units.listing(silent)}. {self.complaint}"] * bool(silent)
+        failed = [row for row in self.records.get("source_states", ()) if row["state"] == "failed"]
+        for row in failed[:MAX_FAILURES_SHOWN]:
+            notes.append(f"{row['device']}: {row['collector']}: {row.get('text')}")
+        return notes + [f"{self.torn_lines:,} torn lines were skipped."] * bool(self.torn_lines)
 
 
 def sample_node(config: AgentConfig, job: str, seconds: float) -> None:
@@ -61,10 +56,8 @@ def sample_node(config: AgentConfig, job: str, seconds: float) -> None:
         with printing:
             for kind, rows in records.items():
                 for row in rows:
-                    line = orjson.dumps(
-                        [kind, {name: value for name, value in row.items() if value is not None}]
-                    )
-                    os.write(sys.stdout.fileno(), line + b"\n")
+                    known = {name: value for name, value in row.items() if value is not None}
+                    os.write(sys.stdout.fileno(), orjson.dumps([kind, known]) + b"\n")
 
     pollers = [Poller(c, FactTracker(None), deliver, "record") for c in node_collectors(config, only_job=job)]
     for poller in pollers:
@@ -80,9 +73,7 @@ def own_running_job(slurm: Commands, reference: str) -> Entry:
         jobs = [entry for entry in slurm.live(reference) if entry.step is None]
     except UnavailableError as error:
         raise NotFoundError(f"Slurm does not list job {reference}: {error}") from None
-    job = next(
-        (entry for entry in jobs if reference in (entry.job, entry.alias) and entry.state == "RUNNING"), None
-    )
+    job = next((it for it in jobs if reference in (it.job, it.alias) and it.state == "RUNNING"), None)
     if not job:
         raise NotFoundError(f"job {reference} is not running; for one that has ended, try `why --logs`")
     if job.uid != os.getuid():
@@ -96,21 +87,8 @@ def sample_job(slurm: Commands, job: Entry, sampler: list[str], seconds: float) 
     """An interrupt ends the sampling early, and keeps what there is."""
     sampled, entries = Sampled(job), slurm.live(job.job)
     nodes = len(job.hosts)
-    command = [
-        "srun",
-        f"--jobid={job.job}",
-        "--overlap",
-        f"--nodes={nodes}",
-        f"--ntasks={nodes}",
-        "--ntasks-per-node=1",
-    ]
-    command += [
-        f"--job-name={SAMPLER_STEP}",
-        "--mpi=none",
-        "--cpu-bind=none",
-        "--kill-on-bad-exit=0",
-        "--export=ALL",
-    ]
+    one_per_node = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+    command = ["srun", f"--jobid={job.job}", f"--job-name={SAMPLER_STEP}", *one_per_node, *_BESIDE_THE_JOB]
     # The settings of an allocation that this shell is in would shape the step.
     environment = {
         n: v for n, v in os.environ.items() if not n.startswith("SLURM_") or n.startswith("SLURM_CONF")
@@ -129,15 +107,12 @@ def sample_job(slurm: Commands, job: Entry, sampler: list[str], seconds: float) 
         limit.cancel()
         srun.terminate()
     if not sampled.records:
-        raise UnavailableError(
-            f"no node of job {job.job} was sampled: {sampled.complaint or 'srun said nothing'}"
-        )
+        cause = sampled.complaint or "srun said nothing"
+        raise UnavailableError(f"no node of job {job.job} was sampled: {cause}")
     with suppress(UnavailableError):
         entries += slurm.live(job.job)
     latest = {(entry.step, entry.start): entry for entry in working(entries) if entry.job == job.job}.values()
-    known = to_records(
-        entry if entry.step else replace(entry, gpu_indexes=job.gpu_indexes) for entry in latest
-    )
+    known = to_records(it if it.step else replace(it, gpu_indexes=job.gpu_indexes) for it in latest)
     for kind, rows in known.items():
         sampled.records[kind] += [row | {"source": "slurm"} for row in rows]
     return sampled

@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
-import orjson
-
 from fabriclens.formats.counters import MAX_GAP_S, Meter
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.logs.job_logs import JobLogs
@@ -21,16 +19,17 @@ from fabriclens.formats.nccl import flight_recorder, inspector, ras
 from fabriclens.formats.opening import open_bytes, open_text
 from fabriclens.formats.packets.sflow import is_sflow
 from fabriclens.formats.packets.sflow_files import read_datagram
-from fabriclens.formats.parsed import Origin, Parsed, Part
+from fabriclens.formats.parsed import Origin, Parsed, Part, plain_text
 from fabriclens.formats.progress import tables, tensorboard, wandb
 from fabriclens.formats.rdma import sysfs
 from fabriclens.formats.recognition import JSON_FORMATS, NEVER_IN_LOGS, TEXT_FORMATS
+from fabriclens.formats.shapes import load_json
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 
-HEAD_LENGTH = 1 << 16
+HEAD_LENGTH = 1 << 16  # in characters: a format is told by this much of its start
 # A larger file can only be a log.
-MAX_DOCUMENT = 1 << 29
+MAX_DOCUMENT_BYTES = 1 << 29
 # pcap in both byte orders and both precisions, and pcapng.
 _CAPTURE_MAGIC = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
 _ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{301}")
@@ -40,8 +39,7 @@ _METRIC_FILES = (
 )
 WHAT_WAS_LOOKED_FOR = (
     "It was searched for a counter (step 12, iter 12/500, a tqdm bar) with a time stamp, a duration "
-    "or a rate, "
-    "and for known errors. For other wordings, give "
+    "or a rate, and for known errors. For other wordings, give "
     r"--pattern 'lap (?P<iteration>\d+) in (?P<seconds>[\d.]+)'"
 )
 
@@ -68,13 +66,12 @@ class FileReader:
         origin = replace(origin, file=path.name.split(".")[0])
         try:
             if path.is_dir():
-                self._parts.append(Part([path], sysfs.describe(sysfs.read_tree(path), origin)))
+                self._add_parsed(path, sysfs.describe(sysfs.read_tree(path), origin))
             elif not self._add_whole(path, origin) and not self._add_lines(path, origin):
                 raise UnknownFormatError(_why_unknown(path))
         except BadInputError as error:
-            raise type(error)(
-                str(error) if str(error).startswith(f"{path}: ") else f"{path}: {error}"
-            ) from None
+            cause = str(error).removeprefix(f"{path}: ")
+            raise type(error)(f"{path}: {cause}") from None
         self.last_change = max(self.last_change, origin.time)
 
     def parts(self) -> list[Part]:
@@ -93,50 +90,52 @@ class FileReader:
     def _add_whole(self, path: Path, origin: Origin) -> bool:
         with open_bytes(path) as stream:
             if flight_recorder.is_pickle(stream.peek(3)):
-                return self._add_dump(path, flight_recorder.load_pickle(stream.read(MAX_DOCUMENT)), origin)
+                document = flight_recorder.load_pickle(stream.read(MAX_DOCUMENT_BYTES))
+                return self._add_dump(path, document, origin)
             for format_, recognises, entries in _METRIC_FILES:
                 if recognises(stream.peek(64)):
                     return self._add_entries(path, origin, format_, entries(cast("IO[bytes]", stream)))
             if parsed := _read_packets(stream, origin):
-                self._parts.append(Part([path], parsed))
-                return True
+                return self._add_parsed(path, parsed)
         with open_text(path, "replace") as stream:
             head = stream.read(HEAD_LENGTH)
             # A file system may leave a hole of NULs in a log. Other binary files have other control bytes.
             if "\0" in head[:1000] and re.search(r"[\x01-\x06\x0e-\x1a\ufffd]", head[:1000]):
                 raise UnknownFormatError(_why_unknown(path))
             if captures.is_capture(head):
-                parsed = captures.read_capture(head + stream.read(MAX_DOCUMENT), origin)
-                self._parts.append(Part([path], parsed))
-                return True
+                text = plain_text(head + stream.read(MAX_DOCUMENT_BYTES))
+                return self._add_parsed(path, captures.read_capture(text, origin))
             if re.match(r'\s*(\{\s*"|\[\s*\{)', head) and not _goes_on_after_json(head):
-                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT)), origin)
-            head = head.replace("\r\n", "\n")
-            readers = [read for recognises, read in TEXT_FORMATS if recognises(head)]
-            if not readers and tables.is_table(head):
+                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT_BYTES)), origin)
+            plain_head, head = plain_text(head), head.replace("\r\n", "\n")
+            read = next((read for recognises, read in TEXT_FORMATS if recognises(plain_head)), None)
+            if not read and tables.is_table(head):
                 lines = itertools.chain(io.StringIO(head + stream.readline(), newline=""), stream)
                 return self._add_entries(path, origin, "metrics-table", tables.table_entries(head, lines))
-            if not readers and not ras.is_ras_text(head):
+            if not read and not ras.is_ras_text(plain_head):
                 return False
         # A job may print its topology or `scontrol show job` at the top of its log.
-        is_log = not (readers and readers[0] in NEVER_IN_LOGS) and self._add_lines(path, origin)
+        is_log = read not in NEVER_IN_LOGS and self._add_lines(path, origin)
         if is_log and not self._logs.holds_only_messages(path):
             return True
         with open_text(path, "replace") as stream:
-            text = stream.read(MAX_DOCUMENT).replace("\r\n", "\n")
+            text = plain_text(stream.read(MAX_DOCUMENT_BYTES))
         if _ENDLESS_NUMBER.search(text):
             raise BadInputError("damaged: it holds a number of over 300 digits")
-        if readers:
-            self._parts.append(Part([path], readers[0](text, origin)))
-        else:
-            self._ras.append((path, ras.parse_text(text, origin)))
+        if read:
+            return self._add_parsed(path, read(text, origin))
+        self._ras.append((path, ras.parse_text(text, origin)))
+        return True
+
+    def _add_parsed(self, path: Path, parsed: Parsed) -> bool:
+        self._parts.append(Part([path], parsed))
         return True
 
     def _add_dump(self, path: Path, document: object, origin: Origin) -> bool:
-        if is_dump := flight_recorder.is_dump(document):
-            rank = flight_recorder.rank_in_name(path.name)
-            self._parts.append(Part([path], flight_recorder.read_dump(document, rank, origin)))
-        return is_dump
+        if not flight_recorder.is_dump(document):
+            return False
+        rank = flight_recorder.rank_in_name(path.name)
+        return self._add_parsed(path, flight_recorder.read_dump(document, rank, origin))
 
     def _add_document(self, path: Path, document: object, origin: Origin) -> bool:
         if self._add_dump(path, document, origin):
@@ -144,11 +143,9 @@ class FileReader:
         if ras.is_ras_json(document):
             self._ras.append((path, ras.parse_json(document, origin)))
         elif read := next((read for recognises, read in JSON_FORMATS if recognises(document)), None):
-            self._parts.append(Part([path], read(document, origin)))
+            self._add_parsed(path, read(document, origin))
         elif tables.is_history(document):
-            return self._add_entries(
-                path, origin, "metrics-table", tables.history_entries(document, origin.time)
-            )
+            self._add_entries(path, origin, "metrics-table", tables.history_entries(document, origin.time))
         elif inspector.is_record(document):
             self._logs.output.inspector.add(document)
             self._logs.fed["nccl-inspector"].append(path)
@@ -172,8 +169,7 @@ class FileReader:
             log.timeline.sampled = True
             log.notes.append(
                 f"{path.name} has {lines.lines:,} lines. Those that differ only in their numbers "
-                "were sampled "
-                "evenly, so a single slow step may have been missed."
+                "were sampled evenly, so a single slow step may have been missed."
             )
         return self._logs.keep(path, log)
 
@@ -217,12 +213,10 @@ def _goes_on_after_json(head: str) -> bool:
 
 
 def _json(text: str) -> object:
-    if len(text) > MAX_DOCUMENT:
-        raise BadInputError(f"JSON is read up to {units.size(MAX_DOCUMENT)}; of a trace, record fewer steps")
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise BadInputError(f"not valid JSON, or cut short: {error}") from None
+    if len(text) > MAX_DOCUMENT_BYTES:
+        limit = units.size(MAX_DOCUMENT_BYTES)
+        raise BadInputError(f"JSON is read up to {limit}; of a trace, record fewer steps")
+    return load_json(text)
 
 
 def _why_unknown(path: Path) -> str:

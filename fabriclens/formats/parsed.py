@@ -1,4 +1,4 @@
-"""What a reader is told, and what it gives."""
+"""What a reader is given, and what it returns."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fabriclens.formats.counters import PortReading
-from fabriclens.model.records import Records
+from fabriclens.model.records import Record, Records
 
 UNKNOWN_HOST = "unknown"
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
@@ -62,8 +62,24 @@ class Part:
     parsed: Parsed
 
 
+def observed_at(time: float, facts: list[Record]) -> list[Record]:
+    return [row | {"observed": time} for row in facts]
+
+
 def without_colour(text: str) -> str:
     return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def plain_text(text: str) -> str:
+    """A program's output as it wrote it, before a terminal, a web page or an editor had it."""
+    lines = without_colour(text).replace("\r\n", "\n").replace("\r", "\n")
+    return lines.replace("\N{NO-BREAK SPACE}", " ").replace("\0", "")
+
+
+def leading_number(text: str | None) -> float | None:
+    """A unit may follow it."""
+    found = re.match(r"\s*(\d+(?:\.\d+)?)", text or "")
+    return float(found[1]) if found else None
 
 
 def whole_number(text: object) -> int | None:

@@ -14,27 +14,27 @@ from fabriclens.formats.rdma import ethtool, sysfs, tool
 from fabriclens.formats.slurm import json_replies, sacct, scontrol, topology
 from fabriclens.formats.snmp import walks
 
-# Each test sees the start of the text.
-TEXT_FORMATS: tuple[tuple[Callable[[str], bool], Callable[[str, Origin], Parsed]], ...] = (
-    (smi.is_smi, smi.read_smi),
-    (smi.is_text, smi.read_text),
+# Each test sees the start of the text, and the first that passes counts.
+TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parsed]], ...] = (
+    (smi.XML_ROOT.search, smi.read_xml),
+    (smi.BANNER.search, smi.read_text),
     (smi_csv.is_csv, smi_csv.read_csv),
-    (affinity.is_affinity, affinity.read_affinity),
-    (dcgm.is_dcgm, dcgm.read_dcgm),
-    (ethtool.is_ethtool, ethtool.read_ethtool),
+    (affinity.HEADER.search, affinity.read_affinity),
+    (dcgm.METRIC.search, dcgm.read_dcgm),
+    (ethtool.HEADER.search, ethtool.read_ethtool),
     (sysfs.is_grep_output, sysfs.read_grep_output),
     (tool.is_text, tool.read_text),
     (scontrol.is_listing, scontrol.read_listing),
-    (scontrol.is_pids, scontrol.read_pids),
-    (sacct.is_table, sacct.read_table),
-    (topology.is_topology, topology.read_topology),
+    (scontrol.PIDS_HEADER.search, scontrol.read_pids),
+    (sacct.find_header, sacct.read_table),
+    (topology.DEFINITION.search, topology.read_topology),
     (discovery.is_discovery, discovery.read_discovery),
     (discovery.is_link_info, discovery.read_link_info),
-    (tables.is_tables, tables.read_tables),
-    (tables.is_trace, tables.read_trace),
-    (counters.is_perfquery, counters.read_perfquery),
+    (tables.TABLE_HEAD.search, tables.read_tables),
+    (tables.TRACE_HEAD.search, tables.read_trace),
+    (counters.PERFQUERY_HEAD.search, counters.read_perfquery),
     (counters.is_query_errors, counters.read_query_errors),
-    (lldp.is_text, lldp.read_text),
+    (lldp.TEXT_HEAD.search, lldp.read_text),
     (walks.is_walk, walks.read_walk),
     (metrics.is_scrape, metrics.read_scrape),
     (plans.is_dot, plans.read_dot),

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AliasChoices, AliasPath, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic_core import from_json
 
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.shape import Shape
@@ -29,6 +30,16 @@ class JsonObject(Shape):
         if None in value.values():
             return {key: inner for key, inner in value.items() if inner is not None}
         return value
+
+
+def load_json(text: str | bytes) -> Any:
+    """Unlike orjson, this takes the NaN that Python writes for a loss, and no nesting too deep to walk."""
+    try:
+        return from_json(text)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise BadInputError("its JSON is nested too deeply for any format that is read") from None
+        raise BadInputError(f"not valid JSON, or cut short: {error}") from None
 
 
 def at(*paths: str) -> Any:

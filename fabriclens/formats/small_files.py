@@ -3,17 +3,25 @@
 import os
 from pathlib import Path
 
-_PIECE = 1 << 16
+_PIECE_BYTES = 1 << 16
 
 
 def read_small(file: Path | str) -> str:
     descriptor, content = os.open(file, os.O_RDONLY), b""
     try:
-        while piece := os.read(descriptor, _PIECE):
+        while piece := os.read(descriptor, _PIECE_BYTES):
             content += piece
     finally:
         os.close(descriptor)
     return content.decode(errors="replace")
+
+
+def text_of(file: Path | str) -> str:
+    """Empty if the file has gone with its process or device, or is switched off in the kernel."""
+    try:
+        return read_small(file)
+    except OSError:
+        return ""
 
 
 def names_in(folder: Path | str) -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from fabriclens.collectors.runtime.fact_tracker import save_state
+from fabriclens.collectors.runtime.saved_state import SavedState
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.answers.alerts import SilenceRequest
 from fabriclens.service.backend import LocalBackend
@@ -74,5 +74,6 @@ def test_a_spool_and_a_collectors_state_are_private(tmp_path):
     (spooled := tmp_path / "state/spool").mkdir(parents=True)
     with closing(Spool(spooled, 10**6)) as spool:
         spool.append(JOBS)
-    assert save_state(tmp_path / "state/jobs.json", JOBS)
+    SavedState(tmp_path / "state/jobs.json").save(JOBS)
+    assert (tmp_path / "state/jobs.json").exists()
     assert open_to_others(tmp_path / "state") == []

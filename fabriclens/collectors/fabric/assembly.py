@@ -16,7 +16,7 @@ from fabriclens.formats.packets.sflow_records import Directory
 
 # How often what arrives by itself is passed on.
 DRAIN_S = 2
-PLANS_EVERY_S = 30
+PLANS_EVERY_S = 30  # only a file's time is looked at, until that changes
 
 
 def fabric_collectors(config: Config) -> list[Collector]:
@@ -24,7 +24,7 @@ def fabric_collectors(config: Config) -> list[Collector]:
     collectors: list[Collector] = []
 
     def add(
-        source: str, interval_s: float, read: Callable[[float], Reading], *, backs_off: bool = False
+        source: str, interval_s: float, read: Callable[[float], Reading], backs_off: bool = False
     ) -> None:
         def overridden(now: float) -> Reading:
             reading = read(now)
@@ -51,12 +51,8 @@ def fabric_collectors(config: Config) -> list[Collector]:
         add("infiniband", subnet.interval_s, Infiniband(subnet, config.topology).read, backs_off=True)
     for server in collect.prometheus:
         asked = hashlib.sha256(f"{server.url} {server.selector}".encode()).hexdigest()[:8]
-        add(
-            "prometheus",
-            server.interval_s,
-            Prometheus(server, state_file(config, "prometheus", asked)).read,
-            backs_off=True,
-        )
+        prometheus = Prometheus(server, state_file(config, "prometheus", asked))
+        add("prometheus", server.interval_s, prometheus.read, backs_off=True)
     if collect.exporters:
         add("exporters", DRAIN_S, Exporters(collect.exporters).read)
     return collectors

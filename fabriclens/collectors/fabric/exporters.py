@@ -16,6 +16,8 @@ from fabriclens.formats.prometheus.series import parse_exposition
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.names import short_name
 
+_NO_METRICS = "It has none of the metrics that are read; the URL should end in /metrics."
+
 
 class Exporters(DeviceTasks):
     def __init__(self, configs: Sequence[ExporterConfig]) -> None:
@@ -44,9 +46,7 @@ class Exporters(DeviceTasks):
                 ts = (asked_at + time.time()) / 2
                 series, _ = parse_exposition(response.text, ts, wanted_names().fullmatch)
                 if not series:
-                    raise UnavailableError(
-                        "It has none of the metrics that are read; the URL should end in /metrics."
-                    )
+                    raise UnavailableError(_NO_METRICS)
                 parsed = read_series(without_ignored(series, config), Origin(ts, file=short_name(url.host)))
                 self.report(name, parsed.readings, parsed.records)
                 await until_next_interval(config.interval_s)

@@ -1,7 +1,6 @@
 """Switches over gNMI's streaming."""
 
 import asyncio
-import itertools
 import math
 import os
 import time
@@ -27,8 +26,11 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 import grpc
 from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
-SILENT_INTERVALS = 4
-FACTS_EVERY_S = 30
+SILENT_INTERVALS = 4  # a busy switch may skip a sample or two
+FACTS_EVERY_S = 30  # listing them takes a pass over all ports
+STALE_INTERVAL_SHARE = 0.8  # a stamp this much older than usual is not of this sample
+MAX_MESSAGE_BYTES = 1 << 26  # a whole subtree may come as one message
+_NOT_MAPPED = "None of its leaves is in the mapping; check `vendor`."
 _BEST_ENCODINGS_FIRST = (gnmi_pb2.PROTO, gnmi_pb2.JSON_IETF, gnmi_pb2.JSON)
 # What switches answer to a path that they lack.
 _REFUSALS = (
@@ -37,7 +39,8 @@ _REFUSALS = (
 )
 
 
-def _content(file: Path | None, key: str) -> bytes | None:
+def _content(config: GnmiConfig, key: str) -> bytes | None:
+    file: Path | None = getattr(config, key)
     try:
         return file.read_bytes() if file else None
     except OSError as error:
@@ -53,20 +56,17 @@ class _Group:
         self.metadata = (("username", config.user), ("password", password)) if config.user else ()
         if bool(config.key_file) != bool(config.certificate_file):
             raise BadInputError("collect.gnmi: give both certificate_file and key_file, or neither")
-        self._tls = [
-            _content(getattr(config, key), key) for key in ("ca_file", "key_file", "certificate_file")
-        ]
+        self._tls = [_content(config, key) for key in ("ca_file", "key_file", "certificate_file")]
 
     def channel(self, host: str, port: int) -> Any:
         options: list[tuple[str, object]] = [
             ("grpc.enable_http_proxy", 0),
-            ("grpc.max_receive_message_length", 1 << 26),
+            ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            # Otherwise a new channel inherits the back-off of the last one.
+            ("grpc.use_local_subchannel_pool", 1),
         ]
-        options += [("grpc.ssl_target_name_override", self.config.server_name)] * bool(
-            self.config.server_name
-        )
-        # Otherwise a new channel inherits the back-off of the last one.
-        options.append(("grpc.use_local_subchannel_pool", 1))
+        if self.config.server_name:
+            options.append(("grpc.ssl_target_name_override", self.config.server_name))
         target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
         if self.config.tls:
             return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*self._tls), options)
@@ -82,16 +82,15 @@ class _Clock:
     def time_of(self, stamp: float, arrived: float) -> float:
         self._behind_s = min(self._behind_s, arrived - stamp)
         # EOS stamps an unchanged counter with an old time.
-        return (
-            stamp + self._behind_s if arrived - stamp - self._behind_s < 0.8 * self._interval_s else arrived
-        )
+        is_fresh = arrived - stamp - self._behind_s < STALE_INTERVAL_SHARE * self._interval_s
+        return stamp + self._behind_s if is_fresh else arrived
 
 
 class _Session:
     def __init__(self, group: _Group, channel: Any, switch: Switch) -> None:
         self._group, self._stub, self._switch = group, gnmi_pb2_grpc.gNMIStub(channel), switch
         self._clock, self._encoding = _Clock(group.config.interval_s), gnmi_pb2.JSON
-        self.heard = time.time()
+        self.updated = time.time()
         self.refused: list[str] = []
 
     async def negotiate(self) -> None:
@@ -102,9 +101,8 @@ class _Session:
             if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                 raise
         else:
-            self._encoding = next(
-                (e for e in _BEST_ENCODINGS_FIRST if e in offer.supported_encodings), gnmi_pb2.JSON
-            )
+            offered = (best for best in _BEST_ENCODINGS_FIRST if best in offer.supported_encodings)
+            self._encoding = next(offered, gnmi_pb2.JSON)
 
     def _subscribe(self, wanted: Sequence[Subscription]) -> Any:
         asked = gnmi_pb2.SubscriptionList(mode=gnmi_pb2.SubscriptionList.STREAM, encoding=self._encoding)
@@ -125,10 +123,10 @@ class _Session:
             await call.write(request)
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("update"):
-                    notification, self.heard = from_message(response.update), time.time()
+                    notification, self.updated = from_message(response.update), time.time()
                     for path in notification.deletes:
                         self._switch.delete(path)
-                    self._switch.add(self._clock.time_of(notification.ts, self.heard), notification.leaves)
+                    self._switch.add(self._clock.time_of(notification.ts, self.updated), notification.leaves)
         finally:
             call.cancel()
         raise UnavailableError("It ended the stream.")
@@ -150,28 +148,24 @@ class _Session:
 
 class Gnmi(DeviceTasks):
     def __init__(self, configs: Sequence[GnmiConfig], directory: Directory | None = None) -> None:
-        watches = {
-            name: partial(
-                self._watch, group, name, split_address(address, group.config.port or group.vendor.port)
-            )
-            for group in map(_Group, configs)
-            for name, address in group.config.by_name().items()
-        }
+        watches = {}
+        for group in map(_Group, configs):
+            for name, address in group.config.by_name().items():
+                host, port = split_address(address, group.config.port or group.vendor.port)
+                watches[name] = partial(self._watch, group, name, host, port)
         super().__init__("gnmi", watches, directory)
 
-    async def _watch(self, group: _Group, name: str, address: tuple[str, int]) -> None:
+    async def _watch(self, group: _Group, name: str, host: str, port: int) -> None:
         switch = Switch(name, group.vendor)
-        by_target = itertools.groupby(
-            sorted(group.vendor.subscriptions, key=lambda s: s.target), lambda s: s.target
-        )
+        subscriptions = group.vendor.subscriptions
         try:
-            async with group.channel(*address) as channel:
+            async with group.channel(host, port) as channel:
                 session = _Session(group, channel, switch)
                 await session.negotiate()
                 async with asyncio.TaskGroup() as tasks:
-                    for _, wanted in by_target:
-                        tasks.create_task(session.follow(list(wanted)))
-                    tasks.create_task(self._pass_on(group.config, session, switch, address[0]))
+                    for target in sorted({wanted.target for wanted in subscriptions}):
+                        tasks.create_task(session.follow([s for s in subscriptions if s.target == target]))
+                    tasks.create_task(self._report(group.config, session, switch, host))
         except Exception as failure:
             error: BaseException = failure
             while isinstance(error, BaseExceptionGroup):
@@ -180,23 +174,18 @@ class Gnmi(DeviceTasks):
                 raise UnavailableError(f"gNMI failed, {error.code().name}: {error.details()}") from None
             raise error from None
 
-    async def _pass_on(self, config: GnmiConfig, session: _Session, switch: Switch, host: str) -> None:
+    async def _report(self, config: GnmiConfig, session: _Session, switch: Switch, host: str) -> None:
         listed_at = -math.inf
-        device: Record = {
-            "device": switch.device,
-            "role": "switch",
-            "address": host if is_address(host) else None,
-        }
+        address = host if is_address(host) else None
+        device: Record = {"device": switch.device, "role": "switch", "address": address}
         while True:
             await asyncio.sleep(config.interval_s / 4)
             refused = f"It refuses {units.listing(sorted(session.refused), 3)}." * bool(session.refused)
-            if time.time() - session.heard > SILENT_INTERVALS * config.interval_s + config.timeout_s:
+            if time.time() - session.updated > SILENT_INTERVALS * config.interval_s + config.timeout_s:
                 raise UnavailableError(refused or "It has stopped sending.")
             if not (readings := switch.take(quiet_since=time.time() - config.interval_s / 2)):
                 if switch.not_understood and not switch.understood:
-                    self.report(
-                        switch.device, [], {}, "None of its leaves is in the mapping; check `vendor`."
-                    )
+                    self.report(switch.device, [], {}, _NOT_MAPPED)
                 continue
             facts: Records = {}
             if time.monotonic() - listed_at >= min(FACTS_EVERY_S, 3 * config.interval_s):

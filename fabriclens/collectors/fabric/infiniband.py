@@ -12,12 +12,14 @@ from fabriclens.formats.counters import Meter, PortReading
 from fabriclens.formats.infiniband import counters, tables
 from fabriclens.formats.infiniband.discovery import parse_discovery
 from fabriclens.formats.infiniband.subnet import End, Subnet
+from fabriclens.formats.rdma.counters import RESET_REMEDY
 from fabriclens.model import units
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.records import Record, Records
 
 # A cable that has been gone for this long was taken out, and no longer counts as down.
 FORGET_AFTER_S = 86_400
+_NO_ACCESS = "ibqueryerrors did not finish; this user needs access to /dev/infiniband/umad*"
 _ADAPTIVE = (
     'These switches route adaptively by default. If yours do not, set topology.load_balancing = "static".'
 )
@@ -69,20 +71,15 @@ class Infiniband:
             levels = {} if gbps is None else {"gbps": gbps}
             readings.append(PortReading(ts, *self._subnet.place(end), counters.totals_of(values), levels))
         stuck = counters.saturated(readings)
-        limit = f"These counters are saturated: {units.listing(stuck)}. `perfquery -R` resets them."
-        return Reading(
-            self._meter.records(readings) | facts,
-            frozenset({"routes"} & facts.keys()),
-            [*self._limits, *[limit] * bool(stuck)],
-        )
+        limit = f"These counters are saturated: {units.listing(stuck)}. {RESET_REMEDY}"
+        limits = self._limits + [limit] * bool(stuck)
+        return Reading(self._meter.records(readings) | facts, frozenset({"routes"} & facts.keys()), limits)
 
     def _query(self, *options: str) -> str:
         text = self._run(["ibqueryerrors", *options])
         # Without it, a port that is not listed may not have been asked.
         if "## Summary" not in text:
-            raise UnavailableError(
-                "ibqueryerrors did not finish; this user needs access to /dev/infiniband/umad*"
-            )
+            raise UnavailableError(_NO_ACCESS)
         return text
 
     def _discover(self, now: float) -> Records:
@@ -113,10 +110,10 @@ class Infiniband:
     def _read_routes(self, records: Records) -> list[Record]:
         switches = [device for device in records["devices"] if device["role"] == "switch"]
         self._limits = []
-        if self._balancing == "adaptive" or (
-            self._balancing == "auto" and all(s["load_balancing"] for s in switches)
-        ):
-            self._limits += [_ADAPTIVE] * (self._balancing == "auto")
+        if self._balancing == "adaptive":
+            return []
+        if self._balancing == "auto" and all(switch["load_balancing"] for switch in switches):
+            self._limits.append(_ADAPTIVE)
             return []
         if (size := len(switches) * len(records["ports"])) > self._config.most_routes:
             self._limits.append(
@@ -130,12 +127,6 @@ class Infiniband:
         else:
             # A table that is cut short leaves the last whole one in force.
             for table in (table for table in dumped if table.whole):
-                self._routes[table.guid] = tables.route_records(
-                    [table], lambda t: self._subnet.device(t.guid)
-                )
-        return [
-            dict(route)
-            for guid, routes in self._routes.items()
-            if guid in self._subnet.nodes
-            for route in routes
-        ]
+                self._routes[table.guid] = tables.route_records(table, self._subnet.device(table.guid))
+        in_use = (routes for guid, routes in self._routes.items() if guid in self._subnet.nodes)
+        return [dict(route) for routes in in_use for route in routes]

@@ -19,9 +19,9 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.names import is_address, short_name
 from fabriclens.model.records import Records
 
-VALUES_PER_REQUEST = 48
-MAX_ROWS = 100_000
-MIN_PASSWORD = 8
+VALUES_PER_REQUEST = 48  # so that a reply is a small datagram; halved where it is still too big
+MAX_ROWS = 100_000  # of one column; no switch has so many
+MIN_PASSWORD_LENGTH = 8  # by RFC 3414
 _TOO_BIG = 1
 _AUTH = {
     "md5": snmp.USM_AUTH_HMAC96_MD5,
@@ -42,11 +42,10 @@ class _Group:
         if not config.user:
             self.credentials = snmp.CommunityData(revealed(config.community, "collect.snmp.community"))
             return
-        auth, privacy = (
-            revealed(getattr(config, k), f"collect.snmp.{k}") for k in ("auth_password", "privacy_password")
-        )
-        if any(0 < len(password) < MIN_PASSWORD for password in (auth, privacy)):
-            raise BadInputError(f"collect.snmp: a v3 password has at least {MIN_PASSWORD} characters")
+        auth = revealed(config.auth_password, "collect.snmp.auth_password")
+        privacy = revealed(config.privacy_password, "collect.snmp.privacy_password")
+        if any(0 < len(password) < MIN_PASSWORD_LENGTH for password in (auth, privacy)):
+            raise BadInputError(f"collect.snmp: a v3 password has at least {MIN_PASSWORD_LENGTH} characters")
         protocols = (_AUTH[config.auth] if auth else None, _PRIVACY[config.privacy] if privacy else None)
         self.credentials = snmp.UsmUserData(config.user, auth or None, privacy or None, *protocols)
 
@@ -117,14 +116,11 @@ class Snmp(DeviceTasks):
         while True:
             asked_at = time.time()
             walk = await group.walk(target, mibs.OCTETS)
-            ts, relist = (
-                (asked_at + time.time()) / 2,
-                time.monotonic() - listed_at >= config.topology_interval_s,
-            )
+            ts = (asked_at + time.time()) / 2
+            relist = time.monotonic() - listed_at >= config.topology_interval_s
             # Most vendors' tables are absent, so only those that answered are asked for each time.
-            walk |= await group.walk(
-                target, {*mibs.COUNTERS, *mibs.STATES} - {*mibs.OCTETS} if relist else served
-            )
+            others = {*mibs.COUNTERS, *mibs.STATES} - {*mibs.OCTETS} if relist else served
+            walk |= await group.walk(target, others)
             before, uptime = uptime, mibs.Tables(walk).number(mibs.UPTIME) or 0
             boot = ts if uptime < before else boot
             if relist or uptime < before:

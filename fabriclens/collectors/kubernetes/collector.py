@@ -63,9 +63,5 @@ def _slurm_container(pod: Pod) -> Record | None:
         return None
     life = pod.lives[-1]
     where: Record = {"host": pod.node, "namespace": pod.namespace, "pod": pod.name, "name": pod.main}
-    return where | {
-        "container": life.container,
-        "start": life.start,
-        "end": life.end,
-        "slurm_node": pod.slurm_node,
-    }
+    span: Record = {"start": life.start, "end": life.end}
+    return where | span | {"container": life.container, "slurm_node": pod.slurm_node}

@@ -1,33 +1,21 @@
 """Group pods into runs, and remember these: the API forgets a pod, and with it a restart."""
 
-import logging
 from collections import defaultdict
 from pathlib import Path
 
-import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from fabriclens.collectors.kubernetes.runs import Run
-from fabriclens.collectors.runtime.fact_tracker import save_state
+from fabriclens.collectors.runtime.saved_state import SavedState
 from fabriclens.formats.kubernetes.pods import Pod
 from fabriclens.model.records import Records
-
-log = logging.getLogger(__name__)
 
 
 class Jobs:
     def __init__(self, restart_wait_s: float, state: Path | None = None) -> None:
-        self._restart_wait_s, self._state = restart_wait_s, state
-        self._runs: dict[tuple[str, str, str], Run] = {}
-        self._saved = b""
-        try:
-            saved = (
-                TypeAdapter(list[Run]).validate_json(state.read_bytes()) if state and state.exists() else []
-            )
-            self._runs = {(run.namespace, run.name, run.uid): run for run in saved}
-        except (OSError, ValidationError) as error:
-            reason = str(error).splitlines()[0]
-            log.warning("%s cannot be read (%s); running jobs count their steps anew", state, reason)
+        self._restart_wait_s, self._state = restart_wait_s, SavedState(state)
+        saved = self._state.load(TypeAdapter(list[Run]).validate_json, "running jobs count their steps anew")
+        self._runs = {(run.namespace, run.name, run.uid): run for run in saved or ()}
 
     def records(self, present: list[Pod], departed: list[tuple[Pod, float]], now: float) -> Records:
         records: Records = {"jobs": [], "steps": [], "placements": [], "containers": []}
@@ -42,8 +30,7 @@ class Jobs:
                 records[kind] += rows
             if run.start is None and not pods:
                 del self._runs[key]
-        if self._state and (content := orjson.dumps(runs := list(self._runs.values()))) != self._saved:
-            self._saved, self._state = content, self._state if save_state(self._state, runs) else None
+        self._state.save(list(self._runs.values()))
         return records
 
     def _grouped(self, pods: list[Pod]) -> dict[tuple[str, str, str], list[Pod]]:

@@ -38,11 +38,11 @@ class Run:
         self.has_gpus |= any(pod.has_gpus for pod in pods)
         self.user = self.user or next((pod.user for pod in pods if pod.user), None)
         records: Records = {"jobs": [], "steps": [], "placements": [], "containers": []}
-        by_part = {} if self.launched else self._stints(pods, gone_at, now)
+        by_part = {} if self.launched else self._pod_runs(pods, gone_at, now)
         if by_part and self.start is None:
-            self.start = min(stint.life.start for stints in by_part.values() for stint in stints)
-        for part, stints in by_part.items():
-            steps = cut_steps(stints, self.steps.get(part))
+            self.start = min(pod_run.life.start for pod_runs in by_part.values() for pod_run in pod_runs)
+        for part, pod_runs in by_part.items():
+            steps = cut_steps(pod_runs, self.steps.get(part))
             self.steps[part] = steps[-1]
             for step in steps:
                 self._describe(part, step, pods, now, records)
@@ -51,47 +51,47 @@ class Run:
             records["jobs"].append(self._job_record(present, now, restart_wait_s))
         return records
 
-    def _stints(self, pods: list[Pod], gone_at: Mapping[str, float], now: float) -> dict[str, list[PodRun]]:
+    def _pod_runs(self, pods: list[Pod], gone_at: Mapping[str, float], now: float) -> dict[str, list[PodRun]]:
         # One that its pod no longer tells of has ended, unseen.
         last_known = {pod.name: gone_at[pod.uid] for pod in pods if pod.uid in gone_at}
         known = {
-            stint.life.container: _ended(stint, last_known.get(stint.pod, now))
+            pod_run.life.container: _ended(pod_run, last_known.get(pod_run.pod, now))
             for step in self.steps.values()
-            for stint in step.stints
+            for pod_run in step.stints
         }
         for pod, member in ((pod, pod.member) for pod in pods if pod.member):
             for life in pod.lives:
                 sizes = (pod.gpus, pod.has_gpus, pod.ranks, pod.ranks_follow_index)
-                stint = PodRun(life, member, pod.name, pod.main, pod.node, *sizes)
-                known[life.container] = _ended(stint, gone_at[pod.uid]) if pod.uid in gone_at else stint
+                pod_run = PodRun(life, member, pod.name, pod.main, pod.node, *sizes)
+                known[life.container] = _ended(pod_run, gone_at[pod.uid]) if pod.uid in gone_at else pod_run
         by_part = defaultdict(list)
-        for stint in known.values():
-            if stint.until > self.since and (self._works(stint) or stint.launches):
-                by_part[stint.member.part].append(stint)
+        for pod_run in known.values():
+            if pod_run.until > self.since and (self._works(pod_run) or pod_run.launches):
+                by_part[pod_run.member.part].append(pod_run)
         return by_part
 
-    def _works(self, stint: PodRun) -> bool:
-        return stint.has_gpus or not (self.has_gpus or stint.launches)
+    def _works(self, pod_run: PodRun) -> bool:
+        return pod_run.has_gpus or not (self.has_gpus or pod_run.launches)
 
     def _describe(self, part: str, step: Step, pods: list[Pod], now: float, records: Records) -> None:
-        end, named = (
-            step.end,
-            {"job": self.job, "step": f"{part}-{step.number}" if part else str(step.number)},
-        )
+        end = step.end
+        named = {"job": self.job, "step": f"{part}-{step.number}" if part else str(step.number)}
         settled = min(now, end) > step.start + CARRIES_ON_AFTER_S
-        stints = [stint for stint in step.stints if settled or not step.is_carried(stint)]
-        working = list(filter(self._works, stints))
-        sizes: Record = {"gpus": sum(s.gpus for s in working) or None, "tasks": sum(s.ranks for s in working)}
+        pod_runs = [pod_run for pod_run in step.stints if settled or not step.is_carried(pod_run)]
+        working = list(filter(self._works, pod_runs))
+        sizes: Record = {
+            "gpus": sum(s.gpus for s in working) or None,
+            "tasks": sum(s.ranks for s in working),
+        }
         records["steps"].append(named | _span(step.start, end) | sizes | {"state": step.state})
         first_ranks = self._first_ranks(part, working, pods)
-        for stint in stints:
-            start = max(step.start, stint.life.start)
-            row = named | _span(start, min(end, stint.until)) | {"host": stint.host}
-            rank, ranks = first_ranks.get(stint.life.container), stint.ranks * self._works(stint)
-            where = {"namespace": self.namespace, "pod": stint.pod, "name": stint.main}
-            records["containers"].append(
-                row | where | {"container": stint.life.container, "rank": rank, "ranks": ranks}
-            )
+        for pod_run in pod_runs:
+            start = max(step.start, pod_run.life.start)
+            row = named | _span(start, min(end, pod_run.until)) | {"host": pod_run.host}
+            rank, ranks = first_ranks.get(pod_run.life.container), pod_run.ranks * self._works(pod_run)
+            where = {"namespace": self.namespace, "pod": pod_run.pod, "name": pod_run.main}
+            contents: Record = {"container": pod_run.life.container, "rank": rank, "ranks": ranks}
+            records["containers"].append(row | where | contents)
             records["placements"] += [row] * bool(ranks)
             # Held for a moment, as by a launcher, so that an agent that sees the real rank overrules it.
             if rank is not None:
@@ -99,7 +99,7 @@ class Run:
 
     def _first_ranks(self, part: str, working: list[PodRun], pods: list[Pod]) -> dict[str, int]:
         """By container. Pods that have not started yet keep their numbers free."""
-        if not all(stint.ranks_follow_index and stint.member.index is not None for stint in working):
+        if not all(pod_run.ranks_follow_index and pod_run.member.index is not None for pod_run in working):
             return {}
         waiting = (
             (pod.member, pod.ranks)
@@ -107,7 +107,7 @@ class Run:
             if pod.member and pod.member.part == part and (pod.has_gpus or not self.has_gpus)
         )
         sizes: dict[tuple[bool, str, int], int] = defaultdict(int)
-        for member, ranks in (*((stint.member, stint.ranks) for stint in working), *waiting):
+        for member, ranks in (*((pod_run.member, pod_run.ranks) for pod_run in working), *waiting):
             if member.index is not None:
                 sizes[member.team] = max(sizes[member.team], (member.index + 1) * ranks)
         offsets, total = {}, 0
@@ -118,12 +118,12 @@ class Run:
     def _job_record(self, present: list[Pod], now: float, restart_wait_s: float) -> Record:
         """A finished run makes room for the next."""
         steps = list(self.steps.values())
-        working = {(stint.member.part, stint.seat): stint for step in steps for stint in step.stints}
-        self.gpus = max(self.gpus, sum(stint.gpus for stint in working.values()))
+        working = {(pod_run.member.part, pod_run.slot): pod_run for step in steps for pod_run in step.stints}
+        self.gpus = max(self.gpus, sum(pod_run.gpus for pod_run in working.values()))
         self.tasks = max(self.tasks, sum(s.ranks for s in working.values() if self._works(s)))
         last = max(steps, key=lambda step: step.end)
         completed = all(step.state == "COMPLETED" for step in steps)
-        launched = completed and any(stint.launches for stint in last.stints)
+        launched = completed and any(pod_run.launches for pod_run in last.stints)
         idle = launched or all(pod.finished for pod in present)
         # A controller may delete every pod before it makes the next ones.
         over = idle and (completed or now - last.end >= restart_wait_s)
@@ -143,10 +143,10 @@ class Run:
         return row
 
 
-def _ended(stint: PodRun, time: float) -> PodRun:
-    if stint.life.end is not None:
-        return stint
-    return replace(stint, life=replace(stint.life, end=max(stint.life.start, time), state="CANCELLED"))
+def _ended(pod_run: PodRun, time: float) -> PodRun:
+    if pod_run.life.end is not None:
+        return pod_run
+    return replace(pod_run, life=replace(pod_run.life, end=max(pod_run.life.start, time), state="CANCELLED"))
 
 
 def _span(start: float, end: float) -> Record:

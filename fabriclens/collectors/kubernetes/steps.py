@@ -26,8 +26,8 @@ class PodRun:
     ranks_follow_index: bool
 
     @property
-    def seat(self) -> object:
-        """What its replacement has too."""
+    def slot(self) -> object:
+        """Its place in the job, which its replacement has too."""
         return self.pod if self.member.index is None else (self.member.team, self.member.index)
 
     @property
@@ -44,16 +44,17 @@ class Step:
     number: int
     start: float
     stints: list[PodRun] = field(default_factory=list)
+    """Its pods' runs, under the name that they have in state files."""
     followed_at: float | None = None
 
     @property
     def _deciding(self) -> list[PodRun]:
         """MPI's workers only wait for their launcher."""
-        return [stint for stint in self.stints if stint.launches] or self.stints
+        return [pod_run for pod_run in self.stints if pod_run.launches] or self.stints
 
     @property
     def end(self) -> float:
-        last = max((stint.until for stint in self._deciding), default=self.start)
+        last = max((pod_run.until for pod_run in self._deciding), default=self.start)
         return max(self.start, min(self.followed_at or math.inf, last))
 
     @property
@@ -61,58 +62,58 @@ class Step:
         """That of the first to end badly; the others fall with it."""
         if math.isinf(end := self.end):
             return "RUNNING"
-        ended = sorted((s for s in self._deciding if s.until <= end), key=lambda stint: stint.until)
-        bad = (stint.life.state for stint in ended if stint.life.state != "COMPLETED")
+        ended = sorted((s for s in self._deciding if s.until <= end), key=lambda pod_run: pod_run.until)
+        bad = (pod_run.life.state for pod_run in ended if pod_run.life.state != "COMPLETED")
         return next(bad, "COMPLETED" if ended else "CANCELLED")
 
-    def is_carried(self, stint: PodRun) -> bool:
-        return self.number > 0 and stint.life.start < self.start
+    def is_carried(self, pod_run: PodRun) -> bool:
+        return self.number > 0 and pod_run.life.start < self.start
 
 
-def cut_steps(stints: Iterable[PodRun], current: Step | None) -> list[Step]:
-    """From the step that was current, whose number and start are told already, to the one that is."""
-    ordered = sorted(stints, key=lambda stint: (stint.life.start, stint.pod))
+def cut_steps(pod_runs: Iterable[PodRun], current: Step | None) -> list[Step]:
+    """From the step that was current, whose number and start are reported already, to the one that is."""
+    ordered = sorted(pod_runs, key=lambda pod_run: (pod_run.life.start, pod_run.pod))
     # A replacement may start while the pod that it replaces is still being stopped.
     ends: dict[str, float] = {}
     replaced_at: dict[object, float] = {}
-    for stint in reversed(ordered):
-        ends[stint.life.container] = min(stint.until, replaced_at.get(stint.seat, math.inf))
-        replaced_at[stint.seat] = stint.life.start
+    for pod_run in reversed(ordered):
+        ends[pod_run.life.container] = min(pod_run.until, replaced_at.get(pod_run.slot, math.inf))
+        replaced_at[pod_run.slot] = pod_run.life.start
 
-    def carries_on(stint: PodRun, start: float) -> bool:
-        return ends[stint.life.container] > start + CARRIES_ON_AFTER_S
+    def carries_on(pod_run: PodRun, start: float) -> bool:
+        return ends[pod_run.life.container] > start + CARRIES_ON_AFTER_S
 
     steps = [Step(current.number, current.start) if current else Step(0, ordered[0].life.start)]
-    seen = _Seats()
-    for stint in ordered:
-        step, start = steps[-1], stint.life.start
-        if step.is_carried(stint) and not carries_on(stint, step.start):
+    seen = _Slots()
+    for pod_run in ordered:
+        step, start = steps[-1], pod_run.life.start
+        if step.is_carried(pod_run) and not carries_on(pod_run, step.start):
             continue
-        if start > step.start and seen.is_restart(stint):
-            step.followed_at, seen = start, _Seats()
+        if start > step.start and seen.is_restart(pod_run):
+            step.followed_at, seen = start, _Slots()
             steps.append(Step(step.number + 1, start, [s for s in step.stints if carries_on(s, start)]))
             for carried in steps[-1].stints:
                 seen.add(carried)
-        steps[-1].stints.append(stint)
-        seen.add(stint)
+        steps[-1].stints.append(pod_run)
+        seen.add(pod_run)
     return steps
 
 
-class _Seats:
-    """Those taken in one step."""
+class _Slots:
+    """Those that are taken in one step."""
 
     def __init__(self) -> None:
         self._taken: set[object] = set()
         self._last_end, self._first_loss = -math.inf, math.inf
 
-    def add(self, stint: PodRun) -> None:
-        self._taken.add(stint.seat)
-        self._last_end = max(self._last_end, stint.until)
-        if stint.member.index is None and stint.life.state != "COMPLETED":
-            self._first_loss = min(self._first_loss, stint.until)
+    def add(self, pod_run: PodRun) -> None:
+        self._taken.add(pod_run.slot)
+        self._last_end = max(self._last_end, pod_run.until)
+        if pod_run.member.index is None and pod_run.life.state != "COMPLETED":
+            self._first_loss = min(self._first_loss, pod_run.until)
 
-    def is_restart(self, stint: PodRun) -> bool:
+    def is_restart(self, pod_run: PodRun) -> bool:
         """Without an index, a replacement is known only by coming after a loss."""
-        start = stint.life.start
-        replaces = stint.seat in self._taken or (stint.member.index is None and self._first_loss <= start)
+        start = pod_run.life.start
+        replaces = pod_run.slot in self._taken or (pod_run.member.index is None and self._first_loss <= start)
         return bool(self._taken) and (replaces or self._last_end <= start)

@@ -59,7 +59,7 @@ class PodWatch:
         self._pods: dict[str, Pod] = {}
         self._departed: list[tuple[Pod, float]] = []
         self._version: str | None = None
-        self._updated_at = 0.0
+        self._fresh_at = 0.0
         self._problem: str | None = "it has not yet listed its pods"
         threading.Thread(target=self._follow, name="pods", daemon=True).start()
 
@@ -128,12 +128,9 @@ class PodWatch:
             if not (token := page["metadata"].get("continue")):
                 break
         with self._lock:
-            self._departed += [(pod, self._updated_at) for uid, pod in self._pods.items() if uid not in pods]
-            self._pods, self._version, self._updated_at = (
-                pods,
-                page["metadata"]["resourceVersion"],
-                time.time(),
-            )
+            self._departed += [(pod, self._fresh_at) for uid, pod in self._pods.items() if uid not in pods]
+            self._pods, self._fresh_at = pods, time.time()
+            self._version = page["metadata"]["resourceVersion"]
 
     def _watch(self) -> None:
         # The client's own Watch builds a model of each pod, and without that fails on an ERROR event.
@@ -146,17 +143,17 @@ class PodWatch:
                 if event["type"] == "ERROR":
                     raise _ExpiredError
                 self._apply(event["type"], event["object"])
-        self._updated_at = time.time()
+        self._fresh_at = time.time()
 
     def _apply(self, change: str, item: dict[str, Any]) -> None:
         pod = None if change == "BOOKMARK" else self._read(item)
         with self._lock:
-            self._version, self._updated_at = item["metadata"]["resourceVersion"], time.time()
+            self._version, self._fresh_at = item["metadata"]["resourceVersion"], time.time()
             earlier = self._pods.pop(item["metadata"].get("uid"), None)
             if pod and change != "DELETED":
                 self._pods[pod.uid] = pod
             elif gone := pod or earlier:
-                self._departed.append((gone, self._updated_at))
+                self._departed.append((gone, self._fresh_at))
 
     def _read(self, item: dict[str, Any]) -> Pod | None:
         try:

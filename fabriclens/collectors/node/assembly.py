@@ -30,15 +30,14 @@ def node_collectors(
     ]
     if config.role == "host":
         processes = JobProcesses(config.proc, config.name, often / 2, only_job)
+        gpus = DcgmExporter(config) if config.dcgm_url else Gpus(config, processes)
         collectors += [
             Collector("placements", often, Placements(config, processes).read),
             Collector("pressure", often, Pressure(config, processes).read),
             Collector("storage", often, Storage(config).read),
             Collector("rdma", often, RdmaPorts(config).read),
             Collector("queue_pairs", seldom, QueuePairs(config, processes).read),
-            Collector(
-                "gpus", often, (DcgmExporter(config) if config.dcgm_url else Gpus(config, processes)).read
-            ),
+            Collector("gpus", often, gpus.read),
             Collector("xids", often, Xids(config).read),
             Collector("logs", often, Logs(config, processes).read),
             Collector("ras", config.ras_interval_s, Ras(config, processes).read, backs_off=True),

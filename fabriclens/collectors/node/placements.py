@@ -15,17 +15,17 @@ class Placements:
     def read(self, now: float) -> Reading:
         processes = [p for p in self._processes.scan() if p.step != "extern" and not p.launches]
         ranked = {(process.job, process.step) for process in processes if process.rank is not None}
-        # A rank's oldest process speaks for it.
-        speakers = {
+        # A rank's oldest process stands for it.
+        oldest = {
             (process.job, process.step, process.rank): process
             for process in sorted(processes, key=lambda process: -process.started)
             if process.rank is not None or (process.job, process.step) not in ranked
         }
         records: Records = {
-            "placements": [process.place | {"host": self._host} for process in speakers.values()],
+            "placements": [process.place | {"host": self._host} for process in oldest.values()],
             "settings": [
                 {"job": process.job, "step": process.step, "name": name, "value": value}
-                for process in speakers.values()
+                for process in oldest.values()
                 if process.rank == 0
                 for name, value in (process.environment or {}).items()
                 if is_setting(name)

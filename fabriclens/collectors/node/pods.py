@@ -15,7 +15,7 @@ from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.records import Record
 
 TIMEOUT_S = 10
-MAX_REPLY = 16 << 20
+MAX_REPLY_BYTES = 16 << 20
 
 AskServer = Callable[[], list[Container]]
 
@@ -44,11 +44,9 @@ class Pods:
             for gpu in gpus.get((container.namespace, container.pod), ())
         ]
         # Without the server, a pod of a known name may be a new one, of another step.
-        return (
-            Reading(limits=limits)
-            if limits
-            else Reading({"placements": placements}, frozenset({"placements"}))
-        )
+        if limits:
+            return Reading(limits=limits)
+        return Reading({"placements": placements}, frozenset({"placements"}))
 
 
 def _gpus_of_pods(socket: Path) -> dict[tuple[str, str], list[str]]:
@@ -57,7 +55,7 @@ def _gpus_of_pods(socket: Path) -> dict[tuple[str, str], list[str]]:
 
     from fabriclens.formats.kubernetes.pod_resources import gpus_of_pods
 
-    options = (("grpc.max_receive_message_length", MAX_REPLY), ("grpc.default_authority", "localhost"))
+    options = (("grpc.max_receive_message_length", MAX_REPLY_BYTES), ("grpc.default_authority", "localhost"))
     try:
         with grpc.insecure_channel(f"unix:{socket}", options) as channel:
             return gpus_of_pods(channel.unary_unary("/v1.PodResourcesLister/List")(b"", timeout=TIMEOUT_S))

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.deltas import Deltas
-from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig
+from fabriclens.formats.small_files import text_of
 from fabriclens.model.records import Record
 
 _STALLED = re.compile(r"^some .*total=(\d+)", re.MULTILINE)
 _THROTTLED = re.compile(r"^throttled_(time|usec) (\d+)", re.MULTILINE)
 _RUN_QUEUE = re.compile(r"^cpu\d+(?: \d+){7} (\d+)", re.MULTILINE)
 _IO_WAIT = re.compile(r"^cpu\d+(?: \d+){4} (\d+)", re.MULTILINE)
+_QOS_FOLDERS = ("kubepods*", "kubepods*/*burstable*", "kubepods*/*besteffort*")
 _NO_PRESSURE = "The kernel's pressure files are off, so waits are estimated; boot with psi=1."
 
 
@@ -71,20 +72,15 @@ def _find(root: Path, cgroup: str) -> Path:
     known = re.sub(r"^(/\.\.)*/", "", cgroup)
     if not cgroup.startswith("/.."):
         return root / known
-    above = (
-        *root.glob("kubepods*"),
-        *root.glob("kubepods*/*burstable*"),
-        *root.glob("kubepods*/*besteffort*"),
-    )
+    above = (folder for pattern in _QOS_FOLDERS for folder in root.glob(pattern))
     return next((folder / known for folder in above if (folder / known).is_dir()), root / known)
 
 
 def _host_totals(proc: Path) -> dict[str, int]:
     """Without pressure files: the time that tasks spent queued, and CPUs idle for I/O, per CPU."""
     queued = [int(row) for row in _RUN_QUEUE.findall(text_of(proc / "schedstat"))]
-    waited = [
-        int(row) * 10**9 // os.sysconf("SC_CLK_TCK") for row in _IO_WAIT.findall(text_of(proc / "stat"))
-    ]
+    ticks_per_s = os.sysconf("SC_CLK_TCK")
+    waited = [int(ticks) * 10**9 // ticks_per_s for ticks in _IO_WAIT.findall(text_of(proc / "stat"))]
     return {
         f"{measure} mean": sum(totals) // len(totals)
         for measure, totals in (("cpu_pressure", queued), ("io_pressure", waited))

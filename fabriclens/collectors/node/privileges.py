@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabriclens.collectors.node.kernel_files import text_of
+from fabriclens.formats.small_files import text_of
 
 
 @dataclass(frozen=True)

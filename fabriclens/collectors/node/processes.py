@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabriclens.collectors.node.cgroups import SLURM_CGROUP, InPod, by_controller, in_pod
-from fabriclens.collectors.node.kernel_files import text_of
+from fabriclens.formats.small_files import text_of
 from fabriclens.model.answers.containers import Container
 from fabriclens.model.records import HELPER_STEPS, Record
 
@@ -175,9 +175,8 @@ def _owner(status: str) -> Owner | None:
     ids = dict(re.findall(r"^(Uid|Gid|Groups):[ \t]*([\d \t]*)$", status, re.MULTILINE))
     if not (ids.get("Uid") and ids.get("Gid")):
         return None
-    return Owner(
-        int(ids["Uid"].split()[0]), int(ids["Gid"].split()[0]), tuple(map(int, ids.get("Groups", "").split()))
-    )
+    groups = tuple(map(int, ids.get("Groups", "").split()))
+    return Owner(int(ids["Uid"].split()[0]), int(ids["Gid"].split()[0]), groups)
 
 
 def _environment(folder: Path) -> dict[str, str] | None:
@@ -190,17 +189,19 @@ def _environment(folder: Path) -> dict[str, str] | None:
     return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
 
 
+def _rank(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,7}", text) else None
+
+
 def _with_ranks(processes: list[JobProcess]) -> list[JobProcess]:
     """Under torchrun or mpirun, Slurm numbers only the launchers."""
     if processes[0].container:
         return _with_pod_ranks(processes)
     by_slurm = () if processes[0].step in HELPER_STEPS else ("SLURM_PROCID",)
     for variable in ("RANK", "OMPI_COMM_WORLD_RANK", *by_slurm):
-        numbers = [re.fullmatch(r"[0-9]{1,7}", process.variable(variable)) for process in processes]
-        if any(numbers):
-            return [
-                replace(p, rank=int(n[0]) if n else None) for p, n in zip(processes, numbers, strict=True)
-            ]
+        ranked = [replace(process, rank=_rank(process.variable(variable))) for process in processes]
+        if any(process.rank is not None for process in ranked):
+            return ranked
     return processes
 
 
@@ -212,8 +213,8 @@ def _with_pod_ranks(processes: list[JobProcess]) -> list[JobProcess]:
         alone = process.container and process.container.ranks == 1 and process.pod not in with_workers
         if not alone and not process.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK"):
             return None
-        if told := re.fullmatch(r"[0-9]{1,7}", process.variable("OMPI_COMM_WORLD_RANK", "RANK")):
-            return int(told[0])
+        if (own := _rank(process.variable("OMPI_COMM_WORLD_RANK", "RANK"))) is not None:
+            return own
         return process.container.rank if alone and process.container else None
 
     return [replace(process, rank=rank(process)) for process in processes]

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 import orjson
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig
 from fabriclens.formats.nccl import ras
 from fabriclens.formats.parsed import Origin
+from fabriclens.formats.small_files import text_of
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
 DEFAULT_PORT = 28028
-TIMEOUT_S = 20
-MAX_BYTES = 1 << 28
+TIMEOUT_S = 20  # NCCL itself waits some seconds for ranks that do not answer
+MAX_REPLY_BYTES = 1 << 28
 _LOOPBACK = {"0100007F": "127.0.0.1", "00000000000000000000000001000000": "::1"}
 _LISTENER = re.compile(r"^ *\d+: (\w+):(\w{4}) \S+ 0A(?: +\S+){3} +(\d+) ", re.MULTILINE)
 
@@ -33,7 +33,7 @@ def ask_ras(address: tuple[str, int], origin: Origin) -> ras.Report:
         connection.sendall(b"STATUS\n" if as_json else b"VERBOSE STATUS\n")
         while piece := replies.read1(1 << 20):
             answer += piece
-            if time.monotonic() > deadline or len(answer) > MAX_BYTES:
+            if time.monotonic() > deadline or len(answer) > MAX_REPLY_BYTES:
                 raise TimeoutError("its answer does not end")
     if as_json:
         return ras.parse_json(orjson.loads(answer), origin)

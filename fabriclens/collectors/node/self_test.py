@@ -9,7 +9,7 @@ from fabriclens.collectors.node.privileges import PRIVILEGES
 from fabriclens.config import AgentConfig
 from fabriclens.model.answers.reports import Check
 
-TIMEOUT_S = 20
+TIMEOUT_S = 20  # as long as the slowest collector waits for its source
 
 
 def check_node(config: AgentConfig) -> list[Check]:

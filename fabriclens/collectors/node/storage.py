@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.deltas import Deltas
-from fabriclens.collectors.node.kernel_files import text_of
 from fabriclens.config import AgentConfig
+from fabriclens.formats.small_files import text_of
 from fabriclens.model.records import Record
 
 Totals = dict[str, int]
@@ -25,9 +25,8 @@ _LUSTRE_REQUEST = re.compile(
 
 def nfs_totals(mountstats: str) -> dict[str, Totals]:
     """By export: several mounts of one share its counters."""
-    return {
-        export: _added(_NFS_REQUEST.findall(body), 1000) for export, body in _NFS_MOUNT.findall(mountstats)
-    }
+    mounts = _NFS_MOUNT.findall(mountstats)
+    return {export: _added(_NFS_REQUEST.findall(body), 1000) for export, body in mounts}
 
 
 def lustre_totals(stats: str) -> Totals:
@@ -35,10 +34,8 @@ def lustre_totals(stats: str) -> Totals:
 
 
 def _added(rows: list[tuple[str, str]], microseconds: int) -> Totals:
-    return {
-        "requests": sum(int(row[0]) for row in rows),
-        "us": microseconds * sum(int(row[1]) for row in rows),
-    }
+    requests, waited = sum(int(count) for count, _ in rows), sum(int(time) for _, time in rows)
+    return {"requests": requests, "us": microseconds * waited}
 
 
 class Storage:
@@ -58,20 +55,13 @@ class Storage:
             raise AbsentError("No NFS or Lustre file system is mounted.")
         elapsed, amounts = self._deltas.update(totals)
         # The mount that is waited for most, so that a fast one does not dilute it.
-        worst = max(
-            (a for a in amounts.values() if len(a) == 2), key=lambda amount: amount["us"], default=None
-        )
+        whole = (amount for amount in amounts.values() if amount.keys() == {"requests", "us"})
+        worst = max(whole, key=lambda amount: amount["us"], default=None)
         rows: list[Record] = []
         if worst:
             latency = round(worst["us"] / 1e6 / worst["requests"], 6) if worst["requests"] else None
             pending = round(worst["us"] / 1e6 / elapsed, 4)
-            rows.append(
-                {
-                    "ts": now,
-                    "host": self._config.name,
-                    "storage_requests": pending,
-                    "storage_latency_s": latency,
-                }
-            )
+            waits: Record = {"storage_requests": pending, "storage_latency_s": latency}
+            rows.append({"ts": now, "host": self._config.name, **waits})
         limit = "Lustre's statistics are in debugfs; give the agent AmbientCapabilities=CAP_DAC_READ_SEARCH."
         return Reading({"host_samples": rows}, limits=[limit] * (mounted and not readable))

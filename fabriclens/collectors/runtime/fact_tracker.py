@@ -1,16 +1,13 @@
 """Turn repeated listings of facts into rows that open and close."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
 import orjson
 
 from fabriclens.collectors.base import Reading
+from fabriclens.collectors.runtime.saved_state import SavedState
 from fabriclens.model.records import KINDS, Record, Records
-from fabriclens.recordings.private import private_file
-
-log = logging.getLogger(__name__)
 
 # Open facts are repeated now and then: the server may be new, or a message lost.
 REPEAT_S = 120
@@ -22,14 +19,9 @@ class FactTracker:
     """Remembers open facts in a file, so that a restart can close those that ended meanwhile."""
 
     def __init__(self, state: Path | None) -> None:
-        self._state = state
-        self._known: dict[tuple[object, ...], tuple[str, Record]] = {}
+        self._state = SavedState(state)
+        self._known = self._state.load(_by_identity, "facts that ended meanwhile stay open") or {}
         self._repeated: dict[str, float] = {}
-        try:
-            saved = orjson.loads(state.read_bytes()) if state and state.exists() else []
-            self._known = {_identity(kind, row): (kind, row) for kind, row in saved}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            log.warning("%s cannot be read (%s); facts that ended meanwhile stay open", state, error)
 
     def news(self, reading: Reading, now: float, deliver: Callable[[Records], None] | None = None) -> Records:
         """The samples, and the facts that began, changed or ended.
@@ -40,7 +32,7 @@ class FactTracker:
         if deliver:
             deliver(news)
         if self._known is not before and self._known != before:
-            self._save()
+            self._state.save(list(self._known.values()))
         return news
 
     def _compare(self, reading: Reading, now: float) -> Records:
@@ -56,12 +48,12 @@ class FactTracker:
                 repeated.add(kind)
             for row in rows:
                 listed[_identity(kind, row)] = (kind, row)
-        told = {kind for kind in reading.records if not KINDS[kind].is_sample} | reading.complete
-        if not told:
+        covered = {kind for kind in reading.records if not KINDS[kind].is_sample} | reading.complete
+        if not covered:
             return {kind: rows for kind, rows in news.items() if rows}
         before, since = self._known, None if reading.all_along and not self._known else now
         # A reading may leave out a kind that has not changed.
-        self._known = {identity: known for identity, known in before.items() if known[0] not in told}
+        self._known = {identity: known for identity, known in before.items() if known[0] not in covered}
         for identity, (kind, row) in listed.items():
             old = before[identity][1] if identity in before else None
             if KINDS[kind].is_span and "start" not in row:
@@ -72,35 +64,15 @@ class FactTracker:
             if row != old or (kind in repeated and row.get("end") is None):
                 news.setdefault(kind, []).append(_sent(row, now))
         for identity, (kind, row) in before.items():
-            if (
-                identity not in listed
-                and kind in reading.complete
-                and KINDS[kind].is_span
-                and row.get("end") is None
-            ):
-                news.setdefault(kind, []).append(
-                    _sent({**row, "end": max(now, float(row["start"] or 0))}, now)
-                )
+            is_gone = identity not in listed and kind in reading.complete
+            if is_gone and KINDS[kind].is_span and row.get("end") is None:
+                ended = row | {"end": max(now, float(row["start"] or 0))}
+                news.setdefault(kind, []).append(_sent(ended, now))
         return {kind: rows for kind, rows in news.items() if rows}
 
-    def _save(self) -> None:
-        if not self._state:
-            return
-        if not save_state(self._state, list(self._known.values())):
-            self._state = None
 
-
-def save_state(file: Path, state: object) -> bool:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_suffix(".new")
-        with private_file(draft) as opened:
-            opened.write(orjson.dumps(state))
-        draft.replace(file)
-    except OSError as error:
-        log.warning("%s cannot be written (%s); set `state` in the config", file, error.strerror)
-        return False
-    return True
+def _by_identity(saved: bytes) -> dict[tuple[object, ...], tuple[str, Record]]:
+    return {_identity(kind, row): (kind, row) for kind, row in orjson.loads(saved)}
 
 
 def _identity(kind: str, row: Record) -> tuple[object, ...]:

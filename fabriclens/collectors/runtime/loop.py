@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,7 +22,8 @@ from fabriclens.model.records import Record, Records
 
 log = logging.getLogger(__name__)
 
-HEALTH_EVERY_S = 60
+HEALTH_EVERY_S = 60  # an unchanged state is repeated, as the sign of life
+SEND_EVERY_S = 5  # at the latest, however seldom the collectors poll
 
 
 def state_file(config: Config, *names: str) -> Path:
@@ -52,11 +54,10 @@ def run_collectors(
         ]
         for poller in pollers:
             poller.start(stop)
-        threading.Thread(
-            target=_report_health, args=(pollers, sender, name, deliver, stop), daemon=True
-        ).start()
+        health = partial(_report_health, pollers, sender, name, deliver, stop)
+        threading.Thread(target=health, daemon=True).start()
         log.info("%s reports %s", name, ", ".join(collector.name for collector in collectors))
-        sender.send_until(stop, min([5, *(collector.interval_s for collector in collectors)]))
+        sender.send_until(stop, min([SEND_EVERY_S, *(collector.interval_s for collector in collectors)]))
         try:
             sender.flush(backlog_s=0)
         except FabriclensError as error:
@@ -88,7 +89,7 @@ def _report_health(
     deliver: Callable[[Records], None],
     stop: threading.Event,
 ) -> None:
-    told, told_at = None, 0.0
+    reported, reported_at = None, 0.0
     spooling, spooling_at = Outcome("works"), -math.inf
     while not stop.wait(1):
         outcomes = {poller.collector.name: outcome for poller in pollers if (outcome := poller.outcome)}
@@ -98,10 +99,7 @@ def _report_health(
             log.warning("spool: %s. %s", spooling.state, spooling.text)
         outcomes["spool"] = spooling
         news = (outcomes, sender.clock_ahead_s is None)
-        if news != told or time.monotonic() - told_at >= HEALTH_EVERY_S:
-            told, told_at = news, time.monotonic()
-            rows = [
-                health_record(device, name, outcome, sender.clock_ahead_s)
-                for name, outcome in outcomes.items()
-            ]
+        if news != reported or time.monotonic() - reported_at >= HEALTH_EVERY_S:
+            reported, reported_at = news, time.monotonic()
+            rows = [health_record(device, name, it, sender.clock_ahead_s) for name, it in outcomes.items()]
             deliver({"source_states": rows})

@@ -12,10 +12,10 @@ from fabriclens.model.records import Records
 
 log = logging.getLogger(__name__)
 
-HUNG_AFTER_S = 120
-MAX_BACK_OFF_S = 300
+HUNG_AFTER_S = 120  # no collector's default time-out is longer
+MAX_BACK_OFF_S = 300  # so that a service that is back is soon asked again
 # A service that is asked spends at most this share of its time on answering.
-MAX_BUSY = 0.2
+MAX_BUSY_SHARE = 0.2
 
 
 def stop_on_signals() -> threading.Event:
@@ -28,13 +28,12 @@ def stop_on_signals() -> threading.Event:
 
 class Poller:
     def __init__(
-        self, collector: Collector, spans: FactTracker, deliver: Callable[[Records], None], source: str
+        self, collector: Collector, facts: FactTracker, deliver: Callable[[Records], None], source: str
     ) -> None:
-        self.collector, self._spans, self._deliver = collector, spans, deliver
+        self.collector, self._facts, self._deliver = collector, facts, deliver
         # Each is a source of its own, so that two of them may report one port or one rank.
-        self._source = collector.source or (
-            source if source == collector.name else f"{source}-{collector.name}"
-        )
+        own = source if source == collector.name else f"{source}-{collector.name}"
+        self._source = collector.source or own
         self._outcome: Outcome | None = None
         self._busy_since: float | None = None
         self._failures = 0
@@ -63,7 +62,7 @@ class Poller:
         outcome = collector.attempt(now)
         self._busy_since = None
         if outcome.reading:
-            self._spans.news(outcome.reading, now, self._deliver_as_source)
+            self._facts.news(outcome.reading, now, self._deliver_as_source)
         earlier, self._outcome = self._outcome or Outcome("works"), Outcome(outcome.state, outcome.text)
         if self._outcome != earlier:
             level = logging.WARNING if outcome.state == "failed" else logging.INFO
@@ -72,6 +71,7 @@ class Poller:
         rest_s = 0.0
         if collector.backs_off:
             after_failures = collector.interval_s * (2 ** min(self._failures, 12) - 1)
-            rest_s = min(MAX_BACK_OFF_S, max(after_failures, (time.monotonic() - began) * (1 / MAX_BUSY - 1)))
-        # On the wall clock's beat, so that the two ends of a cable count the same packets.
+            after_work = (time.monotonic() - began) * (1 / MAX_BUSY_SHARE - 1)
+            rest_s = min(MAX_BACK_OFF_S, max(after_failures, after_work))
+        # Aligned to the wall clock, so that the two ends of a cable count the same packets.
         return rest_s + collector.interval_s - (time.time() + rest_s) % collector.interval_s

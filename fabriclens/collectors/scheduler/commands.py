@@ -61,23 +61,12 @@ class Commands:
         return jobs + [replace(step, job=ids[step.job]) for step in steps if step.job in ids]
 
     def accounted(self, from_ago_s: float, to_ago_s: float) -> list[Entry]:
-        separator = _separator()
-        command = [
-            "sacct",
-            "--noheader",
-            "--allusers",
-            "--duplicates",
-            "--parsable",
-            f"--delimiter={separator}",
-        ]
+        separator, fields = _separator(), [*_JOB_FIELDS, "AllocTRES"]
+        form = ["--noheader", "--parsable", f"--delimiter={separator}", f"--format={','.join(fields)}"]
+        window = [f"--starttime=now-{round(from_ago_s)}", f"--endtime=now-{round(to_ago_s)}"]
         # Those that ran at some time in the window, whatever became of them.
-        command += [
-            "--state=RUNNING",
-            f"--starttime=now-{round(from_ago_s)}",
-            f"--endtime=now-{round(to_ago_s)}",
-        ]
-        fields = [*_JOB_FIELDS, "AllocTRES"]
-        return _entries(self._run([*command, f"--format={','.join(fields)}"]), fields, separator)
+        output = self._run(["sacct", "--allusers", "--duplicates", "--state=RUNNING", *window, *form])
+        return _entries(output, fields, separator)
 
     def gpu_indexes(self, job: str) -> Mapping[str, list[int]]:
         entries, _ = listed_entries(self._run(["scontrol", "--details", "show", "job", job]), None)
@@ -86,11 +75,8 @@ class Commands:
     def _squeue(self, fields: Mapping[str, str], *options: str) -> list[Entry]:
         separator = _separator()
         form = "".join(code + separator for code in fields.values())
-        return _entries(
-            self._run(["squeue", "--noheader", "--all", *options, f"--format={form}"]),
-            list(fields),
-            separator,
-        )
+        output = self._run(["squeue", "--noheader", "--all", *options, f"--format={form}"])
+        return _entries(output, list(fields), separator)
 
 
 def _separator() -> str:

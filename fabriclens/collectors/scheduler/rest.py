@@ -16,6 +16,7 @@ import httpx
 import orjson
 
 from fabriclens.client import trusts_proxy
+from fabriclens.collectors.fabric.http import checked_url
 from fabriclens.config import CollectConfig
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.formats.slurm.json_replies import errors_of, job_entries
@@ -23,15 +24,12 @@ from fabriclens.model.errors import BadInputError, UnavailableError
 
 # From Slurm 26.05 back to 21.08.
 VERSIONS = tuple(f"v0.0.{number}" for number in range(45, 36, -1))
-RECENT_S = 300
+RECENT_S = 300  # accounting's jobs of this long ago stand in for the controller's list
 
 
 class Rest:
     def __init__(self, config: CollectConfig, transport: httpx.BaseTransport | None = None) -> None:
-        try:
-            url = httpx.URL(config.rest_url)
-        except httpx.InvalidURL as error:
-            raise BadInputError(f"collect.rest_url is not an address: {error}") from None
+        url = checked_url(config.rest_url, "collect.rest_url")
         if url.scheme not in ("http", "https"):
             raise BadInputError("collect.rest_url must start with http:// or https://")
         self._config, self._version = config, config.rest_version
@@ -61,9 +59,8 @@ class Rest:
         errors = [error for error in errors_of(reply) if "Nothing found" not in error]
         # With an error, a list may be partial, and would end the jobs that it lacks.
         if errors or not ("jobs" in reply or errors_of(reply)):
-            raise UnavailableError(
-                f"slurmrestd answered {errors[0] if errors else f'with HTTP status {response.status_code}'}"
-            )
+            answer = errors[0] if errors else f"with HTTP status {response.status_code}"
+            raise UnavailableError(f"slurmrestd answered {answer}")
         return job_entries(reply)[0]
 
     def _newest_version(self) -> str:
@@ -74,10 +71,9 @@ class Rest:
 
     def _get(self, path: str, parameters: Mapping[str, str]) -> httpx.Response:
         token = self._token()
+        headers = {"X-SLURM-USER-TOKEN": token, **_user_header(token)}
         try:
-            response = self._http.get(
-                path, params=parameters, headers={"X-SLURM-USER-TOKEN": token, **_user_header(token)}
-            )
+            response = self._http.get(path, params=parameters, headers=headers)
         except httpx.HTTPError as error:
             raise UnavailableError(f"no answer from slurmrestd ({error or type(error).__name__})") from None
         if response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):

@@ -1,13 +1,12 @@
 """Jobs, steps and their layouts, from a fixed few calls per poll."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from fabriclens.collectors.base import Collector, Reading
-from fabriclens.collectors.runtime.fact_tracker import save_state
+from fabriclens.collectors.runtime.saved_state import SavedState
 from fabriclens.collectors.scheduler.commands import slurm_commands
 from fabriclens.collectors.scheduler.rest import Rest
 from fabriclens.config import CollectConfig
@@ -65,11 +64,10 @@ class Slurm:
         state: Path | None = None,
         machines: Machines | None = None,
     ) -> None:
-        self._source, self._config, self._state, self._machines = source, config, state, machines
+        self._source, self._config, self._machines = source, config, machines
         self._indexes: dict[tuple[str, float | None], Mapping[str, list[int]]] = {}
-        self._accounted_until: float | None = None
-        with suppress(OSError, ValueError):
-            self._accounted_until = float(state.read_text()) if state else None
+        self._state = SavedState(state)
+        self._accounted_until = self._state.load(float, "jobs that ended meanwhile may be missed")
 
     def read(self, now: float) -> Reading:
         machine = self._machines and self._machines()
@@ -81,8 +79,8 @@ class Slurm:
         # Where both know of something, accounting comes later, and so counts.
         entries = {(e.job, e.step, e.start): e for e in (*live, *accounted)}.values()
         jobs = self._with_indexes([entry for entry in entries if entry.step is None], limits)
-        told = [*jobs, *(entry for entry in entries if entry.step is not None)]
-        records = to_records([_on_machines(entry, machine) for entry in told] if machine else told)
+        known = [*jobs, *(entry for entry in entries if entry.step is not None)]
+        records = to_records([_on_machines(entry, machine) for entry in known] if machine else known)
         return Reading(records, frozenset(records), limits)
 
     def _accounted(self, now: float, limits: list[str]) -> list[Entry]:
@@ -101,12 +99,10 @@ class Slurm:
                 limits.append(f"{error}; until accounting works, steps end at the poll that misses them.")
                 return []
         if until < now:
-            limits.append(
-                f"{units.duration(now - until)} of an outage is still to be filled in from accounting."
-            )
+            left = units.duration(now - until)
+            limits.append(f"{left} of an outage is still to be filled in from accounting.")
         # Where this poll began, because its own records may never reach the server.
-        if self._state and not save_state(self._state, since):
-            self._state = None
+        self._state.save(since)
         self._accounted_until = until
         return entries
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, Field
 
 from fabriclens.formats.cabling.neighbours import Neighbour, neighbour_links
-from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
+from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, observed_at
 from fabriclens.formats.shapes import JsonObject, at, checked
 
 T = TypeVar("T")
+TEXT_HEAD = re.compile(r"^\s*Interface: +\S+, via: ", re.MULTILINE)
 
 
 def _listed(value: object) -> list[Any]:
@@ -27,11 +28,11 @@ def _text(value: object) -> object:
     return first.get("value", "") if isinstance(first, dict) else first
 
 
-def _named(telltale: str, value: object) -> list[object]:
+def _named(own_key: str, value: object) -> list[object]:
     """`-f json` makes a name the key of its object, and leaves that level out where there is no name."""
     nodes: list[object] = []
     for node in _listed(value):
-        if isinstance(node, dict) and not {telltale, "name"} & node.keys():
+        if isinstance(node, dict) and not {own_key, "name"} & node.keys():
             nodes += [own | {"name": name} if isinstance(own, dict) else own for name, own in node.items()]
         else:
             nodes.append(node)
@@ -63,12 +64,12 @@ class _System(JsonObject):
     port: _One[_Port] = Field(default_factory=_Port)
 
 
-class _Heard(JsonObject):
+class _Interfaces(JsonObject):
     interface: Annotated[tuple[_System, ...], BeforeValidator(partial(_named, "chassis"))] = ()
 
 
 class _Lldpd(JsonObject):
-    lldp: _One[_Heard] = Field(default_factory=_Heard)
+    lldp: _One[_Interfaces] = Field(default_factory=_Interfaces)
     own: Annotated[_One[_System], at("lldp_loc_chassis.local-chassis")] = Field(default_factory=_System)
 
 
@@ -87,7 +88,7 @@ class _EosDetail(JsonObject):
 
 
 class _EosPort(JsonObject):
-    heard: Annotated[list[_EosDetail], at("lldpNeighborInfo")]
+    neighbours: Annotated[list[_EosDetail], at("lldpNeighborInfo")]
 
 
 def parse_lldpd(document: object) -> tuple[list[Neighbour], str]:
@@ -106,7 +107,7 @@ def _eos_neighbours(listed: object) -> list[Neighbour]:
         rows = checked(list[_EosBrief], listed, *where)
         return [Neighbour(row.port, row.system, port_id=row.port_id) for row in rows]
     ports = checked(dict[str, _EosPort], listed, *where)
-    return [Neighbour(local, **dict(row)) for local, port in ports.items() for row in port.heard]
+    return [Neighbour(local, **dict(row)) for local, port in ports.items() for row in port.neighbours]
 
 
 def is_json(document: object) -> bool:
@@ -118,10 +119,6 @@ def read_json(document: dict[str, Any], origin: Origin) -> Parsed:
         return _parsed(_eos_neighbours(document["lldpNeighbors"]), origin)
     neighbours, own_name = parse_lldpd(document)
     return _parsed(neighbours, origin, own_name)
-
-
-def is_text(head: str) -> bool:
-    return bool(re.search(r"^\s*Interface: +\S+, via: ", head, re.MULTILINE))
 
 
 def read_text(text: str, origin: Origin) -> Parsed:
@@ -136,9 +133,7 @@ def read_text(text: str, origin: Origin) -> Parsed:
 
 
 def _parsed(neighbours: list[Neighbour], origin: Origin, own_name: str = "") -> Parsed:
-    links = [
-        link | {"observed": origin.time} for link in neighbour_links(origin.device(own_name), neighbours)
-    ]
+    links = observed_at(origin.time, neighbour_links(origin.device(own_name), neighbours))
     parsed = Parsed("lldp", {"links": links}, {"neighbours": [n._asdict() for n in neighbours]})
     if origin.host == UNKNOWN_HOST and not own_name:
         parsed.notes.append(

@@ -9,6 +9,7 @@ from fabriclens.model.records import Record
 
 # The subtypes of a port's id, by their numbers on the wire.
 PORT_ID_KINDS = {1: "alias", 3: "mac", 5: "name", 7: "local"}
+CUT_ID_BYTES = 16  # some agents cut a port's id here
 
 
 class Neighbour(NamedTuple):
@@ -32,19 +33,18 @@ class Neighbour(NamedTuple):
         described = description if " " not in description else ""
         if mac := mac_name(identifier):
             return described or mac
-        # Some agents cut the id at 16 bytes.
-        cut = len(identifier) == 16 and description.startswith(identifier)
+        cut = len(identifier) == CUT_ID_BYTES and description.startswith(identifier)
         named = "name" in kind or not (identifier.isdigit() or " " in identifier)
         return identifier if identifier and named and not cut else described or identifier
 
 
 def neighbour_links(device: str, neighbours: Iterable[Neighbour]) -> list[Record]:
-    heard: dict[str, dict[str, Neighbour]] = defaultdict(dict)
+    by_port: dict[str, dict[str, Neighbour]] = defaultdict(dict)
     for neighbour in neighbours:
         if neighbour.local_port and neighbour.device and neighbour.port:
-            heard[neighbour.local_port][f"{neighbour.device} {neighbour.port}"] = neighbour
+            by_port[neighbour.local_port][f"{neighbour.device} {neighbour.port}"] = neighbour
     links: list[Record] = []
-    for port, peers in heard.items():
+    for port, peers in by_port.items():
         # A NIC's firmware may speak LLDP beside its host, with no name.
         named = [peer for peer in peers.values() if peer.system.strip()] or list(peers.values())
         # Several neighbours on one port are behind a switch that does not speak LLDP: that is no cable.

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
@@ -10,10 +11,11 @@ from pydantic import Field
 from fabriclens.formats.gnmi.mapping import any_vendor
 from fabriclens.formats.gnmi.switch import Switch
 from fabriclens.formats.gnmi.updates import Notification, flatten, from_message, parse_path
-from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.shapes import JsonObject, Whole, at, checked
+from fabriclens.formats.parsed import Origin, Parsed, observed_at
+from fabriclens.formats.shapes import JsonObject, Whole, at, checked, load_json
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.names import host_of
+from fabriclens.model.records import Record
 
 _START = re.compile(r"^(?:\[\s*)?\{", re.MULTILINE)
 _NOTIFICATION = re.compile(r'"timestamp": *"?\d{16,19}')
@@ -55,16 +57,16 @@ def _documents(text: str, parsed: Parsed) -> Iterator[dict[str, Any]]:
     while start := _START.search(text, position):
         parsed.skipped += bool(text[position : start.start()].strip())
         try:
-            document, position = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError):
+            _, position = decoder.raw_decode(text, start.start())
+        except RecursionError:
+            position = len(text)  # load_json refuses it, in words
+        except ValueError:
             # Its remains are counted with the next.
             position = start.end()
             continue
-        yield from (
-            item
-            for item in (document if isinstance(document, list) else [document])
-            if isinstance(item, dict)
-        )
+        document = load_json(text[start.start() : position])
+        items = document if isinstance(document, list) else [document]
+        yield from (item for item in items if isinstance(item, dict))
     parsed.skipped += bool(text[position:].strip())
 
 
@@ -74,22 +76,21 @@ def _from_protojson(document: dict[str, Any]) -> Notification:
 
     try:
         # Unlike ParseDict, this raises only ParseError.
-        return from_message(
-            json_format.Parse(json.dumps(document), gnmi_pb2.Notification(), ignore_unknown_fields=True)
-        )
+        message = json_format.Parse(json.dumps(document), gnmi_pb2.Notification(), ignore_unknown_fields=True)
     except json_format.ParseError as error:
         raise BadInputError(f"not a gNMI notification: {error}") from None
+    return from_message(message)
 
 
 def _from_text_paths(document: dict[str, Any]) -> Notification:
-    told = checked(_WithTextPaths, document, _FORMAT)
-    prefix, leaves = parse_path(told.prefix), []
-    for update in told.updates:
+    saved = checked(_WithTextPaths, document, _FORMAT)
+    prefix, leaves = parse_path(saved.prefix), []
+    for update in saved.updates:
         values = [update.value] if update.values is None else update.values.values()
         path = prefix + parse_path(update.path)
         leaves += [leaf for value in values for leaf in flatten(path, value)]
-    deletes = [prefix + parse_path(path) for path in told.deletes]
-    return Notification(told.timestamp / 1e9, leaves, deletes, host_of(told.source))
+    deletes = [prefix + parse_path(path) for path in saved.deletes]
+    return Notification(saved.timestamp / 1e9, leaves, deletes, host_of(saved.source))
 
 
 def _notifications(documents: Iterable[dict[str, Any]]) -> Iterator[Notification]:
@@ -122,21 +123,19 @@ def _read(notifications: list[Notification], origin: Origin, parsed: Parsed) -> 
             switch.delete(path)
         switch.add(notification.ts or origin.time, notification.leaves)
     observed = max(notification.ts for notification in notifications) or origin.time
-    ports: dict[str, dict[str, float]] = {}
+    ports: dict[str, dict[str, float]] = defaultdict(dict)
     for name, switch in switches.items():
         for reading in switch.take():
             parsed.readings.append(reading)
-            ports.setdefault(f"{name} {reading.port}" if several else reading.port, {}).update(
-                reading.summary()
-            )
-        devices = [{"device": name, "role": "switch"}] * bool(switch.understood)
-        for kind, rows in (switch.facts() | {"devices": [*map(dict, devices)]}).items():
-            parsed.records[kind] += [row | {"observed": observed} for row in rows]
+            ports[f"{name} {reading.port}" if several else reading.port] |= reading.summary()
+        device: Record = {"device": name, "role": "switch"}
+        for kind, rows in (switch.facts() | {"devices": [device] if switch.understood else []}).items():
+            parsed.records[kind] += observed_at(observed, rows)
     parsed.details = {
         "notifications": len(notifications),
         "leaves": sum(len(notification.leaves) for notification in notifications),
         "deletes": sum(len(notification.deletes) for notification in notifications),
-        "ports": ports,
+        "ports": dict(ports),
         "neighbours": [n._asdict() for switch in switches.values() for n in switch.neighbours()],
     }
     if not any(switch.understood for switch in switches.values()):

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path as File
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ COUNTS = frozenset(
     {WATCHDOG, "pause_sent_s", "pause_received_s"}
     | {name for name, column in KINDS["port_samples"].columns.items() if column.type is Type.COUNT} - GAUGES
 )
-MAX_CACHED = 1 << 18
+MAX_CACHED_PATHS = 1 << 18
 
 
 class Leaf(BaseModel):
@@ -65,8 +65,10 @@ class Vendor:
     subscribe: list[str] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
     """The first that matches counts."""
-    _found: dict[Path, tuple[str, Counter] | None] = field(default_factory=dict)
-    _rules_by_name: dict[str, Rule | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.meaning = lru_cache(MAX_CACHED_PATHS)(self._meaning)
+        self._rule_for = lru_cache(MAX_CACHED_PATHS)(self._first_rule)
 
     @property
     def subscriptions(self) -> list[Subscription]:
@@ -74,23 +76,12 @@ class Vendor:
         parts = (re.fullmatch(r"(?:(\w+)@)?(?:([\w-]+):)?(/.*)", text) for text in self.subscribe)
         return [Subscription(p[1] or "", p[2] or self.origin, p[3]) for p in parts if p]
 
-    def meaning(self, path: Path) -> tuple[str, Counter] | None:
-        """The port, and which of its counters or states the leaf is."""
-        try:
-            return self._found[path]
-        except KeyError:
-            if len(self._found) > MAX_CACHED:
-                self._found, self._rules_by_name = {}, {}
-            found = self._found[path] = self._meaning(path)
-            return found
+    def _first_rule(self, name: str) -> Rule | None:
+        return next((rule for rule in self.rules if fnmatch.fnmatchcase(name, rule.pattern)), None)
 
     def _meaning(self, path: Path) -> tuple[str, Counter] | None:
-        name = "/".join(name for name, _ in path if name)
-        if name not in self._rules_by_name:
-            self._rules_by_name[name] = next(
-                (r for r in self.rules if fnmatch.fnmatchcase(name, r.pattern)), None
-            )
-        if not (rule := self._rules_by_name[name]):
+        """The port, and which of its counters or states the leaf is."""
+        if not (rule := self._rule_for("/".join(name for name, _ in path if name))):
             return None
         keys: Sequence[str] = [value for _, keyed in path for _, value in keyed]
         if rule.port_above_leaf and len(path) > 1:
@@ -112,9 +103,8 @@ def load_vendor(name: str, extending: Sequence[str] = ()) -> Vendor:
     try:
         own = _VendorFile.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
     except OSError as error:
-        raise BadInputError(
-            f"vendor {name}: not one of {', '.join(VENDORS)}, nor a file ({error.strerror})"
-        ) from None
+        known = ", ".join(VENDORS)
+        raise BadInputError(f"vendor {name}: not one of {known}, nor a file ({error.strerror})") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BadInputError(f"{file}: not valid TOML: {error}") from None
     except ValidationError as error:

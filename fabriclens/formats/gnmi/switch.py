@@ -16,7 +16,7 @@ from fabriclens.model.records import Records
 
 # A leaf that comes again sooner than this was sent twice.
 SAME_ROUND_S = 0.05
-STALE_STAMP_S = 300
+STALE_STAMP_S = 300  # a byte counter whose stamp lags the other leaves' by this much has stood still
 # Optics read this where a lane is unused or dark.
 DARK_DBM = -40
 _SPEED = re.compile(r"(\d+(?:\.\d+)?)([MG])")
@@ -26,7 +26,7 @@ _SPEED = re.compile(r"(\d+(?:\.\d+)?)([MG])")
 class _Port:
     states: dict[Counter, Any] = field(default_factory=dict)
     neighbours: dict[object, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    heard: dict[object, float] = field(default_factory=dict)
+    neighbour_times: dict[object, float] = field(default_factory=dict)
     watermarks: dict[Counter, float] = field(default_factory=dict)
     round: dict[Counter, tuple[Any, float]] = field(default_factory=dict)
     """The leaves since the last reading, each with its time."""
@@ -81,7 +81,7 @@ class Switch:
             if counter.column in NEIGHBOURS:
                 keys = counter.part[0] if isinstance(counter.part, tuple) else ()
                 port.neighbours[keys][counter.column.removeprefix("lldp_")] = str(value)
-                port.heard[keys] = ts
+                port.neighbour_times[keys] = ts
                 continue
             if counter in port.round and ts - port.round[counter][1] > SAME_ROUND_S:
                 self._close_round(name, port)
@@ -104,13 +104,12 @@ class Switch:
     def forget_neighbours(self, before: float) -> None:
         """Deletes are optional, so one that is no longer sent gives way to one that is."""
         for port in self._ports.values():
-            for key in [
-                key for key in port.neighbours if port.heard[key] < before < max(port.heard.values())
-            ]:
-                del port.neighbours[key]
+            for key in list(port.neighbours):
+                if port.neighbour_times[key] < before < max(port.neighbour_times.values()):
+                    del port.neighbours[key]
 
     def take(self, quiet_since: float = math.inf) -> list[PortReading]:
-        """Also ends the rounds that have heard nothing since then."""
+        """Also ends the rounds that have had no leaf since then."""
         for name, port in self._ports.items():
             if port.round and port.latest <= quiet_since:
                 self._close_round(name, port)

@@ -2,11 +2,12 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import orjson
+from fabriclens.formats.shapes import load_json
+from fabriclens.model.errors import BadInputError
 
 # JSON does not say which of a list entry's fields is its key.
 _KEYS = ("name", "interface-id", "queue-name", "id", "index", "priority", "lane_number", "cmapName")
@@ -15,9 +16,6 @@ _ELEMENT = re.compile(r"([^/\[]*)((?:\[[^\]]*\])*)(?:/|$)")
 Element = tuple[str, tuple[tuple[str, str], ...]]
 """A name without its module, and its keys."""
 Path = tuple[Element, ...]
-
-MAX_PATHS = 1 << 16
-_paths: dict[bytes, Path] = {}
 
 
 class Notification(NamedTuple):
@@ -60,14 +58,14 @@ def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
 
 
 def _path_of(message: Any) -> Path:
+    return _decoded_path(message.SerializeToString(), message.FromString)
+
+
+@lru_cache(maxsize=1 << 16)
+def _decoded_path(encoded: bytes, decode: Callable[[bytes], Any]) -> Path:
     """The same paths come in every interval, and reading a message's fields is slow."""
-    if (path := _paths.get(raw := message.SerializeToString())) is None:
-        if len(_paths) >= MAX_PATHS:
-            _paths.clear()
-        path = _paths[raw] = tuple(
-            (_bare(e.name), tuple(sorted(e.key.items())) if e.key else ()) for e in message.elem
-        )
-    return path
+    elements = decode(encoded).elem
+    return tuple((_bare(element.name), tuple(sorted(element.key.items()))) for element in elements)
 
 
 def _value_of(typed: Any) -> object:
@@ -75,8 +73,8 @@ def _value_of(typed: Any) -> object:
     value = getattr(typed, kind) if kind else None
     if kind in ("json_val", "json_ietf_val"):
         try:
-            return orjson.loads(value or b"")
-        except orjson.JSONDecodeError:
+            return load_json(value or b"")
+        except BadInputError:
             return None
     if kind == "decimal_val":
         return typed.decimal_val.digits / 10 ** min(typed.decimal_val.precision, 18)

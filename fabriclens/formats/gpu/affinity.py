@@ -2,26 +2,21 @@
 
 import re
 
-from fabriclens.formats.parsed import Origin, Parsed, whole_number, without_colour
+from fabriclens.formats.parsed import Origin, Parsed, whole_number
 
 _NEAREST_FIRST = ("PIX", "PXB", "PHB", "NODE", "SYS")
-_HEADER = re.compile(r"^\s*(GPU0\s.*?)CPU Affinity", re.MULTILINE)
-
-
-def is_affinity(head: str) -> bool:
-    return bool(_HEADER.search(without_colour(head)))
+HEADER = re.compile(r"^\s*(GPU0\s.*?)CPU Affinity", re.MULTILINE)
+_ROW = re.compile(r"^\s*GPU(\d{1,4})\s+((?:X|NV\d+|P[IXH][XB]|NODE|SYS)\b.*)", re.MULTILINE)
 
 
 def read_affinity(text: str, origin: Origin) -> Parsed:
-    text, parsed = without_colour(text), Parsed("nvidia-smi-topology", details={"gpus": []})
-    header = _HEADER.search(text)
+    parsed = Parsed("nvidia-smi-topology", details={"gpus": []})
+    header = HEADER.search(text)
     columns = header[1].split() if header else []
     names = dict(re.findall(r"^\s*(NIC\d+): (\S+)", text, re.MULTILINE))
     nics = {column: names.get(column, column) for column in columns if not re.fullmatch(r"GPU\d+", column)}
     parsed.details["nics"] = list(nics.values())
-    for index, rest in re.findall(
-        r"^\s*GPU(\d{1,4})\s+((?:X|NV\d+|P[IXH][XB]|NODE|SYS)\b.*)", text, re.MULTILINE
-    ):
+    for index, rest in _ROW.findall(text):
         cells = rest.split()
         if len(cells) < len(columns):
             parsed.skipped += 1

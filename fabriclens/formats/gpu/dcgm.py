@@ -4,18 +4,15 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from fabriclens.formats.gpu.pci import pci_name, pcie_gbps
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, whole_number
 from fabriclens.formats.prometheus.series import Series, parse_exposition
+from fabriclens.model.records import Record
 
 # DCGM's markers for "no value": the top of 64 bits, of a double's 48, and of 32 bits.
 _BLANK_FROM, _BLANK_DOUBLE, _BLANK_32 = 0x7FFFFFFFFFFFF000, 140737488355328, 0x7FFFFFF0
-
-
-def is_dcgm(head: str) -> bool:
-    return bool(re.search(r"^\s*(?:# (?:HELP|TYPE) )?DCGM_FI_\w+[{ ]", head, re.MULTILINE))
+METRIC = re.compile(r"^\s*(?:# (?:HELP|TYPE) )?DCGM_FI_\w+[{ ]", re.MULTILINE)
 
 
 def read_dcgm(text: str, origin: Origin) -> Parsed:
@@ -38,31 +35,29 @@ def read_scrape(samples: Iterable[tuple[Series, float]], origin: Origin) -> Pars
             parsed.skipped += 1
             continue
         labelled[host, gpu] = labels
-        values[host, gpu][labels.get("GPU_I_ID", "")][sample.name.removeprefix("DCGM_FI_")] = _unless_blank(
-            value
-        )
+        instance, field = labels.get("GPU_I_ID", ""), sample.name.removeprefix("DCGM_FI_")
+        values[host, gpu][instance][field] = _unless_blank(value)
     for (host, gpu), instances in values.items():
         labels, whole = labelled[host, gpu], instances.pop("", {})
         # Under MIG the whole GPU's clocks and power may be reported only with each instance.
         shared = {n: v for own in instances.values() for n, v in own.items() if n.startswith("DEV_")}
-        parsed.records["gpus"].append(
-            {
-                "host": host,
-                "gpu": gpu,
-                "index": whole_number(labels.get("gpu")),
-                "minor": whole_number(labels.get("device", "").removeprefix("nvidia")),
-                "uuid": labels.get("UUID"),
-                "pci": pci_name(labels.get("pci_bus_id", "")),
-                "model": labels.get("modelName"),
-            }
-        )
-        parsed.records["gpu_samples"].append(
-            {"ts": origin.time, "host": host, "gpu": gpu, **_columns(shared | whole)}
-        )
+        place: Record = {"host": host, "gpu": gpu}
+        parsed.records["gpus"].append(place | _identity(labels))
+        parsed.records["gpu_samples"].append({"ts": origin.time, **place, **_columns(shared | whole)})
         parsed.details["gpus"].append(
             {"gpu": gpu, "pod": labels.get("pod") or None, "values": shared | whole, "mig": dict(instances)}
         )
     return parsed
+
+
+def _identity(labels: dict[str, str]) -> Record:
+    return {
+        "index": whole_number(labels.get("gpu")),
+        "minor": whole_number(labels.get("device", "").removeprefix("nvidia")),
+        "uuid": labels.get("UUID"),
+        "pci": pci_name(labels.get("pci_bus_id", "")),
+        "model": labels.get("modelName"),
+    }
 
 
 def _unless_blank(value: float) -> float | None:
@@ -70,7 +65,7 @@ def _unless_blank(value: float) -> float | None:
     return None if blank or math.isnan(value) or value < 0 else value
 
 
-def _columns(values: dict[str, float | None]) -> dict[str, Any]:
+def _columns(values: dict[str, float | None]) -> Record:
     percent = values.get("DEV_GPU_UTIL")
     used = values.get("PROF_GR_ENGINE_ACTIVE") if percent is None else percent / 100
     reasons = values.get("DEV_CLOCKS_EVENT_REASONS", values.get("DEV_CLOCK_THROTTLE_REASONS"))

@@ -6,20 +6,17 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from fabriclens.formats.gpu.smi_fields import Reading, add_readings, number, pick
-from fabriclens.formats.parsed import Origin, Parsed, whole_number
+from fabriclens.formats.gpu.smi_fields import Reading, add_readings, pick
+from fabriclens.formats.parsed import Origin, Parsed, leading_number, whole_number
 from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model.errors import BadInputError
 
-_BANNER = re.compile(r"^=+NVSMI LOG=+[ \t]*$", re.MULTILINE)
+XML_ROOT = re.compile("<nvidia_smi_log")
+BANNER = re.compile(r"^=+NVSMI LOG=+[ \t]*$", re.MULTILINE)
 _GPU_HEADING = re.compile(r"^GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f:.]+)[ \t]*$", re.MULTILINE)
 
 
-def is_smi(head: str) -> bool:
-    return "<nvidia_smi_log" in head
-
-
-def read_smi(text: str, origin: Origin) -> Parsed:
+def read_xml(text: str, origin: Origin) -> Parsed:
     parsed, readings = Parsed("nvidia-smi-xml"), []
     reports = re.findall(r"<nvidia_smi_log>.*?</nvidia_smi_log>", text, re.DOTALL)
     parsed.skipped = text.count("<nvidia_smi_log") - len(reports)
@@ -42,13 +39,9 @@ def read_smi(text: str, origin: Origin) -> Parsed:
     return parsed
 
 
-def is_text(head: str) -> bool:
-    return bool(_BANNER.search(head))
-
-
 def read_text(text: str, origin: Origin) -> Parsed:
     parsed, readings = Parsed("nvidia-smi-text"), []
-    for report in _BANNER.split(text)[1:]:
+    for report in BANNER.split(text)[1:]:
         top, *rest = _GPU_HEADING.split(report)
         values = [
             {"pci": pci} | pick("text", _outline(body).get)
@@ -87,13 +80,13 @@ def _report(
 
 
 def _extras(gpu: Element) -> dict[str, object]:
+    def numbers(path: str, prefix: str = "") -> dict[str, float | None]:
+        return {node.tag.removeprefix(prefix): leading_number(node.text) for node in gpu.findall(path)}
+
     return {
-        "instant_power_w": number(gpu.findtext("gpu_power_readings/instant_power_draw")),
+        "instant_power_w": leading_number(gpu.findtext("gpu_power_readings/instant_power_draw")),
         "mig_devices": len(gpu.findall("mig_devices/mig_device")),
-        "reason_totals_us": {
-            counter.tag.removeprefix("clocks_event_reasons_counters_"): number(counter.text)
-            for counter in gpu.findall("clocks_event_reasons_counters/*")
-        },
-        "ecc_totals": {counter.tag: number(counter.text) for counter in gpu.findall("ecc_errors/volatile/*")},
+        "reason_totals_us": numbers("clocks_event_reasons_counters/*", "clocks_event_reasons_counters_"),
+        "ecc_totals": numbers("ecc_errors/volatile/*"),
         "pids": [whole_number(pid.text) for pid in gpu.findall("processes/process_info/pid")],
     }

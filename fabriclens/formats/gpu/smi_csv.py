@@ -16,7 +16,7 @@ HEADER_WITHIN_LINES = 5
 ASSUMED_PERIOD_S = 1
 # The rows of one poll are stamped one by one, a few milliseconds apart.
 MIN_PERIOD_S = 0.05
-MAX_GPUS = 16
+MAX_GPUS = 16  # of one machine; a longer poll is one GPU's rows
 _COLUMN = re.compile(r"([\w.]+)(?: ?\[[^\]]*\])?")
 # Any table may have an index or a name; only nvidia-smi's has these.
 _OWN_COLUMNS = {name for names in FIELDS.values() for name in names.csv.split() if "." in name}
@@ -29,8 +29,13 @@ class _Row(NamedTuple):
     values: dict[str, str]
 
 
+def _cells(line: str) -> list[str]:
+    """Also as a spreadsheet saves them. No value holds a separator or a quote."""
+    return [cell.strip('" ') for cell in re.split(r"[,;\t]", line.strip())]
+
+
 def _header(line: str) -> list[str] | None:
-    cells = [_COLUMN.fullmatch(cell.strip()) for cell in line.split(",")]
+    cells = [_COLUMN.fullmatch(cell) for cell in _cells(line)]
     names = [cell[1] for cell in cells if cell]
     return names if len(names) == len(cells) and _OWN_COLUMNS.intersection(names) else None
 
@@ -74,16 +79,16 @@ def _rows(text: str, origin: Origin, parsed: Parsed) -> Iterator[_Row]:
         if names := _header(line):
             columns, header, before = names, position, ""
         elif columns and line.strip():
-            cells = line.split(",")
+            cells = _cells(line)
             row = dict(zip(columns, cells, strict=False))
             ts = iso_stamp(row.get("timestamp", "").replace("/", "-"), origin.zone, latest)
             latest = ts or latest
             # A loop that was killed may stop in mid-number: 1980 MHz would read as 19.
-            torn = not line.endswith("\n") and len(cells[-1].strip()) < len(before)
+            torn = not line.endswith("\n") and len(cells[-1]) < len(before)
             if torn or len(cells) != len(columns) or ("timestamp" in row and ts is None):
                 parsed.skipped += 1
             else:
-                before = cells[-1].strip() if columns[-1].startswith("clocks.") else ""
+                before = cells[-1] if columns[-1].startswith("clocks.") else ""
                 yield _Row(header, ts, pick("csv", row.get))
 
 

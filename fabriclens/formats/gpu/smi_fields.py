@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fabriclens.formats.gpu.pci import NARROW_LINK, pci_name, pcie_gbps
-from fabriclens.formats.parsed import Parsed, whole_number
+from fabriclens.formats.parsed import Parsed, leading_number, whole_number
 from fabriclens.model.records import Record
 
 
@@ -95,12 +95,6 @@ def pick(form: str, find: Callable[[str], str | None]) -> dict[str, str]:
     return values
 
 
-def number(text: str | None) -> float | None:
-    """Values may carry a unit."""
-    found = re.match(r"\s*(\d+(?:\.\d+)?)", text or "")
-    return float(found[1]) if found else None
-
-
 @dataclass
 class Reading:
     """One GPU at one time."""
@@ -121,11 +115,11 @@ class Reading:
     def reasons(self) -> int | None:
         if re.fullmatch(r"0x[0-9a-fA-F]{1,16}", mask := self.values.get("reasons", "")):
             return int(mask, 16)
-        told = {bit: self.values[name] for name, bit in REASON_BITS.items() if name in self.values}
-        return sum(bit for bit, state in told.items() if state == "Active") if told else None
+        states = {bit: self.values[name] for name, bit in REASON_BITS.items() if name in self.values}
+        return sum(bit for bit, state in states.items() if state == "Active") if states else None
 
     def number(self, field: str) -> float | None:
-        return number(self.values.get(field))
+        return leading_number(self.values.get(field))
 
     def details(self) -> dict[str, object]:
         return {

@@ -7,7 +7,7 @@ from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model.records import Record
 
-MAX_TEXT = 300
+MAX_TEXT_LENGTH = 300
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F:.]+)[^)]*\): (\d{1,4}),? *(.*)")
 _IDENTITY = re.compile(r"NVRM: GPU at PCI:([0-9a-fA-F:.]+): (GPU-[0-9a-f-]{36})")
 _SYSLOG_HOST = re.compile(r"\d\S* ([\w-]+)\S* kernel:")
@@ -19,7 +19,7 @@ def parse_xid(line: str) -> Record | None:
     found = _XID.search(line)
     if not found or not (gpu := pci_name(found[1])):
         return None
-    return {"kind": "xid", "component": gpu, "code": found[2], "text": found[3].strip()[:MAX_TEXT]}
+    return {"kind": "xid", "component": gpu, "code": found[2], "text": found[3].strip()[:MAX_TEXT_LENGTH]}
 
 
 class KernelLog:
@@ -50,9 +50,8 @@ class KernelLog:
 
     def whole(self) -> Parsed:
         for uptime, event in self._undated:
-            event["ts"] = max(
-                0, self._origin.time - max(0, self._last_uptime - (uptime or self._last_uptime))
-            )
+            age_s = max(0, self._last_uptime - uptime) if uptime else 0
+            event["ts"] = max(0, self._origin.time - age_s)
         if self._undated:
             self._parsed.notes.append(
                 "The kernel log has no dates, so its last line is put at the file's last change. "

@@ -27,7 +27,7 @@ COUNTERS = {
 ERRORS = tuple(COUNTERS)[4:]
 _BITS = {"link_downs": 8, "rx_errors": 16, "tx_discards": 16}
 _ALL_PORTS = 255
-_PERFQUERY = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\d+)", re.MULTILINE)
+PERFQUERY_HEAD = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\d+)", re.MULTILINE)
 _NODE = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]{1,16}) )?"(.*)"')
 _PORT = re.compile(r"GUID (0x[0-9a-f]{1,16}) port (\d{1,3}):")
 _ADAPTER = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
@@ -69,13 +69,9 @@ def _described(name: str, readings: list[PortReading], raw: list[dict[str, int]]
     return Parsed(name, details={"ports": ports, "saturated": stuck}, readings=readings, notes=notes)
 
 
-def is_perfquery(head: str) -> bool:
-    return bool(_PERFQUERY.search(head))
-
-
 def read_perfquery(text: str, origin: Origin) -> Parsed:
     ports: dict[tuple[str, str], dict[str, int]] = {}
-    _, *blocks = _PERFQUERY.split(text)
+    _, *blocks = PERFQUERY_HEAD.split(text)
     for lid, port, body in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
         if int(port) != _ALL_PORTS:
             device = origin.device() if origin.host != UNKNOWN_HOST or not lid else f"lid{lid}"

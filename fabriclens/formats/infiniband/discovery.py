@@ -1,10 +1,9 @@
 """`ibnetdiscover` in both its forms, and `iblinkinfo`."""
 
 import re
-from collections.abc import Callable
 
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet, link_gbps
-from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model import units
 
@@ -83,7 +82,7 @@ def _add_listed(subnet: Subnet, row: re.Match[str]) -> None:
         subnet.uncabled_ports += 1
 
 
-def _join_ports_of_adapters(subnet: Subnet) -> Subnet:
+def _join_ports_of_adapters(subnet: Subnet) -> None:
     """Two port GUIDs in a row, with one description and ports 1 and 2, are one adapter."""
     first_of = {}
     for guid, node in list(subnet.nodes.items()):
@@ -97,7 +96,6 @@ def _join_ports_of_adapters(subnet: Subnet) -> Subnet:
             before.port_guids[2], first_of[End(guid, 2)] = guid, End(before.guid, 2)
             del subnet.nodes[guid]
     subnet.cables = {(first_of.get(a, a), first_of.get(b, b)): gbps for (a, b), gbps in subnet.cables.items()}
-    return subnet
 
 
 def parse_link_info(text: str) -> Subnet:
@@ -130,25 +128,23 @@ def parse_link_info(text: str) -> Subnet:
     return subnet
 
 
-def _reader(name: str, parse: Callable[[str], Subnet]) -> Callable[[str, Origin], Parsed]:
-    def read(text: str, origin: Origin) -> Parsed:
-        subnet = _join_ports_of_adapters(parse(text))
-        parsed = Parsed(name, subnet.records(), dict(subnet.census()), subnet.skipped)
-        dated = re.search(r"generated on (.*)", text[:1000])
-        observed = (dated and any_stamp(dated[1], origin.zone, origin.time)) or origin.time
-        for row in (row for rows in parsed.records.values() for row in rows):
-            row["observed"] = observed
-        if unnamed := parsed.details["unnamed_adapters"]:
-            parsed.notes.append(
-                f"The description of {units.count(unnamed, 'adapter')} names no one host. "
-                "They go by their GUIDs until an agent there reports them."
-            )
-        return parsed
-
-    return read
+def read_discovery(text: str, origin: Origin) -> Parsed:
+    return _described("ibnetdiscover", parse_discovery(text), text, origin)
 
 
-read_discovery, read_link_info = (
-    _reader("ibnetdiscover", parse_discovery),
-    _reader("iblinkinfo", parse_link_info),
-)
+def read_link_info(text: str, origin: Origin) -> Parsed:
+    return _described("iblinkinfo", parse_link_info(text), text, origin)
+
+
+def _described(name: str, subnet: Subnet, text: str, origin: Origin) -> Parsed:
+    _join_ports_of_adapters(subnet)
+    dated = re.search(r"generated on (.*)", text[:1000])
+    observed = (dated and any_stamp(dated[1], origin.zone, origin.time)) or origin.time
+    records = {kind: observed_at(observed, rows) for kind, rows in subnet.records().items()}
+    parsed = Parsed(name, records, dict(subnet.census()), subnet.skipped)
+    if unnamed := parsed.details["unnamed_adapters"]:
+        parsed.notes.append(
+            f"The description of {units.count(unnamed, 'adapter')} names no one host. "
+            "They go by their GUIDs until an agent there reports them."
+        )
+    return parsed

@@ -2,19 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from fabriclens.formats.infiniband.subnet import switch_name
-from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.model import units
 from fabriclens.model.records import Record
 
-_HEAD = re.compile(r"Unicast lids \[[^\]]*\] of switch .*?guid (0x[0-9a-f]{16}) \('?(.*?)'?\):")
+TABLE_HEAD = re.compile(r"Unicast lids \[[^\]]*\] of switch .*?guid (0x[0-9a-f]{16}) \('?(.*?)'?\):")
 _ROW = re.compile(r"0x[0-9a-f]{4} +(\d{3})(?:.*?(Switch|Adapter|Router) portguid (0x[0-9a-f]{16}))?")
 _HOP = re.compile(r'\[(\d+)\] -> \w+ port \{(0x[0-9a-f]{16})\}\[(\d+)\] lid (\d+)-\d+ "(.*)"')
-_FROM = re.compile(r'From \w+ \{0x[0-9a-f]{16}\} portnum \d+ lid (\d+)-\d+ "(.*)"')
+TRACE_HEAD = re.compile(r'From \w+ \{0x[0-9a-f]{16}\} portnum \d+ lid (\d+)-\d+ "(.*)"')
 _ITSELF, _NO_ROUTE = 0, 255
 
 
@@ -29,10 +28,6 @@ class Table:
     """To adapters: the port's GUID, and the way out. LIDs are reassigned, so they name nothing."""
 
 
-def is_tables(head: str) -> bool:
-    return bool(_HEAD.search(head))
-
-
 def parse_tables(text: str) -> tuple[list[Table], int]:
     """Also returns how many rows were torn, or name no GUID."""
     tables: list[Table] = []
@@ -45,20 +40,16 @@ def parse_tables(text: str) -> tuple[list[Table], int]:
                 skipped += 1
             elif row[2] != "Switch" and int(row[1]) not in (_ITSELF, _NO_ROUTE):
                 tables[-1].routes.append((row[3], int(row[1])))
-        elif head := _HEAD.match(line):
+        elif head := TABLE_HEAD.match(line):
             tables.append(Table(head[1], head[2]))
         elif tables and line.endswith("lids dumped"):
             tables[-1].whole = True
     return tables, skipped
 
 
-def route_records(tables: Iterable[Table], name_of: Callable[[Table], str]) -> list[Record]:
-    named = ((name_of(table), table) for table in tables)
-    return [
-        {"device": name, "destination": guid, "out_port": str(port)}
-        for name, table in named
-        for guid, port in dict.fromkeys(table.routes)
-    ]
+def route_records(table: Table, device: str) -> list[Record]:
+    routes = dict.fromkeys(table.routes)
+    return [{"device": device, "destination": guid, "out_port": str(port)} for guid, port in routes]
 
 
 def read_tables(text: str, origin: Origin) -> Parsed:
@@ -69,7 +60,7 @@ def read_tables(text: str, origin: Origin) -> Parsed:
         name = switch_name(table.description)
         return name if name and uses[name] == 1 else table.guid
 
-    routes = [route | {"observed": origin.time} for route in route_records(tables, name_of)]
+    routes = observed_at(origin.time, [row for it in tables for row in route_records(it, name_of(it))])
     entries = {name_of(table): table.entries for table in tables}
     parsed = Parsed("ib-forwarding-tables", {"routes": routes}, {"entries": entries}, skipped)
     if cut := [name_of(table) for table in tables if not table.whole]:
@@ -79,14 +70,10 @@ def read_tables(text: str, origin: Origin) -> Parsed:
     return parsed
 
 
-def is_trace(head: str) -> bool:
-    return bool(_FROM.search(head))
-
-
 def read_trace(text: str, origin: Origin) -> Parsed:
     paths: list[dict[str, Any]] = []
     for line in map(str.strip, text.splitlines()):
-        if start := _FROM.match(line):
+        if start := TRACE_HEAD.match(line):
             paths.append({"from": start[2], "lid": int(start[1]), "hops": []})
         elif paths and (hop := _HOP.match(line)):
             reached = {"to": hop[5], "guid": hop[2], "in_port": int(hop[3]), "lid": int(hop[4])}

@@ -13,7 +13,7 @@ from fabriclens.formats.shapes import JsonObject, at, checked
 from fabriclens.formats.timestamps import iso_stamp
 
 GPU_RESOURCE = re.compile(r"[^/]+/(gpu(\.shared)?|mig-.+)")
-MAX_RANKS_PER_POD = 256
+MAX_RANKS_PER_POD = 256  # a bound on what a pod's own command line can claim
 _GPU_SHARES = ("gpu-fraction", "gpu-memory")
 _SIDECARS = ("istio-proxy", "linkerd-proxy")
 _PER_NODE = re.compile(r"nproc[-_]per[-_]node[= ]+[\"']?([0-9]{1,3})\b", re.IGNORECASE)
@@ -167,14 +167,14 @@ def _lives(metadata: Metadata, status: _Status, main: str) -> Iterator[Life]:
     own = next((it for it in status.containers if it.name == main), _ContainerStatus())
     disrupted = any(it.type == "DisruptionTarget" and it.status == "True" for it in status.conditions)
     stopped = "PREEMPTED" if disrupted else "CANCELLED" if metadata.deleted else ""
-    for told, why in ((own.before, ""), (own.ended or own.running, stopped)):
-        if not told or not (start := _time(told.started)):
+    for run, why in ((own.before, ""), (own.ended or own.running, stopped)):
+        if not run or not (start := _time(run.started)):
             continue
-        named = told.container or (own.container if told is not own.before else "")
+        named = run.container or (own.container if run is not own.before else "")
         container = named.rpartition("/")[2] or f"{metadata.uid}-{start:.0f}"
-        if told.exit_code is not None:
-            state = "OUT_OF_MEMORY" if told.reason == "OOMKilled" else why or "FAILED"
-            state = state if told.exit_code or why else "COMPLETED"
-            yield Life(container, start, max(start, _time(told.finished) or start), state)
+        if run.exit_code is not None:
+            state = "OUT_OF_MEMORY" if run.reason == "OOMKilled" else why or "FAILED"
+            state = state if run.exit_code or why else "COMPLETED"
+            yield Life(container, start, max(start, _time(run.finished) or start), state)
         elif status.phase not in ("Succeeded", "Failed"):
             yield Life(container, start)

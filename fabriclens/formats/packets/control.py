@@ -31,9 +31,8 @@ class Pauses:
         quanta: dict[int | None, int]
         if payload[:2] == _PFC and len(payload) >= 20:
             frame = mac_control.MACControlClassBasedFlowControl(payload[:20])
-            quanta = {
-                n: getattr(frame, f"c{n}_pause_time") for n in range(8) if getattr(frame, f"c{n}_enabled")
-            }
+            enabled = [n for n in range(8) if getattr(frame, f"c{n}_enabled")]
+            quanta = {n: getattr(frame, f"c{n}_pause_time") for n in enabled}
         elif payload[:2] == _PAUSE and len(payload) >= 4:
             quanta = {None: mac_control.MACControlPause(payload[:4]).pause_time}
         else:

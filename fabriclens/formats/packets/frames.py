@@ -17,8 +17,6 @@ class Transport(NamedTuple):
     opcode: int
     qp: int
     psn: int
-    becn: bool
-    pad: int
     rest: bytes
 
 
@@ -44,9 +42,7 @@ def _transport(data: bytes) -> Transport | None:
     if len(data) < 12:
         return None
     first, second, third = _WORDS.unpack_from(data)
-    return Transport(
-        first >> 24, second & 0xFFFFFF, third & 0xFFFFFF, bool(second >> 30 & 1), first >> 20 & 3, data[12:]
-    )
+    return Transport(first >> 24, second & 0xFFFFFF, third & 0xFFFFFF, data[12:])
 
 
 def decode_packet(ether_type: int, data: bytes) -> Packet | None:

@@ -12,13 +12,13 @@ from fabriclens.formats.cabling.neighbours import Neighbour, neighbour_links
 from fabriclens.formats.packets import frames
 from fabriclens.formats.packets.control import Pauses, read_lldp
 from fabriclens.formats.packets.roce import RoceFlows
-from fabriclens.formats.packets.sflow import is_sflow
+from fabriclens.formats.packets.sflow import SFLOW_PORT, is_sflow
 from fabriclens.formats.packets.sflow_files import SflowFile
-from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.model.errors import BadInputError
+from fabriclens.model.records import Record
 
-ASSUMED_GBPS = 400
-SFLOW_PORT = 6343
+ASSUMED_GBPS = 400  # a pause is given in bit times, and a capture does not hold the link's speed
 _ETHERNET, _COOKED, _COOKED_2, _RAW_IP = 1, 113, 276, (101, 228, 229)
 
 
@@ -72,9 +72,9 @@ def read_pcap(stream: IO[bytes], origin: Origin) -> Parsed:
         elif ether_type == frames.MAC_CONTROL:
             kind = "pause" if pauses.add(sender, payload, (last - first) / 1e9) else "damaged"
         elif ether_type == frames.LLDP:
-            heard = read_lldp(payload, origin.port or "")
-            kind = "lldp" if heard else "damaged"
-            neighbours.update([heard] if heard else [])
+            announced = read_lldp(payload, origin.port or "")
+            kind = "lldp" if announced else "damaged"
+            neighbours.update([announced] if announced else [])
         counts[kind] += 1
     parsed = sflow.parsed() if counts["sflow"] else Parsed("pcap")
     parsed.skipped = counts["damaged"] + counts["other"] * bool(counts["sflow"])
@@ -86,23 +86,12 @@ def read_pcap(stream: IO[bytes], origin: Origin) -> Parsed:
             {"device": n.device, "port": n.port} | n._asdict() | more for n, more in neighbours.items()
         ],
     }
-    parsed.records["flow_samples"] += [
-        {
-            "ts": second,
-            "device": origin.host,
-            "bytes": sent,
-            "src_ip": source,
-            "dst_ip": target,
-            "src_port": port,
-            "dst_qp": qp,
-        }
-        for (second, source, target, port, qp), sent in per_second.items()
-    ]
+    for (second, source, target, port, qp), sent in per_second.items():
+        flow: Record = {"src_ip": source, "dst_ip": target, "src_port": port, "dst_qp": qp}
+        parsed.records["flow_samples"].append({"ts": second, "device": origin.host, "bytes": sent, **flow})
     # A capture also holds what its own host announces.
     others = [n for n in neighbours if n.device.split(".")[0] != origin.host]
-    parsed.records["links"] += [
-        link | {"observed": last / 1e9} for link in neighbour_links(origin.host, others)
-    ]
+    parsed.records["links"] += observed_at(last / 1e9, neighbour_links(origin.host, others))
     if neighbours and not origin.port:
         parsed.notes.append(
             "To make a cable of an LLDP neighbour, say where it was captured: --host and --port."

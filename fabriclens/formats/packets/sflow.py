@@ -9,9 +9,11 @@ from typing import NamedTuple
 from fabriclens.formats.counters import WATCHDOG, Counter, Totals
 from fabriclens.formats.packets.frames import IPV4, IPV6, Packet, decode_packet, ether_payload
 
+SFLOW_PORT = 6343
 _FLOW, _COUNTERS, _EXPANDED_FLOW, _EXPANDED_COUNTERS, _DROP = 1, 2, 3, 4, 5
 _RAW_HEADER, _IPV4_DATA, _IPV6_DATA, _EGRESS_QUEUE, _DROP_REASON = 1, 3, 4, 1036, 1042
 _GENERIC, _ETHERNET, _PFC, _PORT_NAME = 1, 2, 11, 1005
+_SUMMARIES = {_IPV4_DATA: (socket.AF_INET, 4), _IPV6_DATA: (socket.AF_INET6, 16)}
 _ETHERNET_HEADER, _IP_HEADERS = 1, {11: IPV4, 12: IPV6}
 _THIS_DEVICE = 0x3FFFFFFF
 _WORDS = [struct.Struct(f">{count}I") for count in range(14)]
@@ -68,7 +70,6 @@ class CounterSample:
 class Datagram:
     agent: str
     sub_agent: int
-    sequence: int
     uptime_ms: int
     flows: list[FlowSample] = field(default_factory=list)
     counters: list[CounterSample] = field(default_factory=list)
@@ -84,8 +85,8 @@ def decode_datagram(data: bytes) -> Datagram:
         raise MalformedError("not sFlow version 5")
     family, at = (socket.AF_INET, 12) if data[7] == 1 else (socket.AF_INET6, 24)
     try:
-        sub_agent, sequence, uptime_ms, count = _WORDS[4].unpack_from(data, at)
-        datagram = Datagram(socket.inet_ntop(family, data[8:at]), sub_agent, sequence, uptime_ms)
+        sub_agent, _, uptime_ms, count = _WORDS[4].unpack_from(data, at)
+        datagram = Datagram(socket.inet_ntop(family, data[8:at]), sub_agent, uptime_ms)
         for tag, body in _tagged(data, at + 16, count):
             if tag in (_FLOW, _EXPANDED_FLOW):
                 datagram.flows.append(_flow(body, expanded=tag == _EXPANDED_FLOW))
@@ -126,9 +127,8 @@ def _header(record: bytes) -> tuple[int, Packet | None]:
 def _summary(record: bytes, family: socket.AddressFamily, size: int) -> tuple[int, Packet]:
     """What some agents send in place of the header."""
     length, _, source, target, src_port, dst_port = struct.unpack_from(f">II{size}s{size}sII", record)
-    return length, Packet(
-        socket.inet_ntop(family, source), socket.inet_ntop(family, target), 0, src_port, dst_port
-    )
+    src_ip, dst_ip = socket.inet_ntop(family, source), socket.inet_ntop(family, target)
+    return length, Packet(src_ip, dst_ip, 0, src_port, dst_port)
 
 
 def _flow(body: bytes, *, expanded: bool) -> FlowSample:
@@ -141,10 +141,8 @@ def _flow(body: bytes, *, expanded: bool) -> FlowSample:
     for tag, record in _tagged(body, 44 if expanded else 32, count):
         if tag == _RAW_HEADER:
             length, packet = _header(record)
-        elif tag in (_IPV4_DATA, _IPV6_DATA) and not packet:
-            length, packet = _summary(
-                record, *((socket.AF_INET, 4) if tag == _IPV4_DATA else (socket.AF_INET6, 16))
-            )
+        elif tag in _SUMMARIES and not packet:
+            length, packet = _summary(record, *_SUMMARIES[tag])
     return FlowSample(rate, _index(in_form, into), _index(out_form, out), length, packet)
 
 

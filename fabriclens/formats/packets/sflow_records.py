@@ -10,7 +10,9 @@ from fabriclens.model.records import Record, Records
 DROP_REASONS = {256: "unknown", 257: "TTL exceeded", 258: "ACL", 259: "no buffer space", 260: "RED"}
 # A datagram that was overtaken is no restart.
 REORDERED_MS = 30_000
-MAX_PORTS = 1_000_000
+MAX_PORTS = 1_000_000  # anyone can send datagrams, so what is remembered of them is bounded
+# Equal packets sampled at one moment would be one record, so the samples of a burst are set apart.
+BURST_S, SAMPLE_SPACING_S = 0.1, 2e-6
 
 
 @dataclass
@@ -65,11 +67,10 @@ class SflowReader:
             self._ports, self.agents, self._sequences = {}, {}, {}
         device = self._directory.devices.get(datagram.agent, datagram.agent)
         self._add_counters(datagram, device, ts)
-        # Equal packets sampled at one moment would be one record.
-        ts = max(ts, self._last_ts) if abs(ts - self._last_ts) < 0.1 else ts
+        ts = max(ts, self._last_ts) if abs(ts - self._last_ts) < BURST_S else ts
         for rate, into, out, length, packet in datagram.flows:
             if packet:
-                ts += 2e-6
+                ts += SAMPLE_SPACING_S
                 self._flows.append(
                     {
                         "ts": ts,
@@ -111,22 +112,14 @@ class SflowReader:
             self._sequences[*agent, sample.index] = (sample.sequence, clears)
             levels = {} if sample.gbps is None else {"gbps": sample.gbps}
             if sample.sequence != last or not last:
-                self._readings.append(
-                    PortReading(ts, device, port, sample.totals, levels, (restarts, clears))
-                )
+                epoch = (restarts, clears)
+                self._readings.append(PortReading(ts, device, port, sample.totals, levels, epoch))
 
     def take(self) -> tuple[Records, list[PortReading]]:
-        events: list[Record] = [
-            {
-                "ts": ts,
-                "device": device,
-                "kind": "packet_drop",
-                "component": port,
-                "code": str(reason),
-                "text": _describe(drop, count),
-            }
-            for (device, port, reason), (ts, count, drop) in self._drops.items()
-        ]
+        events: list[Record] = []
+        for (device, port, reason), (ts, count, drop) in self._drops.items():
+            what = {"kind": "packet_drop", "code": str(reason), "text": _describe(drop, count)}
+            events.append({"ts": ts, "device": device, "component": port, **what})
         taken = {"flow_samples": self._flows, "events": events}, self._readings
         self._flows, self._readings, self._drops = [], [], {}
         return taken

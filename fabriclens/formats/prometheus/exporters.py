@@ -17,6 +17,39 @@ _PER_GBPS = 8e-9
 # These are named for bytes, and already multiplied.
 _SENT, _RECEIVED = Counter("tx_bytes"), Counter("rx_bytes")
 _SPEED = Counter("gbps", scale=_PER_GBPS)
+_WIRE_FIRST = -10  # ethtool's counters see RDMA too, so they come before all of the interface's
+# As node_exporter and as infiniband_exporter name them.
+_INFINIBAND = (
+    ("port_data_transmitted_bytes_total", "transmit_data_bytes_total", _SENT),
+    ("port_data_received_bytes_total", "receive_data_bytes_total", _RECEIVED),
+    ("port_packets_transmitted_total", "transmit_packets_total", COUNTERS["PortXmitPkts"]),
+    ("port_packets_received_total", "receive_packets_total", COUNTERS["PortRcvPkts"]),
+    ("port_transmit_wait_total", "transmit_wait_total", COUNTERS["PortXmitWait"]),
+    ("port_discards_transmitted_total", "transmit_discards_total", COUNTERS["PortXmitDiscards"]),
+    ("port_errors_received_total", "receive_errors_total", COUNTERS["PortRcvErrors"]),
+    ("symbol_error_total", "symbol_error_total", COUNTERS["SymbolErrorCounter"]),
+    ("link_downed_total", "link_downed_total", COUNTERS["LinkDownedCounter"]),
+    ("rate_bytes_per_second", "rate_bytes_per_second", _SPEED),
+)
+_INTERFACE = {
+    "transmit_bytes_total": _SENT,
+    "receive_bytes_total": _RECEIVED,
+    "transmit_packets_total": Counter("tx_packets"),
+    "receive_packets_total": Counter("rx_packets"),
+    "transmit_drop_total": Counter("tx_discards"),
+    "receive_drop_total": Counter("rx_discards"),
+    "receive_errs_total": Counter("rx_errors"),
+    "carrier_down_changes_total": Counter("link_downs"),
+    "speed_bytes": _SPEED,
+    "carrier": Counter("up"),
+}
+# A shaper's drops never reach the interface's own counter.
+_QDISC = {"drops_total": Counter("tx_discards", "qdisc")}
+_PRESSURE = {f"{name}_waiting_seconds_total": Counter(f"{name}_pressure") for name in ("cpu", "io")}
+_GNMIC_PARTS = (
+    *("queue_name", "queue_queue_name", "priority_index", "pfc_priority_index", "tx_queue_index"),
+    *("switch_priority_priority", "jnx_pfc_statistics_priority", "QueuingStats_list_cmapName"),
+)
 
 
 class Exporter(NamedTuple):
@@ -31,16 +64,15 @@ class Exporter(NamedTuple):
     saturates: bool = False
 
 
-def _table(prefix: str, **metrics: Counter) -> tuple[str, Callable[[str], Counter | None]]:
+def _table(prefix: str, metrics: Mapping[str, Counter]) -> tuple[str, Callable[[str], Counter | None]]:
     return f"{prefix}(?:{'|'.join(metrics)})", lambda name: metrics.get(re.sub(f"^{prefix}", "", name))
 
 
 def _ethtool(name: str) -> Counter | None:
     """node_exporter spells out rx and tx."""
     own = name.removeprefix("node_ethtool_").replace("received", "rx").replace("transmitted", "tx")
-    if not (meaning := ETHTOOL.meaning(own)):
-        return None
-    return Counter(meaning[0], own, 1e-6 if meaning[0].endswith("_s") else 1, meaning[1] - 10)
+    counter = ETHTOOL.meaning(own)
+    return counter and counter._replace(fallback=counter.fallback + _WIRE_FIRST)
 
 
 @cache
@@ -71,9 +103,8 @@ def _at_gnmic(labels: Labels, host: str) -> tuple[str | None, str | None]:
 
 def _at_adapter(labels: Labels, host: str) -> tuple[str | None, str | None]:
     number = labels.get("port", "")
-    return host, nic_name(
-        labels["device"], int(number)
-    ) if "device" in labels and number.isdecimal() else None
+    is_known = "device" in labels and number.isdecimal()
+    return host, nic_name(labels["device"], int(number)) if is_known else None
 
 
 def _by_guid(labels: Labels, host: str) -> tuple[str | None, str | None]:
@@ -86,88 +117,17 @@ def exporters() -> tuple[Exporter, ...]:
     def at_interface(labels: Labels, host: str) -> tuple[str | None, str | None]:
         return host, labels.get("device")
 
+    of_adapters = _table("node_infiniband_", {name: counter for name, _, counter in _INFINIBAND})
+    of_subnet = _table("infiniband_(?:switch|hca)_port_", {name: counter for _, name, counter in _INFINIBAND})
     return (
-        Exporter(
-            "node_exporter",
-            *_table(
-                "node_network_",
-                transmit_bytes_total=_SENT,
-                receive_bytes_total=_RECEIVED,
-                transmit_packets_total=Counter("tx_packets"),
-                receive_packets_total=Counter("rx_packets"),
-                transmit_drop_total=Counter("tx_discards"),
-                receive_drop_total=Counter("rx_discards"),
-                receive_errs_total=Counter("rx_errors"),
-                carrier_down_changes_total=Counter("link_downs"),
-                speed_bytes=_SPEED,
-                carrier=Counter("up"),
-            ),
-            at_interface,
-        ),
-        # A shaper's drops never reach the interface's own counter.
-        Exporter(
-            "node_exporter",
-            *_table("node_qdisc_", drops_total=Counter("tx_discards", "qdisc")),
-            at_interface,
-            ("kind",),
-        ),
+        Exporter("node_exporter", *_table("node_network_", _INTERFACE), at_interface),
+        Exporter("node_exporter", *_table("node_qdisc_", _QDISC), at_interface, ("kind",)),
         Exporter("node_exporter", "node_ethtool_.*(?:_phy|pause.*)", _ethtool, at_interface),
-        Exporter(
-            "node_exporter",
-            *_table(
-                "node_pressure_",
-                cpu_waiting_seconds_total=Counter("cpu_pressure"),
-                io_waiting_seconds_total=Counter("io_pressure"),
-            ),
-            lambda _, host: (host, WHOLE_HOST),
-        ),
-        Exporter(
-            "node_exporter",
-            *_table(
-                "node_infiniband_",
-                port_data_transmitted_bytes_total=_SENT,
-                port_data_received_bytes_total=_RECEIVED,
-                port_packets_transmitted_total=COUNTERS["PortXmitPkts"],
-                port_packets_received_total=COUNTERS["PortRcvPkts"],
-                port_transmit_wait_total=COUNTERS["PortXmitWait"],
-                port_discards_transmitted_total=COUNTERS["PortXmitDiscards"],
-                port_errors_received_total=COUNTERS["PortRcvErrors"],
-                symbol_error_total=COUNTERS["SymbolErrorCounter"],
-                link_downed_total=COUNTERS["LinkDownedCounter"],
-                rate_bytes_per_second=_SPEED,
-            ),
-            _at_adapter,
-            saturates=True,
-        ),
-        Exporter(
-            "infiniband_exporter",
-            *_table(
-                "infiniband_(?:switch|hca)_port_",
-                transmit_data_bytes_total=_SENT,
-                receive_data_bytes_total=_RECEIVED,
-                transmit_packets_total=COUNTERS["PortXmitPkts"],
-                receive_packets_total=COUNTERS["PortRcvPkts"],
-                transmit_wait_total=COUNTERS["PortXmitWait"],
-                transmit_discards_total=COUNTERS["PortXmitDiscards"],
-                receive_errors_total=COUNTERS["PortRcvErrors"],
-                symbol_error_total=COUNTERS["SymbolErrorCounter"],
-                link_downed_total=COUNTERS["LinkDownedCounter"],
-                rate_bytes_per_second=_SPEED,
-            ),
-            _by_guid,
-            saturates=True,
-        ),
-        Exporter("ufm-telemetry", *_table("", **UFM_COUNTERS), _by_guid, saturates=True),
-        Exporter(
-            "gnmic",
-            f".*(?:{'|'.join(_gnmic_leaves())})",
-            _gnmic,
-            _at_gnmic,
-            (
-                *("queue_name", "queue_queue_name", "priority_index", "pfc_priority_index", "tx_queue_index"),
-                *("switch_priority_priority", "jnx_pfc_statistics_priority", "QueuingStats_list_cmapName"),
-            ),
-        ),
+        Exporter("node_exporter", *_table("node_pressure_", _PRESSURE), lambda _, host: (host, WHOLE_HOST)),
+        Exporter("node_exporter", *of_adapters, _at_adapter, saturates=True),
+        Exporter("infiniband_exporter", *of_subnet, _by_guid, saturates=True),
+        Exporter("ufm-telemetry", *_table("", UFM_COUNTERS), _by_guid, saturates=True),
+        Exporter("gnmic", f".*(?:{'|'.join(_gnmic_leaves())})", _gnmic, _at_gnmic, _GNMIC_PARTS),
     )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from fabriclens.formats.counters import WHOLE_HOST, PortReading
+from fabriclens.formats.counters import WHOLE_HOST, Counter, PortReading
 from fabriclens.formats.gpu import dcgm
 from fabriclens.formats.infiniband.counters import unless_saturated
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet
 from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.prometheus.exporters import exporters, meaning_of
+from fabriclens.formats.prometheus.exporters import Exporter, exporters, meaning_of
 from fabriclens.formats.prometheus.series import Series, parse_exposition, parse_reply
 from fabriclens.model.names import guid_name, host_of, is_address, mac_name, short_name
 from fabriclens.model.records import Record
@@ -21,6 +21,7 @@ RDMA_FROM_GBPS = 25
 _TRAFFIC = ("tx_bytes", "rx_bytes", "tx_packets", "rx_packets")
 _LEVELS = ("gbps", "up", "queue_max_bytes")
 _FACTS = "node_uname_info|node_network_(?:address_)?info|infiniband_switch_uplink_info"
+_Readings = dict[tuple[float, str, str], PortReading]
 _GPUS = (
     "DCGM_FI_(?:PROF_GR_ENGINE_ACTIVE|"
     "DEV_(?:GPU_UTIL|SM_CLOCK|GPU_TEMP|POWER_USAGE|CLOCK.*_REASONS|PCIE_LINK_.*))"
@@ -34,9 +35,8 @@ def wanted_names() -> re.Pattern[str]:
 
 def is_scrape(head: str) -> bool:
     lines = re.findall(r"^\s*(?:# (?:HELP|TYPE) )?([A-Za-z_]\w*)(?:\{| [\w-])", head, re.MULTILINE)
-    return any(name.startswith("node_") or wanted_names().fullmatch(name) for name in set(lines)) and (
-        "# TYPE " in head or '="' in head
-    )
+    is_wanted = any(name.startswith("node_") or wanted_names().fullmatch(name) for name in set(lines))
+    return is_wanted and ("# TYPE " in head or '="' in head)
 
 
 def read_scrape(text: str, origin: Origin) -> Parsed:
@@ -64,7 +64,7 @@ def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
         known = node_names.get(name, name) if not name or is_address(name) else name
         return short_name(known if instance else origin.device(known))
 
-    readings: dict[tuple[float, str, str], PortReading] = {}
+    readings: _Readings = {}
     gpus: dict[tuple[float, str], list[tuple[Series, float]]] = defaultdict(list)
     ports: dict[tuple[str, str], Record] = defaultdict(dict)
     with_rdma, seen = set(), set()
@@ -87,12 +87,12 @@ def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
                 continue
             seen.add(meaning[0].name)
             with_rdma |= {host} if one.name.startswith("node_infiniband") else set()
-            _add_points(readings, one, device, port)
+            _add_points(readings, one, meaning, device, port)
             if port != WHOLE_HOST:
                 guid = guid_name(one.labels.get("port_guid", ""))
                 ports[device, port].update({"guid": guid} if guid else {})
     for reading in readings.values():
-        _settle(reading, reading.device in with_rdma)
+        _drop_misleading(reading, reading.device in with_rdma)
     parsed.readings = [readings[key] for key in sorted(readings)]
     parsed.records["ports"] += [{"device": d, "port": p} | more for (d, p), more in ports.items()]
     _add_gpus(parsed, gpus, origin)
@@ -105,10 +105,8 @@ def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
 
 
 def _add_points(
-    readings: dict[tuple[float, str, str], PortReading], one: Series, device: str, port: str
+    readings: _Readings, one: Series, meaning: tuple[Exporter, Counter], device: str, port: str
 ) -> None:
-    if not (meaning := meaning_of(one.name)):
-        return
     exporter, counter = meaning
     counter = counter._replace(part=(counter.part, *(one.labels.get(label) for label in exporter.parts)))
     # Seconds have fractions, and totals do not.
@@ -118,19 +116,17 @@ def _add_points(
         # No counter has more than 64 bits, and NaN is within no range.
         if not 0 <= value <= 2**64:
             continue
-        reading = readings.get((ts, device, port)) or readings.setdefault(
-            (ts, device, port), PortReading(ts, device, port)
-        )
+        if not (reading := readings.get((ts, device, port))):
+            reading = readings[ts, device, port] = PortReading(ts, device, port)
         if counter.column in _LEVELS:
-            reading.levels[counter.column] = max(
-                reading.levels.get(counter.column, 0), round(value * counter.scale, 6)
-            )
+            level = round(value * counter.scale, 6)
+            reading.levels[counter.column] = max(reading.levels.get(counter.column, 0), level)
         else:
             total = int(value * fine)
             reading.totals[counter] = unless_saturated(counter, total) if exporter.saturates else total
 
 
-def _settle(reading: PortReading, on_rdma_host: bool) -> None:
+def _drop_misleading(reading: PortReading, on_rdma_host: bool) -> None:
     is_interface = "up" in reading.levels
     if on_rdma_host and is_interface and reading.levels.get("gbps", 0) >= RDMA_FROM_GBPS:
         # A busy port must not read as idle. The wire's own counters, from ethtool, stay.
@@ -163,10 +159,8 @@ def _add_uplinks(parsed: Parsed, uplinks: list[Series]) -> None:
         if near and far and all(number.isdecimal() for number in numbers):
             ends = End(near, int(numbers[0])), End(far, int(numbers[1]))
             subnet.nodes[near] = Node(near, True, labels.get("switch", ""))
-            peer = Node(
-                far, labels.get("uplink_type") == "SW", labels.get("uplink", ""), 0, {ends[1].port: far}
-            )
-            subnet.nodes.setdefault(far, peer)
+            is_switch, description = labels.get("uplink_type") == "SW", labels.get("uplink", "")
+            subnet.nodes.setdefault(far, Node(far, is_switch, description, 0, {ends[1].port: far}))
             subnet.connect(*ends, None)
     for kind, rows in subnet.records().items():
         parsed.records[kind] += rows

@@ -36,9 +36,8 @@ def parse_exposition(text: str, now: float, wanted: Callable[[str], object]) -> 
         if (name := _NAME.match(line)) and wanted(name[0]):
             try:
                 sample = next(iter(text_string_to_metric_families(line))).samples[0]
-                series.append(
-                    Series(name[0], sample.labels, [(float(sample.timestamp or now), sample.value)])
-                )
+                point = (float(sample.timestamp or now), sample.value)
+                series.append(Series(name[0], sample.labels, [point]))
             except (ValueError, IndexError, StopIteration):
                 skipped += 1
     return series, skipped

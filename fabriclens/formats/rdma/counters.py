@@ -1,9 +1,10 @@
 """Each driver's counters, as the columns of `port_samples`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cache
+
+from fabriclens.formats.counters import Counter, add_up
 
 # These stop at their ceiling, where they mean "no longer counting". A wide one never reads just that.
 _BITS = {
@@ -14,6 +15,7 @@ _BITS = {
     32: "port_xmit_wait port_xmit_data port_rcv_data port_xmit_packets port_rcv_packets",
 }
 CEILINGS = {name: 2**bits - 1 for bits, names in _BITS.items() for name in names.split()}
+RESET_REMEDY = "`perfquery -R` resets them."
 
 
 class Vocabulary:
@@ -27,28 +29,19 @@ class Vocabulary:
         ]
         self.meaning = cache(self._meaning)
 
-    def _meaning(self, name: str) -> tuple[str, int] | None:
-        return next(((column, way) for column, way, pattern in self._ways if pattern.fullmatch(name)), None)
+    def _meaning(self, name: str) -> Counter | None:
+        matching = ((column, way) for column, way, pattern in self._ways if pattern.fullmatch(name))
+        return next((Counter(column, name, _scale(name, column), way) for column, way in matching), None)
 
     def columns(self, present: Collection[str], amounts: Mapping[str, int]) -> dict[str, float]:
         """`amounts` lacks the counters that were reset, are saturated or could not be read."""
-        names: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for name in present:
-            if meaning := self.meaning(name):
-                names[meaning[0]][meaning[1]].append(name)
-        columns = {}
-        for column, ways in names.items():
-            parts = ways[min(ways)]
-            total = sum(amounts.get(name, 0) * _scale(name, column) for name in parts)
-            # With a part unknown, a sum is still a sign of trouble, but a zero is no sign of health.
-            if total or all(name in amounts for name in parts):
-                columns[column] = total
-        return columns
+        return add_up({counter: amounts.get(name) for name in present if (counter := self.meaning(name))})
 
 
 def _scale(name: str, column: str) -> float:
-    # In words of four bytes, whatever the link's width; pauses in microseconds.
-    return 4 if name in ("port_xmit_data", "port_rcv_data") else 1e-6 if column.endswith("_s") else 1
+    if name in ("port_xmit_data", "port_rcv_data"):
+        return 4  # words of four bytes, whatever the link's width
+    return 1e-6 if column.endswith("_s") else 1
 
 
 # In sysfs and over netlink: InfiniBand's own, mlx5, EFA, bnxt_re, ionic, irdma and rxe.

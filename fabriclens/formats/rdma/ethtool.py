@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from fabriclens.formats.counters import MAX_GAP_S, Counter, PortReading, Totals, add_up
+from fabriclens.formats.counters import MAX_GAP_S, PortReading, Totals, add_up
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.formats.rdma.counters import ETHTOOL
 from fabriclens.model import units
 from fabriclens.model.records import Record
 
+HEADER = re.compile(r"^NIC statistics:\s*$", re.MULTILINE)
 _PRIORITY_BYTES = re.compile(r"tx_prio(\d)_bytes")
 # mlx5 has these only for the priorities that have PFC on.
 _PRIORITY_PAUSE = re.compile(r"rx_prio(\d)_pause")
@@ -52,14 +53,8 @@ def ethtool_columns(present: Collection[str], amounts: Mapping[str, int]) -> Rec
         columns["priority"] = max(sent, key=sent.__getitem__) if any(sent.values()) else None
         # With no PFC at all, the fabric may be lossy by design.
         if protected and _LINK_PAUSE not in present:
-            columns["unpaused_bytes"] = sum(
-                amount for priority, amount in sent.items() if priority not in protected
-            )
+            columns["unpaused_bytes"] = sum(sent[priority] for priority in sent.keys() - protected)
     return columns
-
-
-def is_ethtool(head: str) -> bool:
-    return bool(re.search(r"^NIC statistics:\s*$", head, re.MULTILINE))
 
 
 def read_ethtool(text: str, origin: Origin) -> Parsed:
@@ -85,14 +80,9 @@ def read_ethtool(text: str, origin: Origin) -> Parsed:
 def _readings(parsed: Parsed) -> list[PortReading]:
     details, readings = parsed.details, []
     for counters in (*details.get("earlier_counters", ()), details["counters"]):
-        totals: Totals = {
-            Counter(meaning[0], name, 1e-6 if meaning[0].endswith("_s") else 1, meaning[1]): total
-            for name, total in counters.items()
-            if (meaning := ETHTOOL.meaning(name))
-        }
-        readings.append(
-            PortReading(details["ts"], details["device"], details["port"], totals, exact_to_s=FILE_TIME_S)
-        )
+        totals: Totals = {it: total for name, total in counters.items() if (it := ETHTOOL.meaning(name))}
+        place = (details["device"], details["port"])
+        readings.append(PortReading(details["ts"], *place, totals, exact_to_s=FILE_TIME_S))
     return readings
 
 
@@ -148,8 +138,6 @@ def growths(files: Iterable[Parsed]) -> Iterator[Growth]:
         timed = times[-1] - times[0] >= FILE_TIME_S
         readings.sort(key=lambda r: (r.ts * timed, sum(filter(None, r.totals.values()))))
         first, last = readings[0].totals, readings[-1].totals
-        grown = {
-            counter: (last[counter] or 0) - (first[counter] or 0) for counter in last if counter in first
-        }
+        grown = {it: (last[it] or 0) - (first[it] or 0) for it in last if it in first}
         comparable = len(readings) > 1 and min(grown.values(), default=0) >= 0
         yield Growth(device, port, times, add_up(grown) if comparable else {})

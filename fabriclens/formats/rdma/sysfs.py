@@ -106,17 +106,15 @@ def _port(device: str, number: int, files: dict[str, str], device_files: dict[st
         if folder in ("counters", "hw_counters") and name != "lifespan":
             total = int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
             counters[name] = None if folder == "counters" and total == CEILINGS.get(name) else total
-    rate, ethernet = (
-        re.match(r"(\d+(?:\.\d+)?) Gb", files.get("rate", "")),
-        files.get("link_layer") == "Ethernet",
-    )
+    rate = re.match(r"(\d+(?:\.\d+)?) Gb", files.get("rate", ""))
+    ethernet = files.get("link_layer") == "Ethernet"
     if ethernet:
         # It stays at zero there, which would read as "never held".
         counters.pop("port_xmit_wait", None)
     # An InfiniBand port's GUID is the lower half of its first GID.
-    guid = (("" if ethernet else files.get("gids/0", "")[-19:]) or device_files.get("node_guid", "")).replace(
-        ":", ""
-    )
+    of_port = "" if ethernet else files.get("gids/0", "")[-19:]
+    guid = (of_port or device_files.get("node_guid", "")).replace(":", "")
+    gids = [text for path, text in files.items() if path.startswith("gids/")] if ethernet else []
     return RdmaPort(
         device,
         number,
@@ -125,13 +123,7 @@ def _port(device: str, number: int, files: dict[str, str], device_files: dict[st
         link_layer=files.get("link_layer") or None,
         netdev=(files.get("gid_attrs/ndevs/0") or device_files.get("parent") or None) if ethernet else None,
         guid=f"0x{guid}" if guid.strip("0") else None,
-        ips=sorted(
-            {
-                ip
-                for path, text in files.items()
-                if ethernet and path.startswith("gids/") and (ip := _ip(text))
-            }
-        ),
+        ips=sorted({ip for gid in gids if (ip := _ip(gid))}),
         counters=counters,
         device_files=device_files,
     )
@@ -149,13 +141,8 @@ def _ip(gid: str) -> str | None:
 def port_facts(ports: list[RdmaPort], host: str) -> Records:
     return {
         "ports": [
-            {
-                "device": host,
-                "port": port.nic,
-                "parent": port.netdev,
-                "guid": None if port.netdev else port.guid,
-            }
-            for port in ports
+            {"device": host, "port": it.nic, "parent": it.netdev, "guid": None if it.netdev else it.guid}
+            for it in ports
         ],
         "addresses": [{"device": host, "port": port.wire, "ip": ip} for port in ports for ip in port.ips],
     }
@@ -164,13 +151,7 @@ def port_facts(ports: list[RdmaPort], host: str) -> Records:
 def describe(ports: list[RdmaPort], origin: Origin) -> Parsed:
     """One reading gives running totals, which are no samples."""
     described = [
-        {
-            "nic": port.nic,
-            "state": port.state,
-            "link_layer": port.link_layer,
-            "gbps": port.gbps,
-            "guid": port.guid,
-        }
+        {name: getattr(port, name) for name in ("nic", "state", "link_layer", "gbps", "guid")}
         | {"totals": RDMA.columns(port.counters, port.totals), "counters": port.totals}
         | {"saturated_or_unavailable": sorted(port.counters.keys() - port.totals.keys())}
         for port in ports

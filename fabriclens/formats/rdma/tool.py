@@ -35,7 +35,7 @@ def read_text(text: str, origin: Origin) -> Parsed:
 def read_json(rows: list[Any], origin: Origin) -> Parsed:
     parsed = Parsed("rdma-tool", details={"rows": []})
     for row in rows:
-        if not isinstance(row, dict) or "ifname" not in row:
+        if not isinstance(row, dict) or not row.get("ifname"):
             parsed.skipped += 1
             continue
         nic = nic_name(str(row["ifname"]), whole_number(row.get("port")) or 1)
@@ -46,15 +46,8 @@ def read_json(rows: list[Any], origin: Origin) -> Parsed:
         elif "physical_state" in row:
             parsed.records["ports"].append({"device": origin.host, "port": nic, "parent": row.get("netdev")})
         elif not {"mrn", "cm-idn", "pdn"} & row.keys():
-            counters = {
-                name: value
-                for name, value in row.items()
-                if name not in _NO_COUNTERS and isinstance(value, int)
-            }
-            parsed.details["rows"].append(
-                {"nic": nic, "totals": RDMA.columns(counters, counters), "counters": counters}
-            )
-            continue
+            counters = {name: n for name, n in row.items() if name not in _NO_COUNTERS and isinstance(n, int)}
+            row = {"totals": RDMA.columns(counters, counters), "counters": counters}
         parsed.details["rows"].append({"nic": nic} | row)
     return parsed
 

@@ -121,9 +121,8 @@ class _Reply(JsonObject):
 def is_reply(document: object) -> bool:
     if not isinstance(document, dict) or not {"meta", "errors"} & document.keys():
         return False
-    return any(isinstance(document.get(key), list) for key in ("jobs", "nodes", "steps")) or bool(
-        document.get("errors")
-    )
+    has_rows = any(isinstance(document.get(key), list) for key in ("jobs", "nodes", "steps"))
+    return has_rows or bool(document.get("errors"))
 
 
 def read_reply(document: object, origin: Origin) -> Parsed:

@@ -16,21 +16,17 @@ _SHAPES = {
     "JobID": r"\d[\w.+\[\],%-]*",
     "JobIDRaw": r"\d[\w.+]*",
     "State": r"[A-Z_]+( by \d+)?\+?",
-    **dict.fromkeys(("Start", "End", "Submit"), r"[\d:T-]{9,}|Unknown|None|"),
+    **dict.fromkeys(("Start", "End", "Submit"), r"[\d:T -]{9,}|Unknown|None|"),
 }
-MAX_LINES_PER_ROW = 200
+MAX_LINES_PER_ROW = 200  # a submit line may hold a whole script; a torn row must not take the rest
 
 
-def _header(text: str) -> re.Match[str] | None:
+def find_header(text: str) -> re.Match[str] | None:
     return next((found for found in _HEADER.finditer(text, 0, 20_000) if "JobID" in found[0]), None)
 
 
-def is_table(head: str) -> bool:
-    return bool(_header(head))
-
-
 def read_table(text: str, origin: Origin) -> Parsed:
-    header = _header(text)
+    header = find_header(text)
     names = header[0].strip().split(header[1]) if header else []
     if not header or (missing := [name for name in ("Start", "NodeList") if name not in names]):
         raise BadInputError(f"sacct's table lacks the column {', '.join(missing)}; add it to --format")
@@ -40,7 +36,10 @@ def read_table(text: str, origin: Origin) -> Parsed:
             entries.append(entry_of(row, origin.zone))
         except (KeyError, ValueError):
             skipped += 1
-    return describe("slurm-sacct", entries, skipped)
+    parsed = describe("slurm-sacct", entries, skipped)
+    if skipped and not entries:
+        parsed.notes.append("No row of sacct's table can be read; save it unedited, with ISO times.")
+    return parsed
 
 
 def _rows(text: str, names: list[str], delimiter: str) -> Iterator[Row]:
@@ -82,7 +81,7 @@ def entry_of(row: Row, zone: tzinfo | None = None) -> Entry:
         start=slurm_time(row["Start"].strip(), zone),
         end=slurm_time(row.get("End", "").strip(), zone),
         hosts=expand_hosts(row["NodeList"].strip()),
-        state=row.get("State", "").split(" ")[0].rstrip("+") or None,
+        state=row.get("State", "").strip().split(" ")[0].rstrip("+") or None,
         name=row.get("JobName"),
         alias=label if label != job else None,
         user=row.get("User") or None,

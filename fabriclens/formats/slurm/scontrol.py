@@ -21,7 +21,7 @@ _JOB_NAME = re.compile(r"JobName=(.*)\s+(?=UserId=\S*\(\d+\) GroupId=)", re.DOTA
 _STEP_NAME = re.compile(r" Name=(.*) (?=Network=)", re.DOTALL)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)")
-_PIDS_HEADER = re.compile(r"^\s*PID +JOBID +STEPID +LOCALID +GLOBALID", re.MULTILINE)
+PIDS_HEADER = re.compile(r"^\s*PID +JOBID +STEPID +LOCALID +GLOBALID", re.MULTILINE)
 
 
 def slurm_time(text: str, zone: tzinfo | None) -> float | None:
@@ -44,10 +44,9 @@ def listed_entries(text: str, zone: tzinfo | None) -> tuple[list[Entry], int]:
         name = (_JOB_NAME if is_job else _STEP_NAME).search(record)
         rest = record[: name.start()] + " " + record[name.end() :] if name else record
         fields = dict(reversed(_FIELD.findall(rest)))
+        own_name = name[1].rstrip() if name else None
         try:
-            entries.append(
-                (_job if is_job else _step)(fields, rest, name[1].rstrip() if name else None, zone)
-            )
+            entries.append(_job(fields, rest, own_name, zone) if is_job else _step(fields, own_name, zone))
         except (KeyError, ValueError):
             skipped += 1
     # A step names its job as an array task, where it is one.
@@ -61,6 +60,7 @@ def _job(fields: dict[str, str], text: str, name: str | None, zone: tzinfo | Non
     hosts = expand_hosts(fields["NodeList"])
     # Up to the fields that hold the user's own text.
     details = _DETAIL.findall(text.partition("MinCPUsNode=")[0])
+    files = {key.lower(): re.search(rf"^ +{key}=(.*)", text, re.MULTILINE) for key in ("StdOut", "StdErr")}
     return Entry(
         job=fields["JobId"],
         step=None,
@@ -76,19 +76,12 @@ def _job(fields: dict[str, str], text: str, name: str | None, zone: tzinfo | Non
         gpus=gpus_in_tres(fields.get("AllocTRES") or fields.get("TRES", "")),
         tasks=whole_number(fields.get("NumTasks")),
         gpu_indexes={host: gpu_indexes(gres) for nodes, gres in details for host in expand_hosts(nodes)},
-        more={
-            "array": fields.get("ArrayJobId"),
-            "array_tasks": fields.get("ArrayTaskId"),
-            **{
-                key.lower(): found[1].strip()
-                for key in ("StdOut", "StdErr")
-                if (found := re.search(rf"^ +{key}=(.*)", text, re.MULTILINE))
-            },
-        },
+        more={"array": fields.get("ArrayJobId"), "array_tasks": fields.get("ArrayTaskId")}
+        | {key: found[1].strip() for key, found in files.items() if found},
     )
 
 
-def _step(fields: dict[str, str], text: str, name: str | None, zone: tzinfo | None) -> Entry:
+def _step(fields: dict[str, str], name: str | None, zone: tzinfo | None) -> Entry:
     job, step = fields["StepId"].split(".")
     return Entry(
         job=job,
@@ -103,13 +96,9 @@ def _step(fields: dict[str, str], text: str, name: str | None, zone: tzinfo | No
     )
 
 
-def is_pids(head: str) -> bool:
-    return bool(_PIDS_HEADER.search(head))
-
-
 def read_pids(text: str, origin: Origin) -> Parsed:
     parsed = Parsed("slurm-listpids", details={"processes": []})
-    for cells in (line.split() for line in _PIDS_HEADER.split(text)[-1].splitlines() if line.strip()):
+    for cells in (line.split() for line in PIDS_HEADER.split(text)[-1].splitlines() if line.strip()):
         if len(cells) != 5 or not cells[0].isdigit():
             parsed.skipped += 1
             continue

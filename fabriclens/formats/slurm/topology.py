@@ -5,11 +5,7 @@ import re
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.slurm.entries import expand_hosts
 
-_START = re.compile(r"^\s*(SwitchName|BlockName)=", re.MULTILINE | re.IGNORECASE)
-
-
-def is_topology(head: str) -> bool:
-    return bool(_START.search(head))
+DEFINITION = re.compile(r"^\s*(SwitchName|BlockName)=", re.MULTILINE | re.IGNORECASE)
 
 
 def read_topology(text: str, origin: Origin) -> Parsed:
@@ -21,9 +17,8 @@ def read_topology(text: str, origin: Origin) -> Parsed:
             hosts, children = (list(expand_hosts(fields.get(key, ""))) for key in ("nodes", "switches"))
             if "switchname" in fields:
                 # scontrol lists every node below an upper switch too.
-                parsed.details["switches"][fields["switchname"]] = (
-                    {"switches": children} if children else {"hosts": hosts}
-                )
+                members = {"switches": children} if children else {"hosts": hosts}
+                parsed.details["switches"][fields["switchname"]] = members
                 roles |= dict.fromkeys((fields["switchname"], *children), "switch")
             elif "blockname" in fields:
                 parsed.details["blocks"][fields["blockname"]] = hosts

@@ -107,18 +107,12 @@ class Tables:
     def facts(self, device: str) -> Records:
         macs = {i: mac_name(_identifier(mac, is_mac=True)) for i, mac in self._column(_MAC).items()}
         aliases = {i: d for i, d in self._descriptions.items() if " " not in d and d != self.ports.get(i)}
+        ports: list[Record] = []
+        for index in filter(str.isdigit, self.ports):
+            names: Record = {"mac": macs.get(index), "alias": aliases.get(index) or None}
+            ports.append({"device": device, "port": self.ports[index], "if_index": int(index), **names})
         return {
-            "ports": [
-                {
-                    "device": device,
-                    "port": port,
-                    "if_index": int(index),
-                    "mac": macs.get(index),
-                    "alias": aliases.get(index) or None,
-                }
-                for index, port in self.ports.items()
-                if index.isdigit()
-            ],
+            "ports": ports,
             "addresses": [
                 {"device": device, "port": self.ports[str(index)], "ip": ip}
                 for ip, index in self._column(_ADDRESSES).items()

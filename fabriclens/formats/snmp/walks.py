@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.formats.snmp.mibs import COLUMNS, Tables
 from fabriclens.model.errors import BadInputError
 
@@ -63,6 +63,6 @@ def read_walk(text: str, origin: Origin) -> Parsed:
     device = origin.device(tables.system_name)
     readings, facts = tables.readings(device, origin.time), tables.facts(device)
     facts["devices"] = [tables.as_switch(device)] if facts["links"] else []
-    records = {kind: [row | {"observed": origin.time} for row in rows] for kind, rows in facts.items()}
+    records = {kind: observed_at(origin.time, rows) for kind, rows in facts.items()}
     details = {"device": device, "ports": {reading.port: reading.summary() for reading in readings}}
     return Parsed("snmp-walk", records, details, skipped, readings=readings)

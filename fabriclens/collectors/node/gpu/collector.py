@@ -74,10 +74,9 @@ def _faults(before: Gpu, gpu: Gpu | None, *, answering: bool) -> Iterator[tuple[
 def nearest_nics(sys: Path, pci: str) -> list[str]:
     """The RDMA devices that share most of the GPU's way through the PCIe tree."""
     own = (sys / "bus/pci/devices" / f"{pci}.0").resolve()
-    depths = {
-        link.parent.name: len(Path(os.path.commonpath([own, link.resolve()])).parts)
-        - len(sys.resolve().parts)
-        for link in sys.glob("class/infiniband/*/device")
-    }
+    depths = {}
+    for link in sys.glob("class/infiniband/*/device"):
+        shared = Path(os.path.commonpath([own, link.resolve()]))
+        depths[link.parent.name] = len(shared.parts) - len(sys.resolve().parts)
     deepest = max(depths.values(), default=0)
     return sorted(nic for nic, depth in depths.items() if depth == deepest >= _ROOT_DEPTH)

@@ -24,11 +24,8 @@ class DcgmExporter:
     def read(self, now: float) -> Reading:
         url, host = self._config.dcgm_url, self._config.name
         try:
-            text = (
-                httpx.get(url, timeout=TIMEOUT_S, trust_env=trusts_proxy(httpx.URL(url)))
-                .raise_for_status()
-                .text
-            )
+            response = httpx.get(url, timeout=TIMEOUT_S, trust_env=trusts_proxy(httpx.URL(url)))
+            text = response.raise_for_status().text
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise UnavailableError(f"no answer from agent.dcgm_url: {str(error).splitlines()[0]}") from None
         parsed = read_dcgm(text, Origin(now, host=host))

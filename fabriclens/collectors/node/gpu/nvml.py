@@ -56,6 +56,10 @@ def _read_gpu(index: int, handle: object) -> Gpu:
     pci = pci_name(address) or address
     used, milliwatts = ask(pynvml.nvmlDeviceGetUtilizationRates), ask(pynvml.nvmlDeviceGetPowerUsage)
     reasons = ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+    if reasons is None:
+        reasons = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+    generation = ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration)
+    uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
     links = [ask(pynvml.nvmlDeviceGetNvLinkState, link) for link in range(pynvml.NVML_NVLINK_MAX_LINKS)]
     return Gpu(
         pci,
@@ -71,18 +75,10 @@ def _read_gpu(index: int, handle: object) -> Gpu:
             "sm_clock_mhz": ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
             "temperature_c": ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
             "power_w": None if milliwatts is None else milliwatts / 1000,
-            "clock_reasons": ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
-            if reasons is None
-            else reasons,
-            "pcie_gbps": pcie_gbps(
-                ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration), ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth)
-            ),
+            "clock_reasons": reasons,
+            "pcie_gbps": pcie_gbps(generation, ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth)),
             "nvlinks_up": sum(map(bool, links)) if any(link is not None for link in links) else None,
         },
-        ecc_total=ask(
-            pynvml.nvmlDeviceGetTotalEccErrors,
-            pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
-            pynvml.NVML_VOLATILE_ECC,
-        ),
+        ecc_total=ask(pynvml.nvmlDeviceGetTotalEccErrors, *uncorrected),
         pids=[process.pid for process in ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()],
     )

@@ -9,8 +9,7 @@ from fabriclens.formats.gpu.xids import parse_xid
 from fabriclens.model.records import Record
 
 # One fault can print thousands of lines.
-MAX_PER_POLL = 20
-MAX_READS = 10_000
+MAX_XIDS_PER_POLL, MAX_READS_PER_POLL = 20, 10_000
 
 
 class Xids:
@@ -30,16 +29,15 @@ class Xids:
             os.lseek(self._log, 0, os.SEEK_END)
         found: dict[object, Record] = {}
         for line in _new_text(self._log).splitlines():
-            if (xid := parse_xid(line)) and len(found) < MAX_PER_POLL:
-                found.setdefault(
-                    (xid["component"], xid["code"]), {"ts": now, "device": self._config.name, **xid}
-                )
+            if (xid := parse_xid(line)) and len(found) < MAX_XIDS_PER_POLL:
+                event: Record = {"ts": now, "device": self._config.name, **xid}
+                found.setdefault((xid["component"], xid["code"]), event)
         return Reading({"events": list(found.values())})
 
 
 def _new_text(log: int) -> str:
     pieces = []
-    for _ in range(MAX_READS):
+    for _ in range(MAX_READS_PER_POLL):
         try:
             pieces.append(os.read(log, 8192))
         except BrokenPipeError:

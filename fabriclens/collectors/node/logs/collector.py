@@ -49,7 +49,7 @@ class _JobLogs:
         if self.follower.ask([log.paths for log in logs], [dump.paths for dump in dumps]):
             self._asked_logs, self._asked_dumps = logs, dumps
 
-    def absorb(self, pieces: list[dict[str, Any]], now: float, records: Records) -> None:
+    def add_pieces(self, pieces: list[dict[str, Any]], now: float, records: Records) -> None:
         for piece in pieces:
             if "dump" in piece:
                 dump = self._asked_dumps[piece["position"]]
@@ -77,9 +77,9 @@ class _JobLogs:
             own = [process for process in processes if process.step == step]
             taken = output.take(Origin(now, self._job, step, self._config.name), own)
             # Its last words come after its processes have gone.
-            self._last_seen[step] = speakers = own or self._last_seen.get(step, [])
-            if any(process.pod for process in speakers):
-                taken = as_on_node(taken, speakers, self._config)
+            self._last_seen[step] = writers = own or self._last_seen.get(step, [])
+            if any(process.pod for process in writers):
+                taken = as_on_node(taken, writers, self._config)
             if self._console:
                 # Any pod may be the one that prints step times, and of several sources one is believed.
                 source = {"source": f"agent-logs-{self._config.name}"}
@@ -141,11 +141,8 @@ class Logs:
         began = time.monotonic()
         for key, job in list(self._jobs.items()):
             try:
-                job.absorb(
-                    job.follower.answer(began + self._config.log_timeout_s),
-                    now + time.monotonic() - began,
-                    records,
-                )
+                pieces = job.follower.answer(began + self._config.log_timeout_s)
+                job.add_pieces(pieces, now + time.monotonic() - began, records)
             except UnavailableError as error:
                 limits.append(f"Job {key[0]}: {error}.")
             job.take(running.get(key, []), now, records)

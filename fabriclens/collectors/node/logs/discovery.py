@@ -17,7 +17,7 @@ from fabriclens.model.records import HELPER_STEPS
 
 # A data loader may hold thousands of files, so they are not listed in every poll.
 RELIST_S = 30
-MAX_FILES = 64
+MAX_FILES = 64  # of one job, since each is read in every poll
 _LOG_NAME = re.compile(
     r"\.(log|out|err|txt|stdout|stderr)(\.\d+)?$|/(slurm-|nccl|std(out|err))[^/]*$", re.IGNORECASE
 )
@@ -50,10 +50,8 @@ class Discovery:
             relayed = process.step in HELPER_STEPS and len(working) == 1
             step = next(iter(working)) if relayed else process.step
             # With --label, slurmstepd holds the tasks' files.
-            for holder in (
-                process.pid,
-                *([] if process.parent in pids or process.container else [process.parent]),
-            ):
+            has_outside_parent = process.parent not in pids and not process.container
+            for holder in (process.pid, process.parent) if has_outside_parent else (process.pid,):
                 for descriptor in self._descriptors(holder):
                     link = self._proc / str(holder) / "fd" / descriptor
                     if (name := _target(link)) and (process.pod, name) not in found:
@@ -66,9 +64,8 @@ class Discovery:
         found = {}
         for process in processes:
             if process.rank is not None and (prefix := process.variable(*_DUMP_PREFIXES)):
-                name = str(
-                    Path(_target(self._proc / str(process.pid) / "cwd") or "/", f"{prefix}{process.rank}")
-                )
+                folder = _target(self._proc / str(process.pid) / "cwd") or "/"
+                name = str(Path(folder, f"{prefix}{process.rank}"))
                 found[name] = JobFile(self._ways(process, name), process.step, process.rank)
         return list(found.values())
 
@@ -92,9 +89,8 @@ def _target(link: Path) -> str | None:
         name = os.readlink(link)  # noqa: PTH115
     except OSError:
         return None
-    return (
-        name if name.startswith("/") and not name.startswith(("/dev/pts/", "/dev/null", "/dev/tty")) else None
-    )
+    is_file = name.startswith("/") and not name.startswith(("/dev/pts/", "/dev/null", "/dev/tty"))
+    return name if is_file else None
 
 
 def _is_for_writing(link: Path) -> bool:

@@ -18,9 +18,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-MAX_BYTES = 4 << 20
-# NCCL describes itself at the start of a log.
-MAX_BACKLOG, MAX_DUMP = 64 << 20, 64 << 20
+MAX_PIECE_BYTES = 4 << 20  # of one file in one poll; of more, only the end is read
+MAX_BACKLOG_BYTES = 64 << 20  # NCCL describes itself at the start of a log
+MAX_DUMP_BYTES = 64 << 20  # it passes through the agent's memory whole
 _CAPABILITY_VERSION = 0x20080522
 
 Piece = dict[str, Any]
@@ -40,13 +40,10 @@ class _Log:
         if status.st_size < self.offset or not beginning.startswith(self.beginning):
             self.offset = self.backlog_end = 0
         self.beginning = beginning
-        start = max(self.offset, status.st_size - MAX_BYTES)
+        start = max(self.offset, status.st_size - MAX_PIECE_BYTES)
         new = os.pread(self.descriptor, status.st_size - start, start)
-        old = os.pread(
-            self.descriptor,
-            max(0, min(MAX_BYTES, self.backlog_end - self.backlog_offset)),
-            self.backlog_offset,
-        )
+        old_size = max(0, min(MAX_PIECE_BYTES, self.backlog_end - self.backlog_offset))
+        old = os.pread(self.descriptor, old_size, self.backlog_offset)
         piece = {"new": new.decode("latin-1"), "old": old.decode("latin-1"), "gap": start > self.offset}
         self.offset, self.backlog_offset = start + len(new), self.backlog_offset + len(old)
         return piece | {"written": status.st_mtime}
@@ -84,7 +81,7 @@ class Follower:
             else:
                 # A new file under a known name was rotated in, so all of it is news.
                 size = 0 if paths[-1] in self._names else status.st_size
-                self._logs[key] = _Log(descriptor, size, min(size, MAX_BACKLOG))
+                self._logs[key] = _Log(descriptor, size, min(size, MAX_BACKLOG_BYTES))
             self._names.add(paths[-1])
             listed.setdefault(key, position)
         # One that is no longer listed is read to its end first: a job's last words matter most.
@@ -98,10 +95,10 @@ class Follower:
         for position, paths in enumerate(wanted):
             if opened := _open(paths):
                 with os.fdopen(opened[0], "rb") as file, suppress(OSError):
-                    written = opened[1].st_mtime
-                    if written > self._dumped.get(paths[-1], self._began) and opened[1].st_size <= MAX_DUMP:
+                    written, size = opened[1].st_mtime, opened[1].st_size
+                    if written > self._dumped.get(paths[-1], self._began) and size <= MAX_DUMP_BYTES:
                         self._dumped[paths[-1]] = written
-                        yield {"dump": file.read(MAX_DUMP).decode("latin-1"), "position": position}
+                        yield {"dump": file.read(MAX_DUMP_BYTES).decode("latin-1"), "position": position}
 
 
 def become(uid: int, gid: int, groups: list[int]) -> None:

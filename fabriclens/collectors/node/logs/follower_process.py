@@ -3,11 +3,11 @@
 import json
 import os
 import select
-import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from fabriclens.collectors.node.processes import Owner
@@ -19,7 +19,7 @@ PROGRAM = (sys.executable, "-I", "-S", str(Path(__file__).with_name("follower.py
 class FollowerProcess:
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self._unsent, self._answer = b"", bytearray()
         self._asked = False
 
@@ -28,16 +28,9 @@ class FollowerProcess:
         if self._asked:
             return False
         if not self._process:
-            ids = map(str, (self._owner.uid, self._owner.gid, *self._owner.groups))
-            pipe = subprocess.PIPE
-            self._process = subprocess.Popen(
-                [*PROGRAM, *ids],
-                stdin=pipe,
-                stdout=pipe,
-                stderr=subprocess.DEVNULL,
-                env={},
-                cwd="/",
-                bufsize=0,
+            command = [*PROGRAM, *map(str, (self._owner.uid, self._owner.gid, *self._owner.groups))]
+            self._process = Popen(
+                command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env={}, cwd="/", bufsize=0
             )
         self._unsent, self._asked = json.dumps({"logs": logs, "dumps": dumps}).encode() + b"\n", True
         return True
@@ -48,9 +41,8 @@ class FollowerProcess:
         assert process and process.stdin and process.stdout
         while not self._answer.endswith(b"\n"):
             writing = [process.stdin] if self._unsent else []
-            readable, writable, _ = select.select(
-                [process.stdout], writing, [], max(0.05, deadline - time.monotonic())
-            )
+            wait_s = max(0.05, deadline - time.monotonic())
+            readable, writable, _ = select.select([process.stdout], writing, [], wait_s)
             if not readable and not writable:
                 raise UnavailableError("its files give no answer; a mount may be dead")
             if readable and (piece := os.read(process.stdout.fileno(), 1 << 20)):
@@ -60,9 +52,8 @@ class FollowerProcess:
                 raise UnavailableError(f"its files cannot be read as user {self._owner.uid}")
             else:
                 with suppress(BrokenPipeError):
-                    self._unsent = self._unsent[
-                        os.write(process.stdin.fileno(), self._unsent[: select.PIPE_BUF]) :
-                    ]
+                    sent = os.write(process.stdin.fileno(), self._unsent[: select.PIPE_BUF])
+                    self._unsent = self._unsent[sent:]
         pieces: list[dict[str, Any]] = json.loads(self._answer)
         self._answer, self._asked = bytearray(), False
         return pieces
@@ -72,7 +63,7 @@ class FollowerProcess:
             for pipe in (process.stdin, process.stdout):
                 if pipe:
                     pipe.close()
-            with suppress(PermissionError, subprocess.TimeoutExpired):
+            with suppress(PermissionError, TimeoutExpired):
                 process.kill()
                 process.wait(1)
         self._process, self._answer, self._asked = None, bytearray(), False

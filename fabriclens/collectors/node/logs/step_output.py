@@ -13,7 +13,7 @@ from fabriclens.formats.parsed import Origin, whole_number
 from fabriclens.formats.progress.timeline import Timeline
 from fabriclens.model.records import Records
 
-MAX_COLLECTIVES_PER_POLL = 2000
+MAX_COLLECTIVES_PER_POLL = 2000  # the Inspector may write thousands a second
 # A fallback lasts as long as the step, and a verdict may look at only its last hours.
 REPEAT_FALLBACK_S = 3600
 # One file gives the step's iterations. Another takes over once it has been silent this long.
@@ -41,7 +41,7 @@ class StepOutput:
         self._facts: Records = {}
         self._lines_in_facts = 0
         self._pace_from: tuple[str, float] | None = None
-        self._fallbacks_told: dict[object, float] = {}
+        self._fallbacks_sent: dict[object, float] = {}
 
     def add(self, key: str, old: str, new: str, *, gap: bool, origin: Origin, gives_pace: bool) -> None:
         """`old` was written before we looked, so it cannot be dated, and may be from an earlier run."""
@@ -58,8 +58,8 @@ class StepOutput:
             read = file.reader.read(raw)
             if self._output.feed(read) != "nccl-inspector" and gives_pace:
                 file.timeline.feed(read)
-        source, heard = self._pace_from or (key, 0)
-        if (steps := file.timeline.news(origin)) and (source == key or origin.time - heard > SILENT_S):
+        source, last_step_at = self._pace_from or (key, 0)
+        if (steps := file.timeline.news(origin)) and (source == key or origin.time - last_step_at > SILENT_S):
             self._news["iterations"] += steps
             self._pace_from = key, origin.time
 
@@ -71,20 +71,17 @@ class StepOutput:
     def take(self, origin: Origin, processes: list[JobProcess]) -> Records:
         """All its facts, and the samples since the last call."""
         output, (news, self._news) = self._output, (self._news, defaultdict(list))
-        sizes = (
-            whole_number(p.variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"))
-            for p in processes
-            if p.rank is not None
-        )
-        world_size = next(filter(None, sizes), None)
+        ranked = [process for process in processes if process.rank is not None]
+        sizes = (process.variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS") for process in ranked)
+        world_size = next(filter(None, map(whole_number, sizes)), None)
         if output.nccl.lines != self._lines_in_facts:
             self._lines_in_facts = output.nccl.lines
             self._facts = debug_log.facts(output.nccl, debug_log.Ranks(output.nccl, world_size), origin)
         else:
             # Only once NCCL has fallen silent: its first connections may be the few without GPUDirect.
             for event in debug_log.fallbacks(output.nccl, origin):
-                if origin.time - self._fallbacks_told.get(event["device"], 0) >= REPEAT_FALLBACK_S:
-                    self._fallbacks_told[event["device"]] = origin.time
+                if origin.time - self._fallbacks_sent.get(event["device"], 0) >= REPEAT_FALLBACK_S:
+                    self._fallbacks_sent[event["device"]] = origin.time
                     news["events"].append(event)
         # The lines' own times may be in a zone other than ours.
         watchdog = output.watchdog.take(origin).records

@@ -3,7 +3,7 @@
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.node.network.netlink import Netlink, matches_any
 from fabriclens.config import AgentConfig
-from fabriclens.model.records import Records
+from fabriclens.model.records import Record, Records
 
 
 class Addressing:
@@ -14,29 +14,24 @@ class Addressing:
     def read(self, now: float) -> Reading:
         device, interfaces = self._config.name, self._netlink.interfaces()
         names = {index: interface.name for index, interface in interfaces.items()}
-        records: Records = {
-            "devices": [{"device": device, "role": self._config.role}],
-            "ports": [
-                {
-                    "device": device,
-                    "port": i.name,
-                    "mac": i.mac,
-                    "parent": names.get(i.parent or 0),
-                    "network": self._network(i.name),
-                }
-                for i in interfaces.values()
-            ],
-            "addresses": [
-                {"device": device, "port": names[i], "ip": ip}
-                for i, ip in self._netlink.addresses()
-                if i in names
-            ],
-        }
+        records: Records = {"devices": [{"device": device, "role": self._config.role}], "ports": []}
+        for it in interfaces.values():
+            port: Record = {
+                "device": device,
+                "port": it.name,
+                "mac": it.mac,
+                "network": self._network(it.name),
+            }
+            records["ports"].append(port | {"parent": names.get(it.parent or 0)})
+        records["addresses"] = [
+            {"device": device, "port": names[i], "ip": ip}
+            for i, ip in self._netlink.addresses()
+            if i in names
+        ]
         if self._config.role == "switch":
-            routes = self._netlink.routes()
             records["routes"] = [
                 {"device": device, "destination": prefix, "out_port": names[i]}
-                for prefix, i in routes
+                for prefix, i in self._netlink.routes()
                 if i in names
             ]
         return Reading(records, complete=frozenset({"ports", "addresses", "routes"}))

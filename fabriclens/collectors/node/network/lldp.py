@@ -28,14 +28,9 @@ class Neighbours:
                 "and put this user in its group (adm on Debian)."
             )
         links = parse_neighbours(self._config.name, run_program([program, "-f", "json0"], TIMEOUT_S))
+        kept = [link for link in links if not matches_any(str(link["port"]), self._config.ignore_ports)]
         # Not complete: a neighbour also falls silent when its link is down, which is when we need the cable.
-        return Reading(
-            {
-                "links": [
-                    link for link in links if not matches_any(str(link["port"]), self._config.ignore_ports)
-                ]
-            }
-        )
+        return Reading({"links": kept})
 
 
 def parse_neighbours(device: str, json0: str) -> list[Record]:

@@ -18,7 +18,6 @@ _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
 @dataclass(frozen=True)
 class Interface:
-    index: int
     name: str
     up: bool
     mac: str | None
@@ -55,31 +54,21 @@ class Netlink:
         return diag
 
     def interfaces(self) -> dict[int, Interface]:
-        found = (
-            _interface(link)
-            for link in self._route.get_links()
-            if not matches_any(link.get("ifname"), self._ignored)
-        )
-        return {interface.index: interface for interface in found}
+        links = (it for it in self._route.get_links() if not matches_any(it.get("ifname"), self._ignored))
+        return {link["index"]: _interface(link) for link in links}
 
     def queues(self) -> dict[int, Queue]:
         queues = {}
         for qdisc in self._route.get_qdiscs():
             stats = qdisc.get(("TCA_STATS2", "TCA_STATS_QUEUE"))
             if qdisc["parent"] == _ROOT_QDISC and stats:
-                shaped = qdisc.get("TCA_KIND") == "tbf"
-                queues[qdisc["index"]] = Queue(
-                    stats["drops"], _shaper_gbps(qdisc.get("TCA_OPTIONS")) if shaped else None
-                )
+                gbps = _shaper_gbps(qdisc.get("TCA_OPTIONS")) if qdisc.get("TCA_KIND") == "tbf" else None
+                queues[qdisc["index"]] = Queue(stats["drops"], gbps)
         return queues
 
     def addresses(self) -> list[tuple[int, str]]:
-        listed = self._route.get_addr()
-        return [
-            (a["index"], a.get("IFA_LOCAL") or a.get("IFA_ADDRESS"))
-            for a in listed
-            if a["scope"] == _GLOBAL_SCOPE
-        ]
+        listed = (address for address in self._route.get_addr() if address["scope"] == _GLOBAL_SCOPE)
+        return [(it["index"], it.get("IFA_LOCAL") or it.get("IFA_ADDRESS")) for it in listed]
 
     def routes(self) -> Iterator[tuple[str, int]]:
         """(prefix, interface) for the routes in use: of several to one prefix, those of the lowest metric."""
@@ -103,9 +92,8 @@ class Netlink:
             for flow in self._diag.get_sock_stats(family=family, states=_ESTABLISHED, extensions=_TCP_INFO):
                 if info := flow.get_attr("INET_DIAG_INFO"):
                     local = flow["idiag_src"].removeprefix("::ffff:")
-                    totals[local, flow["idiag_sport"], flow["idiag_dport"], flow["idiag_cookie"]] = info[
-                        "tcpi_total_retrans"
-                    ]
+                    connection = (local, flow["idiag_sport"], flow["idiag_dport"], flow["idiag_cookie"])
+                    totals[connection] = info["tcpi_total_retrans"]
         return totals
 
 
@@ -124,7 +112,7 @@ def _interface(link: Any) -> Interface:
     elif link.get(("IFLA_LINKINFO", "IFLA_INFO_KIND")) in ("vlan", "macvlan", "ipvlan"):
         parent = link.get("IFLA_LINK")
     up = link.get("IFLA_OPERSTATE") in ("UP", "UNKNOWN")
-    return Interface(link["index"], link.get("ifname"), up, link.get("IFLA_ADDRESS"), parent, totals)
+    return Interface(link.get("ifname"), up, link.get("IFLA_ADDRESS"), parent, totals)
 
 
 def _shaper_gbps(options: Any) -> float | None:

@@ -7,6 +7,8 @@ from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.network.netlink import Interface, Netlink, Queue
 from fabriclens.collectors.node.network.rdma_ports import carries_rdma
 from fabriclens.config import AgentConfig
+from fabriclens.formats.parsed import leading_number
+from fabriclens.formats.small_files import text_of
 from fabriclens.model.records import Record
 
 
@@ -26,19 +28,11 @@ class PortCounters:
             totals[index, interface.name] = interface.totals | {"tx_discards": dropped}
         elapsed, amounts = self._deltas.update(totals)
         resent = self._retransmits() if self._config.role == "host" else {}
+        stamp: Record = {"ts": now, "interval_s": round(elapsed, 4), "device": self._config.name}
         rows: list[Record] = []
         for (index, name), amount in amounts.items():
-            row: Record = {
-                "ts": now,
-                "interval_s": round(elapsed, 4),
-                "device": self._config.name,
-                "port": name,
-                **amount,
-            }
-            rows.append(
-                row
-                | {"gbps": self._gbps(interfaces[index], queues.get(index)), "retransmits": resent.get(index)}
-            )
+            gbps = self._gbps(interfaces[index], queues.get(index))
+            rows.append({**stamp, "port": name, **amount, "gbps": gbps, "retransmits": resent.get(index)})
             if carries_rdma(self._config.sys, name):
                 # RDMA bypasses these counters, and a busy port must not read as idle.
                 rows[-1] |= dict.fromkeys(("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "retransmits"))
@@ -60,8 +54,5 @@ class PortCounters:
     def _gbps(self, interface: Interface, queue: Queue | None) -> float | None:
         if not interface.up:
             return 0
-        try:
-            wire = int((self._config.sys / "class/net" / interface.name / "speed").read_text()) / 1000
-        except (OSError, ValueError):
-            wire = -1
-        return min((gbps for gbps in (wire, queue and queue.gbps) if gbps and gbps > 0), default=None)
+        wire_mbps = leading_number(text_of(self._config.sys / "class/net" / interface.name / "speed")) or 0
+        return min((gbps for gbps in (wire_mbps / 1000, queue and queue.gbps) if gbps), default=None)

@@ -41,25 +41,21 @@ class QueuePairs:
 
     def read(self, now: float) -> Reading:
         host = self._config.name
-        ports = {
-            port.nic: port for port in sysfs.read_tree(rdma_root(self._config.sys), lambda _: False, gids=1)
-        }
+        ports = sysfs.read_tree(rdma_root(self._config.sys), lambda _: False, gids=1)
+        transports = {port.nic: port.transport for port in ports}
         pairs: list[nldev.QueuePair] = []
         counter_sets: list[nldev.CounterSet] = []
         addresses: dict[tuple[str, int], tuple[str | None, str | None]] = {}
         for device in self._dump(nldev.GET_DEVICES, {}):
             own = {nldev.DEVICE_INDEX: nldev.device_index(device)}
-            pairs += [
-                pair for reply in self._dump(nldev.GET_QUEUE_PAIRS, own) for pair in nldev.queue_pairs(reply)
-            ]
+            for reply in self._dump(nldev.GET_QUEUE_PAIRS, own):
+                pairs += nldev.queue_pairs(reply)
             # Older kernels and most drivers have neither.
             with suppress(OSError):
                 for reply in self._dump(nldev.GET_CONNECTION_IDS, own):
                     addresses |= nldev.connection_addresses(reply)
             with suppress(OSError):
-                for reply in self._dump(
-                    nldev.GET_STATISTICS, own | {nldev.COUNTED_RESOURCE: nldev.QUEUE_PAIRS}
-                ):
+                for reply in self._dump(nldev.GET_STATISTICS, own | nldev.OF_QUEUE_PAIRS):
                     counter_sets += nldev.counter_sets(reply)
         processes = self._processes.by_pid()
         records: Records = {"queue_pairs": [], "placements": []}
@@ -76,18 +72,16 @@ class QueuePairs:
                     "state": pair.state,
                     "ip": ip,
                     "peer_ip": peer_ip,
-                    "transport": ports[pair.nic].transport if pair.nic in ports else None,
+                    "transport": transports.get(pair.nic),
                     **(process.place if process else {}),
                 }
             )
             if process:
                 records["placements"].append(process.place | {"host": host, "nic": pair.nic})
-        limits = [_NO_COUNTERS] * bool(pairs and not counter_sets) + [_NO_PIDS] * any(
-            not p.pid for p in pairs
-        )
-        return Reading(
-            records | {"qp_samples": list(self._samples(counter_sets, now))}, frozenset(records), limits
-        )
+        limits = [_NO_COUNTERS] * bool(pairs and not counter_sets)
+        limits += [_NO_PIDS] * any(not pair.pid for pair in pairs)
+        samples = list(self._samples(counter_sets, now))
+        return Reading(records | {"qp_samples": samples}, frozenset(records), limits)
 
     def _samples(self, counter_sets: list[nldev.CounterSet], now: float) -> Iterator[Record]:
         # A number is used again once its queue pairs are gone.

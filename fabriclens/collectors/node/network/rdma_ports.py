@@ -8,11 +8,12 @@ from pyroute2.ethtool.ioctl import IoctlEthtool
 
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.deltas import Deltas
-from fabriclens.collectors.node.kernel_files import leading_number, text_of
 from fabriclens.config import AgentConfig
 from fabriclens.formats.gpu.pci import pcie_gbps_of_rate
+from fabriclens.formats.parsed import leading_number
 from fabriclens.formats.rdma import ethtool, sysfs
-from fabriclens.formats.rdma.counters import RDMA
+from fabriclens.formats.rdma.counters import RDMA, RESET_REMEDY
+from fabriclens.formats.small_files import text_of
 from fabriclens.model import units
 from fabriclens.model.records import Record
 
@@ -69,9 +70,8 @@ class RdmaPorts:
     def read(self, now: float) -> Reading:
         sys, host = self._config.sys, self._config.name
         ports = sysfs.read_tree(rdma_root(sys), RDMA.meaning)
-        netdevs = [
-            n for port in ports if port.netdev for n in bond_members(sys, port.netdev) or [port.netdev]
-        ]
+        own = [port.netdev for port in ports if port.netdev]
+        netdevs = [member for netdev in own for member in bond_members(sys, netdev) or [netdev]]
         wire = {
             netdev: {n: v for n, v in self._statistics(netdev).items() if ethtool.is_wanted(n)}
             for netdev in netdevs
@@ -97,18 +97,14 @@ class RdmaPorts:
             for name, total in port.counters.items()
             if total is None and port.state == "ACTIVE"
         ]
-        limit = (
-            f"These counters are saturated or unavailable: {units.listing(stuck)}. "
-            "`perfquery -R` resets them."
-        )
+        limit = f"These counters are saturated or unavailable: {units.listing(stuck)}. {RESET_REMEDY}"
         facts = sysfs.port_facts(ports, host)
         return Reading({"port_samples": samples, **facts}, frozenset(facts), [limit] * bool(stuck))
 
 
 def _levels(port: sysfs.RdmaPort) -> Record:
-    rate, lanes = (
-        leading_number(port.device_files.get(f"device/current_link_{n}", "")) for n in ("speed", "width")
-    )
+    rate = leading_number(port.device_files.get("device/current_link_speed"))
+    lanes = leading_number(port.device_files.get("device/current_link_width"))
     levels: Record = {"pcie_gbps": pcie_gbps_of_rate(rate, lanes)}
     # An Ethernet port's speed comes with its interface.
     if not port.netdev and port.state:
