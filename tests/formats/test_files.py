@@ -1,46 +1,62 @@
 """What holds for files of every format."""
 
 import gzip
+import json
 import os
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fabriclens.formats.recognition import TEXT_FORMATS
 from fabriclens.model.errors import BadInputError
-from tests.formats.nccl_lines import job, timeout
+from tests.formats.json_documents import DOCUMENTS
+from tests.formats.nccl_lines import job
 from tests.formats.reading import Read, text, written
-from tests.support import FIXTURES
+from tests.formats.text_documents import TEXTS
 
-CONTENTS = {
-    **{
-        name: (FIXTURES / name).read_text()
-        for name in (
-            "slurm/sacct.txt",
-            "slurm/squeue.json",
-            "slurm/scontrol-show-job.txt",
-            "slurm/listpids-n3.txt",
-            "rdma/sysfs-rxe0.txt",
-            "rdma/rdma-res-qp.json",
-            "hang/fr-rank0.json",
-        )
-    },
-    "log": job() + "step 1 time 2s\n" + timeout(0),
-}
+CONTENTS = TEXTS | {name: json.dumps(document, indent=1) for name, document in DOCUMENTS.items()}
+REPORTS = [name for name, content in TEXTS.items() if any(fits(content) for fits, _ in TEXT_FORMATS)]
 SAVINGS = {
     "bom": lambda content: content.encode("utf-8-sig"),
     "utf-16": lambda content: content.encode("utf-16"),
     "crlf": lambda content: content.replace("\n", "\r\n"),
+    "cr": lambda content: content.replace("\n", "\r"),
     "gzip": lambda content: gzip.compress(content.encode()),
-    "blank lines around": lambda content: f"\n{content}\n\n",
+    "blank line above": lambda content: f"\n{content}",
+    "blank lines below": lambda content: content + "\n\n" * content.endswith("\n"),
+}
+COPYINGS = {
+    "colours": lambda content: "".join(f"\x1b[32m{line}\x1b[0m\n" for line in content.splitlines()),
+    "no-break spaces": lambda content: content.replace(" ", "\N{NO-BREAK SPACE}"),
+    "nuls": lambda content: content.replace("\n", "\0\n"),
 }
 
 
-@pytest.mark.parametrize("saving", SAVINGS)
+def what_is_read(folder, content):
+    """Without the numbers of lines."""
+    read = text(folder, content, "a0")
+    records = {kind: [row | {"line": None} for row in rows] for kind, rows in read.records.items()}
+    return read.format, records, read.details, read.skipped
+
+
 @pytest.mark.parametrize("name", CONTENTS)
-def test_however_it_was_saved(tmp_path, name, saving):
-    plain, saved = text(tmp_path, CONTENTS[name], "a0"), text(tmp_path, SAVINGS[saving](CONTENTS[name]), "a0")
-    assert (saved.format, saved.records, saved.skipped) == (plain.format, plain.records, 0)
+def test_however_it_was_saved(tmp_path, name):
+    plain = what_is_read(tmp_path, CONTENTS[name])
+    for saving, save in SAVINGS.items():
+        assert what_is_read(tmp_path, save(CONTENTS[name])) == plain, saving
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_however_a_report_was_copied(tmp_path, name):
+    report = TEXTS[name].rstrip("\n") + "\n"
+    plain = what_is_read(tmp_path, report)
+    for copying, copy in COPYINGS.items():
+        assert what_is_read(tmp_path, copy(report)) == plain, copying
+
+
+def test_a_name_that_ends_in_gz_does_not_decide(tmp_path):
+    assert text(tmp_path, job(), "unpacked.log.gz").format == "nccl-log"
 
 
 @settings(max_examples=150)
@@ -93,4 +109,4 @@ def test_a_folder_is_searched_and_what_is_passed_over_is_named(tmp_path):
 
 
 def test_a_log_that_begins_with_scontrols_output_is_still_a_log(tmp_path):
-    assert text(tmp_path, CONTENTS["slurm/scontrol-show-job.txt"] + job()).format == "nccl-log"
+    assert text(tmp_path, TEXTS["scontrol-show-job.txt"] + job()).format == "nccl-log"

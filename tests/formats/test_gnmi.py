@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -7,7 +8,7 @@ from fabriclens.formats.gnmi.switch import Switch
 from fabriclens.formats.gnmi.updates import flatten, parse_path
 from fabriclens.model.errors import BadInputError
 from tests.formats.reading import cable, sample, text
-from tests.support import T0
+from tests.support import ROOT, T0
 
 IF, QOS = "interfaces/interface[name=p/1:0]", "qos/interfaces/interface[interface-id=p/1:0]"
 NXOS = "System/ipqos-items/queuing-items/policy-items/out-items/intf-items/If-list[name=p/1:0]/queCmap-items"
@@ -21,70 +22,71 @@ def summary(vendor, *updates):
     return reading.port, reading.summary()
 
 
-@pytest.mark.parametrize(
-    ("vendor", "path", "value", "columns"),
-    [
-        (
-            "openconfig",
-            f"openconfig-interfaces:{IF}/state",
-            {"oc-if:counters": {"in-octets": str(2**63 + 1), "in-fcs-errors": 2, "in-errors": 9}},
-            {"rx_bytes": 2**63 + 1, "rx_errors": 2},
-        ),
-        ("openconfig", f"{IF}/ethernet/state/port-speed", "oc-eth:SPEED_400GB", {"gbps": 400}),
-        (
-            "openconfig",
-            f"{QOS}/output/queues",
-            {
-                "queue": [
-                    {"name": n, "state": {"ecn-marked-pkts": n, "avg-queue-len": 10 * n}} for n in (1, 2)
-                ]
-            },
-            {"ecn_marked": 3, "queue_max_bytes": 20},
-        ),
-        (
-            "arista",
-            f"{IF}/ethernet/pfc/priorities/priority[index=3]/state",
-            {"in-frames": 1, "out-frames": 2, "pfc-on-total-rx-time": 10**9},
-            {"pause_received_frames": 1, "pause_sent_frames": 2, "pause_received_s": 1},
-        ),
-        (
-            "cumulus",
-            f"{QOS}/switch-priority[priority=3]/state",
-            {"counters": {"in-pause-pkts": 1}, "out-pause-duration": 10**6},
-            {"pause_received_frames": 1, "pause_sent_s": 1},
-        ),
-        (
-            "nxos",
-            NXOS,
-            {
-                "QueuingStats-list": [
-                    {"cmapName": "c-out-8q-q3", "pfcTxPpp": "4", "randEcnMarkedPackets": "5"}
-                ]
-            },
-            {"pause_sent_frames": 4, "ecn_marked": 5},
-        ),
-        (
-            "srlinux",
-            "srl_nokia-interfaces:interface[name=p/1:0]",
-            {"oper-state": "down", "statistics": {"out-octets": "6"}},
-            {"tx_bytes": 6, "gbps": 0},
-        ),
-        (
-            "srlinux",
-            f"{QOS}/pfc/statistics/pfc-priority[index=3]/deadlock-recovery-occurrences",
-            1,
-            {"pfc_watchdogs": 1},
-        ),
-        (
-            "juniper",
-            f"{IF}/ethernet/state/counters/jnx-pfc-statistics[priority=3]/out-mac-pause-frames",
-            7,
-            {"pause_sent_frames": 7},
-        ),
-    ],
-)
+LEAVES = [
+    (
+        "openconfig",
+        f"openconfig-interfaces:{IF}/state",
+        {"oc-if:counters": {"in-octets": str(2**63 + 1), "in-fcs-errors": 2, "in-errors": 9}},
+        {"rx_bytes": 2**63 + 1, "rx_errors": 2},
+    ),
+    ("openconfig", f"{IF}/ethernet/state/port-speed", "oc-eth:SPEED_400GB", {"gbps": 400}),
+    (
+        "openconfig",
+        f"{QOS}/output/queues",
+        {"queue": [{"name": n, "state": {"ecn-marked-pkts": n, "avg-queue-len": 10 * n}} for n in (1, 2)]},
+        {"ecn_marked": 3, "queue_max_bytes": 20},
+    ),
+    (
+        "arista",
+        f"{IF}/ethernet/pfc/priorities/priority[index=3]/state",
+        {"in-frames": 1, "out-frames": 2, "pfc-on-total-rx-time": 10**9},
+        {"pause_received_frames": 1, "pause_sent_frames": 2, "pause_received_s": 1},
+    ),
+    (
+        "cumulus",
+        f"{QOS}/switch-priority[priority=3]/state",
+        {"counters": {"in-pause-pkts": 1}, "out-pause-duration": 10**6},
+        {"pause_received_frames": 1, "pause_sent_s": 1},
+    ),
+    (
+        "nxos",
+        NXOS,
+        {"QueuingStats-list": [{"cmapName": "c-out-8q-q3", "pfcTxPpp": "4", "randEcnMarkedPackets": "5"}]},
+        {"pause_sent_frames": 4, "ecn_marked": 5},
+    ),
+    (
+        "srlinux",
+        "srl_nokia-interfaces:interface[name=p/1:0]",
+        {"oper-state": "down", "statistics": {"out-octets": "6"}},
+        {"tx_bytes": 6, "gbps": 0},
+    ),
+    (
+        "srlinux",
+        f"{QOS}/pfc/statistics/pfc-priority[index=3]/deadlock-recovery-occurrences",
+        1,
+        {"pfc_watchdogs": 1},
+    ),
+    (
+        "juniper",
+        f"{IF}/ethernet/state/counters/jnx-pfc-statistics[priority=3]/out-mac-pause-frames",
+        7,
+        {"pause_sent_frames": 7},
+    ),
+]
+
+
+@pytest.mark.parametrize(("vendor", "path", "value", "columns"), LEAVES)
 def test_each_vendors_leaves(vendor, path, value, columns):
     assert summary(vendor, (path, value)) == ("p/1:0", columns)
+
+
+@pytest.mark.parametrize("name", VENDORS)
+def test_each_vendor_is_tested_and_documented(name):
+    assert load_vendor(name).subscriptions
+    # SONiC's paths have no keys, so it has a test of its own.
+    assert name in {"sonic", *(vendor for vendor, *_ in LEAVES)}
+    [line] = re.findall(r"^vendor = .*", (ROOT / "docs/reference/configuration.md").read_text(), re.MULTILINE)
+    assert name in re.findall(r"\w+", line)
 
 
 def test_sonics_ports_and_queues():

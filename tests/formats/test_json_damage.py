@@ -37,8 +37,11 @@ ODD = (
     -1,
     2**63,
     1e308,
+    10**400,
+    float("nan"),
+    float("inf"),
 )
-ONLY_IN_PICKLES = (b"\xff", 10**400, float("nan"), float("inf"), {(1, 2): 3}, {1}, ())
+ONLY_IN_PICKLES = (b"\xff", {(1, 2): 3}, {1}, ())
 
 
 def places(value, above=()):
@@ -103,6 +106,21 @@ def test_each_single_damage(tmp_path, name):
     by_keys = {tuple(isinstance(key, str) and key for key in it): it for it in places(DOCUMENTS[name])}
     for change in product(by_keys.values(), ODD):
         assert_records_or_one_clear_line(tmp_path, json.dumps(damaged(DOCUMENTS[name], [change])))
+
+
+@pytest.mark.parametrize("depth", [500, 1000, 100_000])
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_json_that_is_nested_too_deeply(tmp_path, name, depth):
+    deepest = max(places(DOCUMENTS[name]), key=len)
+    content = json.dumps(damaged(DOCUMENTS[name], [(deepest, "HERE")]))
+    with pytest.raises(BadInputError, match="nested too deeply"):
+        text(tmp_path, content.replace('"HERE"', '{"a":' * depth + "1" + "}" * depth), "a0")
+
+
+def test_a_loss_that_is_not_a_number(tmp_path):
+    state = DOCUMENTS["metrics-table trainer state"]
+    diverged = damaged(state, [(("log_history", 0, "loss"), float("nan"))])
+    assert text(tmp_path, json.dumps(diverged)).records == text(tmp_path, json.dumps(state)).records
 
 
 @settings(max_examples=25)

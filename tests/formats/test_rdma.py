@@ -189,3 +189,9 @@ def test_samples_of_ionic():
         details["totals"]["pause_received_frames"],
         details["totals"]["pause_sent_s"],
     ) == (607, 0, 0)
+
+
+def test_a_row_without_a_device_is_skipped(tmp_path):
+    rows = [{"ifname": name, "port": 1, "physical_state": "LINK_UP"} for name in ("rxe0", None)]
+    read = text(tmp_path, json.dumps(rows))
+    assert (read.column("ports", "port"), read.skipped) == (["rxe0"], 1)

@@ -269,3 +269,13 @@ def test_samples_of_topology():
     assert switches["switch.1.1"]["hosts"] == [f"srv{n}" for n in range(1101, 1109)]
     blocks = sample("slurm/topology-block.conf").details
     assert (list(map(len, blocks["blocks"].values())), blocks["block_sizes"]) == ([8] * 12, [8, 16, 32])
+
+
+def test_sacct_with_a_space_in_its_times_or_around_a_state(tmp_path):
+    read = text(tmp_path, "JobID|State|NodeList|Start\n7| RUNNING |n1|2026-01-01 00:00:05\n")
+    assert read.one("jobs", "state", "start") == ("RUNNING", 1767225605)
+
+
+def test_sacct_with_no_readable_row_says_so(tmp_path):
+    read = text(tmp_path, "JobID|State|NodeList|Start\n7|RUNNING|n1|01/02/2026 00:00\n")
+    assert read.notes == ["No row of sacct's table can be read; save it unedited, with ISO times."]

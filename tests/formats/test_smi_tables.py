@@ -84,3 +84,10 @@ def test_rows_that_name_no_gpu_are_numbered_within_each_poll(tmp_path, count):
 def test_another_table_with_an_index_is_not_nvidia_smis(tmp_path):
     with pytest.raises(BadInputError):
         text(tmp_path, "timestamp, index, name\n2026/01/01 00:00:01.500, 0, x\n")
+
+
+@pytest.mark.parametrize("line", ['"{}","{}","{}"', "{};{};{}", "{}\t{}\t{}"])
+def test_a_table_that_a_spreadsheet_saved(tmp_path, line):
+    rows = [("index", " power.draw [W]", " clocks.sm [MHz]"), (3, " 300.5 W", " 1980 MHz")]
+    read = text(tmp_path, "".join(line.format(*row) + "\n" for row in rows))
+    assert read.one("gpu_samples", "gpu", "power_w", "sm_clock_mhz") == ("3", 300.5, 1980)
