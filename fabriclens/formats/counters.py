@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fabriclens.model.records import Record, Records
+from fabriclens.model.records import PORT_COUNTERS, Record, Records
+from fabriclens.model.units import BYTES_PER_GBIT
 
 # A longer gap is a hole in the data: its mean would pass for the traffic of every minute in it.
 MAX_GAP_S = 900
@@ -16,6 +17,7 @@ WATCHDOG = "pfc_watchdogs"
 WHOLE_HOST = ""
 """As a reading's port: its totals are seconds spent waiting, and give `host_samples`."""
 BYTES = ("tx_bytes", "rx_bytes")
+_TIMERS = frozenset(name for name, column in PORT_COUNTERS.items() if column.unit == "s")
 
 
 class Counter(NamedTuple):
@@ -112,9 +114,8 @@ class Meter:
         )
         amounts = add_up({c: history.amount(c, total, ts) for c, total in reading.totals.items()})
         history.ts, gbps = ts, reading.levels.get("gbps")
-        if cleared or (
-            gbps and any(amounts.get(name, 0) > MAX_OVER_SPEED * gbps * 125e6 * elapsed for name in BYTES)
-        ):
+        most_bytes = MAX_OVER_SPEED * gbps * BYTES_PER_GBIT * elapsed if gbps else math.inf
+        if cleared or any(amounts.get(name, 0) > most_bytes for name in BYTES):
             amounts = {}
         event: Record = {"ts": ts, "device": reading.device, "component": reading.port}
         if amounts.pop(WATCHDOG, 0):
@@ -128,7 +129,7 @@ class Meter:
             records["host_samples"].append({"ts": ts, "host": reading.device, **shares})
         elif abs(elapsed) < MAX_GAP_S and (amounts or reading.levels):
             # Several priorities may be paused at once.
-            amounts = {n: min(v, elapsed) if n.endswith("_s") else math.ceil(v) for n, v in amounts.items()}
+            amounts = {n: min(v, elapsed) if n in _TIMERS else math.ceil(v) for n, v in amounts.items()}
             place: Record = {"device": reading.device, "port": reading.port}
             records["port_samples"].append(
                 {"ts": ts, "interval_s": round(elapsed, 4), **place, **amounts, **reading.levels}

@@ -6,6 +6,7 @@ from fabriclens.model.ranges import pieces
 
 # Stands for a job that the caller may not see.
 ANOTHER_JOB = "another job"
+BYTES_PER_GBIT = 125e6
 
 
 def duration(seconds: float) -> str:
@@ -44,7 +45,7 @@ def size(amount_bytes: float) -> str:
 
 
 def bit_rate(bytes_per_s: float) -> str:
-    gbps = bytes_per_s / 125e6
+    gbps = bytes_per_s / BYTES_PER_GBIT
     return f"{number(gbps)} Gb/s" if gbps >= 1 else f"{number(gbps * 1000)} Mb/s"
 
 

@@ -1,9 +1,13 @@
 """What the correlator reads of each kind of sample, as SQL aggregates."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from fabriclens.model.records import GPU_SAMPLES, HOST_SAMPLES, PORT_SAMPLES, Column
 from fabriclens.model.times import MICROS
+
+# Below this utilization a GPU counts as idle, and lowers its clock and its PCIe speed by design.
+BUSY_GPU_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,9 +15,9 @@ class SampleTable:
     table: str
     key: tuple[str, str]
     means: Mapping[str, str]
-    highs: Mapping[str, str] = field(default_factory=dict)
+    highs: Mapping[str, str]
     """Of single samples. A digest keeps their extremes, so that a short burst shows in it."""
-    lows: Mapping[str, str] = field(default_factory=dict)
+    lows: Mapping[str, str]
     began: str = "ts"
     heard: str = "count()"
     """Grows with the time that the samples cover."""
@@ -32,39 +36,49 @@ class SampleTable:
         )
 
 
-_GAUGES = {name: f"avg({name})" for name in ("gbps", "pcie_gbps", "queue_max_bytes", "mtu", "pfc_mask")}
-_BURSTY = (
-    "tx_bytes rx_bytes ecn_marked pause_sent_s pause_sent_frames pause_received_s pause_received_frames "
-    "xmit_wait tx_discards rx_discards rx_errors cnp_received retransmits"
+def of_one_sample(column: Column) -> str:
+    """SQL for its value; for a counter, per second."""
+    return f"{column.name} / interval_s" if column.is_counter else column.name
+
+
+def _mean(column: Column) -> str:
+    if column.is_counter:
+        return f"sum({column.name}) / sumIf(interval_s, isNotNull({column.name}))"
+    return f"{column.aggregation if column.extreme_of else 'avg'}({column.name})"
+
+
+def _measures(columns: Sequence[Column]) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+    """Means, highs and lows."""
+    counters_first = sorted(columns, key=lambda column: not column.is_counter)
+    return (
+        {column.name: _mean(column) for column in columns if column.digest != "none"},
+        {column.name: of_one_sample(column) for column in counters_first if column.digest == "max"},
+        {column.name: of_one_sample(column) for column in counters_first if column.digest == "min"},
+    )
+
+
+# As `port_digests` has them in existing databases. A new column needs no place here.
+_PORT_COLUMNS = PORT_SAMPLES.in_order(
+    "gbps pcie_gbps queue_max_bytes mtu pfc_mask peak_tx_gbps tx_bytes rx_bytes ecn_marked pause_sent_s "
+    "pause_sent_frames pause_received_s pause_received_frames xmit_wait tx_discards rx_discards rx_errors "
+    "cnp_received retransmits"
 )
-_RATES = f"{_BURSTY} tx_packets rx_packets link_downs cnp_ignored unpaused_bytes"
 PORTS = SampleTable(
-    "port_samples",
+    PORT_SAMPLES.name,
     ("device", "port"),
-    _GAUGES
-    | {"peak_tx_gbps": "max(peak_tx_gbps)"}
-    | {name: f"sum({name}) / sumIf(interval_s, isNotNull({name}))" for name in _RATES.split()},
-    highs={name: f"{name} / interval_s" for name in _BURSTY.split()} | {"queue_max_bytes": "queue_max_bytes"},
-    lows={"gbps": "gbps", "pcie_gbps": "pcie_gbps"},
+    *_measures(_PORT_COLUMNS),
     began=f"(ts - toInt64(interval_s * {MICROS}))",
     heard="sum(interval_s)",
 )
 # NVML's reasons: thermal slowdown (software, hardware); hardware slowdown and the power brake.
 GPU_FLAGS = {"too_hot": "bitAnd(clock_reasons, 96) != 0", "braked": "bitAnd(clock_reasons, 136) != 0"}
+_means, _highs, _lows = _measures(GPU_SAMPLES.own_columns)
 GPUS = SampleTable(
-    "gpu_samples",
+    GPU_SAMPLES.name,
     ("host", "gpu"),
-    {name: f"avg({name})" for name in ("utilization", "sm_clock_mhz", "temperature_c", "pcie_gbps")}
-    | {name: f"avg({flag})" for name, flag in GPU_FLAGS.items()},
-    # An idle GPU lowers both by design.
-    lows={name: f"if(ifNull(utilization, 1) >= 0.3, {name}, NULL)" for name in ("sm_clock_mhz", "pcie_gbps")},
+    _means | {name: f"avg({flag})" for name, flag in GPU_FLAGS.items()},
+    _highs,
+    {name: f"if(ifNull(utilization, 1) >= {BUSY_GPU_SHARE}, {sql}, NULL)" for name, sql in _lows.items()},
 )
-HOSTS = SampleTable(
-    "host_samples",
-    ("host", "job"),
-    {
-        name: f"avg({name})"
-        for name in ("cpu_pressure", "io_pressure", "storage_requests", "storage_latency_s")
-    },
-)
+HOSTS = SampleTable(HOST_SAMPLES.name, ("host", "job"), *_measures(HOST_SAMPLES.own_columns))
 MEASURED = (PORTS, GPUS, HOSTS)

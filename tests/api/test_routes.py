@@ -95,4 +95,6 @@ def test_the_openapi_document_follows_from_the_records(http):
     kinds = body["content"]["application/json"]["schema"]["properties"]
     assert kinds.keys() == KINDS.keys()
     assert kinds["port_samples"]["items"]["required"] == ["ts", "interval_s", "device", "port"]
+    described = kinds["port_samples"]["items"]["properties"]["tx_bytes"]["description"]
+    assert described == "Bytes sent. Unit: bytes."
     assert http.get("/", follow_redirects=True).status_code == 200

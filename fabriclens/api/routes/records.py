@@ -21,7 +21,7 @@ MAX_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
 _JSON_TYPES: dict[Type, dict[str, Any]] = {
     Type.NAME: {"type": "string"},
     Type.TEXT: {"type": "string"},
-    Type.TIME: {"type": ["number", "string"], "description": "Unix seconds, or ISO 8601 with a zone"},
+    Type.TIME: {"type": ["number", "string"]},
     Type.INDEX: {"type": "integer", "minimum": 0},
     Type.COUNT: {"type": "number", "minimum": 0},
     Type.NUMBER: {"type": "number", "minimum": 0},
@@ -66,7 +66,8 @@ def record_routes(backend: LocalBackend, limits: LimitsConfig, metrics: Metrics)
 
 def _body_schema() -> dict[str, Any]:
     def column_schema(column: Column) -> dict[str, Any]:
-        return _JSON_TYPES[column.type] | ({"enum": list(column.choices)} if column.choices else {})
+        schema = _JSON_TYPES[column.type] | {"description": column.description}
+        return schema | ({"enum": list(column.choices)} if column.choices else {})
 
     kinds = {
         kind.name: {

@@ -1,5 +1,6 @@
 """Counters as curves to draw, each with its unit. NaN means not measured."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,37 +11,26 @@ from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Location
+from fabriclens.model.records import GPU_SAMPLES, HOST_SAMPLES, PORT_SAMPLES, Column, Unit
+from fabriclens.model.units import BYTES_PER_GBIT
 
-# measure: (title, unit, scale)
-_OF_PORTS = {
-    "tx_bytes": ("Sent", "Gb/s", 1 / 125e6),
-    "peak_tx_gbps": ("Sent, at the peak of rolled-up minutes", "Gb/s", 1),
-    "ecn_marked": ("ECN marks", "per s", 1),
-    "queue_max_bytes": ("Deepest queue", "MB", 1e-6),
-    "pause_received_s": ("Paused by its peer", "% of time", 100),
-    "pause_received_frames": ("Pause frames received", "per s", 1),
-    "pause_sent_s": ("Pausing its peer", "% of time", 100),
-    "pause_sent_frames": ("Pause frames sent", "per s", 1),
-    "xmit_wait": ("Waits for credit", "ticks per s", 1),
-    "tx_discards": ("Discards on sending", "per s", 1),
-    "rx_discards": ("Discards on receiving", "per s", 1),
-    "rx_errors": ("Damaged frames", "per s", 1),
-    "link_downs": ("Link falls", "per min", 60),
-    "cnp_received": ("CNPs received", "per s", 1),
-    "retransmits": ("Retransmits", "per s", 1),
-    "gbps": ("Link speed", "Gb/s", 1),
-    "pcie_gbps": ("PCIe bandwidth", "Gb/s", 1),
+Curves = dict[str, Floats]
+# By a column's unit: the unit that it is drawn in, and the factor to that. Counters come per second.
+_COUNTER_AXES: dict[Unit, tuple[str, float]] = {
+    "bytes": ("Gb/s", 1 / BYTES_PER_GBIT),
+    "s": ("% of time", 100),
+    "ticks": ("ticks per s", 1),
+    "times": ("per min", 60),
 }
-_OF_GPUS = {
-    "sm_clock_mhz": ("GPU clock", "MHz", 1),
-    "temperature_c": ("GPU temperature", "°C", 1),
-    "pcie_gbps": ("GPU's PCIe bandwidth", "Gb/s", 1),
+_GAUGE_AXES: dict[Unit, tuple[str, float]] = {
+    "bytes": ("MB", 1e-6),
+    "s": ("ms", 1000),
+    "share": ("% of time", 100),
 }
-_OF_HOSTS = {
-    "cpu_pressure": ("Waiting for CPU", "% of time", 100),
-    "io_pressure": ("Waiting for storage", "% of time", 100),
-    "storage_latency_s": ("Storage latency", "ms", 1000),
-}
+# What the port sends comes first, and the pauses of one direction stand together.
+_PORT_COLUMNS = PORT_SAMPLES.in_order(
+    "tx_bytes peak_tx_gbps ecn_marked queue_max_bytes pause_received_s pause_received_frames pause_sent_s"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +39,7 @@ class Panel:
     title: str
     unit: str
     edges: Floats
-    curves: dict[str, Floats]
+    curves: Curves
 
     @property
     def is_flat(self) -> bool:
@@ -58,23 +48,28 @@ class Panel:
         return bool(np.ptp(values[np.isfinite(values)]) <= 1e-6 * np.nanmax(np.abs(values)))
 
 
-def _panel(
-    measure: str, about: tuple[str, str, float], edges: Floats, curves: dict[str, Floats]
-) -> list[Panel]:
-    title, unit, scale = about
-    known = {label: values * scale for label, values in curves.items() if np.isfinite(values).any()}
-    return [Panel(measure, title, unit, edges, known)] if known else []
+def _panels(columns: Iterable[Column], edges: Floats, read: Callable[[str], Curves]) -> Iterator[Panel]:
+    for column in columns:
+        if column.chart and (curves := _measured(read(column.name))):
+            axes, plain = (_COUNTER_AXES, "per s") if column.is_counter else (_GAUGE_AXES, column.unit)
+            unit, scale = axes.get(column.unit, (plain, 1))
+            yield Panel(column.name, column.chart, unit, edges, {k: v * scale for k, v in curves.items()})
+
+
+def _measured(curves: Curves) -> Curves:
+    return {label: values for label, values in curves.items() if np.isfinite(values).any()}
 
 
 def port_panels(counters: PortCounters, edges: Floats, ends: list[Port]) -> list[Panel]:
-    labels = [str(end) for end in ends]
-    panels = _panel(
-        "load", ("Load", "% of link speed", 100), edges, dict(zip(labels, counters.load(ends), strict=True))
-    )
-    for measure, about in _OF_PORTS.items():
-        rows = counters.sent(ends) if measure == "tx_bytes" else counters.own(measure, ends)
-        panels += _panel(measure, about, edges, dict(zip(labels, rows, strict=True)))
-    return panels
+    def by_end(rows: Floats) -> Curves:
+        return dict(zip(map(str, ends), rows, strict=True))
+
+    def read(name: str) -> Curves:
+        return by_end(counters.sent(ends) if name == "tx_bytes" else counters.own(name, ends))
+
+    load = _measured(by_end(100 * counters.load(ends)))
+    panels = list(_panels(_PORT_COLUMNS, edges, read))
+    return [Panel("load", "Load", "% of link speed", edges, load), *panels] if load else panels
 
 
 def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
@@ -84,13 +79,13 @@ def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
         port = Port(place.device, place.port)
         return port_panels(window.counters, edges, [port, *filter(None, [window.topology.peers.get(port)])])
     if place.gpu:
-        gauges, measures, others = window.gpus, _OF_GPUS, "the job's median GPU"
+        gauges, kind, others = window.gpus, GPU_SAMPLES, "the job's median GPU"
         rows = [row for row, gpu in enumerate(window.watched_gpus) if gpu == (place.device, place.gpu)]
     else:
-        gauges, measures, others = window.hosts, _OF_HOSTS, "the job's median host"
+        gauges, kind, others = window.hosts, HOST_SAMPLES, "the job's median host"
         rows = [row for row, host in enumerate(layout.hosts) if host == place.device]
-    panels = []
-    for measure, about in measures.items():
-        curves = {str(place): gauges[measure][row] for row in rows} | {others: quantile(gauges[measure], 0.5)}
-        panels += _panel(measure, about, edges, curves)
-    return panels
+
+    def read(name: str) -> Curves:
+        return {str(place): gauges[name][row] for row in rows} | {others: quantile(gauges[name], 0.5)}
+
+    return list(_panels(kind.own_columns, edges, read))

@@ -15,17 +15,14 @@ from fabriclens.formats.cabling.neighbours import Neighbour
 from fabriclens.formats.counters import WATCHDOG, Counter
 from fabriclens.formats.gnmi.updates import Path
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.records import KINDS, Type
+from fabriclens.model.records import PORT_COUNTERS
 
 _FOLDER = File(__file__).with_name("vendors")
 VENDORS = sorted(file.stem for file in _FOLDER.glob("*.toml"))
 GAUGES = frozenset({"queue_max_bytes", "queue_watermark_bytes", "rx_power_dbm", "tx_power_dbm"})
 STATES = frozenset({"oper_status", "gbps", "last_clear", "if_index", "mac", "alias"})
 NEIGHBOURS = frozenset(f"lldp_{name}" for name in Neighbour._fields[1:])
-COUNTS = frozenset(
-    {WATCHDOG, "pause_sent_s", "pause_received_s"}
-    | {name for name, column in KINDS["port_samples"].columns.items() if column.type is Type.COUNT} - GAUGES
-)
+COUNTS = frozenset({WATCHDOG, *PORT_COUNTERS})
 MAX_CACHED_PATHS = 1 << 18
 
 

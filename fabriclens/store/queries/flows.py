@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fabriclens.model.records import KINDS
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import name_table, within
 from fabriclens.store.schema import DAY_S
+
+QP_COUNTERS = [column.name for column in KINDS["qp_samples"].own_columns if column.is_counter]
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,6 @@ def read_flows(
         {"cluster": cluster, "names": name_table(("device",), [(device,) for device in devices])},
     )
     return [FlowTotal(*row.values()) for row in rows.to_pylist()]
-
-
-QP_COUNTERS = ("tx_bytes", "rx_bytes", "cnp_received", "retransmits")
 
 
 def read_qp_totals(
