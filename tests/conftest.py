@@ -51,4 +51,4 @@ def sharded(shards, tmp_path):
         yield opened
         # A shard that is killed later would have all these tables to load.
         for member in opened.engine.members():
-            member.execute(f"DROP DATABASE {member.layout.database}")
+            member.execute(f"DROP DATABASE {member.role.database}")

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclens.formats.csv_header import possible_headers
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Kind, Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch, Checked, check_columns
 
 CHUNK_ROWS = 100_000
-_DELIMITERS = ",;\t|"
-_MAX_TITLE_LINES = 20
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 _FORMULA = r"'*[=+\-@\t\r]"
 
@@ -39,27 +38,16 @@ def read_csv(
         yield check_columns(kind, columns, len(lines), cluster), list(lines)
 
 
-def _column_names(cells: Iterable[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
-
-
 def _find_header(kind: Kind, text: Iterator[str], where: str) -> tuple[list[str], str, int]:
     required = {name for name, column in kind.columns.items() if column.required}
     missing, empty = required, True
-    for number, line in enumerate(itertools.islice(text, _MAX_TITLE_LINES), start=1):
-        empty = empty and not line.strip()
-        for delimiter in _DELIMITERS:
-            try:
-                names = _column_names(
-                    next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                )
-            except csv.Error as error:
-                raise BadInputError(f"{where}, row {number}: {error}") from None
-            if required <= set(names):
-                if twice := sorted({name for name in names if name and names.count(name) > 1}):
-                    raise BadInputError(f"{where}, row {number}: column {twice[0]} appears twice")
-                return names, delimiter, number
-            missing = min(missing, required - set(names), key=len)
+    for number, line, delimiter, cells in possible_headers(text, where):
+        names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+        if required <= set(names):
+            if twice := sorted({name for name in names if name and names.count(name) > 1}):
+                raise BadInputError(f"{where}, row {number}: column {twice[0]} appears twice")
+            return names, delimiter, number
+        missing, empty = min(missing, required - set(names), key=len), empty and not line.strip()
     if empty and not any(map(str.strip, text)):
         return [], ",", 0
     raise BadInputError(f"{where}: the header lacks the required column {', '.join(sorted(missing))}")

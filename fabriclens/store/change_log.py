@@ -1,26 +1,25 @@
 """Which stretches of time hold data, which have changed, and what was found in each."""
 
 import math
-import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import partial
-from weakref import WeakKeyDictionary
+from threading import Condition, Lock
+from weakref import WeakKeyDictionary, ref
 
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from fabriclens.model.records import KINDS, ROLLED_UP
 from fabriclens.model.times import LATEST_S, MICROS
-from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine, UnwritableError
-from fabriclens.store.retention_state import note, read_days
+from fabriclens.store.measures import MEASURED
+from fabriclens.store.retention_state import NANOS, note, read_days
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US, BUCKETS_PER_DAY
 
-# By cluster, bucket and the version of its samples.
-_extents: WeakKeyDictionary[Engine, Recent[tuple[object, ...], tuple[float, float]]] = WeakKeyDictionary()
+EXTENTS_KEPT = 256
 # What was found while the database took no writes, by cluster and bucket: its version and its text.
 _unwritten: WeakKeyDictionary[Engine, dict[tuple[str, int], tuple[int, str]]] = WeakKeyDictionary()
-_writing = threading.Lock()
+_writing = Lock()
 
 
 def bucket_of(seconds: float) -> int:
@@ -28,27 +27,20 @@ def bucket_of(seconds: float) -> int:
 
 
 def read_clusters(engine: Engine) -> list[str]:
-    names: list[str] = engine.query("SELECT DISTINCT cluster FROM changes ORDER BY cluster", {})[
-        "cluster"
-    ].to_pylist()
-    return names
+    rows = engine.query("SELECT DISTINCT cluster FROM changes ORDER BY cluster", {})
+    return list(rows["cluster"].to_pylist())
 
 
 def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
     """The times of the first and last sample in these buckets, which must hold some."""
     first, last = min(buckets), max(buckets)
-    versions, known = (
-        _read_versions(engine, "changes", cluster, first, last),
-        _extents.setdefault(engine, Recent(256)),
-    )
-    one, other = (
-        known.get((cluster, bucket, versions.get(bucket)), partial(_extent, engine, cluster, bucket))
-        for bucket in (first, last)
-    )
+    versions = _read_versions(engine, "changes", cluster, first, last)
+    one, other = (_extent(engine, cluster, bucket, versions.get(bucket)) for bucket in (first, last))
     return min(one[0], other[0]), max(one[1], other[1])
 
 
-def _extent(engine: Engine, cluster: str, bucket: int) -> tuple[float, float]:
+@cached(LRUCache(EXTENTS_KEPT), key=lambda engine, *rest: (ref(engine), *rest), condition=Condition())
+def _extent(engine: Engine, cluster: str, bucket: int, _version: int | None) -> tuple[float, float]:
     # A rank's wait tells of the time before it was reported.
     began = {"rank_states": f"ts - toInt64(ifNull(waited_s, 0) * {MICROS})"}
     times = " UNION ALL ".join(
@@ -58,10 +50,9 @@ def _extent(engine: Engine, cluster: str, bucket: int) -> tuple[float, float]:
         if kind.is_sample
     )
     rows = engine.query(f"SELECT * FROM ({times}) WHERE samples > 0", {"cluster": cluster})
-    first, last = (rows[name].to_pylist() for name in ("first", "last"))
-    return min(first, default=(bucket + 1) * BUCKET_US) / MICROS, max(
-        last, default=bucket * BUCKET_US
-    ) / MICROS
+    first = min(rows["first"].to_pylist(), default=(bucket + 1) * BUCKET_US)
+    last = max(rows["last"].to_pylist(), default=bucket * BUCKET_US)
+    return first / MICROS, last / MICROS
 
 
 def read_buckets(engine: Engine, cluster: str, start: float, end: float) -> list[int]:
@@ -91,19 +82,13 @@ def read_stale(
     done = _read_versions(engine, "episodes", cluster, first, last)
     done |= {bucket: version for bucket, (version, _) in held.items()}
     due = {b: max(changed.get(b + step, 0) for step in (-1, 0, 1)) for b in changed if first <= b <= last}
-    return {
-        bucket: version
-        for bucket, version in due.items()
-        if done.get(bucket, 0) < min(version, fresh_since * 1e9)
-    }
+    return {b: version for b, version in due.items() if done.get(b, 0) < min(version, fresh_since * NANOS)}
 
 
 def _held(engine: Engine, cluster: str, first: int, last: int) -> dict[int, tuple[int, str]]:
     """Read it before the table: a row leaves it only once it is stored."""
     rows = _unwritten.get(engine, {})
-    return {
-        bucket: row for (name, bucket), row in rows.items() if name == cluster and first <= bucket <= last
-    }
+    return {b: row for (name, b), row in rows.items() if name == cluster and first <= b <= last}
 
 
 def read_found(engine: Engine, cluster: str, first: int, last: int) -> dict[int, str]:
@@ -154,7 +139,4 @@ def restore_found(engine: Engine, cluster: str, found: Mapping[int, str], final:
 def _has_raw_samples(engine: Engine, day: int) -> bool:
     first = day * BUCKETS_PER_DAY * BUCKET_US
     raw = f"ts >= {first} AND ts < {first + BUCKETS_PER_DAY * BUCKET_US} AND source NOT LIKE '%{ROLLED_UP}'"
-    return any(
-        engine.query(f"SELECT ts FROM {kind} WHERE {raw} LIMIT 1", {}).num_rows
-        for kind in ("port_samples", "gpu_samples", "host_samples")
-    )
+    return any(engine.query(f"SELECT ts FROM {it.table} WHERE {raw} LIMIT 1", {}).num_rows for it in MEASURED)

@@ -38,8 +38,8 @@ class Damage:
 def read_damage(engine: Engine) -> list[Damage]:
     found = []
     # A replica fetches a damaged file again by itself.
-    for member in (member for member in engine.members() if not member.layout.replica):
-        names = {member.layout.stored(table.name): table.name for table in TABLES}
+    for member in (member for member in engine.members() if not member.role.replica):
+        names = {member.role.stored(table.name): table.name for table in TABLES}
         # A server that is down is reported by whatever needs its rows.
         with suppress(UnavailableError):
             parts = member.query(

@@ -21,23 +21,23 @@ _VERSIONS = Table("schema_version", {"number": "Int64"}, ("number",))
 
 
 def _add_what_is_new(member: Member) -> None:
-    layout, present = member.layout, defaultdict(set)
+    role, present = member.role, defaultdict(set)
     engines = _engines(member)
     columns = member.query("SELECT table, name FROM system.columns WHERE database = currentDatabase()", {})
     for row in columns.to_pylist():
         present[row["table"]].add(row["name"])
     for table in TABLES:
-        for name, engine in table.engines(layout).items():
+        for name, engine in table.engines(role).items():
             if engines.get(name, engine) != engine:
                 raise BadInputError(
                     f"table {name} is a {engines[name]}, and this ClickHouse URL needs a {engine}; to change "
                     "the layout, export the records and import them into a new database"
                 )
     for table in TABLES:
-        for name, engine in table.engines(layout).items():
+        for name, engine in table.engines(role).items():
             if name not in engines:
                 member.execute(
-                    table.create_distributed(layout) if engine == "Distributed" else table.create(layout)
+                    table.create_distributed(role) if engine == "Distributed" else table.create(role)
                 )
                 continue
             for column in (column for column in table.columns if column not in present[name]):

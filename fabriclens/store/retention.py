@@ -72,7 +72,7 @@ class Retention:
         by_shard = defaultdict(list)
         for member in self._engine.members():
             member.execute("SELECT 1")
-            by_shard[member.layout.shard].append(member)
+            by_shard[member.role.shard].append(member)
         return [replicas[0] for replicas in by_shard.values()]
 
     def _buckets(self, table: str, day: int) -> set[tuple[str, int]]:
@@ -93,9 +93,9 @@ class Retention:
         with ExitStack() as stack:
             drafted = []
             for member in self._one_per_shard():
-                stored = member.layout.stored(kind.name)
-                if member.layout.replica:
-                    member.execute(f"SYSTEM SYNC REPLICA `{member.layout.database}`.{stored}")
+                stored = member.role.stored(kind.name)
+                if member.role.replica:
+                    member.execute(f"SYSTEM SYNC REPLICA `{member.role.database}`.{stored}")
                 held = member.query(
                     f"SELECT DISTINCT {table.order[1]} AS b FROM {stored} WHERE {table.partition} = {day}", {}
                 )["b"].to_pylist()
@@ -103,7 +103,7 @@ class Retention:
                     continue
                 _discard(member, draft)
                 stack.callback(_discard, member, draft)
-                member.execute(table.create_draft(draft, member.layout))
+                member.execute(table.create_draft(draft, member.role))
                 for bucket in sorted(held):
                     if self._stop.is_set():
                         raise BusyError("the server is stopping")
@@ -124,7 +124,7 @@ class Retention:
                 self._wait_until_unlisted(day)
                 for member in self._one_per_shard():
                     for table in _DAILY:
-                        member.execute(f"ALTER TABLE {member.layout.stored(table)} DROP PARTITION {day}")
+                        member.execute(f"ALTER TABLE {member.role.stored(table)} DROP PARTITION {day}")
                 note(self._engine, "dropped", [day], at=days[day].written)
                 dropped.add(day)
                 log.info("the rollups and episodes of %s were dropped", _named(day))
@@ -141,7 +141,7 @@ class Retention:
 
     def _delete(self, table: str, where: str) -> None:
         for member in self._one_per_shard():
-            stored = f"`{member.layout.database}`.{member.layout.stored(table)}"
+            stored = f"`{member.role.database}`.{member.role.stored(table)}"
             member.execute(f"ALTER TABLE {stored} DELETE WHERE {where.format(stored=stored)}")
 
     def _wait_until_unlisted(self, day: int) -> None:

@@ -43,35 +43,35 @@ class Table:
     def column(self, name: str) -> str:
         return f"`{name}` {self.columns[name]}"
 
-    def engines(self, layout: ServerRole) -> dict[str, str]:
+    def engines(self, role: ServerRole) -> dict[str, str]:
         """The tables that stand for it on one server, each with its engine."""
-        stored = {layout.stored(self.name): f"{'Replicated' if layout.replica else ''}ReplacingMergeTree"}
-        return stored | ({self.name: "Distributed"} if layout.cluster else {})
+        stored = {role.stored(self.name): f"{'Replicated' if role.replica else ''}ReplacingMergeTree"}
+        return stored | ({self.name: "Distributed"} if role.cluster else {})
 
-    def create(self, layout: ServerRole = _EMBEDDED) -> str:
+    def create(self, role: ServerRole = _EMBEDDED) -> str:
         """The table that holds the rows."""
-        name, arguments = layout.stored(self.name), ["version"] if "version" in self.columns else []
-        if layout.replica:
-            path = f"/clickhouse/tables/{layout.cluster}/{layout.database}/{layout.shard}/{self.name}"
-            arguments = [literal(path), literal(layout.replica), *arguments]
+        name, arguments = role.stored(self.name), ["version"] if "version" in self.columns else []
+        if role.replica:
+            path = f"/clickhouse/tables/{role.cluster}/{role.database}/{role.shard}/{self.name}"
+            arguments = [literal(path), literal(role.replica), *arguments]
         columns = ", ".join(map(self.column, self.columns))
         return (
             f"CREATE TABLE IF NOT EXISTS {name} ({columns}) "
-            f"ENGINE = {self.engines(layout)[name]}({', '.join(arguments)}) {self._arrangement()}"
+            f"ENGINE = {self.engines(role)[name]}({', '.join(arguments)}) {self._arrangement()}"
         )
 
-    def create_draft(self, name: str, layout: ServerRole) -> str:
+    def create_draft(self, name: str, role: ServerRole) -> str:
         """A table of samples on one server, whose partitions can take the place of this one's."""
-        like = layout.stored(self.name)
+        like = role.stored(self.name)
         return f"CREATE TABLE {name} AS {like} ENGINE = ReplacingMergeTree() {self._arrangement()}"
 
     def _arrangement(self) -> str:
         settings = f"SETTINGS {_DURABLE}, {_SMALL_GRANULES}"
         return f"PARTITION BY {self.partition} ORDER BY ({', '.join(self.order)}) {settings}"
 
-    def create_distributed(self, layout: ServerRole) -> str:
-        stored = layout.stored(self.name)
-        place = ", ".join(map(literal, (layout.cluster or "", layout.database, stored)))
+    def create_distributed(self, role: ServerRole) -> str:
+        stored = role.stored(self.name)
+        place = ", ".join(map(literal, (role.cluster or "", role.database, stored)))
         key = ", ".join(f"`{name}`" for name in self.sharded_by or self.order)
         return (
             f"CREATE TABLE IF NOT EXISTS {self.name} AS {stored} "

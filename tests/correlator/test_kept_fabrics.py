@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 
 from fabriclens.correlator.topology import history
@@ -34,3 +36,12 @@ def test_a_large_fabric_outlasts_its_facts_being_reported_again(backend, monkeyp
     assert kept(backend) is first
     store(backend, links=[LINK | {"peer_port": "swp2", "start": T0 + 70}])
     assert kept(backend).at(T0 + 80).topology.peers[Port("n1", "eth0")] == Port("leaf1", "swp2")
+
+
+def test_a_fabric_that_is_no_longer_kept_is_freed_without_a_collection(backend):
+    store(backend, links=[LINK])
+    fabric = history.TopologyHistory(backend.engine, "default", T0, T0 + 100)
+    assert fabric.at(T0) is fabric.at(T0 + 1)
+    weak = weakref.ref(fabric)
+    del fabric
+    assert weak() is None

@@ -105,7 +105,7 @@ def test_every_port_counter_is_added_to_an_old_database_digested_charted_and_rol
     digested = [name for name in PORTS.digested if name[len("avg_") :] in PORT_COUNTERS]
     for member in engine.members():
         for table, columns in (("port_samples", PORT_COUNTERS), ("port_digests", digested)):
-            for name in {table, member.layout.stored(table)}:
+            for name in {table, member.role.stored(table)}:
                 member.execute(f"ALTER TABLE {name} {', '.join(f'DROP COLUMN {it}' for it in columns)}")
     migrate(engine)
     sample = {"interval_s": 10, "device": port[0], "port": port[1]}

@@ -23,7 +23,7 @@ shard = "<shard><replica><host>127.0.0.1</host><port>9000</port></replica></shar
 connect = chdb.connect
 chdb.connect = lambda path: connect(f"{path}?config-file={folder}/c.xml")
 engine = EmbeddedEngine(folder, create=True)
-engine.layout = ServerRole(cluster="lens")
+engine.role = ServerRole(cluster="lens")
 migrate(engine)
 backend = LocalBackend(engine)
 backend.store_all(emit(collision(scene())))

@@ -92,7 +92,7 @@ def test_a_digest_that_is_renewed_under_a_reader_is_read_once(backend, merged):
     store(backend, port_samples=[PORT | {"ts": T0 + 20}])
     renewed(backend)
     for member in backend.engine.members() if merged else ():
-        member.execute(f"OPTIMIZE TABLE {member.layout.stored('port_digests')} FINAL")
+        member.execute(f"OPTIMIZE TABLE {member.role.stored('port_digests')} FINAL")
     names, seen = read_summary(backend.engine, "default", PORTS, SWP1, chosen)
     assert (list(names), seen.heard.tolist()) == (SWP1, [20])
     grid = TimeGrid.even(T0, T0 + 2700, 100, 27).on_digests(chosen)

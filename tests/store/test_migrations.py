@@ -65,7 +65,7 @@ def test_new_kinds_and_columns_are_added_and_rows_are_kept(backend):
     store(backend, jobs=[{"job": "1", "start": T0, "name": "kept"}])
     before = dump(backend)
     for member in backend.engine.members():
-        for name in {"jobs", member.layout.stored("jobs")}:
+        for name in {"jobs", member.role.stored("jobs")}:
             member.execute(f"ALTER TABLE {name} DROP COLUMN uid")
         member.execute("DROP TABLE settings SYNC")
     migrate(backend.engine)

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from threading import Condition
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.jobs.placement import StepPlacement, lay_out
@@ -16,7 +18,6 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
-from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.events import Event, read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
@@ -32,11 +33,19 @@ _OF_STEPS = ("steps", "placements", "connections")
 _OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
 
+def _exposure(layout: StepPlacement, router: Router) -> Exposure:
+    return router.expose(layout.demands(router.topology))
+
+
+def _exposure_key(layout: StepPlacement, router: Router) -> tuple[str, str, float, Router]:
+    return layout.job, layout.step, layout.start, router
+
+
 class ClusterSnapshot:
     def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
         self.engine, self.name, self.start, self.end = engine, name, start, end
         self.overviews = Summaries(engine, name, (start, end))
-        self._exposures: Recent[tuple[str, str, float, Router], Exposure] = Recent(EXPOSURES_KEPT)
+        self.exposure = cached(LRUCache(EXPOSURES_KEPT), key=_exposure_key, condition=Condition())(_exposure)
         self._layouts_on: dict[frozenset[str], list[StepPlacement]] = {}
 
     @cached_property
@@ -163,10 +172,6 @@ class ClusterSnapshot:
             self.engine, self.name, run.job, max(run.start, self.start), min(run.end, self.end)
         )
         return lay_out(run, steps, self.gpu_names.renamed(placements), connections, timed)
-
-    def exposure(self, layout: StepPlacement, router: Router) -> Exposure:
-        key = (layout.job, layout.step, layout.start, router)
-        return self._exposures.get(key, lambda: router.expose(layout.demands(router.topology)))
 
     def _by_job(self, kind: str, jobs: list[str] | None) -> Mapping[str, list[Fact]]:
         by_job = defaultdict(list)

@@ -5,10 +5,13 @@ import fnmatch
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from threading import Condition
 from time import monotonic
-from weakref import WeakKeyDictionary
+from weakref import ref
+
+from cachetools import LRUCache, cached
 
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.cabling import Cabling, current, ends_of
@@ -16,7 +19,6 @@ from fabriclens.correlator.topology.forwarding import RouteTable
 from fabriclens.correlator.topology.graph import Label, Port, Topology
 from fabriclens.correlator.topology.port_names import PortNames
 from fabriclens.correlator.topology.routing import Router
-from fabriclens.store.cache import Recent
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_fabric_state, read_facts, read_placed_hosts
 
@@ -63,7 +65,9 @@ class TopologyHistory:
             *self._labels,
         ]
         self._changes = sorted({time for fact in facts for time in (fact["start"], fact["end"])})
-        self._routers: Recent[int, Router] = Recent(2 * MAX_EPOCHS)
+        # Not of bound methods: that cycle would hold a large fabric in memory until a full collection.
+        per_epoch = cached(LRUCache(2 * MAX_EPOCHS), key=TopologyHistory._epoch, condition=Condition())
+        self._router = per_epoch(lambda history, time: Router(history._topology(time)))
 
     def _look_like_hosts(self, known: set[str]) -> set[str]:
         """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
@@ -76,8 +80,10 @@ class TopologyHistory:
         return {device for device, is_host in verdicts.items() if is_host}
 
     def at(self, time: float) -> Router:
-        epoch = bisect.bisect_right(self._changes, time)
-        return self._routers.get(epoch, lambda: Router(self._topology(time)))
+        return self._router(self, time)
+
+    def _epoch(self, time: float) -> int:
+        return bisect.bisect_right(self._changes, time)
 
     def epochs(self, start: float, end: float) -> list[tuple[Span, Router]]:
         """Cut a window where the fabric changed."""
@@ -146,13 +152,16 @@ class TopologyHistory:
 
 
 _BEGAN = monotonic()
-_kept: WeakKeyDictionary[Engine, Recent[tuple[object, ...], TopologyHistory]] = WeakKeyDictionary()
+
+
+@cached(LRUCache(FABRICS_KEPT), key=lambda state, engine, *_: (state, ref(engine)), condition=Condition())
+def _build(_state: Hashable, engine: Engine, cluster: str, start: float, end: float) -> TopologyHistory:
+    return TopologyHistory(engine, cluster, start, end)
 
 
 def fabric_of(engine: Engine, cluster: str, start: float, end: float) -> TopologyHistory:
     """A large one takes seconds to build, so it is shared until one of its facts changes."""
     state = read_fabric_state(engine, cluster, start, end)
     # Which report came last settles a dispute. In a large fabric one comes every moment.
-    heard = state.heard if state.facts < MANY_FACTS else (monotonic() - _BEGAN) // DISPUTES_WAIT_S
-    kept = _kept.setdefault(engine, Recent(FABRICS_KEPT))
-    return kept.get((cluster, state.content, heard), lambda: TopologyHistory(engine, cluster, start, end))
+    reports = state.reports if state.facts < MANY_FACTS else (monotonic() - _BEGAN) // DISPUTES_WAIT_S
+    return _build((cluster, state.content, reports), engine, cluster, start, end)

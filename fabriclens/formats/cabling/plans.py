@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from fabriclens.formats.csv_header import possible_headers
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
-_MAX_TITLE_LINES = 20
+_MAX_HEADER_LENGTH = 2000
 _DEVICE_WORDS = frozenset({"device", "host", "hostname", "switch", "node", "system", "server"})
 _PORT_WORDS = frozenset({"port", "interface", "intf", "iface", "termination", "nic"})
 _OTHER_WORDS = frozenset(
@@ -57,11 +58,9 @@ def _header_of(cells: list[str], line: int, delimiter: str) -> _Header:
 
 
 def _find_header(head: str) -> _Header | None:
-    candidates = (
-        _header_of(next(csv.reader([line[:2000]], delimiter=delimiter), []), number, delimiter)
-        for number, line in enumerate(head.splitlines()[:_MAX_TITLE_LINES], start=1)
-        for delimiter in ",;\t|"
-    )
+    lines = (line[:_MAX_HEADER_LENGTH] for line in head.splitlines())
+    found = possible_headers(lines, "the cable list")
+    candidates = (_header_of(cells, number, delimiter) for number, _, delimiter, cells in found)
     return next((h for h in candidates if h.devices and h.ports and len(h.devices) + len(h.ports) >= 3), None)
 
 

@@ -1,15 +1,15 @@
 """ClickHouse in this process (chDB), on a folder that one process owns."""
 
-import fcntl
 import os
 import queue
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import chdb
 import pyarrow as pa
+from filelock import BaseFileLock, FileLock, Timeout
 
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.store.engines.base import CURRENT_SETTINGS, Member, Parameters, ServerRole, bind, failure
@@ -36,7 +36,7 @@ _SETTINGS = (
 
 
 class EmbeddedEngine:
-    shared, layout = False, ServerRole()
+    shared, role = False, ServerRole()
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self._files = folder.resolve() / FILES
@@ -76,7 +76,7 @@ class EmbeddedEngine:
         for connection in [self._pool.get() for _ in range(_CONNECTIONS)]:
             if connection is not None:
                 connection.close()
-        self._lock.close()
+        self._lock.release()
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
@@ -103,22 +103,23 @@ def _run_with_tables(connection: Any, sql: str, tables: dict[str, pa.Table]) -> 
     return eval("connection.query(sql, 'ArrowStream')", scope)
 
 
-def _lock(folder: Path) -> TextIO:
+def _lock(folder: Path) -> BaseFileLock:
+    # Any thread may close the engine.
+    lock = FileLock(folder / "lock", blocking=False, thread_local=False, on_acquired=_write_pid)
     try:
-        lock = (folder / "lock").open("a+")
-    except OSError as error:
-        raise BadInputError(f"{folder} cannot be used as a data folder: {error.strerror}") from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        with lock:
-            lock.seek(0)
-            owner = lock.read().strip()
+        lock.acquire()
+    except Timeout:
+        owner = (folder / "lock").read_text().strip()
         raise UnavailableError(
             f"{folder} is in use by process {owner}; if that is `fabriclens serve`, ask it with --server URL"
         ) from None
+    except OSError as error:
+        raise BadInputError(f"{folder} cannot be used as a data folder: {error.strerror}") from None
+    return lock
+
+
+def _write_pid(lock_file: int) -> None:
     # On a full disk, questions must still be answered.
     with suppress(OSError):
-        lock.truncate(0)
-        os.write(lock.fileno(), str(os.getpid()).encode())
-    return lock
+        os.ftruncate(lock_file, 0)
+        os.write(lock_file, str(os.getpid()).encode())

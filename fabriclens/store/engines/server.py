@@ -72,8 +72,8 @@ _CLICKHOUSE_TYPES = {arrow: name for name, arrow in _ARROW_TYPES.items()}
 class Server:
     """One ClickHouse process."""
 
-    def __init__(self, address: Address, layout: ServerRole, settings: dict[str, Any]) -> None:
-        self._address, self.layout, self._settings = address, layout, settings
+    def __init__(self, address: Address, role: ServerRole, settings: dict[str, Any]) -> None:
+        self._address, self.role, self._settings = address, role, settings
         self._pool: queue.LifoQueue[Any] = queue.LifoQueue()
         for _ in range(_CONNECTIONS):
             self._pool.put(None)

@@ -108,7 +108,7 @@ def read_placed_hosts(engine: Engine, cluster: str) -> set[str]:
 class FabricState(NamedTuple):
     facts: int
     content: frozenset[tuple[str, int, int]]
-    heard: int
+    reports: int
     """Also differs once a fact has been reported again."""
 
 
@@ -116,7 +116,7 @@ def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) ->
     """Checksums that differ if the facts of the fabric in a window do."""
     parts = []
     for kind in (KINDS[name] for name in ("devices", "links", "ports", "addresses", "routes", "port_labels")):
-        told = ", ".join(
+        hashed = ", ".join(
             f"`{name}`" if name in kind.key or column.type is Type.NAME else f"ifNull(`{name}`, -1)"
             for name, column in kind.columns.items()
             if name != "observed"
@@ -125,19 +125,19 @@ def read_fabric_state(engine: Engine, cluster: str, start: float, end: float) ->
         if kind.is_span and kind.name != "links":
             inside += f" AND ifNull(`end` >= {to_micros(start)}, 1)"
         parts.append(
-            f"SELECT '{kind.name}' AS kind, count() AS facts, sum(cityHash64({told})) AS whole, "
-            f"sumIf(cityHash64({told}), {inside}) AS part, sum(intHash64(version)) AS heard "
+            f"SELECT '{kind.name}' AS kind, count() AS facts, sum(cityHash64({hashed})) AS whole, "
+            f"sumIf(cityHash64({hashed}), {inside}) AS part, sum(intHash64(version)) AS reports "
             f"FROM {kind.name} FINAL WHERE cluster = {{cluster}}"
         )
     parts.append(
         "SELECT 'hosts' AS kind, count() AS facts, sum(cityHash64(host)) AS whole, toUInt64(0) AS part, "
-        "toUInt64(0) AS heard FROM (SELECT DISTINCT host FROM placements WHERE cluster = {cluster})"
+        "toUInt64(0) AS reports FROM (SELECT DISTINCT host FROM placements WHERE cluster = {cluster})"
     )
     rows = engine.query(f"SELECT * FROM ({' UNION ALL '.join(parts)})", {"cluster": cluster}).to_pylist()
     return FabricState(
         sum(row["facts"] for row in rows),
         frozenset((row["kind"], row["whole"], row["part"]) for row in rows),
-        sum(row["heard"] for row in rows),
+        sum(row["reports"] for row in rows),
     )
 
 
