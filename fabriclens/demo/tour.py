@@ -24,14 +24,7 @@ def tour(backend: LocalBackend) -> Iterator[tuple[str, str, Verdict | Impact]]:
     backend.store_all(emit(scene, SIMULATED_CLUSTER))
     gpus = scene.fabric.design.hosts * scene.fabric.design.gpus
     caption = f"Simulated: a {gpus}-GPU RoCE cluster with {len(scene.jobs)} jobs and sporadic faults"
-    yield (
-        caption,
-        f"why {scene.jobs[0].id}",
-        backend.why(scene.jobs[0].id, WhyQuery(cluster=SIMULATED_CLUSTER)),
-    )
-    caption = "Simulated: which job was hit by what, and when"
-    yield (
-        caption,
-        f"impact --cluster {SIMULATED_CLUSTER}",
-        backend.impact(ImpactQuery(cluster=SIMULATED_CLUSTER)),
-    )
+    job = scene.jobs[0].id
+    yield caption, f"why {job}", backend.why(job, WhyQuery(cluster=SIMULATED_CLUSTER))
+    impact = backend.impact(ImpactQuery(cluster=SIMULATED_CLUSTER))
+    yield "Simulated: which job was hit by what, and when", f"impact --cluster {SIMULATED_CLUSTER}", impact

@@ -23,6 +23,7 @@ INCAST_SPREAD, PER_HOP = 0.9, 0.8
 # A mild wait is hidden behind the GPU's work.
 HIDDEN_WAIT = 0.2
 ROUNDS = 12
+JobPaths = list[tuple[int, Path]]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def solve(
         _routes(fabric, flow, steer.get(number), speed) if jobs[flow.job].works_at(time) else []
         for number, flow in enumerate(flows)
     ]
+    job_paths = [(flow.job, path) for flow, paths in zip(flows, routes, strict=True) for path in paths]
     loss = sum(by_link(faults, effect, links) for effect in ("damage", "loss", "overflow")) + np.zeros(links)
     size, streams, effort = np.zeros((3, len(jobs), links))
     cut, lost = np.zeros(len(jobs), bool), np.zeros(links)
@@ -110,19 +112,16 @@ def solve(
         transfer = (transfer + slowest * hidden) / 2
         crowded = size / np.maximum(usable * left, 1)
         delay = np.where(crowded >= 0.9 * slowest[:, None], np.maximum(crowded - unhindered[:, None], 0), 0)
-        queued = _first_met(flows, routes, delay) / cycle
+        queued = _first_met(job_paths, delay) / cycle
         queueing = np.minimum(queued.sum(axis=0), 0.9)
-        held, blocked = _back_pressure(fabric, len(jobs), flows, routes, queueing, storm)
+        held, blocked = _back_pressure(fabric, len(jobs), job_paths, queueing, storm)
     # A bystander that is held up in turn holds up the links behind it.
     waiting = np.maximum(needed - np.maximum(alone, unhindered[:, None]), 0) / cycle
-    for flow, paths in zip(flows, routes, strict=True):
-        for path in paths:
-            after = np.maximum.accumulate(waiting[flow.job, list(path[:0:-1])])[::-1]
-            held[list(path[:-1])] = np.maximum(held[list(path[:-1])], after * PER_HOP**2)
     notified = np.zeros(links)
-    for paths in routes:
-        for path in paths:
-            notified[path[0]] = max(notified[path[0]], queueing[list(path[1:])].max())
+    for job, path in job_paths:
+        after = np.maximum.accumulate(waiting[job, list(path[:0:-1])])[::-1]
+        held[list(path[:-1])] = np.maximum(held[list(path[:-1])], after * PER_HOP**2)
+        notified[path[0]] = max(notified[path[0]], queueing[list(path[1:])].max())
     transfer = np.where(cut, np.inf, np.where(size.any(axis=1), transfer, 0))
     rate = (size / (computing + transfer)[:, None]).sum(axis=0)
     lost /= np.maximum(size.sum(axis=0), 1)
@@ -143,33 +142,24 @@ def _routes(fabric: SimFabric, flow: Flow, steered: int | None, speed: Floats) -
     return [flow.path] if flow.path in alive else (same_ends or alive)[:1]
 
 
-def _first_met(flows: Sequence[Flow], routes: list[list[Path]], delay: Floats) -> Floats:
+def _first_met(job_paths: JobPaths, delay: Floats) -> Floats:
     """A queue forms where flows first meet a narrow link; past it they are already paced."""
     queued = np.zeros_like(delay)
-    for flow, paths in zip(flows, routes, strict=True):
-        for hops in map(list, paths if delay[flow.job].any() else ()):
-            added = np.diff(np.maximum.accumulate(delay[flow.job, hops]), prepend=0)
-            queued[flow.job, hops] = np.maximum(queued[flow.job, hops], added)
+    for job, path in job_paths:
+        if delay[job].any():
+            hops = list(path)
+            added = np.diff(np.maximum.accumulate(delay[job, hops]), prepend=0)
+            queued[job, hops] = np.maximum(queued[job, hops], added)
     return queued
 
 
 def _back_pressure(
-    fabric: SimFabric,
-    jobs: int,
-    flows: Sequence[Flow],
-    routes: list[list[Path]],
-    queueing: Floats,
-    storm: Floats,
+    fabric: SimFabric, jobs: int, job_paths: JobPaths, queueing: Floats, storm: Floats
 ) -> tuple[Floats, Floats]:
     """How long each link is held; and, by job, how long it is held for a queue that the job is not in."""
     held, blocked = storm.copy(), np.tile(storm, (jobs, 1))
     for root in np.flatnonzero((queueing > 0.01) | (storm > 0)).tolist():
-        feeding = [
-            (flow.job, path)
-            for flow, paths in zip(flows, routes, strict=True)
-            for path in paths
-            if root in path
-        ]
+        feeding = [(job, path) for job, path in job_paths if root in path]
         fan_in = len({path[0] for _, path in feeding})
         spread = max(SPREAD[fabric.design.technology], INCAST_SPREAD * (fan_in > 3))
         behind = np.zeros(len(held))
@@ -186,10 +176,8 @@ def _compute_s(fabric: SimFabric, job: SimJob, faults: Sequence[Fault]) -> Float
     seconds = np.full((len(job.hosts), fabric.design.gpus), job.compute_s)
     row = {host: position for position, host in enumerate(job.hosts)} if job.gpus else {}
     for fault in faults:
-        for (host, gpu), factor in (
-            *fault.work.items(),
-            *((gpu, 1 / share) for gpu, share in fault.clock.items()),
-        ):
+        slowed = ((gpu, 1 / share) for gpu, share in fault.clock.items())
+        for (host, gpu), factor in (*fault.work.items(), *slowed):
             if host in row:
                 seconds[row[host], gpu] *= factor
         for host, wait in (*fault.cpu_wait.items(), *fault.io_wait.items()):

@@ -1,7 +1,6 @@
-"""A scene's cabling, jobs, layouts and events."""
+"""A scene's cabling, jobs, placements and events."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,59 +11,39 @@ from fabriclens.simulator.scene import Scene
 
 
 def facts(scene: Scene) -> Records:
-    records: Records = defaultdict(list)
-    for kind, row in itertools.chain(
-        _cabling(scene), _routes(scene), _events(scene), *(_job(scene, job) for job in scene.jobs)
-    ):
-        records[kind].append(row)
-    return records
+    records: Records = defaultdict(list, routes=list(_routes(scene)), events=list(_events(scene)))
+    _add_cabling(records, scene)
+    for job in scene.jobs:
+        _add_job(records, scene, job)
+    return {kind: rows for kind, rows in records.items() if rows}
 
 
-def _cabling(scene: Scene) -> Iterator[tuple[str, Record]]:
+def _add_cabling(records: Records, scene: Scene) -> None:
     fabric, design = scene.fabric, scene.fabric.design
+    switch: Record = {"role": "switch", "load_balancing": design.routing}
     for device in sorted({device for device, _ in fabric.ports}):
-        host = device in fabric.hosts
-        yield (
-            "devices",
-            {
-                "device": device,
-                "role": "host" if host else "switch",
-                "load_balancing": None if host else design.routing,
-            },
-        )
+        role: Record = {"role": "host"} if device in fabric.hosts else switch
+        records["devices"].append(role | {"device": device})
     for port in range(0, len(fabric.ports), 2):
-        (device, name), (peer, peer_name) = fabric.ports[port], fabric.ports[fabric.peer(port)]
-        yield (
-            "links",
-            {
-                "device": device,
-                "port": name,
-                "peer_device": peer,
-                "peer_port": peer_name,
-                "gbps": fabric.gbps[port],
-            },
-        )
+        near, (peer, peer_port) = _port(fabric, port), fabric.ports[fabric.peer(port)]
+        far: Record = {"peer_device": peer, "peer_port": peer_port}
+        records["links"].append(near | far | {"gbps": fabric.gbps[port]})
         if fabric.plane[port] is None and scene.polling.labels:
-            yield "ports", {"device": device, "port": name, "network": "management"}
-    for (host_number, nic), members in fabric.members.items():
-        device = fabric.hosts[host_number]
-        yield (
-            "addresses",
-            {"device": device, "port": fabric.nic_name(nic), "ip": fabric.address(host_number, nic)},
-        )
+            records["ports"].append(near | {"network": "management"})
+    for (host, nic), members in fabric.members.items():
+        name, ip = fabric.nic_name(nic), fabric.address(host, nic)
+        records["addresses"].append({"device": fabric.hosts[host], "port": name, "ip": ip})
         for port in members:
-            row: Record = {
-                "device": device,
-                "port": fabric.ports[port][1],
-                "parent": fabric.nic_name(nic) if design.bonded else None,
-            }
-            yield (
-                "ports",
-                row | ({"network": "compute", "plane": fabric.plane[port]} if scene.polling.labels else {}),
-            )
+            row = _port(fabric, port) | {"parent": name if design.bonded else None}
+            label: Record = {"network": "compute", "plane": fabric.plane[port]}
+            records["ports"].append(row | label if scene.polling.labels else row)
 
 
-def _routes(scene: Scene) -> Iterator[tuple[str, Record]]:
+def _port(fabric: SimFabric, port: int, column: str = "port") -> Record:
+    return {"device": fabric.device(port), column: fabric.ports[port][1]}
+
+
+def _routes(scene: Scene) -> Iterator[Record]:
     if not scene.polling.routes:
         return
     fabric, since = scene.fabric, dict[tuple[int, str], float | None]()
@@ -77,37 +56,22 @@ def _routes(scene: Scene) -> Iterator[tuple[str, Record]]:
             for link in path[1:]
         }
         for link, address in sorted(since.keys() - now):
-            row: Record = {
-                "device": fabric.device(link),
-                "destination": address,
-                "out_port": fabric.ports[link][1],
-            }
-            yield (
-                "routes",
-                row | {"start": since.pop((link, address)), "end": scene.epoch + time if regime else None},
-            )
+            start, end = since.pop((link, address)), scene.epoch + time if regime else None
+            yield _port(fabric, link, "out_port") | {"destination": address, "start": start, "end": end}
         since |= dict.fromkeys(now - since.keys(), scene.epoch + time if time else None)
 
 
-def _events(scene: Scene) -> Iterator[tuple[str, Record]]:
+def _events(scene: Scene) -> Iterator[Record]:
+    columns = ("ts", "device", "kind", "component", "code", "text")
     for fault in scene.faults:
         events = list(fault.events)
         for port in (port for port, speed in fault.speed.items() if speed == 0):
             device, name = scene.fabric.ports[port]
-            for span in fault.spans:
-                events += [
-                    (time, device, kind, name, "", "")
-                    for time, kind in zip(span, ("link_down", "link_up"), strict=True)
-                ]
+            for down, up in fault.spans:
+                events += [(down, device, "link_down", name, "", ""), (up, device, "link_up", name, "", "")]
         for time, *fields in events:
             if 0 <= time < scene.duration_s:
-                yield (
-                    "events",
-                    {
-                        "ts": scene.epoch + time,
-                        **dict(zip(("device", "kind", "component", "code", "text"), fields, strict=True)),
-                    },
-                )
+                yield dict(zip(columns, (scene.epoch + time, *fields), strict=True))
 
 
 def _rank(fabric: SimFabric, job: SimJob, host: int, nic: int) -> int:
@@ -115,7 +79,7 @@ def _rank(fabric: SimFabric, job: SimJob, host: int, nic: int) -> int:
     return job.hosts.index(host) * fabric.design.gpus + nic * fabric.design.gpus // fabric.design.nics
 
 
-def _job(scene: Scene, job: SimJob) -> Iterator[tuple[str, Record]]:
+def _add_job(records: Records, scene: Scene, job: SimJob) -> None:
     fabric, design = scene.fabric, scene.fabric.design
 
     def span(start: float, end: float) -> Record:
@@ -125,35 +89,20 @@ def _job(scene: Scene, job: SimJob) -> Iterator[tuple[str, Record]]:
         fault.lost_gpu and fault.lost_gpu[0] in job.hosts and job.start < fault.spans[0][0] < job.end
         for fault in scene.faults
     )
-    state = (
-        "RUNNING"
-        if math.isinf(job.end) or job.end > scene.duration_s
-        else "FAILED"
-        if crashed
-        else "COMPLETED"
-    )
-    yield (
-        "jobs",
-        {"job": job.id, "name": job.name, "user": job.user, "state": state} | span(job.start, job.end),
-    )
+    state = "RUNNING" if job.end > scene.duration_s else "FAILED" if crashed else "COMPLETED"
+    described: Record = {"job": job.id, "name": job.name, "user": job.user, "state": state}
+    records["jobs"].append(described | span(job.start, job.end))
     ranked = job.visibility != "outside" and job.gpus
+    nearest_nics = [(gpu, gpu * design.nics // design.gpus) for gpu in range(design.gpus)]
     for step, start, end in scene.steps(job):
         own: Record = {"job": job.id, "step": step} | span(start, end)
-        yield "steps", own
-        yield from (("settings", own | {"name": name, "value": value}) for name, value in job.settings)
+        records["steps"].append(own)
+        records["settings"] += [own | {"name": name, "value": value} for name, value in job.settings]
         for position, host in enumerate(job.hosts):
-            seats = [(gpu, gpu * design.nics // design.gpus) for gpu in range(design.gpus)]
-            for gpu, nic in seats if job.gpus else [(None, nic) for nic in nics_used(job, fabric)]:
+            for gpu, nic in nearest_nics if job.gpus else [(None, nic) for nic in nics_used(job, fabric)]:
                 rank = position * design.gpus + (gpu or 0) if ranked else None
-                yield (
-                    "placements",
-                    own | {"host": fabric.hosts[host], "rank": rank, "gpu": gpu, "nic": fabric.nic_name(nic)},
-                )
-        for (source, target), nic in itertools.product(
-            host_pairs(job) if ranked else (), nics_used(job, fabric)
-        ):
-            yield (
-                "connections",
-                own
-                | {"src_rank": _rank(fabric, job, source, nic), "dst_rank": _rank(fabric, job, target, nic)},
-            )
+                place: Record = {"host": fabric.hosts[host], "gpu": gpu, "nic": fabric.nic_name(nic)}
+                records["placements"].append(own | place | {"rank": rank})
+        for pair, nic in itertools.product(host_pairs(job) if ranked else (), nics_used(job, fabric)):
+            source, target = (_rank(fabric, job, host, nic) for host in pair)
+            records["connections"].append(own | {"src_rank": source, "dst_rank": target})

@@ -16,7 +16,7 @@ class Fault:
     speed: Mapping[int, float] = field(default_factory=dict)
     """A cable's share of its nominal speed; 0 is down."""
     throughput: Mapping[int, float] = field(default_factory=dict)
-    """The share of a link's speed that its sender can use, with no sign on the link."""
+    """The share of a link's speed that its sender can use, with no trace on the link."""
     damage: Mapping[int, float] = field(default_factory=dict)
     """The share of a link's frames that arrive damaged."""
     loss: Mapping[int, float] = field(default_factory=dict)

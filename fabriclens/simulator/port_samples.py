@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fabriclens.arrays import Floats
+from fabriclens.model.grouping import grouped
 from fabriclens.simulator.contention import Regime, by_link
 from fabriclens.simulator.polls import Columns, Polls, share_inside, stacked
 from fabriclens.simulator.scene import Scene
@@ -17,33 +18,26 @@ SAMPLES_PER_FLOW_S = 0.25
 
 
 def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
-    by_device = defaultdict(list)
-    for port, (device, _) in enumerate(scene.fabric.ports):
-        by_device[device].append(port)
+    by_device = grouped((device, port) for port, (device, _) in enumerate(scene.fabric.ports))
     links = len(scene.fabric.ports)
     # Even a healthy busy link marks and is paused now and then, and some far more than others.
     restless = polls.chance.lognormal(-1, 1.3, links).clip(max=6)
-    signs = [_signs(scene, regime, restless) for regime in scene.regimes]
-    yield (
-        "port_samples",
-        stacked([_device(scene, polls, device, ports, signs) for device, ports in by_device.items()]),
-    )
+    rates = [_link_rates(scene, regime, restless) for regime in scene.regimes]
+    devices = [_device(scene, polls, device, ports, rates) for device, ports in by_device.items()]
+    yield "port_samples", stacked(devices)
     if scene.polling.flow_samples and (flows := list(_flows(scene, polls))):
         yield "flow_samples", stacked(flows)
 
 
-def _signs(scene: Scene, regime: Regime, restless: Floats) -> dict[str, Floats]:
+def _link_rates(scene: Scene, regime: Regime, restless: Floats) -> dict[str, Floats]:
     """Each link's counters per byte that it sends, and its levels."""
     links, faults = len(restless), regime.faults
     background = by_link(faults, "background", links)
     duty = regime.rate / (np.array(scene.fabric.gbps) * 125e6 * np.maximum(regime.speed, 0.01))
     storm = by_link(faults, "pause", links)
-    marked = (
-        0.02 * restless * duty + (0.6 if scene.fabric.design.technology == "pfc" else 0.15) * regime.queueing
-    )
-    marked += (
-        0.2 * regime.held * (scene.fabric.design.technology == "pfc") + 0.1 * storm + 0.5 * (background > 0.9)
-    )
+    pfc_only = scene.fabric.design.technology == "pfc"
+    marked = 0.02 * restless * duty + (0.6 if pfc_only else 0.15) * regime.queueing
+    marked += 0.2 * regime.held * pfc_only + 0.1 * storm + 0.5 * (background > 0.9)
     return {
         "marked": np.minimum(marked, 1) / PACKET_BYTES,
         "held": (np.maximum(regime.held - storm, 0) + 0.002 * restless * duty) / np.maximum(regime.rate, 1),
@@ -60,22 +54,22 @@ def _signs(scene: Scene, regime: Regime, restless: Floats) -> dict[str, Floats]:
 
 
 def _device(
-    scene: Scene, polls: Polls, device: str, ports: list[int], signs: list[dict[str, Floats]]
+    scene: Scene, polls: Polls, device: str, ports: list[int], rates: list[dict[str, Floats]]
 ) -> Columns:
     fabric, edges = scene.fabric, polls.edges(device)
     # Each port's own direction, then the one that it receives.
     links, count = np.array([*ports, *map(fabric.peer, ports)]), len(ports)
     totals: dict[str, Floats] = defaultdict(lambda: np.zeros((len(links), len(edges) - 1)))
-    for span, regime, sign in zip(itertools.pairwise(scene.changes), scene.regimes, signs, strict=True):
+    for span, regime, rate in zip(itertools.pairwise(scene.changes), scene.regimes, rates, strict=True):
         times = np.clip(edges, *span)
         transfers = np.diff([np.interp(times, *t.curve) for t in scene.timelines])
-        sent = regime.bytes[:, links].T @ transfers + np.outer(sign["background"][links], np.diff(times))
+        sent = regime.bytes[:, links].T @ transfers + np.outer(rate["background"][links], np.diff(times))
         totals["bytes"] += sent
         for name in ("marked", "held", "damaged", "vanished", "overflowed", "resent", "notified"):
-            totals[name] += sent * sign[name][links, None]
-        totals["held"] += np.outer(sign["storm"][links], np.diff(times))
+            totals[name] += sent * rate[name][links, None]
+        totals["held"] += np.outer(rate["storm"][links], np.diff(times))
         totals["queue"] = np.maximum(
-            totals["queue"], np.outer(sign["queue"][links], np.diff(times) > 0) * (sent > 0)
+            totals["queue"], np.outer(rate["queue"][links], np.diff(times) > 0) * (sent > 0)
         )
     speeds = np.array([regime.speed[ports] for regime in scene.regimes]).T
     falls = np.zeros((count, len(edges) - 1))
@@ -112,11 +106,8 @@ def _device(
     else:
         counters["ecn_marked"] = absent if host else counted(noisy(totals["marked"][own], 0.15))
         counters["queue_max_bytes"] = absent if host else np.rint(noisy(totals["queue"][own], 0.15))
-        unit, paused = (
-            ("frames", counted(held * FRAMES_PER_PAUSED_S))
-            if scene.polling.pause_frames_only
-            else ("s", held.round(3))
-        )
+        unit = "frames" if scene.polling.pause_frames_only else "s"
+        paused = counted(held * FRAMES_PER_PAUSED_S) if unit == "frames" else held.round(3)
         counters |= {f"pause_received_{unit}": paused[own], f"pause_sent_{unit}": paused[other]}
         if design.technology == "dcqcn":
             counters["cnp_received"] = counted(noisy(totals["notified"][own], 0.15)) if host else absent
@@ -131,9 +122,8 @@ def _device(
 
 def _pcie(scene: Scene, device: str, ports: list[int], edges: Floats) -> Floats:
     fabric = scene.fabric
-    gbps = np.where([fabric.plane[port] is None for port in ports], np.nan, 1.26 * fabric.design.gbps)[
-        :, None
-    ] * np.ones(len(edges) - 1)
+    usual = np.where([fabric.plane[port] is None for port in ports], np.nan, 1.26 * fabric.design.gbps)
+    gbps = usual[:, None] * np.ones(len(edges) - 1)
     for fault in scene.faults:
         for (host, nic), share in fault.pcie.items():
             for port in fabric.members[host, nic] if fabric.hosts[host] == device else ():

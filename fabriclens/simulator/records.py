@@ -31,9 +31,6 @@ def emit(scene: Scene, cluster: str | None = None) -> Iterator[Batch]:
         labels = {name: pa.repeat(pa.scalar(value, pa.string()), size) for name, value in label.items()}
         checked.append(check_columns(KINDS[kind], arrays | labels, size))
     for result in checked:
-        if result.errors:
-            raise ValueError(
-                f"the simulator made a bad {result.batch.kind.name} record: "
-                f"{next(iter(result.errors.values()))}"
-            )
+        if error := next(iter(result.errors.values()), None):
+            raise ValueError(f"the simulator made a bad {result.batch.kind.name} record: {error}")
         yield result.batch

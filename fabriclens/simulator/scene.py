@@ -73,11 +73,8 @@ class Scene:
         """The borders of the regimes."""
         spans = [span for job in self.jobs for span in ((job.start, job.end), *job.active)]
         spans += [span for fault in self.faults for span in fault.spans]
-        return [
-            0,
-            *sorted({time for span in spans for time in span if 0 < time < self.duration_s}),
-            self.duration_s,
-        ]
+        inside = sorted({time for span in spans for time in span if 0 < time < self.duration_s})
+        return [0, *inside, self.duration_s]
 
     @cached_property
     def regimes(self) -> list[Regime]:
@@ -111,9 +108,9 @@ class Scene:
                     pace = WARM_UP[count] if count < len(WARM_UP) and job.gpus else 1
                     done = self._advance(time, compute, pace * (1 + abs(chance.gauss(0, self.jitter))), stop)
                     if job.checkpoint_every and count and count % job.checkpoint_every == 0:
-                        timeline.checkpoints.append(
-                            (done, done := done + job.checkpoint_s * chance.uniform(0.9, 1.1))
-                        )
+                        written = done + job.checkpoint_s * chance.uniform(0.9, 1.1)
+                        timeline.checkpoints.append((done, written))
+                        done = written
                     done = self._advance(done, transfer, 1, stop, timeline)
                     if done < stop:
                         timeline.iterations.append(
