@@ -26,11 +26,7 @@ class Batch:
         """The rows in the wire format."""
         times = {name for name, column in self.kind.columns.items() if column.type is Type.TIME}
         return [
-            {
-                name: value / MICROS if name in times else value
-                for name, value in row.items()
-                if value is not None
-            }
+            {name: it / MICROS if name in times else it for name, it in row.items() if it is not None}
             for row in self.table.to_pylist()
         ]
 
@@ -131,7 +127,5 @@ def _order_ends(link: dict[str, pa.Array]) -> None:
         pc.and_(pc.equal(link["device"], link["peer_device"]), pc.greater(link["port"], link["peer_port"])),
     )
     for near, far in (("device", "peer_device"), ("port", "peer_port")):
-        link[near], link[far] = (
-            pc.if_else(swap, link[far], link[near]),
-            pc.if_else(swap, link[near], link[far]),
-        )
+        one, other = link[near], link[far]
+        link[near], link[far] = pc.if_else(swap, other, one), pc.if_else(swap, one, other)

@@ -11,13 +11,9 @@ from fabriclens.model.records import Column, Type
 from fabriclens.model.times import LATEST_S, MICROS, parse_micros
 
 ARROW_TYPES = {
-    Type.NAME: pa.string(),
-    Type.TEXT: pa.string(),
-    Type.TIME: pa.int64(),
-    Type.INDEX: pa.int64(),
-    Type.COUNT: pa.int64(),
-    Type.NUMBER: pa.float64(),
-    Type.SHARE: pa.float64(),
+    **dict.fromkeys((Type.NAME, Type.TEXT), pa.string()),
+    **dict.fromkeys((Type.TIME, Type.INDEX, Type.COUNT), pa.int64()),
+    **dict.fromkeys((Type.NUMBER, Type.SHARE), pa.float64()),
 }
 # A data frame writes 4242 as 4242.0 once the column has a gap.
 _OFTEN_NUMBERS = frozenset(
@@ -41,12 +37,8 @@ def convert(column: Column, values: Sequence[object] | pa.Array) -> tuple[pa.Arr
         typed = _convert_one_by_one(column.type, values, problems)
     if column.type is Type.NAME:
         typed = pc.utf8_trim_whitespace(pc.utf8_lower(typed) if column.choices else typed)
-    if (
-        column.type is Type.NAME
-        and column.name in _OFTEN_NUMBERS
-        and pc.any(pc.ends_with(typed, ".0")).as_py()
-    ):
-        typed = pc.replace_substring_regex(typed, r"^(\d+)\.0$", r"\1")
+        if column.name in _OFTEN_NUMBERS and pc.any(pc.ends_with(typed, ".0")).as_py():
+            typed = pc.replace_substring_regex(typed, r"^(\d+)\.0$", r"\1")
     if column.type in (Type.NAME, Type.TEXT):
         typed = _empty_as_null(typed)
     for mask, problem in _rules(column, typed):

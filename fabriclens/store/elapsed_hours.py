@@ -17,7 +17,7 @@ def hour_of(seconds: float) -> int:
     return int(seconds // HOUR_S)
 
 
-def witness(engine: Engine, hours: Iterable[int]) -> None:
+def note_hours(engine: Engine, hours: Iterable[int]) -> None:
     engine.insert("witnessed", pa.table({"hour": pa.array(hours, pa.int64())}))
 
 

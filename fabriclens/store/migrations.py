@@ -5,7 +5,6 @@ changed key, needs a step in MIGRATIONS.
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -21,28 +20,23 @@ _VERSIONS = Table("schema_version", {"number": "Int64"}, ("number",))
 
 
 def _add_what_is_new(member: Member) -> None:
-    role, present = member.role, defaultdict(set)
-    engines = _engines(member)
+    role, engines = member.role, _engines(member)
     columns = member.query("SELECT table, name FROM system.columns WHERE database = currentDatabase()", {})
-    for row in columns.to_pylist():
-        present[row["table"]].add(row["name"])
-    for table in TABLES:
-        for name, engine in table.engines(role).items():
-            if engines.get(name, engine) != engine:
-                raise BadInputError(
-                    f"table {name} is a {engines[name]}, and this ClickHouse URL needs a {engine}; to change "
-                    "the layout, export the records and import them into a new database"
-                )
-    for table in TABLES:
-        for name, engine in table.engines(role).items():
-            if name not in engines:
-                member.execute(
-                    table.create_distributed(role) if engine == "Distributed" else table.create(role)
-                )
-                continue
-            for column in (column for column in table.columns if column not in present[name]):
-                # Another process, or another replica, may be quicker.
-                member.execute(f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {table.column(column)}")
+    present = {(row["table"], row["name"]) for row in columns.to_pylist()}
+    wanted = [(table, name, engine) for table in TABLES for name, engine in table.engines(role).items()]
+    for _, name, engine in wanted:
+        if engines.get(name, engine) != engine:
+            raise BadInputError(
+                f"table {name} is a {engines[name]}, and this ClickHouse URL needs a {engine}; to change "
+                "the layout, export the records and import them into a new database"
+            )
+    for table, name, engine in wanted:
+        if name not in engines:
+            member.execute(table.create_distributed(role) if engine == "Distributed" else table.create(role))
+            continue
+        for column in (column for column in table.columns if (name, column) not in present):
+            # Another process, or another replica, may be quicker.
+            member.execute(f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {table.column(column)}")
 
 
 def _engines(member: Member) -> dict[str, str]:

@@ -9,13 +9,12 @@ import bisect
 import logging
 import threading
 import time
-from collections import defaultdict
 from contextlib import ExitStack, suppress
 
 from fabriclens.model.errors import BusyError, UnavailableError
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.model.times import MICROS, moment
-from fabriclens.store.elapsed_hours import HOUR_S, hour_of, read_hours, witness
+from fabriclens.store.elapsed_hours import HOUR_S, hour_of, note_hours, read_hours
 from fabriclens.store.engines.base import Engine, Member
 from fabriclens.store.measures import MEASURED
 from fabriclens.store.retention_state import NANOS, DayState, claimed, note, read_days
@@ -37,7 +36,7 @@ class Retention:
 
     def apply(self, raw_days: float, rollup_days: float, now: float) -> None:
         """0 days means for ever."""
-        witness(self._engine, [hour_of(now)])
+        note_hours(self._engine, [hour_of(now)])
         days, hours = self._held_days(), read_hours(self._engine, now)
 
         def is_older(day: int, written_ns: int, limit: float) -> bool:
@@ -69,11 +68,11 @@ class Retention:
 
     def _one_per_shard(self) -> list[Member]:
         """Raises unless all replicas are up: one that is down may hold rows that the others lack."""
-        by_shard = defaultdict(list)
+        first: dict[int, Member] = {}
         for member in self._engine.members():
             member.execute("SELECT 1")
-            by_shard[member.role.shard].append(member)
-        return [replicas[0] for replicas in by_shard.values()]
+            first.setdefault(member.role.shard, member)
+        return list(first.values())
 
     def _buckets(self, table: str, day: int) -> set[tuple[str, int]]:
         rows = self._engine.query(f"SELECT DISTINCT cluster, bucket FROM {table} WHERE {_of_day(day)}", {})

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fabriclens.model.grouping import grouped
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.engines.base import Engine
@@ -51,10 +51,7 @@ class Writer:
                 done.set_result(None)
 
     def _commit(self, batches: Sequence[Batch]) -> None:
-        by_kind = defaultdict(list)
-        for batch in batches:
-            if batch.table.num_rows:
-                by_kind[batch.kind.name].append(to_stored(batch))
+        by_kind = grouped((batch.kind.name, to_stored(batch)) for batch in batches if batch.table.num_rows)
         tables = {name: pa.concat_tables(parts) for name, parts in by_kind.items()}
         # A resent fact is no news, so its mark must not be lost to a crash after the fact is stored.
         by_facts: Buckets = set()
@@ -117,10 +114,8 @@ class Writer:
 
 def _buckets_of(rows: pa.Table) -> Buckets:
     pairs = pa.table({"cluster": rows["cluster"], "bucket": pc.divide(rows["ts"], BUCKET_US)})
-    return {
-        (row["cluster"], row["bucket"])
-        for row in pairs.group_by(pairs.column_names).aggregate([]).to_pylist()
-    }
+    distinct = pairs.group_by(pairs.column_names).aggregate([])
+    return {(row["cluster"], row["bucket"]) for row in distinct.to_pylist()}
 
 
 def _days_of_ends(tables: Mapping[str, pa.Table]) -> set[int]:

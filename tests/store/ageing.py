@@ -1,10 +1,10 @@
 import time
 
-from fabriclens.store.elapsed_hours import hour_of, witness
+from fabriclens.store.elapsed_hours import hour_of, note_hours
 from fabriclens.store.retention import Retention
 
 
 def keep_house_until(engine, until, rollup_days=365):
     """As a server that runs from now until then."""
-    witness(engine, range(hour_of(time.time()), hour_of(until)))
+    note_hours(engine, range(hour_of(time.time()), hour_of(until)))
     Retention(engine).apply(14, rollup_days, until)

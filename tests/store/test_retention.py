@@ -143,14 +143,14 @@ def test_a_clock_that_jumps_ages_nothing(backend, nodes_jump_too):
     assert dump(backend) == before
 
 
-@pytest.mark.parametrize("witness", ["samples", "a running server"])
-def test_hours_that_really_passed_age_a_day(backend, witness):
+@pytest.mark.parametrize("note_hours", ["samples", "a running server"])
+def test_hours_that_really_passed_age_a_day(backend, note_hours):
     store(backend, port_samples=SAMPLES)
     hours = [time.time() + 3600 * n for n in range(8)]
-    if witness == "samples":
+    if note_hours == "samples":
         backend.store_all(check_body({"host_samples": [{"host": "n1", "ts": ts} for ts in hours]})[0])
     backend.impact(ImpactQuery(start=1))
-    for now in hours[-1:] if witness == "samples" else hours:
+    for now in hours[-1:] if note_hours == "samples" else hours:
         assert len(rows(backend, "port_samples", "ts")) == 12
         Retention(backend.engine).apply(6.5 / 24, 365, now)
     assert len(rows(backend, "port_samples", "ts")) == 2

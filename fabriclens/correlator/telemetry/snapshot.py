@@ -1,7 +1,6 @@
 """One cluster in one stretch of time: what every job's analysis shares."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,12 +17,13 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
+from fabriclens.model.grouping import grouped
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.events import Event, read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
 from fabriclens.store.queries.flows import FlowTotal, read_flows
-from fabriclens.store.queries.host_spellings import read_sampled_hosts
 from fabriclens.store.queries.series import Bins, Readings, read_ports
+from fabriclens.store.queries.sources import read_sampled_hosts
 from fabriclens.store.queries.timings import read_timed_steps
 
 # An outage's first event may lie before the window, and a crash's after it.
@@ -33,12 +33,12 @@ _OF_STEPS = ("steps", "placements", "connections")
 _OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
 
-def _exposure(layout: StepPlacement, router: Router) -> Exposure:
-    return router.expose(layout.demands(router.topology))
+def _exposure(step: StepPlacement, router: Router) -> Exposure:
+    return router.expose(step.demands(router.topology))
 
 
-def _exposure_key(layout: StepPlacement, router: Router) -> tuple[str, str, float, Router]:
-    return layout.job, layout.step, layout.start, router
+def _exposure_key(step: StepPlacement, router: Router) -> tuple[str, str, float, Router]:
+    return step.job, step.step, step.start, router
 
 
 class ClusterSnapshot:
@@ -46,7 +46,7 @@ class ClusterSnapshot:
         self.engine, self.name, self.start, self.end = engine, name, start, end
         self.overviews = Summaries(engine, name, (start, end))
         self.exposure = cached(LRUCache(EXPOSURES_KEPT), key=_exposure_key, condition=Condition())(_exposure)
-        self._layouts_on: dict[frozenset[str], list[StepPlacement]] = {}
+        self._steps_on: dict[frozenset[str], list[StepPlacement]] = {}
 
     @cached_property
     def fabric(self) -> TopologyHistory:
@@ -58,10 +58,8 @@ class ClusterSnapshot:
 
     @cached_property
     def events(self) -> list[Event]:
-        events = read_events(
-            self.engine, self.name, max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
-        )
-        return [self._renamed(event) for event in events]
+        start, end = max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
+        return [self._renamed(event) for event in read_events(self.engine, self.name, start, end)]
 
     def _renamed(self, event: Event) -> Event:
         if event.kind == "xid":
@@ -96,11 +94,8 @@ class ClusterSnapshot:
         """Each key begins with a host, which its samples may spell otherwise."""
         readings = read(self.engine, self.name, keys, bins)
         unheard = {host for host, _ in keys} - {keys[row][0] for row in np.unique(readings.series)}
-        spellings: dict[str, list[str]] = defaultdict(list)
-        for spelling in (
-            read_sampled_hosts(self.engine, self.name, kind, bins.origin, bins.end) if unheard else ()
-        ):
-            spellings[self.fabric.names.device(spelling)].append(spelling)
+        sampled = read_sampled_hosts(self.engine, self.name, kind, bins.origin, bins.end) if unheard else ()
+        spellings = grouped((self.fabric.names.device(spelling), spelling) for spelling in sampled)
         respelled = {host: own[0] for host in unheard if len(own := spellings[host]) == 1 and own != [host]}
         if not respelled:
             return readings
@@ -127,20 +122,20 @@ class ClusterSnapshot:
     def layouts_on(self, hosts: Collection[str]) -> list[StepPlacement]:
         """Every step of the jobs that use one of these hosts. Far less to read than `layouts`."""
         if "tenants" in vars(self):
-            jobs = {layout.job for host in hosts for layout in self.tenants.get(host, ())}
-            return [layout for layout in self.layouts if layout.job in jobs]
-        if (key := frozenset(hosts)) not in self._layouts_on:
+            jobs = {step.job for host in hosts for step in self.tenants.get(host, ())}
+            return [step for step in self.layouts if step.job in jobs]
+        if (key := frozenset(hosts)) not in self._steps_on:
             jobs = read_jobs_on(self.engine, self.name, sorted(hosts), self.start, self.end)
-            self._layouts_on[key] = self._lay_out(sorted(jobs))
-        return self._layouts_on[key]
+            self._steps_on[key] = self._lay_out(sorted(jobs))
+        return self._steps_on[key]
 
     def _lay_out(self, jobs: list[str] | None) -> list[StepPlacement]:
         steps, placements, connections = (self._by_job(kind, jobs) for kind in _OF_STEPS)
         return [
-            layout
+            step
             for run in self.runs
             if jobs is None or run.job in jobs
-            for layout in lay_out(
+            for step in lay_out(
                 run, steps[run.job], self.gpu_names.renamed(placements[run.job]), connections[run.job]
             )
         ]
@@ -148,11 +143,7 @@ class ClusterSnapshot:
     @cached_property
     def tenants(self) -> Mapping[str, list[StepPlacement]]:
         """The steps on each host."""
-        by_host = defaultdict(list)
-        for layout in self.layouts:
-            for host in layout.hosts:
-                by_host[host].append(layout)
-        return dict(by_host)
+        return grouped((host, step) for step in self.layouts for host in step.hosts)
 
     def narrowed(self, start: float, end: float) -> "ClusterSnapshot":
         """A shorter stretch that shares what has been read and worked out for this one."""
@@ -174,9 +165,6 @@ class ClusterSnapshot:
         return lay_out(run, steps, self.gpu_names.renamed(placements), connections, timed)
 
     def _by_job(self, kind: str, jobs: list[str] | None) -> Mapping[str, list[Fact]]:
-        by_job = defaultdict(list)
-        for fact in read_facts(
-            self.engine, kind, start=self.start, end=self.end, equal={"cluster": self.name}, jobs=jobs
-        ):
-            by_job[fact["job"]].append(fact)
-        return by_job
+        equal = {"cluster": self.name}
+        facts = read_facts(self.engine, kind, start=self.start, end=self.end, equal=equal, jobs=jobs)
+        return grouped((fact["job"], fact) for fact in facts)

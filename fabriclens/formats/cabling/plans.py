@@ -86,15 +86,12 @@ def read_cable_list(text: str, origin: Origin) -> Parsed:
         )
     body = io.StringIO("\n".join(text.splitlines()[header.line :]))
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    end_columns = [column for side in zip(header.devices, header.ports, strict=True) for column in side]
     cables, odd_rows = [], []
     try:
         for row in reader:
             cells = dict(enumerate(cell.strip() for cell in row))
-            ends = [
-                cells.get(column, "")
-                for side in zip(header.devices, header.ports, strict=True)
-                for column in side
-            ]
+            ends = [cells.get(column, "") for column in end_columns]
             speed = "" if header.speed is None else cells.get(header.speed, "")
             if all(ends):
                 cables.append((ends, _gbps(speed, header.speed_unit)))

@@ -53,10 +53,7 @@ class ServerRole:
         return f"{table}_local" if self.cluster else table
 
 
-class Engine(Protocol):
-    shared: bool
-    """Other processes may write to it too."""
-
+class Database(Protocol):
     def execute(self, sql: str) -> None: ...
 
     def query(self, sql: str, parameters: Parameters) -> pa.Table:
@@ -65,21 +62,21 @@ class Engine(Protocol):
     def insert(self, table: str, rows: pa.Table) -> None:
         """Return once the rows are on disk."""
 
-    def members(self) -> Sequence["Member"]:
-        """Every server that holds rows. Tables are made and thinned on each."""
+
+class Member(Database, Protocol):
+    """One server that holds rows."""
+
+    role: ServerRole
+
+
+class Engine(Database, Protocol):
+    shared: bool
+    """Other processes may write to it too."""
+
+    def members(self) -> Sequence[Member]:
+        """Tables are made and thinned on each."""
 
     def close(self) -> None: ...
-
-
-class Member(Protocol):
-    @property
-    def role(self) -> ServerRole: ...
-
-    def execute(self, sql: str) -> None: ...
-
-    def query(self, sql: str, parameters: Parameters) -> pa.Table: ...
-
-    def insert(self, table: str, rows: pa.Table) -> None: ...
 
 
 def literal(value: str | int | float) -> str:

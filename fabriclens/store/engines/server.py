@@ -158,7 +158,9 @@ class Server:
         return explained
 
 
-class ServerEngine:
+class ServerEngine(Server):
+    """The server in the URL, through which a cluster is reached."""
+
     shared = True
 
     def __init__(self, url: str) -> None:
@@ -168,23 +170,15 @@ class ServerEngine:
         replicated = any(role.replica for _, role in others)
         if replicated:
             address = _with_quorum(address)
-        self._entry = Server(address, role, _REPLICA_SETTINGS if replicated else {})
+        super().__init__(address, role, _REPLICA_SETTINGS if replicated else {})
         self._others = [Server(*other, {}) for other in others]
 
-    def execute(self, sql: str) -> None:
-        self._entry.execute(sql)
-
-    def query(self, sql: str, parameters: Parameters) -> pa.Table:
-        return self._entry.query(sql, parameters)
-
-    def insert(self, table: str, rows: pa.Table) -> None:
-        self._entry.insert(table, rows)
-
     def members(self) -> Sequence[Member]:
-        return self._others or [self._entry]
+        return self._others or [self]
 
     def close(self) -> None:
-        for server in (self._entry, *self._others):
+        super().close()
+        for server in self._others:
             server.close()
 
 
@@ -207,19 +201,10 @@ def _servers_of(address: Address, role: ServerRole) -> list[tuple[Address, Serve
     # The servers may talk to each other on a plain port, and to clients on one with TLS.
     same_ports = address.port in {row["port"] for row in listed}
     options = {name: value for name, value in address.options.items() if name != "alt_hosts"}
-    return [
-        (
-            replace(
-                address,
-                host=row["host_name"],
-                port=row["port"] if same_ports else address.port,
-                options=options,
-            ),
-            replace(
-                role,
-                shard=row["shard_num"],
-                replica=f"{row['host_name']}:{row['port']}" if sizes[row["shard_num"]] > 1 else None,
-            ),
-        )
-        for row in listed
-    ]
+    servers = []
+    for row in listed:
+        host, port, shard = row["host_name"], row["port"], row["shard_num"]
+        own = replace(address, host=host, port=port if same_ports else address.port, options=options)
+        replica = f"{host}:{port}" if sizes[shard] > 1 else None
+        servers.append((own, replace(role, shard=shard, replica=replica)))
+    return servers

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.measures import GPU_FLAGS, GPUS
+from fabriclens.store.measures import BUSY_GPU_SHARE, GPU_FLAGS, GPUS
 from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.series import name_table, within
 
@@ -58,7 +58,7 @@ def read_recent_gpus(engine: Engine, cluster: str, start: float, end: float) -> 
     rows = engine.query(
         f"SELECT host, gpu, min(ts) AS first, max(ts) AS last, count() AS samples, count({clock}) AS busy, "
         f"avg({clock}) AS clock, {flags['too_hot']} AS hot, {flags['braked']} AS braked, "
-        "max(if(ifNull(utilization, 0) >= 0.3, pcie_gbps, NULL)) AS bus, "
+        f"max(if(ifNull(utilization, 0) >= {BUSY_GPU_SHARE}, pcie_gbps, NULL)) AS bus, "
         "maxIf(ts, ifNull(ecc_errors, 0) > 0) AS ecc "
         f"FROM gpu_samples WHERE {within(start, end)} GROUP BY host, gpu ORDER BY last",
         {"cluster": cluster},

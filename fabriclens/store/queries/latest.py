@@ -32,7 +32,7 @@ def read_port_states(
     # Without a speed, only traffic shows that a port is up.
     up = "if(isNotNull(gbps), gbps > 0, nullIf(rx_bytes > 0, 0))"
     rows = engine.query(
-        f"SELECT device, port, max(ts) AS last, maxIf(ts, isNotNull({up})) AS told, argMax({up}, ts) AS up, "
+        f"SELECT device, port, max(ts) AS last, maxIf(ts, isNotNull({up})) AS known, argMax({up}, ts) AS up, "
         "argMax(rx_power_mw, ts) AS rx, argMax(tx_power_mw, ts) AS tx FROM port_samples "
         f"WHERE {within(start, end)} AND (device, port) GLOBAL IN (SELECT device, port FROM {{names}}) "
         "GROUP BY device, port",
@@ -40,7 +40,7 @@ def read_port_states(
     )
     return {
         (row["device"], row["port"]): PortState(
-            (row["told"] or row["last"]) / MICROS,
+            (row["known"] or row["last"]) / MICROS,
             None if row["up"] is None else bool(row["up"]),
             row["rx"],
             row["tx"],

@@ -6,6 +6,9 @@ from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import within
 
+# On an idle port, any stray error is a large share of the packets.
+MIN_ERROR_FRAMES = 10
+
 
 @dataclass(frozen=True)
 class FaultySample:
@@ -27,18 +30,18 @@ def read_faulty_samples(
     engine: Engine, cluster: str, start: float, end: float, limits: FaultThresholds
 ) -> list[FaultySample]:
     """Samples that are bad in themselves, whoever uses the port."""
-    signs = {
+    faults = {
         "fell": "link_downs > 0",
-        "errors": f"rx_errors >= 10 AND rx_errors >= {limits.error_share} * rx_packets",
+        "errors": f"rx_errors >= {MIN_ERROR_FRAMES} AND rx_errors >= {limits.error_share} * rx_packets",
         "pausing": f"ifNull(peak_pause_share, pause_sent_s / interval_s) >= {limits.pause_share}",
         "full": f"ifNull(peak_tx_gbps, tx_bytes / interval_s / 125e6) >= {limits.busy_share} * gbps "
         "AND gbps > 0 AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
     }
     rows = engine.query(
         "SELECT device, port, ts, interval_s, "
-        f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in signs.items())} "
-        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(signs)}) ORDER BY ts, "
-        "device, port",
+        f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in faults.items())} "
+        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(faults)}) "
+        "ORDER BY ts, device, port",
         {"cluster": cluster},
     )
     return [
@@ -47,7 +50,7 @@ def read_faulty_samples(
             row["port"],
             row["ts"] / MICROS - row["interval_s"],
             row["ts"] / MICROS,
-            frozenset(name for name in signs if row[name]),
+            frozenset(name for name in faults if row[name]),
         )
         for row in rows.to_pylist()
     ]

@@ -1,6 +1,6 @@
 """Read where a step's ranks last stood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
@@ -31,8 +31,7 @@ def read_rank_states(engine: Engine, scope: StepScope) -> list[RankState]:
     """Each source's last report of each rank."""
     latest = f"SELECT source, rank, max(ts) FROM rank_states WHERE {scope.where} GROUP BY source, rank"
     rows = engine.query(
-        "SELECT source, ts, rank, state, communicator, op, sequence, launched, completed, waited_s, "
-        "members, text "
+        f"SELECT {', '.join(field.name for field in fields(RankState))} "
         f"FROM rank_states FINAL WHERE {scope.where} AND (source, rank, ts) GLOBAL IN ({latest}) "
         "ORDER BY source, rank, communicator",
         scope.parameters,

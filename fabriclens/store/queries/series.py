@@ -17,9 +17,11 @@ from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 
 # How far after a window a sample may be stamped and still describe it.
 MAX_INTERVAL_S = 300
-PORT_MEASURES, GPU_MEASURES, HOST_MEASURES = PORTS.means, GPUS.means, HOSTS.means
+PORT_MEASURES = PORTS.means
 # The median of a few devices is that of all.
 MAX_DEVICES = 16
+# A window's last hour tells how often its ports were polled.
+INTERVAL_LOOK_S = 3600
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Readings:
     samples: Floats
     values: Mapping[str, Floats]
 
+    @classmethod
+    def of_rows(cls, rows: pa.Table, source: Ints, values: Mapping[str, Floats]) -> "Readings":
+        start, end = floats(rows["first"]) / MICROS, floats(rows["last"]) / MICROS
+        return cls(rows["series"].to_numpy(), source, start, end, floats(rows["samples"]), values)
+
 
 def within(start: float, end: float) -> str:
     """SQL for samples stamped in a window, in the terms of the sort key."""
@@ -84,12 +91,12 @@ def read_ports(
 
 
 def read_gpus(engine: Engine, cluster: str, gpus: Sequence[tuple[str, str]], bins: Bins) -> Readings:
-    return _binned(engine, cluster, GPUS, gpus, bins, list(GPU_MEASURES))
+    return _binned(engine, cluster, GPUS, gpus, bins, list(GPUS.means))
 
 
 def read_hosts(engine: Engine, cluster: str, hosts: Sequence[tuple[str, str]], bins: Bins) -> Readings:
     """`hosts` holds (host, job); an empty job stands for the whole host."""
-    return _binned(engine, cluster, HOSTS, hosts, bins, list(HOST_MEASURES))
+    return _binned(engine, cluster, HOSTS, hosts, bins, list(HOSTS.means))
 
 
 def _from_samples(measured: SampleTable, bins: Bins, measures: Sequence[str], late_s: float) -> str:
@@ -118,8 +125,7 @@ def _from_digests(measured: SampleTable, where: str, bins: Bins, measures: Seque
         f"{', '.join(f'{mean_of_means(name)} AS mean_{name}' for name in measures)} "
         f"FROM (SELECT *, {bins.slot_of(middle)} AS slot "
         f"FROM {measured.digests} FINAL WHERE {where} "
-        f"AND ({key}) GLOBAL IN (SELECT {key} FROM {{names}})) "
-        "AS picked "
+        f"AND ({key}) GLOBAL IN (SELECT {key} FROM {{names}})) AS picked "
         f"GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot GROUP BY {key}, source, bin"
     )
 
@@ -142,44 +148,34 @@ def _binned(
         rows = pa.concat_tables([rows, coarse], promote_options="permissive")
     rows = rows.join(names.append_column("series", pa.array(np.arange(names.num_rows))), names.column_names)
     rows = rows.sort_by([("series", "ascending"), ("source", "ascending"), ("last", "ascending")])
-    sources = pc.unique(rows["source"]).sort()
-    return Readings(
-        series=rows["series"].to_numpy(),
-        source=pc.index_in(rows["source"], sources).to_numpy().astype(np.int64),
-        start=floats(rows["first"]) / MICROS,
-        end=floats(rows["last"]) / MICROS,
-        samples=floats(rows["samples"]),
-        values={name: floats(rows[f"mean_{name}"]) for name in measures},
-    )
+    source = pc.index_in(rows["source"], pc.unique(rows["source"]).sort()).to_numpy().astype(np.int64)
+    return Readings.of_rows(rows, source, {name: floats(rows[f"mean_{name}"]) for name in measures})
 
 
 def read_rolled_until(
     engine: Engine, cluster: str, hosts: Sequence[str], start: float, end: float
 ) -> float | None:
     """The last time in a window for which these hosts' ports have a rollup."""
-    rows = engine.query(
-        f"SELECT count() AS samples, max(ts) AS last FROM port_samples WHERE {within(start, end)} "
-        f"AND device GLOBAL IN (SELECT device FROM {{names}}) AND source LIKE '%{ROLLED_UP}'",
-        {"cluster": cluster, "names": name_table(("device",), [(host,) for host in hosts])},
-    ).to_pylist()
-    return rows[0]["last"] / MICROS if rows and rows[0]["samples"] else None
+    rolled_up = f"{within(start, end)} AND source LIKE '%{ROLLED_UP}'"
+    last = _of_devices(engine, cluster, hosts, "max(ts)", rolled_up)
+    return None if last is None else last / MICROS
 
 
 def read_interval(
     engine: Engine, cluster: str, devices: Sequence[str], start: float, end: float
 ) -> float | None:
-    """How often these devices' ports were polled, judged from the window's last hour."""
+    """How often these devices' ports were polled."""
     some = devices[:: -(-len(devices) // MAX_DEVICES)] if devices else devices
-    found = _median_interval(engine, cluster, some, start, end)
-    return _median_interval(engine, cluster, devices, start, end) if not found and some != devices else found
+    median, lately = "quantileExact(0.5)(interval_s)", within(max(start, end - INTERVAL_LOOK_S), end)
+    found = _of_devices(engine, cluster, some, median, lately)
+    return _of_devices(engine, cluster, devices, median, lately) if not found and some != devices else found
 
 
-def _median_interval(
-    engine: Engine, cluster: str, devices: Sequence[str], start: float, end: float
-) -> float | None:
+def _of_devices(engine: Engine, cluster: str, devices: Sequence[str], sql: str, where: str) -> float | None:
+    """One figure of their port samples, if they have any."""
     rows = engine.query(
-        f"SELECT count() AS samples, quantileExact(0.5)(interval_s) AS typical FROM port_samples "
-        f"WHERE {within(max(start, end - 3600), end)} AND device GLOBAL IN (SELECT device FROM {{names}})",
+        f"SELECT count() AS samples, {sql} AS figure FROM port_samples WHERE {where} "
+        "AND device GLOBAL IN (SELECT device FROM {names})",
         {"cluster": cluster, "names": name_table(("device",), [(device,) for device in devices])},
     ).to_pylist()
-    return float(rows[0]["typical"]) if rows and rows[0]["samples"] else None
+    return float(rows[0]["figure"]) if rows and rows[0]["samples"] else None

@@ -12,6 +12,9 @@ from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine, Parameters
 from fabriclens.store.queries.series import Bins, Readings, floats, within
 
+# The rank at this quantile stands for the early ones, however late up to three in four are.
+EARLY_QUANTILE = 0.25
+
 
 @dataclass(frozen=True)
 class StepScope:
@@ -46,15 +49,15 @@ def read_timed_steps(engine: Engine, cluster: str, job: str, start: float, end: 
 
 def read_iterations(engine: Engine, scope: StepScope) -> StepTimes:
     """The fullest single account of the step's iterations."""
-    return _fullest_beats(engine, scope, "iterations", ("rank", "source"), "iteration")
+    return _step_times(engine, scope, "iterations", ("rank", "source"), "iteration")
 
 
 def read_collectives(engine: Engine, scope: StepScope) -> StepTimes:
     """One rank's view of the step's most frequent collective."""
-    return _fullest_beats(engine, scope, "collectives", ("communicator", "op", "rank", "source"), "sequence")
+    return _step_times(engine, scope, "collectives", ("communicator", "op", "rank", "source"), "sequence")
 
 
-def _fullest_beats(
+def _step_times(
     engine: Engine, scope: StepScope, table: str, account: tuple[str, ...], number: str
 ) -> StepTimes:
     rows = read_fullest(engine, scope, table, account, [number])
@@ -87,34 +90,26 @@ def read_lateness(
     collective, and `worst`, those of whichever rank was latest. The late rank waits least."""
     if signal == "compute":
         table, value = "iterations", "assumeNotNull(compute_s)"
-        where, together = (
-            "rank >= 0 AND isNotNull(compute_s)",
-            f"if(iteration < 0, -2 - {bins.slot_of('ts')}, iteration)",
-        )
+        where = "rank >= 0 AND isNotNull(compute_s)"
+        together = f"if(iteration < 0, -2 - {bins.slot_of('ts')}, iteration)"
     else:
         table, value, where, together = "collectives", "-duration_s", "1", "communicator, op, sequence"
     rows = engine.query(
-        f"""SELECT who, min(at) AS first, max(at) AS last, count() AS samples,
+        f"""SELECT series, min(at) AS first, max(at) AS last, count() AS samples,
             avg(own - early) AS late, avg(latest - early) AS worst, avg(abs(own)) AS seconds
         FROM (
-            SELECT who, own, early, latest, at, {bins.slot_of("at")} AS slot FROM (
-                SELECT max(ts) AS at, groupArray(rank) AS ranks, groupArray({value}) AS owns,
-                    quantileExact(0.25)({value}) AS early, max({value}) AS latest
+            SELECT series, own, early, latest, at, {bins.slot_of("at")} AS slot FROM (
+                SELECT max(ts) AS at, groupArray(rank) AS ranks, groupArray({value}) AS by_rank,
+                    quantileExact({EARLY_QUANTILE})({value}) AS early, max({value}) AS latest
                 FROM {table} FINAL WHERE {scope.where} AND {where}
                 GROUP BY {together} HAVING uniqExact(rank) > 1
-            ) ARRAY JOIN ranks AS who, owns AS own
+            ) ARRAY JOIN ranks AS series, by_rank AS own
         ) AS ranked GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot
-        GROUP BY who, bin ORDER BY who, last""",
+        GROUP BY series, bin ORDER BY series, last""",
         {**scope.parameters, "slots": bins.slots()},
     )
-    return Readings(
-        series=rows["who"].to_numpy(),
-        source=np.zeros(rows.num_rows, np.int64),
-        start=floats(rows["first"]) / MICROS,
-        end=floats(rows["last"]) / MICROS,
-        samples=floats(rows["samples"]),
-        values={name: floats(rows[name]) for name in ("late", "worst", "seconds")},
-    )
+    values = {name: floats(rows[name]) for name in ("late", "worst", "seconds")}
+    return Readings.of_rows(rows, np.zeros(rows.num_rows, np.int64), values)
 
 
 def read_last_numbers(engine: Engine, scope: StepScope) -> dict[str, dict[int, int]]:
