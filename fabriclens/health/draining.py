@@ -11,7 +11,7 @@ from fabriclens.model.names import short_name
 
 # The reason is the only memory: whoever replaces it takes the node over.
 _OUR_REASON = re.compile(r"fabriclens: .* \[([^\s\[\]]+)\]")
-MAX_REASON = 160
+MAX_REASON_CHARACTERS = 160
 
 
 def _action(node: str, slurm_node: str, outcome: Outcome, text: str) -> DrainAction:
@@ -25,7 +25,7 @@ def _failed_check(state: NodeState) -> str | None:
 
 
 def _reason(problem: NodeProblem) -> str:
-    text = units.shortened(re.sub(r"[\"'|]", "", units.printable(problem.text)), MAX_REASON)
+    text = units.shortened(re.sub(r"[\"'|]", "", units.printable(problem.text)), MAX_REASON_CHARACTERS)
     return f"fabriclens: {text} [{problem.check}]"
 
 

@@ -13,12 +13,14 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.health.node_report import NodeReport, is_fresh
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
+from fabriclens.model.grouping import grouped
 from fabriclens.store.queries.events import Event
-from fabriclens.store.queries.facts import Fact, read_facts
+from fabriclens.store.queries.facts import read_facts
 from fabriclens.store.queries.health import RecentGpu, read_gpu_events, read_recent_gpus
 from fabriclens.store.schema import DAY_S
 
-MIN_BUSY_SAMPLES, THROTTLED_SHARE = 3, 0.3
+MIN_BUSY_SAMPLES = 3  # an idle GPU says nothing of its clock or its bus, and one sample may catch it waking
+THROTTLED_SHARE = 0.3  # of those samples; a flag that only flickers is no fault
 # The GPU goes on after a contained memory error, and a job's own kernel can cause a switch timeout.
 _SURVIVED = ("94", "109")
 
@@ -29,15 +31,12 @@ class Gpus:
         engine, yesterday, host_of = cluster.engine, max(0, cluster.end - DAY_S), cluster.fabric.names.device
         facts = read_facts(engine, "gpus", start=yesterday, end=cluster.end, equal={"cluster": cluster.name})
         names = GpuNames(facts)
-        self._listed: dict[str, list[Fact]] = defaultdict(list)
-        for fact in names.renamed(facts):
-            self._listed[host_of(fact["host"])].append(fact)
+        self._listed = grouped((host_of(fact["host"]), fact) for fact in names.renamed(facts))
         self._sampled: dict[str, dict[str, RecentGpu]] = defaultdict(dict)
         for gpu in read_recent_gpus(engine, cluster.name, cluster.start, cluster.end):
             self._sampled[host_of(gpu.host)][names.of(gpu.host, gpu.gpu)] = gpu
-        self._faults: dict[str, list[tuple[str, Event]]] = defaultdict(list)
-        for event in filter(is_hardware_fault, read_gpu_events(engine, cluster.name, yesterday, cluster.end)):
-            self._faults[host_of(event.device)].append((names.of(event.device, event.component), event))
+        faults = filter(is_hardware_fault, read_gpu_events(engine, cluster.name, yesterday, cluster.end))
+        self._faults = grouped((host_of(e.device), (names.of(e.device, e.component), e)) for e in faults)
 
     @property
     def hosts(self) -> Collection[str]:
@@ -74,8 +73,9 @@ class Gpus:
                 )
             elif gpus and not any(p.kind == "gpu_fault" and p.hard for p in report.problems):
                 report.passes("gpu_fault")
-            _check_clocks(gpus, report)
-            _check_buses(gpus, usual_bus.get(kinds[host]), report)
+            busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= MIN_BUSY_SAMPLES}
+            _check_clocks(busy, report)
+            _check_buses(busy, usual_bus.get(kinds[host]), report)
 
     def _most_at_once(self, host: str) -> int:
         """A GPU that was replaced may have another name than its successor."""
@@ -99,8 +99,7 @@ class Gpus:
             report.fail("gpu_fault", name, text, "critical" if hard else "warning", hard=hard, at=event.ts)
 
 
-def _check_clocks(gpus: Mapping[str, RecentGpu], report: NodeReport) -> None:
-    busy = {name: gpu for name, gpu in gpus.items() if gpu.busy_samples >= MIN_BUSY_SAMPLES}
+def _check_clocks(busy: Mapping[str, RecentGpu], report: NodeReport) -> None:
     shares = {name: max(gpu.hot_share or 0, gpu.braked_share or 0) for name, gpu in busy.items()}
     free = [gpu.clock_mhz for name, gpu in busy.items() if gpu.clock_mhz and shares[name] < THROTTLED_SHARE]
     others = statistics.median(free) if free else None
@@ -117,12 +116,8 @@ def _check_clocks(gpus: Mapping[str, RecentGpu], report: NodeReport) -> None:
         )
 
 
-def _check_buses(gpus: Mapping[str, RecentGpu], usual: float | None, report: NodeReport) -> None:
-    speeds = {
-        name: gpu.pcie_gbps
-        for name, gpu in gpus.items()
-        if gpu.pcie_gbps and gpu.busy_samples >= MIN_BUSY_SAMPLES
-    }
+def _check_buses(busy: Mapping[str, RecentGpu], usual: float | None, report: NodeReport) -> None:
+    speeds = {name: gpu.pcie_gbps for name, gpu in busy.items() if gpu.pcie_gbps}
     for name, gbps in sorted(speeds.items()):
         if usual and gbps <= (1 - pcie_degraded.MIN_SHORTFALL) * usual:
             text = (

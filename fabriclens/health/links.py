@@ -12,7 +12,7 @@ from fabriclens.health.node_report import NodeReport
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
 
-FLAPS = 3
+MIN_FLAPPING_FALLS = 3  # fewer may be a reboot or a reseated cable
 # A port that is being set up is down or slow for a moment.
 LASTING_BINS = 2
 
@@ -94,8 +94,8 @@ class _Links:
         own, far = (int(falls[self._rows[port]]) for falls in (self._falls, self._far_falls))
         falls, window = max(own, far), units.duration(self._nics.cluster.end - self._nics.cluster.start)
         text = f"{self._nics.name(port)} fell {units.count(falls, 'time')} in {window}"
-        if falls >= FLAPS:
-            report.fail("link_flapping", port.name, text, hard=own >= FLAPS)
+        if falls >= MIN_FLAPPING_FALLS:
+            report.fail("link_flapping", port.name, text, hard=own >= MIN_FLAPPING_FALLS)
         elif falls and self.speed(port) != 0:
             report.fail("link_flapping", port.name, text, "warning")
         elif self.speed(port) and self._nics.is_fresh(port):

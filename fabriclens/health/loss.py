@@ -2,32 +2,38 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE, MIN_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.correlator.causes.silent_loss import MIN_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
+from fabriclens.correlator.telemetry.counters import USUAL_PACKET_BYTES
 from fabriclens.correlator.timegrid import first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.topology_report import MIN_OF_A_KIND
 from fabriclens.health.nics import Nics
 from fabriclens.health.node_report import NodeReport
 from fabriclens.model import units
-from fabriclens.model.answers.nodes import Severity
+from fabriclens.model.answers.nodes import NodeProblemKind, Severity
 
 # An idle link neither shows a loss nor rules one out. Of so many packets, the least hard share hits three.
-PROOF_PACKETS, PROOF_BINS, BUSY_PACKETS = 30_000, 4, 500
+PROOF_PACKETS = 30_000
+PROOF_BINS, BUSY_PACKETS = 4, 500  # a third of the window must be busy, with so many packets in each bin
 # Beyond this, the two ports are more likely not the ends of one cable.
 MAX_MISSING_SHARE = 0.3
-MIN_RESENT = 0.2
+# What is lost is sent again, and its bytes go missing too. So at least these shares of a loss must show.
+MIN_RESENT_SHARE, MIN_MISSING_BYTES_SHARE = 0.2, 0.3
+# NICs and switches may count differently. What links down to this quantile show is no loss.
+BASELINE_QUANTILE = 0.25
 
 
 def check_loss(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
     resent = _Retransmits(nics)
-    for way in (_Way(nics, inbound=True), _Way(nics, inbound=False)):
-        way.check_errors(reports)
-        way.check_missing(reports, resent)
+    for way in (_Way(nics, reports, inbound=True), _Way(nics, reports, inbound=False)):
+        way.check_errors()
+        way.check_missing(resent)
     unpaired = np.isnan(nics.amounts("rx_packets", far=True)).all(axis=1)
     for row in np.flatnonzero(unpaired & (nics.counters.gbps(nics.ports) != 0).any(axis=1)):
         reports[nics.ports[row].device].unseen.append("the switch's end of a link")
@@ -59,7 +65,8 @@ class _Retransmits:
 class _Way:
     """One direction of every link, as amounts per bin."""
 
-    def __init__(self, nics: Nics, *, inbound: bool) -> None:
+    def __init__(self, nics: Nics, reports: Mapping[str, NodeReport], *, inbound: bool) -> None:
+        self._reports = reports
         self._nics, self._inbound, self._way = nics, inbound, "in" if inbound else "out"
         # A link loses what is on it as it falls.
         falling = np.fmax(nics.amounts("link_downs"), nics.amounts("link_downs", far=True)) > 0
@@ -71,16 +78,20 @@ class _Way:
 
     def _describe(self, port: Port, share: float, fate: str) -> str:
         peer = self._nics.topology.peers.get(port)
-        ends = (
-            f"{port.name} gets from {peer or 'its switch'}"
-            if self._inbound
-            else f"{port.name} sends to {peer}"
-        )
-        return f"{units.percent(share)} of the packets that {ends} {fate}"
+        way = f"gets from {peer or 'its switch'}" if self._inbound else f"sends to {peer}"
+        return f"{units.percent(share)} of the packets that {port.name} {way} {fate}"
 
-    def check_errors(self, reports: Mapping[str, NodeReport]) -> None:
+    def _fail(self, kind: NodeProblemKind, port: Port, text: str, *, hard: bool) -> None:
+        severity: Severity = "critical" if hard else "warning"
+        self._reports[port.device].fail(kind, port.name, text, severity, hard=hard, way=self._way)
+
+    def _pass(self, kind: NodeProblemKind, rows: Mask) -> None:
+        for port in compress(self._nics.ports, rows):
+            self._reports[port.device].passes(kind, port.name, self._way)
+
+    def check_errors(self) -> None:
         errors = self._errors
-        packets = first_known(self._got + errors, self._sent, self._got_bytes / 4096)
+        packets = first_known(self._got + errors, self._sent, self._got_bytes / USUAL_PACKET_BYTES)
         packets = np.where(np.isnan(errors), np.nan, packets)
         total, busy = np.nansum(errors, axis=1), packets >= BUSY_PACKETS
         share = total / np.maximum(np.nansum(packets, axis=1), 1)
@@ -94,22 +105,16 @@ class _Way:
                 if when.any()
                 else f"the idle link {self._nics.name(port)} counted {total[row]:,.0f} errors"
             )
-            severity: Severity = "critical" if hard[row] else "warning"
-            reports[port.device].fail(
-                "link_errors", port.name, text, severity, hard=bool(hard[row]), way=self._way
-            )
-        for row in np.flatnonzero(_is_exercised(packets) & (share < MIN_ERROR_SHARE) & ~hard):
-            port = self._nics.ports[row]
-            reports[port.device].passes("link_errors", port.name, self._way)
+            self._fail("link_errors", port, text, hard=bool(hard[row]))
+        self._pass("link_errors", _is_exercised(packets) & (share < MIN_ERROR_SHARE) & ~hard)
 
-    def check_missing(self, reports: Mapping[str, NodeReport], resent: _Retransmits) -> None:
+    def check_missing(self, resent: _Retransmits) -> None:
         missing = self._sent - self._got - np.nan_to_num(self._errors) - np.nan_to_num(self._dropped)
         sent = np.where(np.isnan(missing), np.nan, self._sent)
         packets, exercised = np.nansum(sent, axis=1), _is_exercised(sent)
-        # NICs and switches may count differently. What most links show is no loss.
         shares = ratio(np.nansum(missing, axis=1), packets)[exercised]
         if len(shares) >= MIN_OF_A_KIND:
-            missing = missing - max(0, float(quantile(shares, 0.25))) * sent
+            missing = missing - max(0, float(quantile(shares, BASELINE_QUANTILE))) * sent
         lost, bin_shares = np.nansum(missing, axis=1), ratio(missing, np.where(sent >= BUSY_PACKETS, sent, 0))
         share = ratio(lost, packets)
         lasting = (bin_shares >= STEADY_MISSING_SHARE).sum(axis=1) >= PROOF_BINS
@@ -118,23 +123,18 @@ class _Way:
         byte_share = ratio(
             np.nansum(lost_bytes, axis=1), np.nansum(self._sent_bytes + 0 * lost_bytes, axis=1)
         )
-        for row in np.flatnonzero(
-            lasting & evident & (share >= STEADY_MISSING_SHARE) & ~(byte_share < 0.3 * share)
-        ):
+        only_packets = byte_share < MIN_MISSING_BYTES_SHARE * share
+        for row in np.flatnonzero(lasting & evident & (share >= STEADY_MISSING_SHARE) & ~only_packets):
             port = self._nics.ports[row]
             again = resent.of_senders(port.device, inbound=self._inbound)
-            # What is lost is sent again.
-            if again is None or again >= MIN_RESENT * lost[row]:
+            if again is None or again >= MIN_RESENT_SHARE * lost[row]:
                 hard = again is not None and bool(share[row] <= MAX_MISSING_SHARE)
                 text = self._describe(port, float(share[row]), "never arrive")
-                severity: Severity = "critical" if hard else "warning"
-                reports[port.device].fail("link_loss", port.name, text, severity, hard=hard, way=self._way)
+                self._fail("link_loss", port, text, hard=hard)
         # A large surplus is an error of timing, which could hide as large a loss.
         clean = (share < STEADY_MISSING_SHARE / 2) & (share > -2 * STEADY_MISSING_SHARE)
         clean &= quantile(bin_shares.T, 0.5) < STEADY_MISSING_SHARE
-        for row in np.flatnonzero(exercised & clean):
-            port = self._nics.ports[row]
-            reports[port.device].passes("link_loss", port.name, self._way)
+        self._pass("link_loss", exercised & clean)
 
 
 def _is_exercised(packets: Floats) -> Mask:

@@ -15,7 +15,7 @@ from fabriclens.health.node_report import is_fresh
 from fabriclens.health.peer_baseline import family, usual_values
 from fabriclens.store.queries.health import LastPort, read_last_ports
 
-BINS = 12
+BINS = 12  # the window is cut into so many, to tell what lasts from a burst
 _MEASURES = (*PACKET_MEASURES, "gbps", "link_downs", "rx_errors", "rx_discards", "retransmits")
 
 

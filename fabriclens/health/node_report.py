@@ -14,6 +14,7 @@ from fabriclens.model.answers.nodes import (
 )
 from fabriclens.model.times import moment
 
+# Both must have passed, so that neither a late sample nor a slow poller makes a node unknown.
 SILENT_AFTER_S, SILENT_AFTER_POLLS = 60, 3
 
 

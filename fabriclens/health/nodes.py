@@ -14,7 +14,7 @@ from fabriclens.store.queries.sources import read_source_states
 
 # Agents repeat their collectors' states once a minute.
 STATES_OF_LAST_S = 180
-_WATCHED = {"ports": "NICs", "rdma": "RDMA devices", "gpus": "GPUs", "dcgm": "GPUs", "xids": "Xids"}
+_READ_BY = {"ports": "NICs", "rdma": "RDMA devices", "gpus": "GPUs", "dcgm": "GPUs", "xids": "Xids"}
 
 
 def check_nodes(cluster: ClusterSnapshot, slurm_nodes: Mapping[str, list[str]]) -> list[NodeHealth]:
@@ -32,9 +32,7 @@ def check_nodes(cluster: ClusterSnapshot, slurm_nodes: Mapping[str, list[str]]) 
 
 
 def _note_silence(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
-    last = {
-        port.device: nics.last[port].ts for port in sorted(nics.last, key=lambda port: nics.last[port].ts)
-    }
+    last = {port.device: row.ts for port, row in sorted(nics.last.items(), key=lambda item: item[1].ts)}
     reporting = {port.device for port in nics.last if nics.is_fresh(port)}
     for host, report in reports.items():
         if host not in reporting:
@@ -49,7 +47,7 @@ def _note_silence(nics: Nics, reports: Mapping[str, NodeReport]) -> None:
 def _note_collectors(cluster: ClusterSnapshot, reports: Mapping[str, NodeReport]) -> None:
     since = max(0, min(cluster.start, cluster.end - STATES_OF_LAST_S))
     for row in read_source_states(cluster.engine, cluster.name, since, cluster.end):
-        report, what = reports.get(cluster.fabric.names.device(row["device"])), _WATCHED.get(row["collector"])
+        report, what = reports.get(cluster.fabric.names.device(row["device"])), _READ_BY.get(row["collector"])
         if report and what and row["last_state"] == "failed":
             report.missing.append(f"its agent cannot read its {what} (see `fabriclens doctor`)")
         elif report and what and row["last_state"] == "limited":

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
-from fabriclens.correlator.views.topology_report import MIN_FASTER_SHARE, MIN_OF_A_KIND
+from fabriclens.correlator.views.topology_report import is_usual
 
 
 def family(host: str) -> str:
@@ -21,7 +21,7 @@ def usual_values(values: Iterable[tuple[Hashable, float | None]]) -> dict[Hashab
         group: value
         for group, counts in groups.items()
         for value, count in counts.most_common(1)
-        if count >= MIN_FASTER_SHARE * max(MIN_OF_A_KIND, counts.total())
+        if is_usual(count, counts.total())
     }
 
 

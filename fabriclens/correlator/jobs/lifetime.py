@@ -24,11 +24,8 @@ def recorded_life(engine: Engine, run: Run, extent_of: Extent | None = None) -> 
     buckets = read_buckets(engine, run.cluster, run.start, run.end)
     if math.isinf(run.end):
         confirmed = bucket_of(run.observed or run.start)
-        gaps = (
-            i
-            for i, (a, b) in enumerate(itertools.pairwise(buckets))
-            if (b - max(a, confirmed)) * BUCKET_S > MAX_SILENCE_S
-        )
+        silences_s = ((b - max(a, confirmed)) * BUCKET_S for a, b in itertools.pairwise(buckets))
+        gaps = (position for position, silence_s in enumerate(silences_s) if silence_s > MAX_SILENCE_S)
         buckets = buckets[: next(gaps, len(buckets)) + 1]
     if not buckets:
         return None

@@ -8,6 +8,7 @@ from functools import cached_property
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand
+from fabriclens.model.grouping import grouped
 from fabriclens.model.records import HELPER_STEPS, SAMPLER_STEP
 from fabriclens.store.queries.facts import Fact
 
@@ -15,6 +16,8 @@ from fabriclens.store.queries.facts import Fact
 CROSS_RAIL_WEIGHT = 0.1
 # Clocks of the scheduler and of a node may differ by this much.
 CLOCK_SKEW_S = 5
+# Ranks on two leaves must talk across them; on more, which leaf talks to which is a guess.
+MAX_KNOWN_LEAVES = 2
 
 
 @dataclass(frozen=True)
@@ -40,31 +43,31 @@ class StepPlacement:
 
     @cached_property
     def hosts(self) -> list[str]:
-        return sorted({seat.host for seat in self.seats})
+        return sorted({placed.host for placed in self.seats})
 
     @cached_property
     def gpus(self) -> list[tuple[str, str]]:
-        return sorted({(seat.host, seat.gpu) for seat in self.seats if seat.gpu})
+        return sorted({(placed.host, placed.gpu) for placed in self.seats if placed.gpu})
 
     @cached_property
     def by_rank(self) -> Mapping[int, PlacedRank]:
-        return {seat.rank: seat for seat in self.seats if seat.rank is not None}
+        return {placed.rank: placed for placed in self.seats if placed.rank is not None}
 
     def ranks_on(self, host: str, gpu: str | None = None) -> list[int]:
-        return sorted(r for r, seat in self.by_rank.items() if seat.host == host and gpu in (None, seat.gpu))
+        return sorted(rank for rank, it in self.by_rank.items() if it.host == host and gpu in (None, it.gpu))
 
     def nics(self, topology: Topology) -> list[Port]:
-        return sorted({port for seat in self.seats for port in seat_ports(seat, topology)})
+        return sorted({port for placed in self.seats for port in seat_ports(placed, topology)})
 
     def ranks_near(self, port: Port, topology: Topology) -> list[int]:
         """The ranks on this link, or else on the switch at its lower end."""
         lower = topology.cable(port)[0]
         return sorted(
             {
-                seat.rank
-                for seat in self.seats
-                if seat.rank is not None
-                for nic in seat_ports(seat, topology)
+                placed.rank
+                for placed in self.seats
+                if placed.rank is not None
+                for nic in seat_ports(placed, topology)
                 if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
             }
         )
@@ -76,9 +79,9 @@ class StepPlacement:
 
     def _connected_demands(self, topology: Topology) -> list[Demand]:
         ports: dict[int, tuple[Port, ...]] = defaultdict(tuple)
-        for seat in self.seats:
-            if seat.rank is not None:
-                ports[seat.rank] += tuple(seat_ports(seat, topology))
+        for placed in self.seats:
+            if placed.rank is not None:
+                ports[placed.rank] += tuple(seat_ports(placed, topology))
         pairs = Counter(
             (ports[source], ports[target])
             for source, target in self.connections
@@ -88,13 +91,12 @@ class StepPlacement:
 
     def _assumed_demands(self, topology: Topology) -> list[Demand]:
         nics = tuple(self.nics(topology))
-        rails = defaultdict(list)
-        for nic in nics:
-            rails[nic.name].append(nic)
-        if len(nics) == len(self.hosts):
-            rails = defaultdict(list, {"": list(nics)})
+        one_each = len(nics) == len(self.hosts)
+        rails = grouped(("" if one_each else nic.name, nic) for nic in nics)
         demands = [
-            Demand(tuple(rail), tuple(rail), len(rail), known=len(_leaves(rail, topology)) <= 2)
+            Demand(
+                tuple(rail), tuple(rail), len(rail), known=len(_leaves(rail, topology)) <= MAX_KNOWN_LEAVES
+            )
             for rail in rails.values()
             if len(rail) > 1
         ]
@@ -107,8 +109,9 @@ def _leaves(nics: Iterable[Port], topology: Topology) -> set[str]:
     return {topology.peers[nic].device for nic in nics if nic in topology.peers}
 
 
-def seat_ports(seat: PlacedRank, topology: Topology) -> list[Port]:
-    return topology.members(Port(seat.host, seat.nic)) if seat.nic else topology.compute_ports(seat.host)
+def seat_ports(placed: PlacedRank, topology: Topology) -> list[Port]:
+    host, nic = placed.host, placed.nic
+    return topology.members(Port(host, nic)) if nic else topology.compute_ports(host)
 
 
 def lay_out(
@@ -121,30 +124,24 @@ def lay_out(
     """The run's working steps in order. A batch script counts only if it is, or reports, the work."""
 
     def of_run(facts: Sequence[Fact]) -> dict[str, list[Fact]]:
-        by_step = defaultdict(list)
-        for fact in facts:
-            # Slurm counts whole seconds, so a step may begin and end in its run's first or last.
-            within = run.start <= fact["start"] <= fact["end"] <= run.end
-            if within or (fact["start"] < run.end and fact["end"] > run.start and _began_in(fact, run)):
-                by_step[fact["step"]].append(fact)
-        return by_step
+        return grouped((fact["step"], fact) for fact in facts if _belongs_to(fact, run))
 
-    listed, placed, connected = of_run(steps), of_run(placements), of_run(connections)
+    listed, located, connected = of_run(steps), of_run(placements), of_run(connections)
     samplers = {step for step, facts in listed.items() if any(f["name"] == SAMPLER_STEP for f in facts)}
-    names = {*listed, *placed, *timed} - samplers
+    names = {*listed, *located, *timed} - samplers
     working = (names - HELPER_STEPS) | set(timed) or set(sorted(names)[:1]) or {"0"}
-    everywhere = [fact for facts in placed.values() for fact in facts]
-    layouts = []
+    everywhere = [fact for facts in located.values() for fact in facts]
+    laid_out = []
     for step in working:
-        facts = listed.get(step) or placed.get(step) or [{"start": run.start, "end": run.end}]
+        facts = listed.get(step) or located.get(step) or [{"start": run.start, "end": run.end}]
         # Of a step's listings, a closed one beats an open one; its ranks may end one by one.
         end = (min if step in listed else max)(fact["end"] for fact in facts)
         pairs = sorted({(_carrier(fact), fact["dst_rank"]) for fact in connected.get(step, ())})
-        own = everywhere if step in HELPER_STEPS else placed.get(step, everywhere)
-        seats = _seats([*own, *_allocated_gpus(own, placed.get("extern", ()))])
+        own = everywhere if step in HELPER_STEPS else located.get(step, everywhere)
+        ranks = _placed_ranks([*own, *_allocated_gpus(own, located.get("extern", ()))])
         start = max(run.start, min(fact["start"] for fact in facts))
-        layouts.append(StepPlacement(run.job, step, start, min(end, run.end), seats, tuple(pairs)))
-    return sorted(layouts, key=lambda layout: (layout.start, layout.step))
+        laid_out.append(StepPlacement(run.job, step, start, min(end, run.end), ranks, tuple(pairs)))
+    return sorted(laid_out, key=lambda it: (it.start, it.step))
 
 
 def _carrier(connection: Fact) -> int:
@@ -158,54 +155,55 @@ def _allocated_gpus(own: Sequence[Fact], allocation: Sequence[Fact]) -> list[Fac
     return [fact for fact in allocation if fact["host"] in hosts and fact["gpu"]]
 
 
-def _began_in(fact: Fact, run: Run) -> bool:
-    """An open row left by an earlier run of the same id is not this run's."""
-    return bool(fact["start"] >= run.start - CLOCK_SKEW_S or fact["start"] == -float("inf"))
+def _belongs_to(fact: Fact, run: Run) -> bool:
+    start, end = fact["start"], fact["end"]
+    # An open row left by an earlier run of the same id is not this run's.
+    began_in_it = start >= run.start - CLOCK_SKEW_S or start == -float("inf")
+    # Slurm counts whole seconds, so a step may begin and end in its run's first or last.
+    return bool(run.start <= start <= end <= run.end or (start < run.end and end > run.start and began_in_it))
 
 
-def _seats(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
+def _placed_ranks(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
     """Join the scheduler's coarse rows and the agents' finer ones."""
     # A launcher holds a rank's number for a moment before its workers do.
-    rank_hosts = {
-        fact["rank"]: fact["host"]
-        for fact in sorted(placements, key=lambda fact: fact["end"] - fact["start"])
-    }
+    longest_last = sorted(placements, key=lambda fact: fact["end"] - fact["start"])
+    rank_hosts = {fact["rank"]: fact["host"] for fact in longest_last}
     by_host = defaultdict(set)
     for fact in placements:
         rank = fact["rank"] if rank_hosts[fact["rank"]] == fact["host"] else None
         by_host[fact["host"]].add(PlacedRank(fact["host"], rank, fact["gpu"], fact["nic"]))
-    seats = [
-        seat
+    ranks = [
+        placed
         for group in map(_completed, by_host.values())
-        for seat in group
-        if seat.is_whole or not any(_refines(other, seat) for other in group)
+        for placed in group
+        if placed.is_whole or not any(_refines(other, placed) for other in group)
     ]
     return tuple(
-        sorted(seats, key=lambda s: (s.host, -1 if s.rank is None else s.rank, s.gpu or "", s.nic or ""))
+        sorted(ranks, key=lambda s: (s.host, -1 if s.rank is None else s.rank, s.gpu or "", s.nic or ""))
     )
 
 
-def _completed(seats: set[PlacedRank]) -> set[PlacedRank]:
-    """One host's seats. A rank's GPU and its NICs may each come from another source."""
-    if any(seat.gpu and not seat.gpu.isdigit() for seat in seats):
+def _completed(ranks: set[PlacedRank]) -> set[PlacedRank]:
+    """Of one host. A rank's GPU and its NICs may each come from another source."""
+    if any(placed.gpu and not placed.gpu.isdigit() for placed in ranks):
         # An index that could not be matched to these would count a GPU twice.
-        seats = {replace(seat, gpu=None) if (seat.gpu or "").isdigit() else seat for seat in seats}
-    if all(seat.is_whole for seat in seats):
-        return seats
+        ranks = {replace(placed, gpu=None) if (placed.gpu or "").isdigit() else placed for placed in ranks}
+    if all(placed.is_whole for placed in ranks):
+        return ranks
     gpus: dict[int | None, set[str | None]] = defaultdict(set)
     nics: dict[int | None, set[str | None]] = defaultdict(set)
-    for seat in seats:
-        gpus[seat.rank] |= {seat.gpu} if seat.gpu and seat.rank is not None else set()
-        nics[seat.rank] |= {seat.nic} - {None}
+    for placed in ranks:
+        gpus[placed.rank] |= {placed.gpu} if placed.gpu and placed.rank is not None else set()
+        nics[placed.rank] |= {placed.nic} - {None}
     everyones = set[str | None]().union(*nics.values())
     return {
-        PlacedRank(seat.host, seat.rank, gpu, nic)
-        for seat in seats
-        for gpu in ({seat.gpu} if seat.gpu else gpus[seat.rank] or {None})
-        for nic in ({seat.nic} if seat.nic else nics[seat.rank] or everyones or {None})
+        PlacedRank(placed.host, placed.rank, gpu, nic)
+        for placed in ranks
+        for gpu in ({placed.gpu} if placed.gpu else gpus[placed.rank] or {None})
+        for nic in ({placed.nic} if placed.nic else nics[placed.rank] or everyones or {None})
     }
 
 
-def _refines(finer: PlacedRank, seat: PlacedRank) -> bool:
-    pairs = ((seat.rank, finer.rank), (seat.gpu, finer.gpu), (seat.nic, finer.nic))
-    return finer != seat and all(mine in (None, theirs) for mine, theirs in pairs)
+def _refines(finer: PlacedRank, placed: PlacedRank) -> bool:
+    pairs = ((placed.rank, finer.rank), (placed.gpu, finer.gpu), (placed.nic, finer.nic))
+    return finer != placed and all(mine in (None, theirs) for mine, theirs in pairs)

@@ -66,13 +66,9 @@ def find_run(
             if column == "name":
                 runs = [run for run in runs if run.user == query.user] or runs
             return _pick(runs, text, query), query.step or named_step
-    if tasks := [run.alias for run in known() if _is_task_of(run, reference)]:
+    if tasks := [run.alias for run in known() if (run.alias or "").startswith(f"{reference}_")]:
         raise NotFoundError(f"{reference} is an array; name one of its tasks, such as {tasks[-1]}")
     raise NotFoundError(f"no job has the id or name '{reference}'; `fabriclens jobs` lists those known")
-
-
-def _is_task_of(run: Run, reference: str) -> bool:
-    return (run.alias or "").startswith(f"{reference}_")
 
 
 def _pick(runs: list[Run], text: str, query: RunQuery) -> Run:

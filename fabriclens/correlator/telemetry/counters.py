@@ -8,13 +8,16 @@ import numpy as np
 from fabriclens.arrays import Floats
 from fabriclens.correlator.timegrid import TimeGrid, as_intervals, first_known, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
+from fabriclens.model.units import BYTES_PER_GBIT
 from fabriclens.store.queries.series import PORT_MEASURES, Readings
 
 # Neither an InfiniBand tick nor a pause frame has a known length. These put them on the scale of a
 # share of time; rules compare such values with each other and keep absolute limits loose.
 TICK_S = 4e-9
 PAUSE_FRAME_S = 1e-4
+# Polls are not timed exactly. Traffic this far above a link's planned speed proves the plan wrong.
 MAX_OVER_NOMINAL = 1.3
+USUAL_PACKET_BYTES = 4096  # RDMA's largest MTU; it stands in where packets are not counted
 LOAD_MEASURES = ("tx_bytes", "rx_bytes", "gbps")
 PACKET_MEASURES = ("tx_packets", "rx_packets", "tx_bytes", "rx_bytes")
 
@@ -72,10 +75,8 @@ class PortCounters:
         return first_known(self.own("tx_bytes", ports), self.far_end("rx_bytes", ports))
 
     def packets(self, ports: Sequence[Port]) -> Floats:
-        """Without a packet counter, packets are taken to be of a usual RDMA size."""
-        return first_known(
-            self.own("tx_packets", ports), self.far_end("rx_packets", ports), self.sent(ports) / 4096
-        )
+        estimate = self.sent(ports) / USUAL_PACKET_BYTES
+        return first_known(self.own("tx_packets", ports), self.far_end("rx_packets", ports), estimate)
 
     def gbps(self, ports: Sequence[Port]) -> Floats:
         return np.fmin(self.own("gbps", ports), self.far_end("gbps", ports))
@@ -84,7 +85,7 @@ class PortCounters:
         """Traffic as a share of the speed that the link had then."""
         nominal = np.array([self.topology.nominal_gbps.get(port, np.nan) for port in ports]).reshape(-1, 1)
         gbps = first_known(self.own("gbps", ports), self.far_end("gbps", ports), nominal)
-        sent = self.sent(ports) / 125e6
+        sent = self.sent(ports) / BYTES_PER_GBIT
         # A shaped or virtual link is slower than its port says, unless its traffic proves the plan wrong.
         shaped = (nominal < gbps) & ~(sent > MAX_OVER_NOMINAL * nominal).any(axis=1, keepdims=True)
         return np.minimum(ratio(sent, np.where(shaped, nominal, gbps)), 1)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from fabriclens.arrays import Mask
 from fabriclens.correlator.jobs.placement import StepPlacement
@@ -17,7 +18,11 @@ from fabriclens.store.queries.flows import FlowTotal
 SAMPLES_TO_RULE_OUT = 6
 # One stray sample may come from the moment before a reroute.
 SAMPLES_TO_CONFIRM = 2
-MAX_SPANS = 50
+MAX_SPANS = 50  # the longest ones; each adds a condition to the query
+# Routes that held for less than this share of the time of the longest-lived ones are passed over.
+MIN_EPOCH_SHARE = 0.3
+# A neighbour must have run for this long, or for this share of the time, to be more than a passer-by.
+NEIGHBOUR_S, NEIGHBOUR_SHARE = 20.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,9 @@ class SampledTraffic:
 
 def unseen_rules_out(port: Port, samples: Counter[Port], exposure: Exposure, topology: Topology) -> bool:
     """Whether the job was sampled so often on the other paths that it would have shown on this one."""
-    others = (
-        [other for other in topology.alternatives(port) if other in exposure.shares]
-        if samples and port in topology.peers
-        else []
-    )
+    if not samples or port not in topology.peers:
+        return False
+    others = [other for other in topology.alternatives(port) if other in exposure.shares]
     return sum(samples[other] for other in others) / (len(others) + 1) >= SAMPLES_TO_RULE_OUT
 
 
@@ -45,22 +48,17 @@ class LinkTraffic:
     def __init__(
         self,
         cluster: ClusterSnapshot,
-        layout: StepPlacement,
+        step: StepPlacement,
         grid: TimeGrid,
         topology: Topology,
         epochs: list[tuple[Span, Router]],
     ) -> None:
-        self._cluster, self._layout, self._grid, self._topology, self._epochs = (
-            cluster,
-            layout,
-            grid,
-            topology,
-            epochs,
-        )
+        self._cluster, self._step, self._grid = cluster, step, grid
+        self._topology, self._epochs = topology, epochs
         self._nics: dict[tuple[str, str], frozenset[Port]] = {}
-        self._sightings: dict[tuple[tuple[str, ...], bytes], list[SampledTraffic]] = {}
+        self._sampled: dict[tuple[tuple[str, ...], bytes], list[SampledTraffic]] = {}
 
-    def routers(self, during: Mask, least: float = 0.3) -> list[Router]:
+    def routers(self, during: Mask, least: float = MIN_EPOCH_SHARE) -> list[Router]:
         """Those in force for a real part of this time."""
         shares = [self._grid.seconds(self._grid.mask([span]) & during) for span, _ in self._epochs]
         return [
@@ -70,10 +68,10 @@ class LinkTraffic:
         ]
 
     def exposure(
-        self, during: Mask, layout: StepPlacement | None = None, *, every_epoch: bool = False
+        self, during: Mask, step: StepPlacement | None = None, *, every_epoch: bool = False
     ) -> Exposure:
-        routers = self.routers(during, 1e-9 if every_epoch else 0.3)
-        found = [self._cluster.exposure(layout or self._layout, router) for router in routers]
+        routers = self.routers(during, 1e-9 if every_epoch else MIN_EPOCH_SHARE)
+        found = [self._cluster.exposure(step or self._step, router) for router in routers]
         if len(found) == 1:
             return found[0]
         shares = {port: share for exposure in found for port, share in exposure.shares.items()}
@@ -83,20 +81,18 @@ class LinkTraffic:
         """The links that only these NICs' traffic crosses."""
         router, wanted = self.routers(during)[-1], set(sources)
         demands = []
-        for demand in self._layout.demands(router.topology):
+        for demand in self._step.demands(router.topology):
             if own := tuple(port for port in demand.sources if port in wanted):
                 hosts = {port.device for port in own}
                 targets = tuple(p for p in demand.targets if len(hosts) > 1 or p.device not in hosts)
                 demands.append(Demand(own, targets, demand.weight, demand.known))
         return router.expose(demands)
 
-    def basis(self, port: Port, during: Mask, layout: StepPlacement | None = None) -> Basis | None:
+    def basis(self, port: Port, during: Mask, step: StepPlacement | None = None) -> Basis | None:
         """How we know that the step used this link; None if it did not."""
-        layout = layout or self._layout
-        exposure = self.exposure(during, layout)
-        samples: Counter[Port] = Counter()
-        for sighting in self.sightings(self.samplers(port), during):
-            samples[sighting.port] += sighting.samples * self.owns(layout, sighting)
+        step = step or self._step
+        exposure = self.exposure(during, step)
+        samples = self.samples_by_link(step, self.samplers(port), during)
         if samples[port] >= SAMPLES_TO_CONFIRM:
             return "seen"
         if port in exposure.certain:
@@ -106,29 +102,35 @@ class LinkTraffic:
 
     def cable_basis(self, port: Port, during: Mask) -> Basis | None:
         found = {self.basis(end, during) for end in self._topology.cable(port)}
-        order: tuple[Basis, ...] = ("seen", "routed", "possible")
-        return next((basis for basis in order if basis in found), None)
+        return next((basis for basis in get_args(Basis) if basis in found), None)
 
     def samplers(self, port: Port) -> tuple[str, ...]:
         return tuple(sorted(end.device for end in self._topology.cable(port)))
 
     def sightings(self, devices: tuple[str, ...], during: Mask) -> list[SampledTraffic]:
         key = (devices, during.tobytes())
-        if key not in self._sightings:
+        if key not in self._sampled:
             spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MAX_SPANS]
             flows = self._cluster.read_flows(devices, spans)
-            self._sightings[key] = [sighting for flow in flows for sighting in self._sighted(flow)]
-        return self._sightings[key]
+            self._sampled[key] = [sampled for flow in flows for sampled in self._on_links(flow)]
+        return self._sampled[key]
 
-    def nics_of(self, layout: StepPlacement) -> frozenset[Port]:
-        key = (layout.job, layout.step)
+    def samples_by_link(self, step: StepPlacement, devices: tuple[str, ...], during: Mask) -> Counter[Port]:
+        """Of the step's own flows, as these switches sampled them."""
+        samples: Counter[Port] = Counter()
+        for sampled in self.sightings(devices, during):
+            samples[sampled.port] += sampled.samples * self.owns(step, sampled)
+        return samples
+
+    def nics_of(self, step: StepPlacement) -> frozenset[Port]:
+        key = (step.job, step.step)
         if key not in self._nics:
-            self._nics[key] = frozenset(layout.nics(self._topology))
+            self._nics[key] = frozenset(step.nics(self._topology))
         return self._nics[key]
 
-    def owns(self, layout: StepPlacement, sighting: SampledTraffic) -> bool:
-        nics = self.nics_of(layout)
-        return sighting.source in nics and sighting.target in nics
+    def owns(self, step: StepPlacement, sampled: SampledTraffic) -> bool:
+        nics = self.nics_of(step)
+        return sampled.source in nics and sampled.target in nics
 
     def steps_near(self, port: Port) -> list[StepPlacement]:
         """Every step of the jobs that are placed so that they might cross this link."""
@@ -137,37 +139,36 @@ class LinkTraffic:
 
     def neighbours(self, during: Mask, near: Port | None = None) -> list[StepPlacement]:
         """The steps of other jobs that ran in this time."""
-        spans, enough_s = self._grid.spans(during), min(20.0, 0.2 * self._grid.seconds(during))
+        spans = self._grid.spans(during)
+        enough_s = min(NEIGHBOUR_S, NEIGHBOUR_SHARE * self._grid.seconds(during))
         return [
             other
             for other in (self.steps_near(near) if near else self._cluster.layouts)
-            if other.job != self._layout.job
+            if other.job != self._step.job
             and len(other.hosts) > 1
             and sum(overlap(span, (other.start, other.end)) for span in spans) > enough_s
         ]
 
     def seen_shares(self, port: Port, during: Mask) -> dict[str, float] | None:
         """Each job's share of the link's sampled bytes; None if too few were sampled."""
-        sightings = [s for s in self.sightings(self.samplers(port), during) if s.port == port]
-        if sum(s.samples for s in sightings) < 2 * SAMPLES_TO_RULE_OUT:
+        flows = [s for s in self.sightings(self.samplers(port), during) if s.port == port]
+        if sum(s.samples for s in flows) < 2 * SAMPLES_TO_RULE_OUT:
             return None
-        layouts, total = [self._layout, *self.neighbours(during, port)], sum(s.bytes for s in sightings)
+        steps, total = [self._step, *self.neighbours(during, port)], sum(s.bytes for s in flows)
         shares: Counter[str] = Counter()
-        for sighting in sightings:
+        for sampled in flows:
             # A flow between two NICs that two jobs share belongs to neither for certain.
-            if len(jobs := {layout.job for layout in layouts if self.owns(layout, sighting)}) == 1:
-                shares.update({jobs.pop(): sighting.bytes / max(total, 1)})
+            if len(jobs := {step.job for step in steps if self.owns(step, sampled)}) == 1:
+                shares.update({jobs.pop(): sampled.bytes / max(total, 1)})
         return dict(shares)
 
-    def _sighted(self, flow: FlowTotal) -> list[SampledTraffic]:
+    def _on_links(self, flow: FlowTotal) -> list[SampledTraffic]:
         sources, targets = (self._topology.owners.get(ip) for ip in (flow.src_ip, flow.dst_ip))
         if not sources or not targets:
             return []
         links = (Port(flow.device, flow.out_port), self._topology.peers.get(Port(flow.device, flow.in_port)))
         return [
-            SampledTraffic(
-                link, link if link in sources else sources[0], targets[0], flow.bytes, flow.samples
-            )
-            for link in links
-            if link is not None and link in self._topology.peers
+            SampledTraffic(it, it if it in sources else sources[0], targets[0], flow.bytes, flow.samples)
+            for it in links
+            if it is not None and it in self._topology.peers
         ]

@@ -1,6 +1,6 @@
 """Which of a large step's links and GPUs are read sample by sample.
 
-All are looked at in an overview. Those that stand out in it are read, with a sample of the ordinary ones.
+All are looked at in a summary. Those that stand out in it are read, with a sample of the ordinary ones.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from fabriclens.arrays import Mask
-from fabriclens.correlator.telemetry.outliers import OutlierTest, gpu_signs, link_signs, setting_signs
+from fabriclens.correlator.telemetry.outliers import OutlierTest, gpu_tests, link_tests, setting_tests
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.telemetry.summaries import buckets_of
 from fabriclens.correlator.timegrid import Span, evenly
@@ -20,9 +20,12 @@ from fabriclens.model import units
 from fabriclens.store.measures import GPUS, PORTS
 from fabriclens.store.queries.summaries import Name
 
+# Read besides the outliers, to compare those with.
 ORDINARY_NICS, ORDINARY_SWITCH_PORTS, ORDINARY_GPUS = 16, 2, 48
 # A sample is stamped at its end, by a clock that may be off.
 MARGIN_S = 60
+# The slow times get a summary of their own only if all times have this many buckets more than twice theirs.
+MIN_SPARE_BUCKETS = 4
 _NOWHERE = Port("", "")
 
 Item = TypeVar("Item", bound=Name)
@@ -32,7 +35,7 @@ Item = TypeVar("Item", bound=Name)
 class Screened(Generic[Item]):
     watched: list[Item]
     measured: int | None = None
-    """How many report at all; None if all are watched."""
+    """How many report at all; None if all are read."""
     silent: list[str] = field(default_factory=list)
     """The devices of which none does."""
     unread: list[str] = field(default_factory=list)
@@ -53,7 +56,7 @@ class Screen:
         self._cluster, self._topology, self._breadth = cluster, topology, breadth
         self._times = [buckets_of([asked], MARGIN_S)]
         # Over days, the ports that stand out most may have done so at another time.
-        if slow and 2 * len(buckets_of(slow, MARGIN_S)) < len(self._times[0]) - 4:
+        if slow and 2 * len(buckets_of(slow, MARGIN_S)) < len(self._times[0]) - MIN_SPARE_BUCKETS:
             self._times.append(buckets_of(slow, MARGIN_S))
 
     def links(self, ports: Sequence[Port], nics: Sequence[Port] = ()) -> Screened[Port]:
@@ -67,20 +70,18 @@ class Screen:
             ends = self._cluster.overviews.read(PORTS, list(rows), buckets, names.all_other_spellings)
             own, far_end = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
             sides.append((own, far_end))
-            found.add(ports, link_signs(own, far_end, nominal))
-            found.add(nics, setting_signs(ends.take(np.array([rows[nic] for nic in nics], np.int64))))
+            found.add(ports, link_tests(own, far_end, nominal))
+            found.add(nics, setting_tests(ends.take(np.array([rows[nic] for nic in nics], np.int64))))
         own, far_end = sides[0]
-        reports, watched = np.isfinite(own.mean("tx_bytes")), found.items
+        reports, picked = np.isfinite(own.mean("tx_bytes")), found.items
         on_switches = [p for p in compress(ports, reports.tolist()) if p.device not in topology.hosts]
-        watched.update(
-            evenly(nics, ORDINARY_NICS * self._breadth), evenly(on_switches, ORDINARY_SWITCH_PORTS)
-        )
+        picked.update(evenly(nics, ORDINARY_NICS * self._breadth), evenly(on_switches, ORDINARY_SWITCH_PORTS))
         logged = {Port(event.device, event.component) for event in self._cluster.events} & rows.keys()
-        watched |= logged
+        picked |= logged
         # Causes compare a cable's two directions.
-        watched.update([topology.peers[port] for port in watched if port in topology.peers])
+        picked.update([topology.peers[port] for port in picked if port in topology.peers])
         return Screened(
-            sorted(port for port in watched if rows.get(port, len(ports)) < len(ports)),
+            sorted(port for port in picked if rows.get(port, len(ports)) < len(ports)),
             int(np.isfinite(far_end.mean("rx_errors")).sum()),
             _silent(ports, reports),
             found.unread,
@@ -88,18 +89,13 @@ class Screen:
         )
 
     def gpus(self, gpus: Sequence[Name]) -> Screened[Name]:
-        overviews, found = (
-            [self._cluster.overviews.read(GPUS, gpus, it) for it in self._times],
-            _Picks[Name]("GPU"),
-        )
-        found.add(gpus, (sign for overview in overviews for sign in gpu_signs(overview)))
-        reports = np.isfinite(overviews[0].mean("sm_clock_mhz"))
-        watched = found.items.union(
-            evenly(list(compress(gpus, overviews[0].heard > 0)) or gpus, ORDINARY_GPUS)
-        )
-        return Screened(
-            sorted(watched), int(reports.sum()), _silent(gpus, reports), found.unread, found.faulty
-        )
+        summaries = [self._cluster.overviews.read(GPUS, gpus, it) for it in self._times]
+        found = _Picks[Name]("GPU")
+        found.add(gpus, (test for summary in summaries for test in gpu_tests(summary)))
+        reports = np.isfinite(summaries[0].mean("sm_clock_mhz"))
+        ordinary = evenly(list(compress(gpus, summaries[0].heard > 0)) or gpus, ORDINARY_GPUS)
+        picked = sorted(found.items.union(ordinary))
+        return Screened(picked, int(reports.sum()), _silent(gpus, reports), found.unread, found.faulty)
 
 
 class _Picks(Generic[Item]):
@@ -108,14 +104,14 @@ class _Picks(Generic[Item]):
         self.items: set[Item] = set()
         self.unread: list[str] = []
 
-    def add(self, items: Sequence[Item], signs: Iterable[OutlierTest]) -> None:
-        for sign in signs:
-            rows, most = sign.rows, sign.most * self._breadth
+    def add(self, items: Sequence[Item], tests: Iterable[OutlierTest]) -> None:
+        for test in tests:
+            rows, most = test.rows, test.most * self._breadth
             self.items.update(items[row] for row in rows[:most])
-            self.faulty |= bool(sign.fault and len(rows))
-            if sign.fault and len(rows) > most:
+            self.faulty |= bool(test.fault and len(rows))
+            if test.fault and len(rows) > most:
                 many = units.count(len(rows), self._noun)
-                self.unread.append(f"{many} show {sign.fault}; only the worst {most} were examined.")
+                self.unread.append(f"{many} show {test.fault}; only the worst {most} were examined.")
 
 
 def _silent(items: Sequence[Name], reports: Mask) -> list[str]:

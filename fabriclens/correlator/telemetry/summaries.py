@@ -1,4 +1,4 @@
-"""Overviews of a cluster's ports and GPUs, under the names that the correlator uses."""
+"""Summaries of a cluster's ports and GPUs, under the names that the correlator uses."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -47,29 +47,26 @@ class Summaries:
         others: Spellings | None = None,
     ) -> Summary:
         """One row for each name. `others` gives a name's other spellings."""
-        spelled = (
-            [(row, spelling) for row, name in enumerate(names) for spelling in others.get(name, ())]
-            if others
-            else []
-        )
+        others = others or {}
+        spelled = [(row, spelling) for row, name in enumerate(names) for spelling in others.get(name, ())]
         asked, held = [*names, *(spelling for _, spelling in spelled)], buckets.intersection(self.digests)
         if self.of_everything or len(asked) > MAX_NAMES:
             if (measured, held) not in self._read:
                 self._read[measured, held] = self._indexed(measured, None, held)
-            rows, overview = self._read[measured, held]
+            rows, summary = self._read[measured, held]
         else:
-            rows, overview = self._indexed(measured, asked, held)
-        overview = overview.take(np.array([rows.get(name, -1) for name in asked], np.int64))
+            rows, summary = self._indexed(measured, asked, held)
+        summary = summary.take(np.array([rows.get(name, -1) for name in asked], np.int64))
         if not spelled:
-            return overview
-        return overview.joined(np.array([*range(len(names)), *(row for row, _ in spelled)]), len(names))
+            return summary
+        return summary.joined(np.array([*range(len(names)), *(row for row, _ in spelled)]), len(names))
 
     def _indexed(
         self, measured: SampleTable, names: Sequence[Name] | None, buckets: frozenset[int]
     ) -> tuple[dict[Name, int], Summary]:
         """Its last row is empty."""
         digests = [self.digests[bucket] for bucket in sorted(buckets)]
-        found, overview = read_summary(self._engine, self._cluster, measured, names, digests)
+        found, summary = read_summary(self._engine, self._cluster, measured, names, digests)
         rows: dict[Name, int] = {}
         series = np.array([rows.setdefault(name, len(rows)) for name in found], np.int64)
-        return rows, overview.joined(series, len(rows) + 1)
+        return rows, summary.joined(series, len(rows) + 1)

@@ -37,44 +37,30 @@ def _end_replaced(links: list[Fact]) -> list[Fact]:
     return links
 
 
+def _without_vague_twins(links: list[Fact]) -> list[Fact]:
+    """LLDP may give only a MAC address for a port that the other end's report names."""
+
+    def is_vague(link: Fact) -> bool:
+        return any(":" in link[side] and mac_name(link[side]) for side in ("port", "peer_port"))
+
+    if not any(map(is_vague, links)):
+        return links
+    named = {end for link in links if not is_vague(link) for end in ends_of(link)}
+    return [link for link in links if not is_vague(link) or named.isdisjoint(ends_of(link))]
+
+
 class Cabling:
     def __init__(self, links: Iterable[Fact], names: PortNames) -> None:
         discovered, planned, sketched = [], [], []
         for link in links:
             one, other = sorted(names.port(*end) for end in ends_of(link))
-            link |= {
-                "device": one.device,
-                "port": one.name,
-                "peer_device": other.device,
-                "peer_port": other.name,
-            }
+            link.update(device=one.device, port=one.name, peer_device=other.device, peer_port=other.name)
             if link["medium"] == "sketch":
                 sketched.append(link)
             elif link["medium"] != "internal" and one != other:
                 planned += [dict(link)] if link["planned"] else []
                 discovered += [link] if link["discovered"] or not link["planned"] else []
-        # LLDP may give only a MAC address for a port that the other end's report names.
-        vague = [
-            any(":" in link[side] and mac_name(link[side]) for side in ("port", "peer_port"))
-            for link in discovered
-        ]
-        named = (
-            {
-                end
-                for link, is_vague in zip(discovered, vague, strict=True)
-                if not is_vague
-                for end in ends_of(link)
-            }
-            if any(vague)
-            else set()
-        )
-        self.discovered = _end_replaced(
-            [
-                link
-                for link, is_vague in zip(discovered, vague, strict=True)
-                if not is_vague or named.isdisjoint(ends_of(link))
-            ]
-        )
+        self.discovered = _end_replaced(_without_vague_twins(discovered))
         self.planned, self.sketched = _end_replaced(planned), sketched
 
     def at(self, time: float) -> tuple[dict[Port, Port], dict[Port, float]]:

@@ -1,7 +1,6 @@
 """The cabling at one moment, as a graph."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +11,7 @@ import networkx as nx
 from fabriclens.correlator.topology.forwarding import RouteTable
 from fabriclens.correlator.topology.networks import MANAGEMENT_SPEED_RATIO, Island, classify
 from fabriclens.model.answers.verdict import Location
+from fabriclens.model.grouping import grouped
 
 
 class Port(NamedTuple):
@@ -94,25 +94,16 @@ class Topology:
 
     @cached_property
     def _by_device(self) -> Mapping[str, list[Port]]:
-        ports = defaultdict(list)
-        for port in sorted(self.peers):
-            ports[port.device].append(port)
-        return dict(ports)
+        return grouped((port.device, port) for port in sorted(self.peers))
 
     @cached_property
     def _addressed(self) -> Mapping[str, list[Port]]:
         """They stand in for the cabled ports of a host whose cabling is not known."""
-        ports = defaultdict(list)
-        for port in sorted(self.addresses):
-            ports[port.device].append(port)
-        return dict(ports)
+        return grouped((port.device, port) for port in sorted(self.addresses))
 
     @cached_property
     def _children(self) -> Mapping[Port, list[Port]]:
-        children = defaultdict(list)
-        for port, parent in sorted(self.parents.items()):
-            children[parent].append(port)
-        return dict(children)
+        return grouped((parent, port) for port, parent in sorted(self.parents.items()))
 
     @cached_property
     def owners(self) -> Mapping[str, list[Port]]:

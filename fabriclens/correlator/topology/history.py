@@ -1,12 +1,12 @@
 """A cluster's cabling and routes through time."""
 
 import bisect
-import fnmatch
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from threading import Condition
 from time import monotonic
 from weakref import ref
@@ -24,7 +24,9 @@ from fabriclens.store.queries.facts import Fact, read_fabric_state, read_facts, 
 
 # Paths are worked out once per stretch without a change; of more stretches, the longest stand in.
 MAX_EPOCHS = 8
+MIN_EPOCH_S = 3  # the reports of one change come a moment apart
 FABRICS_KEPT = 3
+# A fabric of this many facts is built anew only so often for reports that change no fact.
 MANY_FACTS, DISPUTES_WAIT_S = 5000, 900
 _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[opsxP]\w+|ib[ps]\w+|HCA")
 
@@ -32,10 +34,8 @@ _HOST_PORT = re.compile(r"(?:eth|ib|bond|rdma|bnxt_re|mlx\d_|HCA-)\d+(?:/2)?|en[
 class TopologyHistory:
     def __init__(self, engine: Engine, cluster: str, start: float, end: float) -> None:
         equal = {"cluster": cluster}
-        devices, links = (
-            read_facts(engine, "devices", equal=equal),
-            read_facts(engine, "links", end=end, equal=equal),
-        )
+        devices = read_facts(engine, "devices", equal=equal)
+        links = read_facts(engine, "links", end=end, equal=equal)
         self._ports, self._addresses, self.routes, self._labels = (
             read_facts(engine, kind, start=start, end=end, equal=equal)
             for kind in ("ports", "addresses", "routes", "port_labels")
@@ -49,22 +49,13 @@ class TopologyHistory:
             for fact in facts:
                 fact["device"], fact[column] = names.port(fact["device"], fact[column])
         roles = {names.device(device["device"]): device["role"] for device in devices}
-        hosts = {name for name in self._placed if name not in roles} | {
-            n for n in roles if roles[n] == "host"
-        }
+        hosts = {name for name in (*self._placed, *roles) if roles.get(name, "host") == "host"}
         self.hosts = frozenset(hosts | self._look_like_hosts(set(roles) | hosts))
         self._adaptive = frozenset(
             names.device(d["device"]) for d in devices if d["load_balancing"] == "adaptive"
         )
-        facts = [
-            *self.links,
-            *self.cabling.sketched,
-            *self._ports,
-            *self._addresses,
-            *self.routes,
-            *self._labels,
-        ]
-        self._changes = sorted({time for fact in facts for time in (fact["start"], fact["end"])})
+        kinds = (self.links, self.cabling.sketched, self._ports, self._addresses, self.routes, self._labels)
+        self._changes = sorted({fact[edge] for facts in kinds for fact in facts for edge in ("start", "end")})
         # Not of bound methods: that cycle would hold a large fabric in memory until a full collection.
         per_epoch = cached(LRUCache(2 * MAX_EPOCHS), key=TopologyHistory._epoch, condition=Condition())
         self._router = per_epoch(lambda history, time: Router(history._topology(time)))
@@ -89,7 +80,8 @@ class TopologyHistory:
         """Cut a window where the fabric changed."""
         stretches = list(itertools.pairwise([start, *(t for t in self._changes if start < t < end), end]))
         longest = sorted(stretches, key=lambda span: span[0] - span[1])[:MAX_EPOCHS]
-        kept = sorted(span for span in longest if span[1] - span[0] >= min(3, longest[0][1] - longest[0][0]))
+        shortest_s = min(MIN_EPOCH_S, longest[0][1] - longest[0][0])
+        kept = sorted(span for span in longest if span[1] - span[0] >= shortest_s)
         borders = itertools.pairwise([start, *(first for first, _ in kept[1:]), end])
         return [(span, self.at((a + b) / 2)) for span, (a, b) in zip(borders, kept, strict=True)]
 
@@ -121,9 +113,7 @@ class TopologyHistory:
                 addresses[port] += (fact["guid"],)
         for rule in current(self._labels, time):
             for port in {*peers, *addresses}:
-                if fnmatch.fnmatchcase(port.device, rule["devices"]) and fnmatch.fnmatchcase(
-                    port.name, rule["ports"]
-                ):
+                if fnmatchcase(port.device, rule["devices"]) and fnmatchcase(port.name, rule["ports"]):
                     known = labels.get(port, Label())
                     labels[port] = Label(rule["network"] or known.network, rule["plane"] or known.plane)
         routes = RouteTable(

@@ -5,10 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
+from fabriclens.model.grouping import grouped
+
 # Without labels, a host port this much slower than the host's fastest is taken for management.
 MANAGEMENT_SPEED_RATIO = 5
 # A network with this much less bandwidth to the same hosts than another is their front end.
 STORAGE_BANDWIDTH_RATIO = 3
+# So is one that reaches servers, and has this much less than the others together.
+OUTWEIGHED_RATIO = 1.5
 # One host that runs no job is as likely a subnet manager.
 MIN_SERVERS = 2
 
@@ -33,10 +37,7 @@ class Island:
 def classify(islands: list[Island], job_hosts: Collection[str]) -> None:
     """Only islands that share hosts are compared; one that stands alone computes."""
     speeds = [island.speed() for island in islands]
-    on_host = defaultdict(set)
-    for number, island in enumerate(islands):
-        for host in island.nics:
-            on_host[host].add(number)
+    on_host = grouped((host, number) for number, island in enumerate(islands) for host in island.nics)
     rivals = [
         {n for host in island.nics for n in on_host[host]} - {own} for own, island in enumerate(islands)
     ]
@@ -51,6 +52,6 @@ def classify(islands: list[Island], job_hosts: Collection[str]) -> None:
         servers = [host for host in island.nics if memberships[host] == 1 and host not in job_hosts]
         own, widths = island.bandwidth(shared), [islands[n].bandwidth(shared) for n in rivals[number] & fast]
         # A rail of its own is outweighed by the other rails too, but reaches no servers.
-        outweighed = len(servers) >= MIN_SERVERS and sum(widths) > 1.5 * own
+        outweighed = len(servers) >= MIN_SERVERS and sum(widths) > OUTWEIGHED_RATIO * own
         if widths and (max(widths) >= STORAGE_BANDWIDTH_RATIO * own or outweighed):
             island.network = "storage"

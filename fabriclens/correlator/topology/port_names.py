@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from fabriclens.correlator.topology.graph import Port
+from fabriclens.model.grouping import grouped
 from fabriclens.model.names import mac_name, port_key, short_name
 from fabriclens.store.queries.facts import Fact
 
@@ -50,9 +51,7 @@ class PortNames:
         numbered += [(fact["ip"].split("/")[0], fact["device"]) for fact in addresses]
         self._devices |= _unique((n, self.device(name)) for n, name in numbered if n and n != name)
         self._devices |= {host: host for host in placed}
-        self._device_spellings: dict[str, list[str]] = defaultdict(list)
-        for spelling, name in self._devices.items():
-            self._device_spellings[name].append(spelling)
+        self._device_spellings = grouped((name, spelling) for spelling, name in self._devices.items())
 
         self._ports: dict[tuple[str, str], Port] = {}
         for device, name in spelled:
@@ -60,14 +59,10 @@ class PortNames:
         self._by_mac: dict[str, Port] = {}
         self._same: dict[Port, Port] = {}
         self._add_aliases(ports)
-        self._add_adapters(
-            ports, {self.device(d["device"]) for d in devices if d["role"] == "switch"}, set(placed)
-        )
-        self._spellings: dict[Port, list[Port]] = defaultdict(list)
+        switches = {self.device(fact["device"]) for fact in devices if fact["role"] == "switch"}
+        self._add_adapters(ports, switches, set(placed))
         self._resolved = {spelling: self._resolve(*spelling) for spelling in spelled}
-        for spelling, port in self._resolved.items():
-            if spelling != port:
-                self._spellings[port].append(spelling)
+        self._spellings = grouped((port, other) for other, port in self._resolved.items() if other != port)
 
     def _key(self, name: str) -> str:
         short = short_name(name).casefold() if "." in name else name.casefold()
@@ -104,21 +99,21 @@ class PortNames:
 
     def _add_aliases(self, facts: Sequence[Fact]) -> None:
         """What else a device calls its ports: an alias, an ifIndex, a MAC address."""
-        told = [
+        described = [
             (self._resolve(f["device"], f["port"]), f)
             for f in facts
             if f["alias"] or f["if_index"] or f["mac"]
         ]
         # On SONiC, one port's alias may be another's name.
-        aliased = {(port.device, port_key(port.name)) for port, fact in told if fact["alias"]}
-        others = [((port.device, port_key(fact["alias"])), port) for port, fact in told if fact["alias"]]
+        aliased = {(port.device, port_key(port.name)) for port, fact in described if fact["alias"]}
+        others = [((port.device, port_key(fact["alias"])), port) for port, fact in described if fact["alias"]]
         others += [
             ((port.device, str(fact["if_index"])), port)
-            for port, fact in told
+            for port, fact in described
             if fact["if_index"] and port.name != str(fact["if_index"])
         ]
         self._ports |= {key: port for key, port in _unique(others).items() if key not in aliased}
-        self._by_mac = _unique((mac_name(fact["mac"]) or "", port) for port, fact in told if fact["mac"])
+        self._by_mac = _unique((mac_name(fact["mac"]) or "", port) for port, fact in described if fact["mac"])
         self._by_mac.pop("", None)
 
     def _add_adapters(self, facts: Sequence[Fact], switches: set[str], placed: set[str]) -> None:
@@ -136,9 +131,8 @@ class PortNames:
                 ports, key=lambda p: (is_makeshift(p), p.device not in placed, _is_bare_number(p.device), p)
             )
             # All the ports of a switch share one GUID.
-            if len({port.device for port in ports if port.name.isdecimal()}) == sum(
-                p.name.isdecimal() for p in ports
-            ):
+            numbered = [port.device for port in ports if port.name.isdecimal()]
+            if len(set(numbered)) == len(numbered):
                 self._same |= {
                     p: best for p in ports if p != best and (is_makeshift(p) or p.device != best.device)
                 }

@@ -13,8 +13,9 @@ import numpy as np
 from fabriclens.arrays import Floats, Ints, Mask
 from fabriclens.correlator.topology.forwarding import NextHops
 from fabriclens.correlator.topology.graph import Label, Port, Topology
+from fabriclens.model.grouping import grouped
 
-MAX_HOPS = 12
+MAX_HOPS = 12  # twice what three tiers need, and an end to any loop in the routes
 
 Matches = tuple[tuple[int, int, int], ...]
 Inflow = tuple[Floats, Mask]
@@ -166,9 +167,8 @@ class Router:
                 continue
             switches = places[label][0][feeding]
             sending = np.bincount(switches, senders[feeding], len(index))
-            for matches, size in Counter(
-                topology.routes.matches(topology.addresses_of(n)) for n in nics
-            ).items():
+            routed_alike = Counter(topology.routes.matches(topology.addresses_of(nic)) for nic in nics)
+            for matches, size in routed_alike.items():
                 if (label, leaf, matches) not in entering:
                     entering[label, leaf, matches] = np.zeros(len(index)), np.zeros(len(index), bool)
                 amounts, known = entering[label, leaf, matches]
@@ -181,11 +181,8 @@ class Router:
         return self._planes[label]
 
     def _by_leaf(self, nics: Iterable[Port]) -> dict[tuple[Label, str], list[Port]]:
-        groups = defaultdict(list)
-        for nic in nics:
-            if peer := self.topology.peers.get(nic):
-                groups[self.topology.label(nic), peer.device].append(nic)
-        return groups
+        peers, label = self.topology.peers, self.topology.label
+        return grouped(((label(nic), peers[nic].device), nic) for nic in nics if nic in peers)
 
     def _places(self, label: Label, sources: Collection[tuple[Label, str]]) -> tuple[Ints, Mask]:
         """Each source's switch in this label's plane, or -1 for a host; and whether its own label fits."""

@@ -1,29 +1,31 @@
 """The fabric's links under one measure at one time, and one port through time."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
-from fabriclens.arrays import Floats, Mask
+from fabriclens.arrays import Floats
 from fabriclens.correlator.jobs.placement import StepPlacement
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
-from fabriclens.correlator.timegrid import Span, TimeGrid, first_known, overlap
+from fabriclens.correlator.timegrid import TimeGrid, first_known, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.views.panels import Panel, port_panels
 from fabriclens.correlator.window import ASSUMED_INTERVAL_S
 from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.errors import NotFoundError
+from fabriclens.model.grouping import grouped
 from fabriclens.store.queries.series import PORT_MEASURES, read_interval
 
 MAX_POINTS = 720
 # Long enough to hold a sample of a switch that is polled once a minute.
 MOMENT_S = 60
+# Flows are sampled over the whole range, so only a step that fills this much of it is judged by them.
+MIN_FILLED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -114,40 +116,23 @@ def _tenants(cluster: ClusterSnapshot, topology: Topology, ends: Sequence[Port])
     span = (cluster.start, cluster.end)
     below = topology.hosts_below(ends[0])
     near = cluster.layouts if below is None else cluster.layouts_on(below)
-    layouts = [it for it in near if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
-    if not layouts:
+    steps = [it for it in near if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
+    if not steps:
         return []
     grid = TimeGrid.even(*span, 1, 1)
-    traffic, always = (
-        LinkTraffic(cluster, layouts[0], grid, topology, cluster.fabric.epochs(*span)),
-        grid.mask([span]),
-    )
-    by_job = defaultdict(list)
-    for layout in layouts:
-        by_job[layout.job].append(layout)
+    traffic = LinkTraffic(cluster, steps[0], grid, topology, cluster.fabric.epochs(*span))
+    always, by_job = grid.mask([span]), grouped((step.job, step) for step in steps)
+
+    def basis_of(port: Port, step: StepPlacement) -> Basis | None:
+        if overlap(span, (step.start, step.end)) >= MIN_FILLED_SHARE * (span[1] - span[0]):
+            return traffic.basis(port, always, step)
+        exposure = traffic.exposure(always, step, every_epoch=True)
+        return "routed" if port in exposure.certain else "possible" if port in exposure.shares else None
+
     tenants = []
     for run in cluster.runs:
-        own = [layout for layout in by_job[run.job] if run.start <= layout.start < run.end]
-        # Flows are sampled over the whole range, so only a step that fills it can be confirmed or ruled out.
-        ways = [
-            {
-                traffic.basis(end, always, layout)
-                if _fills(layout, span)
-                else _expected(traffic, end, always, layout)
-                for layout in own
-            }
-            - {None}
-            for end in ends
-        ]
+        own = [step for step in by_job[run.job] if run.start <= step.start < run.end]
+        ways = [{basis_of(end, step) for step in own} - {None} for end in ends]
         if basis := next((b for b in get_args(Basis) if any(b in way for way in ways)), None):
             tenants.append(Tenant(run, basis, bool(ways[0]), any(ways[1:])))
     return tenants
-
-
-def _fills(layout: StepPlacement, span: Span) -> bool:
-    return overlap(span, (layout.start, layout.end)) >= 0.9 * (span[1] - span[0])
-
-
-def _expected(traffic: LinkTraffic, port: Port, during: Mask, layout: StepPlacement) -> Basis | None:
-    exposure = traffic.exposure(during, layout, every_epoch=True)
-    return "routed" if port in exposure.certain else "possible" if port in exposure.shares else None

@@ -3,7 +3,6 @@
 A queue pair knows its peer's number and not its address, and every NIC hands out the same numbers.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
@@ -12,13 +11,14 @@ from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Flow, FlowEnd, JobFlows
+from fabriclens.model.grouping import grouped
 from fabriclens.model.queries import RunQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_facts
 from fabriclens.store.queries.flows import read_qp_totals
 
-MAX_CANDIDATES = 8
+MAX_CANDIDATES = 8  # listed for an ambiguous match
 Match = Literal["certain", "inferred", "ambiguous", "unknown"]
 
 
@@ -32,20 +32,14 @@ def udp_source_port(qp: int, peer_qp: int) -> int:
 
 def job_flows(engine: Engine, reference: str, query: RunQuery) -> JobFlows:
     run, step = find_run(engine, reference, query)
-    _, (start, end), layouts = scope(engine, run, step, query, recorded_life(engine, run))
+    _, (start, end), steps = scope(engine, run, step, query, recorded_life(engine, run))
     equal = {"cluster": run.cluster, "job": run.job}
     since, until = max(run.start, query.start or 0), min(run.end, query.end or run.end)
     pairs = _merged(read_facts(engine, "queue_pairs", start=since, end=until, equal=equal | {"step": step}))
     totals = read_qp_totals(engine, run.cluster, sorted({pair["host"] for pair in pairs}), start, end)
-    unseen = sorted(
-        {host for layout in layouts for host in layout.hosts} - {p["host"] for p in pairs if p["peer_qp"]}
-    )
-    connected = {
-        (layout.step, *ends)
-        for layout in layouts
-        for pair in layout.connections
-        for ends in (pair, pair[::-1])
-    }
+    hosts = {host for it in steps for host in it.hosts}
+    unseen = sorted(hosts - {pair["host"] for pair in pairs if pair["peer_qp"]})
+    connected = {(it.step, *ends) for it in steps for pair in it.connections for ends in (pair, pair[::-1])}
     matcher = _Matcher(pairs, connected, all_hosts_seen=not unseen)
     answer = JobFlows(job=run.job, cluster=run.cluster, run_start=moment(run.start), flows=[])
     for pair in pairs:
@@ -75,8 +69,7 @@ def job_flows(engine: Engine, reference: str, query: RunQuery) -> JobFlows:
     elif unseen:
         answer.blind_spots.append(
             f"The peers' numbers of the queue pairs on {units.listing(unseen)} are unknown, "
-            "so a match by number "
-            "may be false. Run `fabriclens agent` there."
+            "so a match by number may be false. Run `fabriclens agent` there."
         )
     return answer
 
@@ -99,16 +92,10 @@ class _Matcher:
         self, pairs: list[Fact], connected: set[tuple[str, int, int]], *, all_hosts_seen: bool
     ) -> None:
         self._all_hosts_seen = all_hosts_seen
-        self._by_numbers: dict[tuple[object, ...], list[Fact]] = defaultdict(list)
-        self._by_rank: dict[tuple[object, ...], list[Fact]] = defaultdict(list)
+        self._by_numbers = grouped(((it["step"], it["qp"], it["peer_qp"]), it) for it in pairs)
+        self._by_rank = grouped(((it["step"], it["qp"], it["peer_qp"], it["rank"]), it) for it in pairs)
         self._by_address = {(pair["step"], pair["ip"], pair["qp"]): pair for pair in pairs if pair["ip"]}
-        self._partners: dict[tuple[str, int], list[int]] = defaultdict(list)
-        for step, rank, partner in sorted(connected):
-            self._partners[step, rank].append(partner)
-        for pair in pairs:
-            numbers = (pair["step"], pair["qp"], pair["peer_qp"])
-            self._by_numbers[numbers].append(pair)
-            self._by_rank[*numbers, pair["rank"]].append(pair)
+        self._partners = grouped(((step, rank), partner) for step, rank, partner in sorted(connected))
 
     def peers(self, pair: Fact) -> tuple[Match, list[Fact]]:
         if pair["peer_ip"] and (
@@ -119,17 +106,12 @@ class _Matcher:
         if not mirrored:
             return "unknown", []
         # With equal numbers it is among its own candidates: NCCL connects some queue pairs to themselves.
-        if (
-            len(mirrored) == len(self._by_numbers[pair["step"], pair["qp"], pair["peer_qp"]]) == 1
-            and mirrored[0] is not pair
-        ):
+        alike = self._by_numbers[pair["step"], pair["qp"], pair["peer_qp"]]
+        if len(mirrored) == len(alike) == 1 and mirrored[0] is not pair:
             return "certain" if self._all_hosts_seen else "inferred", mirrored
         narrowed = self._among_partners(pair)
-        if (
-            pair["qp"] != pair["peer_qp"]
-            and len(narrowed) == 1
-            and self._among_partners(narrowed[0]) == [pair]
-        ):
+        is_mutual = len(narrowed) == 1 and self._among_partners(narrowed[0]) == [pair]
+        if is_mutual and pair["qp"] != pair["peer_qp"]:
             return "inferred", narrowed
         return "ambiguous", (narrowed or mirrored)[:MAX_CANDIDATES]
 

@@ -74,7 +74,7 @@ def port_panels(counters: PortCounters, edges: Floats, ends: list[Port]) -> list
 
 def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
     """A host or GPU is shown beside the step's typical one."""
-    edges, layout, place = window.grid.edges, window.layout, place or Location()
+    edges, place = window.grid.edges, place or Location()
     if place.device and place.port:
         port = Port(place.device, place.port)
         return port_panels(window.counters, edges, [port, *filter(None, [window.topology.peers.get(port)])])
@@ -83,7 +83,7 @@ def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
         rows = [row for row, gpu in enumerate(window.watched_gpus) if gpu == (place.device, place.gpu)]
     else:
         gauges, kind, others = window.hosts, HOST_SAMPLES, "the job's median host"
-        rows = [row for row, host in enumerate(layout.hosts) if host == place.device]
+        rows = [row for row, host in enumerate(window.layout.hosts) if host == place.device]
 
     def read(name: str) -> Curves:
         return {str(place): gauges[name][row] for row in rows} | {others: quantile(gauges[name], 0.5)}

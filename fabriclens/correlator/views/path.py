@@ -1,7 +1,5 @@
 """The links that a job uses, and how each is known."""
 
-from collections import Counter
-
 import numpy as np
 
 from fabriclens.correlator.diagnosis.verdict import longest_steps, scope
@@ -20,17 +18,16 @@ from fabriclens.store.engines.base import Engine
 
 def job_path(engine: Engine, reference: str, query: RunQuery) -> JobPath:
     run, step = find_run(engine, reference, query)
-    cluster, focus, layouts = scope(engine, run, step, query, recorded_life(engine, run))
+    cluster, focus, placements = scope(engine, run, step, query, recorded_life(engine, run))
     path = JobPath(job=run.job, cluster=run.cluster, run_start=moment(run.start), links=[])
-    for layout in longest_steps(layouts, focus):
-        window = StepWindow(cluster, layout, focus)
+    for placement in longest_steps(placements, focus):
+        window = StepWindow(cluster, placement, focus)
         path.links += step_links(window)
         cabled = {nic.device for nic in window.nics if nic in window.topology.peers}
-        if len(layout.hosts) < 2:
-            path.blind_spots.append(
-                f"Step {layout.step} ran on {units.count(len(layout.hosts), 'known host')}."
-            )
-        elif uncabled := sorted(set(layout.hosts) - cabled):
+        if len(placement.hosts) < 2:
+            hosts = units.count(len(placement.hosts), "known host")
+            path.blind_spots.append(f"Step {placement.step} ran on {hosts}.")
+        elif uncabled := sorted(set(placement.hosts) - cabled):
             path.blind_spots.append(f"The cabling of {units.listing(uncabled)} is not known.")
     if any(link.basis == "possible" for link in path.links):
         path.blind_spots.append(
@@ -44,14 +41,10 @@ def step_links(window: StepWindow) -> list[PathLink]:
     during = window.grid.cover([window.focus]) > 0
     exposure = traffic.exposure(during, every_epoch=True)
     devices = tuple(sorted({end.device for port in exposure.shares for end in topology.cable(port)}))
-    samples: Counter[Port] = Counter()
-    for sighting in traffic.sightings(devices, during):
-        samples[sighting.port] += sighting.samples * traffic.owns(window.layout, sighting)
+    samples = traffic.samples_by_link(window.layout, devices, during)
     seen = {port for port, number in samples.items() if number >= SAMPLES_TO_CONFIRM}
-    links = []
-    for port in sorted(
-        {*exposure.shares, *seen} & topology.peers.keys(), key=lambda port: _hop(window, port)
-    ):
+    links, used = [], {*exposure.shares, *seen} & topology.peers.keys()
+    for port in sorted(used, key=lambda port: _hop(window, port)):
         basis: Basis = "seen" if port in seen else "routed" if port in exposure.certain else "possible"
         if basis != "possible" or not unseen_rules_out(port, samples, exposure, topology):
             peer, share = topology.peers[port], float(np.round(exposure.shares.get(port, 0), 5))

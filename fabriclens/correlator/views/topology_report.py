@@ -12,8 +12,13 @@ from fabriclens.model import units
 from fabriclens.model.answers.topology_report import CablingProblem, FabricNetwork, ProblemKind, Survey
 from fabriclens.model.times import moment
 
-# A link is slow among its kind only if this share of them is faster.
-MIN_FASTER_SHARE, MIN_OF_A_KIND = 0.75, 4
+# A value is usual among links or nodes of a kind if three in four of at least four have it.
+MIN_USUAL_SHARE, MIN_OF_A_KIND = 0.75, 4
+MIN_HOSTS_FOR_MAJORITY = 3  # of two that differ, either may be the odd one
+
+
+def is_usual(count: int, total: int) -> bool:
+    return count >= MIN_USUAL_SHARE * max(MIN_OF_A_KIND, total)
 
 
 def survey(fabric: TopologyHistory, cluster: str, time: float, speeds: Mapping[Port, float]) -> Survey:
@@ -36,6 +41,7 @@ def survey(fabric: TopologyHistory, cluster: str, time: float, speeds: Mapping[P
         for one, other in cables
         if one.device == other.device
     ]
+    slow = _slow_links(topology, cables, speeds)
     bonds = {topology.parents[port] for port in topology.peers if topology.bond_mates(port)}
     return Survey(
         cluster=cluster,
@@ -47,12 +53,7 @@ def survey(fabric: TopologyHistory, cluster: str, time: float, speeds: Mapping[P
         networks=_networks(topology),
         rails=rails.leaves(),
         bonds=len(bonds),
-        problems=[
-            *strays,
-            *_slow_links(topology, cables, speeds),
-            *_unlike_plan(fabric, topology, time),
-            *loops,
-        ],
+        problems=[*strays, *slow, *_unlike_plan(fabric, topology, time), *loops],
         blind_spots=list(_blind_spots(fabric, topology, time, speeds)),
     )
 
@@ -117,9 +118,7 @@ def _slow_links(
             runs = f"it runs at {units.number(gbps)} Gb/s"
             if gbps <= (1 - MIN_SHORTFALL) * nominal:
                 yield _problem("slow_link", topology, cable[0], f"{runs} of {units.number(nominal)}")
-            elif gbps <= (1 - MIN_SHORTFALL) * usual and count >= MIN_FASTER_SHARE * max(
-                MIN_OF_A_KIND, alike.total()
-            ):
+            elif gbps <= (1 - MIN_SHORTFALL) * usual and is_usual(count, alike.total()):
                 text = f"{runs}, and {count:,} of {alike.total():,} like it at {units.number(usual)}"
                 yield _problem("slow_link", topology, cable[0], text)
 
@@ -129,11 +128,11 @@ def _unlike_plan(fabric: TopologyHistory, topology: Topology, time: float) -> It
         {a: b for link in current(links, time) for a, b in (ends_of(link), ends_of(link)[::-1])}
         for links in (fabric.cabling.discovered, fabric.cabling.planned)
     )
-    heard, covered, told = {port.device for port in found}, {port.device for port in planned}, set()
+    heard, covered, reported = {port.device for port in found}, {port.device for port in planned}, set()
     for port, peer in sorted(planned.items(), key=lambda item: (item[0] not in found, item)):
-        if peer in told or found.get(port) == peer:
+        if peer in reported or found.get(port) == peer:
             continue
-        told.add(port)
+        reported.add(port)
         if port in found:
             yield _problem("miscabled", topology, port, f"it goes to {found[port]}; the plan says {peer}")
         # Where neither end reports its neighbours, nothing says that the cable is missing.
@@ -144,12 +143,7 @@ def _unlike_plan(fabric: TopologyHistory, topology: Topology, time: float) -> It
                 "missing", topology, port, f"the plan has a cable to {peer}, and none was discovered"
             )
     for port, peer in sorted(found.items()):
-        if (
-            port < peer
-            and port not in planned
-            and peer not in planned
-            and {port.device, peer.device} <= covered
-        ):
+        if port < peer and planned.keys().isdisjoint((port, peer)) and {port.device, peer.device} <= covered:
             yield _problem("unplanned", topology, port, "the plan has no such cable")
     yield from _unlike_slurm(fabric, topology, time, found)
 
@@ -167,10 +161,8 @@ def _unlike_slurm(
                 groups[switch].append(nics)
     for switch, members in sorted(groups.items()):
         leaves = Counter(leaf for nics in members for leaf in {found[nic].device for nic in nics})
-        for nics in members:
-            if len(members) > 2 and max(leaves.values()) > len(members) / 2 >= max(
-                leaves[found[n].device] for n in nics
-            ):
+        for nics in members if len(members) >= MIN_HOSTS_FOR_MAJORITY else ():
+            if max(leaves.values()) > len(members) / 2 >= max(leaves[found[nic].device] for nic in nics):
                 usual = leaves.most_common(1)[0][0]
                 text = f"topology.conf puts {nics[0].device} under {switch}, whose other hosts are on {usual}"
                 yield _problem("miscabled", topology, nics[0], text)
