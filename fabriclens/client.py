@@ -1,10 +1,11 @@
 """The HTTP API from the outside, for the CLI and the collectors."""
 
 import gzip
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -14,51 +15,14 @@ from pydantic import BaseModel, ValidationError
 from fabriclens.credentials import CredentialAuth, require_privacy, trust
 from fabriclens.model import errors
 from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login, Serial, SerialState, is_loopback
-from fabriclens.model.answers import reports
-from fabriclens.model.answers.alerts import (
-    Alerts,
-    AlertsQuery,
-    ResendRequest,
-    Resent,
-    Silence,
-    SilenceRequest,
-    TrialRequest,
-    Trials,
-)
-from fabriclens.model.answers.containers import Containers
-from fabriclens.model.answers.history import History, Restored
-from fabriclens.model.answers.nodes import Nodes
-from fabriclens.model.answers.reports import (
-    Checkup,
-    Health,
-    Impact,
-    JobFlows,
-    JobList,
-    JobPath,
-    Offenders,
-    Receipt,
-    ServerStatus,
-)
-from fabriclens.model.answers.topology_report import Survey
-from fabriclens.model.answers.verdict import Verdict
+from fabriclens.model.answers.history import History
+from fabriclens.model.answers.reports import Health, Receipt
+from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.model.queries import (
-    AskQuery,
-    ClusterQuery,
-    ContainersQuery,
-    ExportQuery,
-    ImpactQuery,
-    JobsQuery,
-    NodesQuery,
-    OffendersQuery,
-    RunQuery,
-    TopologyQuery,
-    WhyQuery,
-    WindowQuery,
-)
+from fabriclens.model.queries import ExportQuery, WindowQuery
+from fabriclens.model.question import API_PREFIX, A, P, Question
 from fabriclens.model.records import Records
 
-Answer = TypeVar("Answer", bound=BaseModel)
 # Trusts nobody, and spares plain HTTP the loading of all authorities.
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _REFUSALS = {status: kind for kind, status in errors.HTTP_STATUS.items()} | {422: BadInputError}
@@ -69,7 +33,7 @@ def trusts_proxy(url: httpx.URL) -> bool:
     return not is_loopback(url.host)
 
 
-class Client:
+class Client(Backend):
     def __init__(self, server: str, timeout_s: float = 300, credentials: Credentials | None = None) -> None:
         credentials = credentials or Credentials()
         try:
@@ -82,7 +46,7 @@ class Client:
             require_privacy(url, credentials.plain_http)
         self._server = str(url.copy_with(userinfo=b"")).rstrip("/")
         self._http = httpx.Client(
-            base_url=f"{str(url).rstrip('/')}/api/v1/",
+            base_url=f"{str(url).rstrip('/')}{API_PREFIX}/",
             timeout=httpx.Timeout(timeout_s, connect=5),
             trust_env=trusts_proxy(url),
             # A user and password in the address are for a proxy in front of the server.
@@ -109,56 +73,15 @@ class Client:
     def was_spent(self, serial: Serial) -> bool:
         return self._answer(SerialState, "POST", "serials", json=serial.model_dump()).was_spent
 
-    def status(self) -> ServerStatus:
-        return self._answer(ServerStatus, "GET", "status")
-
-    def why(self, job: str, query: WhyQuery) -> Verdict:
-        return self._answer(Verdict, "GET", f"jobs/{_segment(job)}/why", params=_parameters(query))
-
-    def path(self, job: str, query: RunQuery) -> JobPath:
-        return self._answer(JobPath, "GET", f"jobs/{_segment(job)}/path", params=_parameters(query))
-
-    def flows(self, job: str, query: RunQuery) -> JobFlows:
-        return self._answer(JobFlows, "GET", f"jobs/{_segment(job)}/flows", params=_parameters(query))
-
-    def doctor(self, query: ClusterQuery) -> Checkup:
-        return self._answer(Checkup, "GET", "doctor", params=_parameters(query))
-
-    def topology(self, query: TopologyQuery) -> Survey:
-        return self._answer(Survey, "GET", "topology", params=_parameters(query))
-
-    def nodes(self, query: NodesQuery) -> Nodes:
-        return self._answer(Nodes, "GET", "nodes", params=_parameters(query))
-
-    def containers(self, query: ContainersQuery) -> Containers:
-        return self._answer(Containers, "GET", "containers", params=_parameters(query))
-
-    def jobs(self, query: JobsQuery) -> JobList:
-        return self._answer(JobList, "GET", "jobs", params=_parameters(query))
-
-    def impact(self, query: ImpactQuery) -> Impact:
-        return self._answer(Impact, "GET", "impact", params=_parameters(query))
-
-    def offenders(self, query: OffendersQuery) -> Offenders:
-        return self._answer(Offenders, "GET", "offenders", params=_parameters(query))
-
-    def ask(self, query: AskQuery) -> reports.Answer:
-        return self._answer(reports.Answer, "GET", "ask", params=_parameters(query))
-
-    def alerts(self, query: AlertsQuery) -> Alerts:
-        return self._answer(Alerts, "GET", "alerts", params=_parameters(query))
-
-    def silence(self, request: SilenceRequest) -> Silence:
-        return self._answer(Silence, "POST", "alerts/silences", json=request.model_dump())
-
-    def lift_silence(self, silence_id: str) -> Silence:
-        return self._answer(Silence, "DELETE", f"alerts/silences/{_segment(silence_id)}")
-
-    def resend(self, request: ResendRequest) -> Resent:
-        return self._answer(Resent, "POST", "alerts/resend", json=request.model_dump())
-
-    def try_destinations(self, request: TrialRequest) -> Trials:
-        return self._answer(Trials, "POST", "alerts/test", json=request.model_dump())
+    def answer(self, question: Question[P, A], /, *args: P.args, **kwargs: P.kwargs) -> A:
+        given = question.signature.bind(*args, **kwargs).arguments
+        path = re.sub(r"\{(\w+).*?\}", lambda name: _segment(given.pop(name[1])), question.path)
+        request: dict[str, Any] = {}
+        for query in given.values():
+            is_get = question.method == "GET"
+            request = {"params": _parameters(query)} if is_get else {"json": query.model_dump(mode="json")}
+        shape: type[A] = question.signature.return_annotation
+        return self._answer(shape, question.method, path, **request)
 
     def export(self, kind: str, query: ExportQuery) -> Iterator[str]:
         with self._response("GET", f"records/{kind}", params=_parameters(query)) as response:
@@ -177,10 +100,7 @@ class Client:
                 except ValidationError:
                     raise self._stranger() from None
 
-    def restore(self, history: History) -> Restored:
-        return self._answer(Restored, "POST", "history", json=history.model_dump(mode="json"))
-
-    def _answer(self, shape: type[Answer], method: str, path: str, **request: Any) -> Answer:
+    def _answer(self, shape: type[A], method: str, path: str, **request: Any) -> A:
         with self._response(method, path, **request) as response:
             try:
                 return shape.model_validate_json(response.read())

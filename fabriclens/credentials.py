@@ -1,13 +1,13 @@
 """How a client proves who it is, and checks who the server is."""
 
 import ssl
-import subprocess
 from collections.abc import Generator
 
 import httpx
 
-from fabriclens.model.access import MUNGE_PAYLOAD, Credentials, is_loopback
-from fabriclens.model.errors import BadInputError, DeniedError, UnknownCallerError
+from fabriclens.model.access import MUNGE_PAYLOAD, MUNGE_TIMEOUT_S, Credentials, is_loopback
+from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError, UnknownCallerError
+from fabriclens.subprocesses import run_program
 
 
 def require_privacy(url: httpx.URL, plain_http: bool) -> None:
@@ -39,17 +39,12 @@ class CredentialAuth(httpx.Auth):
     def _munge(self) -> str:
         command = ["munge", f"--string={MUNGE_PAYLOAD}", *([f"--socket={self._socket}"] * bool(self._socket))]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=False)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            reason = str(error)
-        else:
-            if done.returncode == 0:
-                return done.stdout.strip()
-            reason = done.stderr.strip()
-        raise UnknownCallerError(
-            f"the server needs credentials, and MUNGE gave none ({reason}); run this on the cluster, "
-            "or set $FABRICLENS_TOKEN"
-        )
+            return run_program(command, MUNGE_TIMEOUT_S).strip()
+        except UnavailableError as error:
+            raise UnknownCallerError(
+                f"the server needs credentials, and MUNGE gave none ({error}); run this on the cluster, "
+                "or set $FABRICLENS_TOKEN"
+            ) from None
 
 
 def trust(credentials: Credentials) -> ssl.SSLContext | bool:

@@ -52,7 +52,7 @@ def operators_client(backend, **options):
     from fabriclens.config.serve import AccessConfig
 
     token = "the-token-of-an-operator"
-    app = create_app(backend, identities=Authenticator(AccessConfig(operator_tokens=[token])), **options)
+    app = create_app(backend, authenticator=Authenticator(AccessConfig(operator_tokens=[token])), **options)
     return TestClient(app, headers={"Authorization": f"Bearer {token}"})
 
 

@@ -11,8 +11,9 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from fabriclens.client import Client
+from fabriclens.model.answers.reports import OffendersQuery
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery, OffendersQuery
+from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from fabriclens.store import digests

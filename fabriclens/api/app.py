@@ -12,16 +12,13 @@ from starlette.types import Receive, Scope, Send
 
 from fabriclens import __version__
 from fabriclens.api.authentication import Authenticator
+from fabriclens.api.ingest import Ingest
 from fabriclens.api.metrics import Metrics
 from fabriclens.api.middleware import AccessMiddleware, refusal
-from fabriclens.api.routes.alerts import alert_routes
-from fabriclens.api.routes.answers import answer_routes
-from fabriclens.api.routes.history import history_routes
 from fabriclens.api.routes.login import login_routes
-from fabriclens.api.routes.nodes import node_routes
 from fabriclens.api.routes.probes import health_routes
-from fabriclens.api.routes.records import record_routes, taking
-from fabriclens.config.alerts import AlertsConfig
+from fabriclens.api.routes.questions import question_routes
+from fabriclens.api.routes.records import record_routes
 from fabriclens.config.serve import AccessConfig, LimitsConfig
 from fabriclens.model.errors import FabriclensError, describe_problems
 from fabriclens.service.backend import LocalBackend
@@ -29,31 +26,22 @@ from fabriclens.service.backend import LocalBackend
 
 def create_app(
     backend: LocalBackend,
-    alerts: AlertsConfig | None = None,
-    identities: Authenticator | None = None,
+    authenticator: Authenticator | None = None,
     limits: LimitsConfig | None = None,
     dashboard_url: str = "",
 ) -> FastAPI:
-    """Without `identities`, only this process's account and root get in."""
-    identities, limits = identities or Authenticator(AccessConfig()), limits or LimitsConfig()
-    app, metrics = (
-        FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?"),
-        Metrics(backend),
-    )
+    """Without `authenticator`, only this process's account and root get in."""
+    authenticator, limits = authenticator or Authenticator(AccessConfig()), limits or LimitsConfig()
+    app = FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?")
+    metrics = Metrics(backend)
+    ingest = Ingest(backend, limits, metrics)
     app.add_middleware(
-        AccessMiddleware,
-        identities=identities,
-        limits=limits,
-        metrics=metrics,
-        take=taking(backend, limits, metrics),
+        AccessMiddleware, authenticator=authenticator, limits=limits, metrics=metrics, ingest=ingest
     )
     app.include_router(health_routes(backend, metrics))
-    app.include_router(login_routes(identities, dashboard_url))
-    app.include_router(record_routes(backend, limits, metrics), prefix="/api/v1")
-    app.include_router(history_routes(backend), prefix="/api/v1")
-    app.include_router(answer_routes(backend), prefix="/api/v1")
-    app.include_router(node_routes(backend), prefix="/api/v1")
-    app.include_router(alert_routes(backend, alerts or AlertsConfig()), prefix="/api/v1")
+    app.include_router(login_routes(authenticator, dashboard_url))
+    app.include_router(record_routes(backend))
+    app.include_router(question_routes(backend))
     building = threading.Lock()
 
     @functools.cache
@@ -79,7 +67,7 @@ def create_app(
 
     @app.exception_handler(FabriclensError)
     async def refuse(request: Request, error: FabriclensError) -> Response:
-        return refusal(error, request, identities.challenge)
+        return refusal(error, request, authenticator.challenge)
 
     @app.exception_handler(RequestValidationError)
     def refuse_parameters(_: Request, error: RequestValidationError) -> JSONResponse:

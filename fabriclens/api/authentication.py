@@ -6,7 +6,6 @@ import ipaddress
 import os
 import re
 import secrets
-import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +19,15 @@ from fabriclens.api.own_account import own_account
 from fabriclens.api.revocations import Revocations
 from fabriclens.config.fabric import revealed
 from fabriclens.config.serve import AccessConfig
-from fabriclens.model.access import MUNGE_PAYLOAD, OPERATOR, Caller, Serial
+from fabriclens.model.access import MUNGE_PAYLOAD, MUNGE_TIMEOUT_S, OPERATOR, Caller, Serial
 from fabriclens.model.errors import BadInputError, UnavailableError, UnknownCallerError
 from fabriclens.model.sender_tokens import is_made_from, node_named_in
 from fabriclens.service.detector_client import DetectorClient
+from fabriclens.subprocesses import ProgramFailedError, run_program
 
 SESSION_COOKIE = "fabriclens_session"
-MIN_SECRET = 16
-_NO_MUNGE_DAEMON = 6
+MIN_SECRET_CHARS = 16  # a shorter one could be guessed
+_NO_MUNGE_DAEMON = 6  # unmunge's exit status
 
 
 class Authenticator:
@@ -145,18 +145,13 @@ class Authenticator:
     def _unmunged(self, credential: str) -> Caller:
         command = ["unmunge", "--keys=UID", *([f"--socket={self._munge_socket}"] * bool(self._munge_socket))]
         try:
-            done = subprocess.run(command, input=credential.encode(), capture_output=True, timeout=10)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise UnavailableError(f"the server cannot run unmunge: {error}") from None
-        said, complaint = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace").strip()
-        if done.returncode == _NO_MUNGE_DAEMON:
-            raise UnavailableError(f"the server cannot check MUNGE credentials: {complaint}")
-        found = re.fullmatch(rf"UID: +(.+) \((\d+)\)\n+{MUNGE_PAYLOAD}", said)
-        if done.returncode or not found:
-            reason = complaint or f"unmunge ended with {done.returncode}" * bool(done.returncode)
-            raise UnknownCallerError(
-                f"the MUNGE credential is refused: {reason or 'it is for another service'}"
-            )
+            said = run_program(command, MUNGE_TIMEOUT_S, stdin=credential.encode())
+        except UnavailableError as error:
+            if isinstance(error, ProgramFailedError) and error.status != _NO_MUNGE_DAEMON:
+                raise UnknownCallerError(f"the MUNGE credential is refused: {error}") from None
+            raise UnavailableError(f"the server cannot check MUNGE credentials: {error}") from None
+        if not (found := re.fullmatch(rf"UID: +(.+) \((\d+)\)\n+{MUNGE_PAYLOAD}", said)):
+            raise UnknownCallerError("the MUNGE credential is refused: it is for another service")
         return self._person(None if found[1] == "???" else found[1], int(found[2]), "munge")
 
 
@@ -175,9 +170,9 @@ def _stored_key(folder: Path) -> str:
 
 def _secret(secret: SecretStr, key: str) -> str:
     text = revealed(secret, f"serve.access.{key}").strip()
-    if len(text) < MIN_SECRET or not (text.isascii() and text.isprintable()):
+    if len(text) < MIN_SECRET_CHARS or not (text.isascii() and text.isprintable()):
         raise BadInputError(
-            f"serve.access.{key}: a secret needs {MIN_SECRET} or more plain characters; "
+            f"serve.access.{key}: a secret needs {MIN_SECRET_CHARS} or more plain characters; "
             "make one with `openssl rand -hex 32`"
         )
     return text

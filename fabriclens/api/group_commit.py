@@ -11,7 +11,7 @@ from fabriclens.service.backend import Body, LocalBackend
 log = logging.getLogger(__name__)
 
 # With this many requests to a commit, fewer and larger commits leave the database less to merge.
-CROWD, CROWDED_EVERY_S = 16, 1.0
+CROWDED_REQUESTS, CROWDED_EVERY_S = 16, 1.0
 WARN_EVERY_S = 60
 
 
@@ -42,7 +42,7 @@ class GroupCommit:
             else:
                 for (_, stored), receipt in zip(group, receipts, strict=True):
                     stored.set_result(receipt)
-            if len(group) >= CROWD:
+            if len(group) >= CROWDED_REQUESTS:
                 await asyncio.sleep(began + CROWDED_EVERY_S - time.monotonic())
 
     def _warn(self, error: Exception) -> None:

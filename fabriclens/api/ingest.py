@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import orjson
 from fastapi import Request
 
 from fabriclens.api.group_commit import GroupCommit
+from fabriclens.api.metrics import Metrics
 from fabriclens.api.node_scope import withhold_foreign
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import BACKLOG_HEADER, Node
@@ -29,19 +31,20 @@ BODY_WITHIN_S = 60
 SMALL_BYTES = 8192
 # From this size, a body is quicker checked alone than with the others of its commit.
 BULK_BYTES = 2**18
-_PIECE = 2**20
+_PIECE_BYTES = 2**20
 
 
 class Ingest:
-    def __init__(self, backend: LocalBackend, limits: LimitsConfig) -> None:
-        self._commits, self._limits = GroupCommit(backend), limits
-        self._most_bytes = round(limits.body_mb * 2**20)
+    def __init__(self, backend: LocalBackend, limits: LimitsConfig, metrics: Metrics) -> None:
+        self._commits, self._limits, self._metrics = GroupCommit(backend), limits, metrics
+        self._max_bytes = round(limits.body_mb * 2**20)
         self._lock = threading.Lock()
         self._held: dict[object, int] = {}
         self._held_bytes = 0
 
     async def take(self, request: Request, node: Node | None) -> Receipt:
-        if int(request.headers.get("content-length", 0)) > self._most_bytes:
+        received = time.time()
+        if int(request.headers.get("content-length", 0)) > self._max_bytes:
             raise self._too_large()
         with self._room(BACKLOG_SHARE if BACKLOG_HEADER in request.headers else 1) as hold:
             body = bytearray()
@@ -57,6 +60,8 @@ class Ingest:
             receipt = await self._commits.store(records) if records else Receipt()
         for rejection in receipt.rejected:
             rejection.error = withheld.get((rejection.kind, rejection.row), rejection.error)
+        self._metrics.note_receipt(receipt)
+        receipt.received = received
         return receipt
 
     @contextmanager
@@ -65,7 +70,7 @@ class Ingest:
         request = object()
 
         def hold(size: int) -> None:
-            if size > self._most_bytes:
+            if size > self._max_bytes:
                 raise self._too_large()
             with self._lock:
                 # The oldest always goes on, so that large bodies cannot starve each other.
@@ -73,7 +78,7 @@ class Ingest:
                 self._held_bytes += size - self._held.get(request, 0)
                 self._held[request] = size
                 crowded = size == 0 and len(self._held) > share * self._limits.ingest_requests
-                if not is_oldest and (crowded or self._held_bytes > share * self._most_bytes):
+                if not is_oldest and (crowded or self._held_bytes > share * self._max_bytes):
                     raise BusyError("the server cannot keep up; send these records again in a moment")
 
         try:
@@ -106,7 +111,7 @@ def _unpacked(body: bytearray, hold: Callable[[int], None]) -> bytearray:
     unpacked = bytearray()
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            while piece := file.read(_PIECE):
+            while piece := file.read(_PIECE_BYTES):
                 unpacked += piece
                 hold(len(unpacked))
     except (OSError, EOFError, zlib.error) as error:

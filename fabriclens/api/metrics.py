@@ -39,7 +39,7 @@ class Metrics:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         age = _gauge("detection_age_seconds", "Since the last finished pass began.", "cluster")
-        for cluster, began in self._backend.episodes.followed_until.items():
+        for cluster, began in self._backend.detection.followed_until.items():
             age.add_metric([cluster], time.time() - began)
         yield age
         yield from self._of_alerts()
@@ -51,7 +51,7 @@ class Metrics:
         yield from stored
 
     def _of_alerts(self) -> Iterator[GaugeMetricFamily]:
-        if self._backend.delivery:
+        if self._backend.detector:
             return
         try:
             backlogs = self._backend.alerts(AlertsQuery(limit=1)).backlogs

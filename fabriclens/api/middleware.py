@@ -3,40 +3,40 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from fastapi import Request
 from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fabriclens.api.authentication import Authenticator
+from fabriclens.api.ingest import Ingest
 from fabriclens.api.metrics import Metrics
-from fabriclens.api.routes.records import Take
 from fabriclens.api.sign_in_page import notice, sign_in_page
 from fabriclens.config.serve import LimitsConfig
-from fabriclens.model.access import Caller
-from fabriclens.model.errors import (
-    BusyError,
-    DeniedError,
-    FabriclensError,
-    TooLargeError,
-    http_status,
-)
+from fabriclens.model.access import OPERATORS, PEOPLE, SENDERS, Caller, Role, require_role
+from fabriclens.model.backend import QUESTIONS
+from fabriclens.model.errors import BusyError, DeniedError, FabriclensError, TooLargeError, http_status
+from fabriclens.model.question import API_PREFIX
 from fabriclens.store.engines.deadlines import time_limit
 
-RECORDS, HISTORY = "/api/v1/records", "/api/v1/history"
+RECORDS, HISTORY = f"{API_PREFIX}/records", f"{API_PREFIX}/history"
 # Each request of a browser at another server waits for this, so it waits for no question.
-SERIALS = "/api/v1/serials"
+SERIALS = f"{API_PREFIX}/serials"
 MAX_QUESTION_BYTES = 2**20
 # Fewer than the database has connections, so that questions never keep records waiting.
 QUESTIONS_AT_ONCE = 5
 _OPEN = frozenset({"/healthz", "/readyz", "/login", "/docs", "/redoc", "/openapi.json"})
 # Any other route of the API is for operators, so a new one is closed until it is listed.
-_FOR_USERS = re.compile(r"/api/v1/(status|jobs|jobs/.*|ask|impact|offenders|nodes|login)", re.DOTALL)
-_FOR_NODES = frozenset({"/api/v1/nodes", "/api/v1/containers"})
+_ROLES = [
+    ("POST", re.compile(f"{RECORDS}$"), SENDERS),
+    ("POST", re.compile(f"{API_PREFIX}/login$"), PEOPLE),
+    *((it.method, compile_path(API_PREFIX + it.path)[0], it.roles) for it in QUESTIONS),
+]
 
 
 def refusal(error: FabriclensError, request: Request, challenge: str) -> Response:
@@ -61,13 +61,13 @@ class AccessMiddleware:
     def __init__(
         self,
         app: ASGIApp,
-        identities: Authenticator,
+        authenticator: Authenticator,
         limits: LimitsConfig,
         metrics: Metrics,
-        take: Take | None = None,
+        ingest: Ingest,
     ) -> None:
-        self._take = take
-        self._app, self._identities, self._limits, self._metrics = app, identities, limits, metrics
+        self._ingest = ingest
+        self._app, self._identities, self._limits, self._metrics = app, authenticator, limits, metrics
         self._asked, self._answering = 0, asyncio.Semaphore(QUESTIONS_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,21 +104,21 @@ class AccessMiddleware:
         if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
             raise DeniedError("a page of another site may not send this request")
         scope["fabriclens.caller"] = caller = await self._identities.caller_of(request)
-        _authorise(caller, path, writes=writes)
-        if writes and self._take:
+        require_role(caller, roles := _roles_for(request.method, path))
+        if writes:
             # Hundreds come each second, and the router would double the cost of each.
-            receipt = await self._take(request, caller.node)
+            receipt = await self._ingest.take(request, caller.node)
             await Response(receipt.model_dump_json(), media_type="application/json")(scope, receive, send)
             return
-        if writes or (request.method == "GET" and not path.startswith(("/api/", "/metrics"))):
+        if request.method == "GET" and not path.startswith(("/api/", "/metrics")):
             await self._app(scope, receive, send)
             return
-        if (path in _FOR_NODES and caller.role != "user") or path == SERIALS:
+        if ("agent" in roles and caller.role != "user") or path == SERIALS:
             with time_limit(self._limits.query_s):
                 await self._app(scope, receive, send)
             return
-        most_bytes = self._limits.body_mb * 2**20 if path == HISTORY else MAX_QUESTION_BYTES
-        receive = await _with_small_body(request, most_bytes)
+        max_bytes = self._limits.body_mb * 2**20 if path == HISTORY else MAX_QUESTION_BYTES
+        receive = await _with_small_body(request, max_bytes)
         # An export of a whole site runs for hours.
         with (
             self._place_in_line(),
@@ -138,11 +138,10 @@ class AccessMiddleware:
             self._asked -= 1
 
 
-def _authorise(caller: Caller, path: str, *, writes: bool) -> None:
-    if caller.role == "agent" and not writes and path not in _FOR_NODES:
-        raise DeniedError("an agent's token may only send records, and ask about nodes")
-    if caller.role == "user" and path.startswith(("/api/", "/metrics")) and not _FOR_USERS.fullmatch(path):
-        raise DeniedError("only operators may do this; a user can ask about their own jobs")
+def _roles_for(method: str, path: str) -> Set[Role]:
+    if not path.startswith(("/api/", "/metrics")):
+        return PEOPLE
+    return next((roles for verb, route, roles in _ROLES if verb == method and route.match(path)), OPERATORS)
 
 
 def _is_from_another_site(request: Request) -> bool:
@@ -157,14 +156,12 @@ def _is_from_another_site(request: Request) -> bool:
         return True
 
 
-async def _with_small_body(request: Request, most_bytes: float) -> Receive:
+async def _with_small_body(request: Request, max_bytes: float) -> Receive:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > most_bytes:
-            raise TooLargeError(
-                f"the body is over {most_bytes / 2**20:g} MiB, and only records may be larger"
-            )
+        if len(body) > max_bytes:
+            raise TooLargeError(f"the body is over {max_bytes / 2**20:g} MiB, and only records may be larger")
     unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
     async def receive() -> Message:

@@ -9,7 +9,6 @@ import socket
 import ssl
 import sys
 from contextlib import ExitStack, closing, suppress
-from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -17,8 +16,7 @@ from fastapi import FastAPI
 from fabriclens.api.app import create_app
 from fabriclens.api.authentication import Authenticator
 from fabriclens.client import Client
-from fabriclens.config import ServeConfig
-from fabriclens.config.alerts import AlertsConfig
+from fabriclens.config import Config, ServeConfig
 from fabriclens.config.fabric import revealed
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError, UnavailableError
@@ -33,14 +31,9 @@ log = logging.getLogger(__name__)
 DETECTOR_TIMEOUT_S = 10
 
 
-def serve(
-    config: ServeConfig,
-    alerts: AlertsConfig | None = None,
-    ca_file: Path | None = None,
-    munge_socket: Path | None = None,
-    plain_http: bool = False,
-) -> None:
-    alerts, clickhouse = alerts or AlertsConfig(), revealed(config.clickhouse, "serve.clickhouse")
+def serve(settings: Config) -> None:
+    config, alerts = settings.serve, settings.alerts
+    clickhouse = revealed(config.clickhouse, "serve.clickhouse")
     if not config.detect and not clickhouse:
         raise BadInputError("no other process can detect in an embedded database; set serve.clickhouse")
     tls = _tls_context(config)
@@ -49,7 +42,7 @@ def serve(
             f"{config.host} is not a loopback address, and anyone who reaches it could read and write; "
             "set tokens, munge or a proxy in [serve.access]"
         )
-    if not (is_local or tls or plain_http):
+    if not (is_local or tls or settings.plain_http):
         raise BadInputError(
             f"on {config.host}, credentials would cross the network in the clear; "
             "set serve.certificate_file, or plain_http = true if that network is private"
@@ -59,18 +52,19 @@ def serve(
             closing(LocalBackend.open(config.data, create=True, clickhouse=clickhouse))
         )
         listener = stack.enter_context(listen(config.host, config.port))
-        backend.episodes.longest_window_s = config.limits.range_days * DAY_S
-        identities, public_url = Authenticator(config.access, config.data, munge_socket), alerts.dashboard_url
+        backend.longest_window_s = config.limits.range_days * DAY_S
+        authenticator = Authenticator(config.access, config.data, settings.munge_socket)
+        public_url = alerts.dashboard_url
         own_url = url_of(listener, for_others=True, tls=bool(tls))
-        alerts = alerts.model_copy(update={"dashboard_url": public_url or own_url})
+        backend.alerts_config = alerts = alerts.model_copy(update={"dashboard_url": public_url or own_url})
         if config.detect:
             stack.enter_context(working(backend, config.detect_interval_s, alerts, config.retention))
         else:
-            detector = _detector(config, ca_file, plain_http)
-            backend.episodes.found_elsewhere, backend.delivery = True, detector
+            detector = _detector(settings)
+            backend.detection.runs_elsewhere, backend.detector = True, detector
             if config.detector_url and config.access.operator_tokens:
-                identities.spent = detector
-        app = create_app(backend, alerts, identities, config.limits, public_url)
+                authenticator.spent = detector
+        app = create_app(backend, authenticator, config.limits, public_url)
         database = Address.parse(clickhouse) if clickhouse else config.data
         log.info("serving %s on %s", database, url_of(listener, tls=bool(tls)))
         answer_on(listener, app, tls)
@@ -84,10 +78,10 @@ def _is_loopback(host: str) -> bool:
     return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
 
 
-def _detector(config: ServeConfig, ca_file: Path | None, plain_http: bool) -> DetectorClient:
-    tokens = config.access.operator_tokens
+def _detector(settings: Config) -> DetectorClient:
+    tokens, url = settings.serve.access.operator_tokens, settings.serve.detector_url
     token = revealed(tokens[0], "serve.access.operator_tokens") if tokens else ""
-    url, credentials = config.detector_url, Credentials(token, ca_file, plain_http=plain_http)
+    credentials = Credentials(token, settings.ca_file, plain_http=settings.plain_http)
     return DetectorClient(Client(url, DETECTOR_TIMEOUT_S, credentials) if url else None)
 
 

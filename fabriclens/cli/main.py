@@ -1,60 +1,29 @@
-"""The `fabriclens` command."""
+"""The program. Every module of `data`, `diagnose` and `operate` is loaded, and adds its command."""
 
+import importlib
 import os
+import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
 from fabriclens import __version__
-from fabriclens.cli.data import demo, export, import_, inspect_, record
-from fabriclens.cli.diagnose import (
-    ask,
-    avoid,
-    check,
-    doctor,
-    flows,
-    impact,
-    jobs,
-    offenders,
-    path,
-    topology,
-    why,
-)
-from fabriclens.cli.operate import agent, alerts, collect, login, serve, token
+from fabriclens.cli import data, diagnose, operate
+from fabriclens.cli.common.app import app
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.units import printable
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    why.why,
-    ask.ask,
-    jobs.jobs,
-    impact.impact,
-    path.path,
-    flows.flows,
-    offenders.offenders,
-    login.login,
-    demo.demo,
-):
-    app.command()(command)
-app.command(cls=check.Plugin)(check.check)
-app.command()(avoid.avoid)
-app.command("import")(import_.import_)
-for service in (
-    inspect_.inspect,
-    record.record,
-    export.export,
-    doctor.doctor,
-    topology.topology,
-    serve.serve,
-    agent.agent,
-    collect.collect,
-    token.token,
-):
-    app.command()(service)
-app.add_typer(alerts.alerts, name="alerts")
-app.command(hidden=True)(record.sample)
+# --help begins with these, the most asked for first. Any other command follows them.
+_HELP_ORDER = [
+    *("why", "ask", "jobs", "impact", "path", "flows", "offenders", "login", "demo", "check", "avoid"),
+    *("import", "inspect", "record", "export", "doctor", "topology", "serve", "agent", "collect", "token"),
+]
+
+for package in (data, diagnose, operate):
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+app.registered_commands.sort(key=lambda command: [*_HELP_ORDER, command.name].index(command.name))
 
 
 def _show_version(asked: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 
 from fabriclens.config.alerts import AlertsConfig
-from fabriclens.config.base import Interval, Section, state_home
+from fabriclens.config.base import VIRTUAL_PORTS, Interval, Section, state_home
 from fabriclens.config.fabric import (
     ExporterConfig,
     GnmiConfig,
@@ -28,7 +28,7 @@ from fabriclens.config.serve import DEFAULT_PORT as DEFAULT_PORT
 from fabriclens.config.serve import ServeConfig as ServeConfig
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import HEALTH_WINDOW_S
+from fabriclens.model.queries import HEALTH_WINDOW_S, HealthWindow
 from fabriclens.model.records import DEFAULT_CLUSTER
 
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")
@@ -66,7 +66,7 @@ class AgentConfig(Section):
     role: Literal["host", "switch"] = "host"
     interval_s: Interval = 5
     topology_interval_s: Interval = 30
-    ignore_ports: list[str] = ["lo", "docker*", "veth*", "cni*", "cali*", "lxc*", "flannel*", "virbr*"]
+    ignore_ports: list[str] = VIRTUAL_PORTS
     management_ports: list[str] = []
     storage_ports: list[str] = []
     progress_patterns: list[Annotated[str, AfterValidator(checked_pattern)]] = []
@@ -105,7 +105,7 @@ class CollectConfig(Section):
 
 
 class CheckConfig(Section):
-    window_s: float = Field(default=HEALTH_WINDOW_S, ge=10, le=3600)
+    window_s: HealthWindow = HEALTH_WINDOW_S
     drain_share: float = Field(default=0.05, ge=0, le=1)
     timeout_s: Interval = 20
 
@@ -156,14 +156,14 @@ def load_config(path: Path | None = None) -> Config:
         raise BadInputError(f"{path}: {'; '.join(problems)}") from None
 
 
-def _keys(section: type[Section]) -> Iterator[str]:
+def all_keys(section: type[Section]) -> Iterator[str]:
     for name, field in section.model_fields.items():
         yield name
         for inner in (field.annotation, *get_args(field.annotation)):
             if isinstance(inner, type) and issubclass(inner, Section):
-                yield from (f"{name}.{key}" for key in _keys(inner))
+                yield from (f"{name}.{key}" for key in all_keys(inner))
 
 
 def _unknown_key(key: str) -> str:
-    close = difflib.get_close_matches(re.sub(r"\.\d+(?=\.)", "", key), list(_keys(Config)), n=1)
+    close = difflib.get_close_matches(re.sub(r"\.\d+(?=\.)", "", key), list(all_keys(Config)), n=1)
     return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")

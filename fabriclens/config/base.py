@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from fabriclens.model.shape import Shape
 
 Interval = Annotated[float, Field(ge=0.1, le=3600)]
+VIRTUAL_PORTS = ["lo", "docker*", "veth*", "cni*", "cali*", "lxc*", "flannel*", "virbr*"]
 
 
 class Section(Shape):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from fabriclens.config.base import Interval, Section
+from fabriclens.config.base import VIRTUAL_PORTS, Interval, Section
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.names import host_of, short_name
 from fabriclens.model.records import Record, Records
@@ -121,7 +121,7 @@ class _Web(Section):
     timeout_s: Interval = 30
     token: SecretStr = _NONE
     ca_file: Path | None = None
-    ignore_ports: list[str] = ["lo", "docker*", "veth*", "cni*", "cali*", "lxc*", "flannel*", "virbr*"]
+    ignore_ports: list[str] = VIRTUAL_PORTS
 
 
 class PrometheusConfig(_Web):

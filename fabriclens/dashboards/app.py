@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import flask
 from dash import ALL, ClientsideFunction, Dash, Input, Output, dcc, html
-from flask import Flask, Response, request
 
 from fabriclens.dashboards import components
 from fabriclens.dashboards.account import account_box
@@ -43,7 +43,7 @@ USERS_PAGES = {"/": own_jobs_page, **{path: PAGES[path] for path in ("/timeline"
 
 def create_dashboard(backend: LocalBackend) -> Any:
     """A WSGI application."""
-    server: Any = Flask(__name__, static_folder=None)
+    server: Any = flask.Flask(__name__, static_folder=None)
     dashboard: Any = Dash(
         __name__,
         server=server,
@@ -60,12 +60,12 @@ def create_dashboard(backend: LocalBackend) -> Any:
 
     frame = dashboard.interpolate_index
     dashboard.interpolate_index = lambda **pieces: frame(**pieces).replace(
-        "<!--account-->", account_box(request.environ["fabriclens.caller"])
+        "<!--account-->", account_box(flask.request.environ["fabriclens.caller"])
     )
 
     def show(visit: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
         visit = visit if isinstance(visit, dict) else {}
-        return draw(backend, str(visit.get("url", "/")), request.environ["fabriclens.caller"]), visit
+        return draw(backend, str(visit.get("url", "/")), flask.request.environ["fabriclens.caller"]), visit
 
     dashboard.callback(
         Output("page", "children"), Output("drawn", "data"), Input("visit", "data"), prevent_initial_call=True
@@ -82,7 +82,7 @@ def create_dashboard(backend: LocalBackend) -> Any:
         "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'self'"
     )
 
-    def load_nothing_from_elsewhere(response: Response) -> Response:
+    def load_nothing_from_elsewhere(response: flask.Response) -> flask.Response:
         response.headers["Content-Security-Policy"] = policy
         return response
 
@@ -102,38 +102,34 @@ def draw(backend: LocalBackend, url: str, caller: Caller = OPERATOR) -> list[Any
             ]
         if not (extents := data_extents(backend.engine)):
             return [_welcome()]
-        visit = PageRequest(backend, address, extents, caller)
-        return _framed(visit, pages[address.path](visit))
+        request = PageRequest(backend, address, extents, caller)
+        return _framed(request, pages[address.path](request))
     except UnavailableError as error:
-        return [components.problem(str(error), "Try again in a moment, and see the server's log.")]
+        cause, remedy = str(error), "Try again in a moment, and see the server's log."
     except FabriclensError as error:
-        return [
-            components.problem(str(error), "Change the time range, or search for a job, host or port above.")
-        ]
+        cause, remedy = str(error), "Change the time range, or search for a job, host or port above."
     except Exception:
         log.exception("the page %r could not be drawn", url)
-        return [
-            components.problem(
-                "this page could not be drawn", "The server's log has the details; please report them."
-            )
-        ]
-
-
-def _framed(visit: PageRequest, page: Page) -> list[Any]:
-    clusters = {
-        name: visit.to(
-            visit.address.path if visit.address.path in ("/timeline", "/fabric") else "/", cluster=name
+        cause, remedy = (
+            "this page could not be drawn",
+            "The server's log has the details; please report them.",
         )
-        for name in sorted(visit.extents)
-    }
+    return [components.problem(cause, remedy)]
+
+
+def _framed(request: PageRequest, page: Page) -> list[Any]:
+    path = request.address.path if request.address.path in ("/timeline", "/fabric") else "/"
+    clusters = {name: request.to(path, cluster=name) for name in sorted(request.extents)}
     start, end = page.span
     heading = [
         html.H1(units.printable(page.title)),
-        components.choices(clusters, page.cluster or visit.cluster, "Cluster") if len(clusters) > 1 else None,
+        components.choices(clusters, page.cluster or request.cluster, "Cluster")
+        if len(clusters) > 1
+        else None,
         html.P(
             [
                 f"{components.span_in_words(start, end)} · ",
-                html.A("Link to this view", href=visit.pinned(page.span, page.cluster)),
+                html.A("Link to this view", href=request.pinned(page.span, page.cluster)),
                 f" · updated {clock(time.time())}",
             ],
             className="range",

@@ -18,9 +18,17 @@ from fabriclens.model.times import moment
 
 Figure = dict[str, Any]
 # However short it was, an episode takes up this share of a time axis.
-MIN_WIDTH = 1 / 220
+MIN_WIDTH_SHARE = 1 / 220
 PANEL_PX, HEAT_PX, GAP_PX = 92, 190, 36
 _CLEAR = "rgba(0,0,0,0)"
+_TITLE = {
+    "x": 0,
+    "xref": "paper",
+    "yref": "paper",
+    "xanchor": "left",
+    "yanchor": "bottom",
+    "showarrow": False,
+}
 _HEAT_COLOURS = [
     [0, "rgba(138,147,160,0.14)"],
     [0.15, "rgba(138,147,160,0.14)"],
@@ -41,7 +49,7 @@ def at(seconds: float) -> str:
 
 def visible(span: Span, within: Span) -> Span:
     start, end = max(span[0], within[0]), min(span[1], within[1])
-    least = MIN_WIDTH * (within[1] - within[0])
+    least = MIN_WIDTH_SHARE * (within[1] - within[0])
     if end - start >= least:
         return start, end
     start = min(max((start + end - least) / 2, within[0]), within[1] - least)
@@ -55,6 +63,16 @@ def time_axis(span: Span) -> Figure:
         "gridcolor": FAINT,
         "title": {"text": "UTC", "standoff": 4, "font": {"size": 12}},
     }
+
+
+def label_axis(ticks: Sequence[float], labels: Sequence[str], **more: Any) -> Figure:
+    """Names in place of numbers, with no grid and no zoom."""
+    plain = {"fixedrange": True, "showgrid": False, "zeroline": False}
+    return {"tickvals": list(ticks), "ticktext": list(labels), **plain, **more}
+
+
+def shape(kind: str, span: Span, y: Sequence[float], line: Figure, **more: Any) -> Figure:
+    return {"type": kind, "x0": at(span[0]), "x1": at(span[1]), "y0": y[0], "y1": y[1], "line": line, **more}
 
 
 def chart(name: str, data: list[Figure], layout: Figure, height: int) -> Any:
@@ -115,13 +133,7 @@ def stacked(name: str, span: Span, rows: Sequence[Panel | Heat], shaded: Iterabl
             labels = [
                 text(units.shortened(row.rows[tick].split(" to ")[0].split(" (")[0], 16)) for tick in ticks
             ]
-            scale |= {
-                "autorange": "reversed",
-                "tickvals": ticks,
-                "ticktext": labels,
-                "showgrid": False,
-                "zeroline": False,
-            }
+            scale |= label_axis(ticks, labels, autorange="reversed")
         else:
             for label, values in row.curves.items():
                 colour = colours.setdefault(label, CURVES[len(colours) % len(CURVES)]) if label else BLUE
@@ -139,15 +151,7 @@ def stacked(name: str, span: Span, rows: Sequence[Panel | Heat], shaded: Iterabl
                 _shade(cause, when, domain) for cause in spans for when in merge_spans(spans[cause])
             ]
         layout[f"yaxis{axis[1:]}"] = scale
-        place = {
-            "x": 0,
-            "y": domain[1],
-            "xref": "paper",
-            "yref": "paper",
-            "xanchor": "left",
-            "yanchor": "bottom",
-        }
-        layout["annotations"].append(place | {"text": title, "showarrow": False})
+        layout["annotations"].append(_TITLE | {"y": domain[1], "text": title})
         layout["xaxis"] = time_axis(span) | {"anchor": axis}
         top -= height + GAP_PX
     return chart(name, data, layout | {"hovermode": "x"}, total + 70)
@@ -168,21 +172,8 @@ def _curve(panel: Panel, label: str, values: Floats, axis: str, line: Figure) ->
 
 
 def _shade(cause: str, span: Span, domain: list[float]) -> Figure:
-    box = {
-        "x0": at(span[0]),
-        "x1": at(span[1]),
-        "y0": domain[0],
-        "y1": domain[1],
-        "xref": "x",
-        "yref": "paper",
-    }
-    return box | {
-        "type": "rect",
-        "fillcolor": look_of(cause).colour,
-        "opacity": 0.2,
-        "line": {"width": 0},
-        "layer": "below",
-    }
+    fill = {"fillcolor": look_of(cause).colour, "opacity": 0.2, "layer": "below"}
+    return shape("rect", span, domain, {"width": 0}, xref="x", yref="paper", **fill)
 
 
 def _heat(heat: Heat, axis: str, domain: list[float]) -> Figure:

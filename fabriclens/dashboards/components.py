@@ -6,6 +6,7 @@ from typing import Any
 
 from dash import html
 
+from fabriclens.correlator.jobs.runs import Run
 from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.request import PageRequest
 from fabriclens.model import units
@@ -15,6 +16,8 @@ from fabriclens.model.answers.verdict import CABLE_CAUSES, Location
 from fabriclens.model.answers.wording import Sections
 from fabriclens.model.times import moment
 
+INTO_RUN_S = 0.001  # a link's time is rounded to this, and must not fall before the run
+AROUND_EPISODE_S = 900  # shown on each side of one that lies outside the range
 _MARKS = {"good": "✓", "bad": "!", "unsure": "?"}
 
 
@@ -29,6 +32,10 @@ def columns(*cards: Any) -> Any:
 
 def empty(text: str) -> Any:
     return html.P(units.printable(text), className="empty")
+
+
+def empty_card(title: str, text: str) -> Any:
+    return card(title, empty(text))
 
 
 def banner(mood: str, headline: str, *more: Any) -> Any:
@@ -60,7 +67,9 @@ def choices(links: Mapping[str, str], chosen: str, label: str) -> Any:
     return html.Nav([html.Span(label), *options], className="choices")
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]], most: int = 12) -> Any:
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], most: int = 12, *, if_empty: str = "") -> Any:
+    if if_empty and not rows:
+        return empty(if_empty)
     body = [
         html.Tr([html.Td(units.printable(c) if isinstance(c, str) else c) for c in row])
         for row in rows[:most]
@@ -90,6 +99,10 @@ def job_link(request: PageRequest, job: str, name: str | None = None, at: float 
         return job
     label = units.printable(f"{job} {units.shortened(name, 40)}" if name else job)
     return html.A(label, href=request.to("/job", job=job, at=at and f"{at:.3f}"))
+
+
+def run_link(request: PageRequest, run: Run) -> Any:
+    return job_link(request, run.job, run.name, run.start + INTO_RUN_S)
 
 
 def place_link(request: PageRequest, place: Location | None) -> Any:
@@ -123,7 +136,7 @@ def span_in_words(start: float, end: float) -> str:
 
 
 def middle(episode: Episode) -> float:
-    return (episode.start.timestamp() + episode.end.timestamp()) / 2
+    return sum(episode.span) / 2
 
 
 def lost(seconds: float | None) -> str:
@@ -147,14 +160,10 @@ def episode_table(request: PageRequest, episodes: Sequence[Episode], most: int =
         for episode in episodes[:most]
     ]
     header = ("Start (UTC)", "Lasted", "Cause", "Where", "Victims (time lost)", "Caused by", "GPU-hours")
-    return table(header, [*rows, *[()] * (len(episodes) - len(rows))], most)
+    return table(header, [*rows, *[()] * (len(episodes) - len(rows))], most, if_empty="No episode is known.")
 
 
 def episode_link(request: PageRequest, episode: Episode) -> str:
-    if episode.end.timestamp() < request.span[0]:
-        around = {
-            "from": f"{episode.start.timestamp() - 900:.0f}",
-            "to": f"{episode.end.timestamp() + 900:.0f}",
-        }
-        return request.to("/timeline", episode=episode.id, **around)
-    return request.to("/timeline", episode=episode.id)
+    start, end = episode.span
+    around = {"from": f"{start - AROUND_EPISODE_S:.0f}", "to": f"{end + AROUND_EPISODE_S:.0f}"}
+    return request.to("/timeline", episode=episode.id, **(around if end < request.span[0] else {}))

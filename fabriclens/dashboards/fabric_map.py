@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.dashboards.charts import Figure, chart, text
+from fabriclens.dashboards.charts import Figure, chart, label_axis, text
 from fabriclens.dashboards.grouping import Group, Plan
 from fabriclens.dashboards.palette import GREY, RED
 from fabriclens.dashboards.request import PageRequest
@@ -40,7 +40,7 @@ def fabric_map(
     plan: Plan,
     links: Mapping[Port, Drawn],
     strokes: Sequence[Stroke],
-    group_link: Callable[[Group], str],
+    link_to: Callable[..., str],
     apart: Collection[str] = (),
     culprits: Collection[str] = (),
 ) -> Any:
@@ -78,7 +78,7 @@ def fabric_map(
         "y": [group.tier for group in groups],
         "hovertext": [text(units.listing(group.devices, 6), "Click to open") for group in groups],
         "hoverinfo": "text",
-        "customdata": [group_link(group) for group in groups],
+        "customdata": [link_to(**group.ends) for group in groups],
         "showlegend": False,
         "marker": {
             "symbol": ["circle" if group.tier == 0 else "square" for group in groups],
@@ -89,16 +89,10 @@ def fabric_map(
         },
     }
     tiers = sorted(rows)
+    names = [_TIER_NAMES[tier] if tier < len(_TIER_NAMES) else f"tier {tier}" for tier in tiers]
     layout = {
         "xaxis": {"visible": False, "range": [0, 1], "fixedrange": True},
-        "yaxis": {
-            "tickvals": tiers,
-            "ticktext": [_TIER_NAMES[tier] if tier < len(_TIER_NAMES) else f"tier {tier}" for tier in tiers],
-            "range": [tiers[0] - 0.4, tiers[-1] + 0.35],
-            "showgrid": False,
-            "zeroline": False,
-            "fixedrange": True,
-        },
+        "yaxis": label_axis(tiers, names, range=[tiers[0] - 0.4, tiers[-1] + 0.35]),
         "annotations": [
             _label(group, xs[n], above=group.tier == tiers[-1]) for n, group in enumerate(groups)
         ],

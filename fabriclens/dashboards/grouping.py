@@ -19,6 +19,11 @@ class Group:
     tier: int
     devices: tuple[str, ...]
 
+    @property
+    def ends(self) -> dict[str, str | None]:
+        """The parameters with which the fabric's page opens it."""
+        return {"device": self.devices[0], "through": self.devices[-1] if self.devices[1:] else None}
+
 
 def natural(name: str) -> list[str]:
     """Sorts leaf2 before leaf10."""

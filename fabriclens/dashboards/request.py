@@ -1,7 +1,7 @@
 """One request for a page, and the links that lead on from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import ImpactQuery
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
+from fabriclens.service.use_cases.impact import visible_impact
 
 DEFAULT_RANGE_S = 86_400
 
@@ -77,7 +78,7 @@ class PageRequest:
     def impact(self, span: Span | None = None, **filters: str) -> Impact:
         start, end = span or self.span
         query = {"cluster": self.cluster, "from": max(0, start), "to": end, **filters}
-        return self.authorized.impact(ImpactQuery.model_validate(query), to_the_second=False)
+        return visible_impact(self.authorized, ImpactQuery.model_validate(query), to_the_second=False)
 
     @property
     def _carried(self) -> dict[str, str | None]:
@@ -90,6 +91,9 @@ class PageRequest:
 
     def to_place(self, place: Location) -> str:
         return place_link(place, **self._carried)
+
+    def with_given(self, **given: str) -> "PageRequest":
+        return replace(self, address=replace(self.address, given={**self.address.given, **given}))
 
     def changed(self, **given: str | float | None) -> str:
         return link(self.address.path, **{**self.address.given, **given})

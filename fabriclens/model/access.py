@@ -1,6 +1,7 @@
 """Who is asking."""
 
 import ipaddress
+from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -8,13 +9,18 @@ from typing import Literal
 
 from pydantic import Field
 
+from fabriclens.model.errors import DeniedError
 from fabriclens.model.names import short_name
 from fabriclens.model.shape import Shape
 from fabriclens.model.units import ANOTHER_JOB as ANOTHER_JOB
 
 Role = Literal["agent", "user", "operator"]
+OPERATORS: frozenset[Role] = frozenset({"operator"})
+PEOPLE: frozenset[Role] = OPERATORS | {"user"}
+SENDERS: frozenset[Role] = OPERATORS | {"agent"}
 # In a MUNGE credential, so that one made for another service is no good here.
 MUNGE_PAYLOAD = "fabriclens"
+MUNGE_TIMEOUT_S = 10  # its daemon is on the same machine
 # Marks a request of old records, which a busy server may put off.
 BACKLOG_HEADER = "Fabriclens-Backlog"
 
@@ -41,6 +47,14 @@ class Caller:
 
 
 OPERATOR = Caller("operator")
+
+
+def require_role(caller: Caller, roles: Set[Role]) -> None:
+    if caller.role in roles:
+        return
+    if caller.role == "agent":
+        raise DeniedError("an agent's token may only send records, and ask about nodes")
+    raise DeniedError("only operators may do this; a user can ask about their own jobs")
 
 
 @dataclass(frozen=True)

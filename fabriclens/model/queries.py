@@ -1,4 +1,4 @@
-"""What can be asked. The CLI, the client and the API routes share these."""
+"""The queries that much of the code shares. That of a single question stands beside its answer."""
 
 from typing import Annotated
 
@@ -8,7 +8,8 @@ from fabriclens.model.shape import Shape
 from fabriclens.model.times import MICROS, parse_micros
 
 Seconds = Annotated[float, BeforeValidator(lambda value: parse_micros(value) / MICROS)]
-HEALTH_WINDOW_S = 600
+HEALTH_WINDOW_S = 600  # twice the longest interval at which a switch may be polled
+HealthWindow = Annotated[float, Field(ge=10, le=3600)]
 _TIME = "Unix seconds, or ISO 8601 with a zone."
 
 
@@ -24,11 +25,7 @@ class TopologyQuery(ClusterQuery):
 
 class NodesQuery(TopologyQuery):
     nodes: str | None = Field(default=None, description="A host list, such as gpu[01-16]. Default: all.")
-    window_s: float = Field(default=HEALTH_WINDOW_S, ge=10, le=3600, description="How far back to look.")
-
-
-class ContainersQuery(ClusterQuery):
-    host: str
+    window_s: HealthWindow = Field(default=HEALTH_WINDOW_S, description="How far back to look.")
 
 
 class WindowQuery(ClusterQuery):
@@ -65,17 +62,6 @@ class ImpactQuery(WindowQuery):
     port: str | None = None
 
 
-class OffendersQuery(WindowQuery):
-    limit: int = Field(default=20, ge=1, le=100_000)
-
-
 class ExportQuery(WindowQuery):
     job: str | None = None
     at: Seconds | None = Field(default=None, description="Picks the run that covers this time. " + _TIME)
-
-
-class AskQuery(ClusterQuery):
-    q: str = Field(max_length=500, description="Why a job is slow, or which jobs were hit, in plain English.")
-    user: str | None = Field(default=None, description='Whose job "my job" is.')
-    job: str | None = Field(default=None, description='The job that "my job" is, if that is known.')
-    timezone: str = Field(default="UTC", description='The zone of times such as "last night".')

@@ -1,12 +1,12 @@
 """Which job "my job" is."""
 
 from fabriclens.model import units
-from fabriclens.model.backend import JobAnswers
+from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.queries import JobsQuery
 
 
-def users_job(backend: JobAnswers, user: str | None, cluster: str | None, window: dict[str, float]) -> str:
+def users_job(backend: Backend, user: str | None, cluster: str | None, window: dict[str, float]) -> str:
     """The user's one running job, or their one job in that window."""
     if user is None:
         raise BadInputError("your user name is not known; name a job")

@@ -28,18 +28,18 @@ def working(
     workers = [
         DeliveryWorker(TYPES[config.type](config), backend.alert_state) for config in alerts.destinations
     ]
-    watch, stop = AlertEvaluator(backend.engine, backend.alert_state, alerts), threading.Event()
+    evaluator, stop = AlertEvaluator(backend.engine, backend.alert_state, alerts), threading.Event()
 
-    def look(cluster: str, now: float) -> None:
+    def evaluate(cluster: str, now: float) -> None:
         try:
-            watch.look(cluster, now)
+            evaluator.look(cluster, now)
         except FabriclensError as error:
             log.warning("incidents could not be brought up to date: %s", error)
         except Exception:
             # Odd data must not end alerting for good.
             log.exception("incidents of cluster %r could not be brought up to date", cluster)
 
-    threads = [threading.Thread(target=backend.episodes.detect_until, args=(stop, interval_s, look))]
+    threads = [threading.Thread(target=backend.detection.run_until, args=(stop, interval_s, evaluate))]
     threads += [threading.Thread(target=worker.run_until, args=(stop,)) for worker in workers]
     if retention:
         threads.append(threading.Thread(target=_keep_house, args=(backend, retention, stop)))

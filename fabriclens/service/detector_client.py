@@ -2,41 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from fabriclens.client import Client
 from fabriclens.model.access import Serial
-from fabriclens.model.answers.alerts import (
-    Alerts,
-    AlertsQuery,
-    ResendRequest,
-    Resent,
-    Silence,
-    SilenceRequest,
-)
-from fabriclens.model.answers.history import History, Restored
+from fabriclens.model.answers.history import History
+from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError
 from fabriclens.model.queries import WindowQuery
+from fabriclens.model.question import A, P, Question
+
+if TYPE_CHECKING:
+    from fabriclens.client import Client
 
 
-class DetectorClient:
-    def __init__(self, client: Client | None) -> None:
+class DetectorClient(Backend):
+    def __init__(self, client: "Client | None") -> None:
         self._client = client
 
-    def alerts(self, query: AlertsQuery) -> Alerts:
+    def answer(self, question: Question[P, A], /, *args: P.args, **kwargs: P.kwargs) -> A:
         with self._reached() as client:
-            return client.alerts(query)
-
-    def silence(self, request: SilenceRequest) -> Silence:
-        with self._reached() as client:
-            return client.silence(request)
-
-    def lift_silence(self, silence_id: str) -> Silence:
-        with self._reached() as client:
-            return client.lift_silence(silence_id)
-
-    def resend(self, request: ResendRequest) -> Resent:
-        with self._reached() as client:
-            return client.resend(request)
+            return client.answer(question, *args, **kwargs)
 
     def was_spent(self, serial: Serial) -> bool:
         with self._reached() as client:
@@ -46,12 +31,8 @@ class DetectorClient:
         with self._reached() as client:
             yield from client.history(query)
 
-    def restore(self, history: History) -> Restored:
-        with self._reached() as client:
-            return client.restore(history)
-
     @contextmanager
-    def _reached(self) -> Iterator[Client]:
+    def _reached(self) -> Iterator["Client"]:
         if not self._client:
             raise BadInputError(
                 "alerts are kept by the server that detects; ask it, or set serve.detector_url"

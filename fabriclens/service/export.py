@@ -19,7 +19,7 @@ from fabriclens.store.queries.facts import read_facts
 
 # The samples that cover a job's first and last moments are stamped outside its life.
 MARGIN_S = 120
-BASELINE_KEPT_S = 300
+BASELINE_KEPT_S = 300  # an export asks for each kind in turn, and the job is judged once for them all
 
 _OF_ONE_JOB = frozenset(
     {"iterations", "collectives", "settings", "rank_states", "queue_pairs"}
@@ -30,7 +30,6 @@ _OF_ONE_JOB = frozenset(
 class Exports:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # An export asks for each kind in turn, and the job is judged once for them all.
         self._baseline = ttl_cache(ttl=BASELINE_KEPT_S)(self._find_baseline)
 
     def csv(self, kind: str, query: ExportQuery) -> Iterator[str]:

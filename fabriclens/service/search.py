@@ -8,21 +8,24 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import fabric_of
 from fabriclens.model.times import LATEST_S
-from fabriclens.service.doctor import STALE_S
 from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
 from fabriclens.store.engines.base import Engine
 
+STALE_S = 300  # the longest interval at which a switch may be polled; a longer silence is a fault
 SEARCHED_S = 14 * 86_400
+
+
+def data_extent(engine: Engine, cluster: str, now: float) -> Span:
+    """Its first and last sample. One clock that runs ahead must not move the present."""
+    past = read_buckets(engine, cluster, 0, now)
+    first, last = read_extent(engine, cluster, past or read_buckets(engine, cluster, 0, LATEST_S))
+    return first, min(last, now) if past else last
 
 
 def data_extents(engine: Engine) -> dict[str, Span]:
     """Each cluster's first and last sample, the cluster heard last first. Live ones go by name."""
-    now, extents = time.time(), {}
-    for name in read_clusters(engine):
-        # One clock that runs ahead must not move the present.
-        past = read_buckets(engine, name, 0, now)
-        first, last = read_extent(engine, name, past or read_buckets(engine, name, 0, LATEST_S))
-        extents[name] = (first, min(last, now) if past else last)
+    now = time.time()
+    extents = {name: data_extent(engine, name, now) for name in read_clusters(engine)}
     return dict(sorted(extents.items(), key=lambda item: (max(STALE_S, now - item[1][1]), item[0])))
 
 

@@ -68,7 +68,7 @@ def app(tmp_path_factory):
     with closing(LocalBackend.open(tmp_path_factory.mktemp("data"), create=True)) as backend:
         backend.store_all(edited(emit(collision(BASE)), owned))
         backend.impact(ImpactQuery())
-        yield create_app(backend, identities=Authenticator(ACCESS))
+        yield create_app(backend, authenticator=Authenticator(ACCESS))
 
 
 def caller(app, who=None, address="127.0.0.1", **headers):

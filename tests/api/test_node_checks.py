@@ -9,7 +9,7 @@ from tests.support import T0, store
 
 def test_a_users_question_delays_no_health_check(backend, monkeypatch):
     store(backend, port_samples=[{"ts": T0, "interval_s": 10, "device": "n1", "port": "p"}])
-    entered, release, nodes = threading.Event(), threading.Event(), backend.nodes
+    entered, release, nodes = threading.Event(), threading.Event(), backend.node_answers.nodes
 
     def held(query):
         if query.nodes == "slow":
@@ -17,9 +17,9 @@ def test_a_users_question_delays_no_health_check(backend, monkeypatch):
             release.wait(120)
         return nodes(query)
 
-    monkeypatch.setattr(backend, "nodes", held)
+    monkeypatch.setattr(backend.node_answers, "nodes", held)
     with (
-        caller(create_app(backend, identities=Authenticator(ACCESS)), "alice") as http,
+        caller(create_app(backend, authenticator=Authenticator(ACCESS)), "alice") as http,
         ThreadPoolExecutor() as pool,
     ):
         try:

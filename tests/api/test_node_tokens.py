@@ -23,7 +23,7 @@ XID = {"ts": T0, "device": "n1", "kind": "xid", "component": "0", "code": "79"}
 @pytest.fixture
 def http(backend):
     app = create_app(
-        backend, identities=Authenticator(AccessConfig(agent_tokens=["a-newer-key-of-all-agents", KEY]))
+        backend, authenticator=Authenticator(AccessConfig(agent_tokens=["a-newer-key-of-all-agents", KEY]))
     )
     return TestClient(app, headers={"Authorization": f"Bearer {N1}"})
 

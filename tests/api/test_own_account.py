@@ -72,6 +72,6 @@ def test_a_closed_socket_is_nobodys(family, host):
 
 @pytest.mark.parametrize(("is_demo", "status"), [(True, 200), (False, 403)])
 def test_where_the_account_cannot_be_told_only_the_demo_answers(backend, is_demo, status):
-    app = create_app(backend, identities=Authenticator(AccessConfig(), is_demo=is_demo))
+    app = create_app(backend, authenticator=Authenticator(AccessConfig(), is_demo=is_demo))
     assert TestClient(app, "http://localhost").get("/api/v1/status").status_code == status
     assert TestClient(app, "http://example.org").get("/api/v1/status").status_code == 403

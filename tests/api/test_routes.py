@@ -8,8 +8,8 @@ from contextlib import closing
 import httpx
 import pytest
 
-from fabriclens.api.routes.records import MAX_BODY_BYTES
 from fabriclens.client import Client
+from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.records import KINDS
@@ -70,7 +70,9 @@ def test_a_bad_body_is_refused_with_its_cause(http, body, status, message):
 
 
 def test_a_body_that_unpacks_too_large_is_refused(http):
-    reply = http.post("/api/v1/records", content=gzip.compress(b" " * (MAX_BODY_BYTES + 1), 1))
+    reply = http.post(
+        "/api/v1/records", content=gzip.compress(b" " * (round(LimitsConfig().body_mb * 2**20) + 1), 1)
+    )
     assert reply.status_code == 413
 
 

@@ -23,7 +23,7 @@ def start(backend, tmp_path):
     """Gives a browser at a newly started server."""
 
     def started(cookies=None, **changes):
-        app = create_app(backend, identities=Authenticator(AccessConfig(**SETTINGS | changes), tmp_path))
+        app = create_app(backend, authenticator=Authenticator(AccessConfig(**SETTINGS | changes), tmp_path))
         return TestClient(app, cookies=cookies, follow_redirects=False, client=("192.0.2.1", 1))
 
     return started
@@ -95,9 +95,11 @@ def test_several_servers_know_each_others_links_and_sign_outs(backend, tmp_path)
     ):
         browsers = []
         for _ in range(2):
-            identities = Authenticator(AccessConfig(**SETTINGS, signing_key=OTHER))
-            identities.spent = DetectorClient(client)
-            browsers.append(TestClient(create_app(backend, identities=identities), follow_redirects=False))
+            authenticator = Authenticator(AccessConfig(**SETTINGS, signing_key=OTHER))
+            authenticator.spent = DetectorClient(client)
+            browsers.append(
+                TestClient(create_app(backend, authenticator=authenticator), follow_redirects=False)
+            )
         one, other = browsers
         link = link_for(one, ALICE)
         assert [browser.get(link).status_code for browser in browsers] == [303, 401]

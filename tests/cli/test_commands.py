@@ -132,7 +132,7 @@ def test_why_alone_takes_the_callers_running_job(tmp_path):
 
 def test_the_client_commands_load_no_database():
     modules = (
-        "fabriclens.cli.main, fabriclens.cli.common.queries, fabriclens.cli.common.verdict_text, "
+        "fabriclens.cli.main, fabriclens.cli.common.source, fabriclens.cli.common.verdict_text, "
         "fabriclens.recordings.writing, fabriclens.client"
     )
     check = (

@@ -7,13 +7,13 @@ from fabriclens.client import Client
 from fabriclens.collectors.base import AbsentError, Collector, Reading
 from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.self_test import try_all
-from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.collectors.runtime.fact_tracker import REPEAT_S, FactTracker
 from fabriclens.collectors.runtime.polling import MAX_BACK_OFF_S, Poller
 from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.queries import ClusterQuery
+from fabriclens.subprocesses import run_program
 from tests.support import dump, eventually, running, serving
 
 ROUTE = {"device": "leaf1", "destination": "10.0.0.0/8", "out_port": "up1"}

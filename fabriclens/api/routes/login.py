@@ -11,7 +11,7 @@ from fabriclens.model.errors import DeniedError
 from fabriclens.model.times import moment
 
 
-def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
+def login_routes(authenticator: Authenticator, dashboard_url: str) -> APIRouter:
     routes = APIRouter(tags=["access"])
 
     @routes.post("/api/v1/login")
@@ -19,7 +19,7 @@ def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
         """A short-lived link that signs the caller in to the dashboard, once."""
         if (caller := caller_in(request)).session:
             raise DeniedError("a session cannot prolong itself; run `fabriclens login`")
-        ticket, until = identities.link_for(caller)
+        ticket, until = authenticator.link_for(caller)
         path = f"/login?ticket={ticket}"
         url = dashboard_url.rstrip("/") + path if dashboard_url else None
         return Login(path=path, url=url, until=moment(round(until)), user=caller.name, role=caller.role)
@@ -31,8 +31,8 @@ def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
         answer = RedirectResponse(target_of(request), 303, private)
         answer.set_cookie(
             SESSION_COOKIE,
-            identities.session_for(ticket),
-            max_age=round(identities.config.session_hours * 3600),
+            authenticator.session_for(ticket),
+            max_age=round(authenticator.config.session_hours * 3600),
             httponly=True,
             samesite="lax",
             secure=request.url.scheme == "https" or dashboard_url.startswith("https"),
@@ -45,7 +45,7 @@ def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
         """End the caller's session."""
         if not (session := caller_in(request).session):
             return notice("No session", "you did not sign in by a link, so there is no session to end", 200)
-        identities.end(session)
+        authenticator.end(session)
         answer = notice("Signed out", "your session has ended", 200, with_steps=True)
         answer.delete_cookie(SESSION_COOKIE)
         return answer
@@ -53,6 +53,6 @@ def login_routes(identities: Authenticator, dashboard_url: str) -> APIRouter:
     @routes.post("/api/v1/serials")
     def serials(serial: Serial) -> SerialState:
         """For the other servers of this database: has this link been used, or this session been ended?"""
-        return SerialState(was_spent=identities.spent.was_spent(serial))
+        return SerialState(was_spent=authenticator.spent.was_spent(serial))
 
     return routes

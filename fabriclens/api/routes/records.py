@@ -1,23 +1,19 @@
 """Routes that take records in and give them back."""
 
 import itertools
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
-from fabriclens.api.ingest import Ingest
-from fabriclens.api.metrics import Metrics
-from fabriclens.config.serve import LimitsConfig
-from fabriclens.model.access import Node
 from fabriclens.model.answers.reports import Receipt
-from fabriclens.model.queries import ExportQuery
+from fabriclens.model.queries import ExportQuery, WindowQuery
+from fabriclens.model.question import API_PREFIX
 from fabriclens.model.records import KINDS, Column, Type
+from fabriclens.recordings.history_file import history_text
 from fabriclens.service.backend import LocalBackend
 
-MAX_BODY_BYTES = round(LimitsConfig().body_mb * 2**20)
 _JSON_TYPES: dict[Type, dict[str, Any]] = {
     Type.NAME: {"type": "string"},
     Type.TEXT: {"type": "string"},
@@ -29,39 +25,31 @@ _JSON_TYPES: dict[Type, dict[str, Any]] = {
 }
 
 
-Take = Callable[[Request, Node | None], Awaitable[Receipt]]
+def record_routes(backend: LocalBackend) -> APIRouter:
+    routes = APIRouter(prefix=API_PREFIX, tags=["records"])
 
-
-def taking(backend: LocalBackend, limits: LimitsConfig, metrics: Metrics) -> Take:
-    intake = Ingest(backend, limits)
-
-    async def take(request: Request, node: Node | None) -> Receipt:
-        received = time.time()
-        receipt = await intake.take(request, node)
-        metrics.note_receipt(receipt)
-        receipt.received = received
-        return receipt
-
-    return take
-
-
-def record_routes(backend: LocalBackend, limits: LimitsConfig, metrics: Metrics) -> APIRouter:
-    routes, take = APIRouter(tags=["records"]), taking(backend, limits, metrics)
-
-    @routes.post("/records", openapi_extra={"requestBody": _body_schema()})
-    async def ingest(request: Request) -> Receipt:
+    # This only describes the route in OpenAPI. The middleware answers it, ahead of the router.
+    @routes.post("/records", response_model=Receipt, openapi_extra={"requestBody": _body_schema()})
+    def ingest() -> None:
         """Store `{KIND: [records]}`, optionally gzipped. What is not listed as rejected is on disk."""
-        return await take(request, request.scope["fabriclens.caller"].node)
 
     @routes.get("/records/{kind}", response_class=StreamingResponse)
     def export(kind: str, query: Annotated[ExportQuery, Query()]) -> StreamingResponse:
         """The stored records of one kind, as CSV."""
-        pieces = backend.export(kind, query)
-        # Before the status goes out, so that a database that is down is reported as such.
-        first = next(pieces, "")
-        return StreamingResponse(itertools.chain([first], pieces), media_type="text/csv; charset=utf-8")
+        return _streamed(backend.export(kind, query), "text/csv; charset=utf-8")
+
+    @routes.get("/history", response_class=StreamingResponse)
+    def history(query: Annotated[WindowQuery, Query()]) -> StreamingResponse:
+        """Episodes, incidents and silences. Each line is a body to restore."""
+        return _streamed(history_text(backend.history(query)), "application/x-ndjson")
 
     return routes
+
+
+def _streamed(pieces: Iterator[str], media_type: str) -> StreamingResponse:
+    # Before the status goes out, so that a database that is down is reported as such.
+    first = next(pieces, "")
+    return StreamingResponse(itertools.chain([first], pieces), media_type=media_type)
 
 
 def _body_schema() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -36,14 +37,10 @@ To = Annotated[str | None, Option("--to", metavar="TIME", help="The window's end
 At = Annotated[
     str | None, Option("--at", metavar="TIME", help="Take the run of the job that covers this time.")
 ]
-Step = Annotated[str | None, Option("--step", help="Only this step.")]
+AsOf = Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")]
 Cluster = Annotated[str | None, Option("--cluster", help="Only this cluster.")]
 Limit = Annotated[int, Option("--limit", min=1, help="At most this many rows.")]
 Host = Annotated[str | None, Option("--host", help="The host or switch of files that name none.")]
-CapturePort = Annotated[str | None, Option("--port", help="The port on which packets were captured.")]
-CaptureSpeed = Annotated[
-    float | None, Option("--gbps", min=0.001, help="Its speed, which sets the length of a pause.")
-]
 Zone = Annotated[
     str | None,
     Option(
@@ -56,11 +53,17 @@ Patterns = Annotated[
     list[str] | None,
     Option("--pattern", metavar="REGEX", help="Finds step times in a log; see agent.progress_patterns."),
 ]
-LogsJob = Annotated[
-    str | None, Option("--job", help="The job of the logs and dumps. Default: from their names.")
-]
-LogsStep = Annotated[str | None, Option("--step", help="The step of the logs and dumps. Default: 0.")]
 Window = Annotated[
     str | None,
     Option("--window", metavar="AGE", help="How far back to look, such as 5m. Default: check.window_s."),
 ]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Which run of a job, and which part of it."""
+
+    step: Annotated[str | None, Option(help="Only this step.")] = None
+    start: From = None
+    end: To = None
+    at: At = None

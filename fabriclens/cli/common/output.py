@@ -1,36 +1,39 @@
 """Printing. All that came from a record passes through `printable`, and never through markup."""
 
 import json
-import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-
-from pydantic import BaseModel
-from rich.cells import cell_len
+from typing import Any, TypeVar
 
 from fabriclens.model.units import printable
 
-
-def print_json(answer: BaseModel) -> None:
-    # Escaped to ASCII, so that no name can drive the terminal.
-    print(json.dumps(answer.model_dump(mode="json"), indent=2))
+Row = TypeVar("Row")
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_json(answer: Any) -> None:
+    """A model, or plain data that may hold some. Escaped to ASCII, so that no name can drive the terminal."""
+    print(json.dumps(answer, indent=2, default=lambda model: model.model_dump(mode="json")))
+
+
+def print_table(rows: Iterable[Row], columns: Mapping[str, Callable[[Row], object]]) -> None:
     """One line per row, however narrow the terminal, so that grep and cut work."""
-    lines = [[printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in (header, *rows)]
+    from rich.cells import cell_len
+
+    cells: list[list[object]] = [
+        list(columns),
+        *([cell_of(row) for cell_of in columns.values()] for row in rows),
+    ]
+    lines = [[printable("-" if cell in (None, "") else str(cell)) for cell in line] for line in cells]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print(
-            "  ".join(
-                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
-            ).rstrip()
-        )
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(padded).rstrip())
 
 
-def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+def note(*texts: str) -> None:
+    for text in texts:
+        print(printable(text), file=sys.stderr)
 
 
 def when(time: datetime | None) -> str | None:
@@ -38,6 +41,8 @@ def when(time: datetime | None) -> str | None:
 
 
 def start_logging() -> None:
+    import logging
+
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for chatty in ("httpx", "pyroute2"):
         logging.getLogger(chatty).setLevel(logging.WARNING)

@@ -1,4 +1,3 @@
-import json
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -7,7 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import AsJson
+from fabriclens.cli.common.output import print_json
+from fabriclens.cli.common.progress import progress
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from fabriclens.service.backend import LocalBackend
 
 
+@command()
 def demo(
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the demo's data in this new folder.")
@@ -47,7 +50,7 @@ def demo(
             from fabriclens.api.server import answer_on, url_of
             from fabriclens.config.serve import AccessConfig
 
-            app = create_app(backend, identities=Authenticator(AccessConfig(), is_demo=True))
+            app = create_app(backend, authenticator=Authenticator(AccessConfig(), is_demo=True))
             print(f"Until Ctrl-C, the dashboard is at {url_of(listener)}", file=sys.stderr, flush=True)
             answer_on(listener, app)
         elif not as_json:
@@ -69,7 +72,6 @@ def _listen(port: int | None) -> "socket":
 
 
 def _show_tour(backend: "LocalBackend", as_json: bool) -> None:
-    from fabriclens.cli.common.progress import progress
     from fabriclens.cli.common.verdict_text import print_verdict
     from fabriclens.cli.diagnose.impact import print_episodes
     from fabriclens.demo.tour import tour
@@ -77,18 +79,16 @@ def _show_tour(backend: "LocalBackend", as_json: bool) -> None:
 
     stops = tour(backend)
     if as_json:
-        answers = [
-            {"caption": c, "command": words, "answer": a.model_dump(mode="json")} for c, words, a in stops
-        ]
-        print(json.dumps(answers, indent=2), flush=True)
+        print_json([{"caption": c, "command": words, "answer": answer} for c, words, answer in stops])
+        sys.stdout.flush()
         return
     while True:
         with progress("Working"):
             stop = next(stops, None)
         if not stop:
             return
-        caption, command, answer = stop
-        typer.secho(f"# {caption}\n$ fabriclens {command}", fg="cyan")
+        caption, words, answer = stop
+        typer.secho(f"# {caption}\n$ fabriclens {words}", fg="cyan")
         if isinstance(answer, Verdict):
             print_verdict(answer)
         else:

@@ -1,57 +1,44 @@
 import itertools
-import json
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.common.options import (
-    AsJson,
-    CapturePort,
-    CaptureSpeed,
-    ConfigFile,
-    Data,
-    Host,
-    LogsJob,
-    LogsStep,
-    Patterns,
-    Server,
-    Zone,
-)
+from fabriclens.cli.common.app import command
+from fabriclens.cli.common.file_options import FileOptions
+from fabriclens.cli.common.options import AsJson
+from fabriclens.cli.common.output import note, print_json
+from fabriclens.cli.common.progress import progress
+from fabriclens.cli.common.source import Source
 
 if TYPE_CHECKING:
-    from fabriclens.model.backend import Backend
     from fabriclens.recordings.batches import Batch
 
 
+@dataclass(frozen=True)
+class Target(Source):
+    cluster: Annotated[
+        str | None, Option(help="The cluster of whatever names none. Default, for logs: the config's.")
+    ] = None
+
+
+@command("import")
 def import_(
     recordings: Annotated[
         list[Path],
         Argument(help="Folders of KIND.csv, KIND.jsonl or KIND.parquet files, or what `inspect` reads."),
     ],
-    job: LogsJob = None,
-    step: LogsStep = None,
-    host: Host = None,
-    port: CapturePort = None,
-    gbps: CaptureSpeed = None,
-    timezone: Zone = None,
-    pattern: Patterns = None,
-    cluster: Annotated[
-        str | None, Option(help="The cluster of whatever names none. Default, for logs: the config's.")
-    ] = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    file_options: FileOptions,
+    target: Target,
     as_json: AsJson = False,
 ) -> None:
     """Store recordings and logs. Nothing is written if a file is malformed, and a repeat changes nothing."""
-    from fabriclens.cli.common.file_hints import make_hints
-    from fabriclens.cli.common.output import note
-    from fabriclens.cli.common.progress import progress
-    from fabriclens.cli.common.queries import open_client, server_address
+    from fabriclens.client import Client
     from fabriclens.config import load_config
     from fabriclens.model import units
     from fabriclens.recordings.history_file import read_history
@@ -61,23 +48,16 @@ def import_(
     from fabriclens.service.files.upload import upload
     from fabriclens.store.future_samples import future_rows
 
-    address, hints = (
-        server_address(data, server, config),
-        make_hints(job, step, host, timezone, pattern, config, port, gbps),
-    )
+    target.check()
+    hints, cluster = file_options.hints(target.config), target.cluster or load_config(target.config).cluster
     with progress("Reading"):
         gathered = gather(recordings, hints, strict=True)
-    filing = (
-        gathered,
-        lambda end: gather(recordings, hints, latest=end, strict=True),
-        cluster or load_config(config).cluster,
-    )
     with ExitStack() as stack:
         with progress("Checking"):
-            recording = stack.enter_context(checked_recording(gathered.recordings, cluster))
-            deque(read_history(gathered.recordings), maxlen=0)
+            recording = stack.enter_context(checked_recording(gathered.recordings, target.cluster))
+            history = list(read_history(gathered.recordings))
         advance = stack.enter_context(progress("Storing", recording.rows.total() or None))
-
+        backend = stack.enter_context(target.connect(create=True))
         early: Counter[str] = Counter()
 
         def counted(logs: "list[Batch]") -> Iterator["Batch"]:
@@ -87,27 +67,18 @@ def import_(
                 yield batch.without(rows)
                 advance(batch.table.num_rows)
 
-        @contextmanager
-        def history_restored(backend: "Backend") -> Iterator[None]:
-            # First, so that silences hold and episodes keep their ids when the records come.
-            for part in read_history(gathered.recordings):
-                backend.restore(part)
-            yield
-            # Episodes of rolled-up days can stand only once their rollups are there.
-            for part in read_history(gathered.recordings):
-                if any(quarter.final for quarter in part.quarter_hours):
-                    backend.restore(part)
-
-        if data:
-            from fabriclens.service.backend import LocalBackend
-
-            with closing(LocalBackend.open(data, create=True)) as backend, history_restored(backend):
-                logs = batches_for(backend, *filing)
-                backend.store_all(counted(logs))
+        # First, so that silences hold and episodes keep their ids when the records come.
+        for part in history:
+            backend.restore(part)
+        logs = batches_for(backend, gathered, partial(gather, recordings, hints, strict=True), cluster)
+        if isinstance(backend, Client):
+            recording.skipped += upload(backend, counted(logs))
         else:
-            with closing(open_client(address, config)) as client, history_restored(client):
-                logs = batches_for(client, *filing)
-                recording.skipped += upload(client, counted(logs))
+            backend.store_all(counted(logs))
+        # Episodes of rolled-up days can stand only once their rollups are there.
+        for part in history:
+            if any(quarter.final for quarter in part.quarter_hours):
+                backend.restore(part)
     recording.rows.update({batch.kind.name: batch.table.num_rows for batch in logs})
     recording.rows.subtract(early)
     if early.total():
@@ -115,14 +86,8 @@ def import_(
     if torn := sum(part.parsed.skipped for part in gathered.parts):
         recording.skipped.append(f"{torn:,} torn or odd lines")
     if as_json:
-        print(
-            json.dumps(
-                {"imported": dict(recording.rows), "skipped": recording.skipped, "notes": gathered.notes},
-                indent=2,
-            )
-        )
+        print_json({"imported": dict(recording.rows), "skipped": recording.skipped, "notes": gathered.notes})
         return
-    for text in (*(f"skipped {skipped}" for skipped in recording.skipped), *gathered.notes):
-        note(text)
+    note(*(f"skipped {skipped}" for skipped in recording.skipped), *gathered.notes)
     kinds = ", ".join(f"{rows:,} {kind}" for kind, rows in recording.rows.items())
     print(f"Imported {recording.rows.total():,} records" + (f": {kinds}" if kinds else ""))

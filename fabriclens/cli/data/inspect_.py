@@ -4,42 +4,28 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from fabriclens.cli.common.options import (
-    AsJson,
-    CapturePort,
-    CaptureSpeed,
-    ConfigFile,
-    Host,
-    LogsJob,
-    LogsStep,
-    Patterns,
-    Zone,
-)
+from fabriclens.cli.common.app import command
+from fabriclens.cli.common.file_options import FileOptions
+from fabriclens.cli.common.options import AsJson, ConfigFile
+from fabriclens.cli.common.output import note
 from fabriclens.model import units
 
 ROWS_SHOWN, MAX_DETAIL = 3, 200
 
 
+@command()
 def inspect(
     files: Annotated[
         list[Path], Argument(help="Logs, dumps, reports of other programs, or folders of them.")
     ],
-    job: LogsJob = None,
-    step: LogsStep = None,
-    host: Host = None,
-    port: CapturePort = None,
-    gbps: CaptureSpeed = None,
-    timezone: Zone = None,
-    pattern: Patterns = None,
+    file_options: FileOptions,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Recognise files by their content, and show what is read from them."""
-    from fabriclens.cli.common.file_hints import make_hints
-    from fabriclens.cli.common.output import note
     from fabriclens.service.files.inspect import inspect_files
 
-    found = inspect_files(files, make_hints(job, step, host, timezone, pattern, config, port, gbps))
+    found = inspect_files(files, file_options.hints(config))
     if as_json:
         print(json.dumps(found, indent=2, default=str))
         return
@@ -53,8 +39,7 @@ def inspect(
         print(f"{kind}: {units.count(len(rows), 'record')}")
         for row in rows[:ROWS_SHOWN]:
             print(f"  {_brief(row)}")
-    for text in found["notes"]:
-        note(text)
+    note(*found["notes"])
 
 
 def _brief(value: Any) -> str:

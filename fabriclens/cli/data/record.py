@@ -1,4 +1,3 @@
-import json
 import os
 import shlex
 import sys
@@ -7,7 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import AsJson, ConfigFile
+from fabriclens.cli.common.output import note, print_json
+from fabriclens.cli.common.progress import progress
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 
@@ -19,6 +21,7 @@ Every = Annotated[
 ]
 
 
+@command()
 def record(
     out: Annotated[
         Path | None, Argument(help="The folder to write. Default: fabriclens-JOB.", show_default=False)
@@ -30,8 +33,6 @@ def record(
     as_json: AsJson = False,
 ) -> None:
     """Sample your own running job into a recording, with no root and no server. Ctrl-C ends it early."""
-    from fabriclens.cli.common.output import note
-    from fabriclens.cli.common.progress import progress
     from fabriclens.collectors.record_job import own_running_job, sample_job
     from fabriclens.collectors.scheduler.commands import slurm_commands
     from fabriclens.config import load_config
@@ -44,40 +45,23 @@ def record(
     own = own_running_job(slurm, job)
     out = out or Path(f"fabriclens-{own.job}")
     prepare_folder(out)
-    sampler = [
-        sys.executable,
-        "-m",
-        "fabriclens",
-        "sample",
-        f"--job={own.job}",
-        f"--duration={seconds}",
-        f"--interval={interval}",
-    ]
+    sampler = [sys.executable, "-m", "fabriclens", "sample", f"--job={own.job}"]
+    sampler += [f"--duration={seconds}", f"--interval={interval}"]
+    sampler += [f"--config={config.resolve()}"] if config else []
     note(f"Sampling job {own.job} on {units.count(len(own.hosts), 'host')} for {units.duration(seconds)} ...")
     with progress("Sampling"):
-        sampled = sample_job(
-            slurm, own, sampler + ([f"--config={config.resolve()}"] if config else []), seconds
-        )
+        sampled = sample_job(slurm, own, sampler, seconds)
     files, rejected = write_records(out, sampled.records, settings.cluster)
     if as_json:
-        answer = {
-            "folder": str(out),
-            "files": files,
-            "skipped": sampled.torn_lines + rejected,
-            "notes": sampled.notes,
-        }
-        print(json.dumps(answer, indent=2))
+        skipped = sampled.torn_lines + rejected
+        print_json({"folder": str(out), "files": files, "skipped": skipped, "notes": sampled.notes})
         return
-    for text in sampled.notes:
-        note(text)
-    print(
-        units.printable(
-            f"Wrote {units.count(len(files), 'file')} to {out}. For a verdict: "
-            f"fabriclens why --logs {shlex.quote(str(out))}"
-        )
-    )
+    note(*sampled.notes)
+    hint = f"For a verdict: fabriclens why --logs {shlex.quote(str(out))}"
+    print(units.printable(f"Wrote {units.count(len(files), 'file')} to {out}. {hint}"))
 
 
+@command(hidden=True)
 def sample(
     job: Annotated[str, Option()], seconds: Seconds, interval: Every, config: ConfigFile = None
 ) -> None:
@@ -86,11 +70,11 @@ def sample(
     from fabriclens.config import load_config
 
     own = load_config(config).agent
-    pace = {
+    # A recording lasts minutes, so what the agent reads seldom is read sooner.
+    changes = {
+        "name": os.environ.get("SLURMD_NODENAME", own.name),
         "interval_s": interval,
         "topology_interval_s": min(own.topology_interval_s, 5 * interval),
         "ras_interval_s": 30,
     }
-    sample_node(
-        own.model_copy(update=pace | {"name": os.environ.get("SLURMD_NODENAME", own.name)}), job, seconds
-    )
+    sample_node(own.model_copy(update=changes), job, seconds)

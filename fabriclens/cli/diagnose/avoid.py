@@ -3,7 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
-from fabriclens.cli.common.options import Cluster, ConfigFile, Data, Server, Window
+from fabriclens.cli.common.app import command
+from fabriclens.cli.common.options import AsOf, Window
+from fabriclens.cli.common.output import note
+from fabriclens.cli.common.source import Source
 from fabriclens.model import units
 
 
@@ -13,29 +16,26 @@ class Level(StrEnum):
     unknown = "unknown"
 
 
+@command()
 def avoid(
     level: Annotated[
         Level, Option("--level", help="List the nodes with this status or a worse one.")
     ] = Level.warning,
     window: Window = None,
-    at: Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")] = None,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    at: AsOf = None,
+    *,
+    source: Source,
 ) -> None:
     """Print the nodes that fail `check`, for sbatch --exclude="$(fabriclens avoid)"."""
-    from fabriclens.cli.common.output import note
-    from fabriclens.cli.common.queries import ask_about_nodes
     from fabriclens.cli.common.slurm_names import slurm_spellings
     from fabriclens.formats.slurm.host_lists import fold_hosts
     from fabriclens.model.answers.nodes import BEST_TO_WORST
 
-    answer = ask_about_nodes(None, window, at, cluster, data, server, config)
+    answer = source.ask_about_nodes(None, window, at)
     avoided = BEST_TO_WORST[BEST_TO_WORST.index(level.value) :]
     statuses = {name: node.status for node in answer.nodes if node.status != "ok" for name in node.names}
     # sbatch refuses the whole list for one name that it does not know.
-    spelled = slurm_spellings(statuses, config)[0] if statuses else {}
+    spelled = slurm_spellings(statuses, source.config)[0] if statuses else {}
     print(fold_hosts(spelled[name] for name in spelled if statuses[name] in avoided))
     silent = fold_hosts(spelled[name] for name in spelled if statuses[name] == "unknown")
     if silent and level != Level.unknown:

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 from typer.core import TyperCommand
 
-from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server, Window
+from fabriclens.cli.common.app import command
+from fabriclens.cli.common.options import AsJson, AsOf, Window
+from fabriclens.cli.common.output import print_json
+from fabriclens.cli.common.source import Source
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, FabriclensError
 
@@ -32,6 +35,7 @@ class Plugin(TyperCommand):
             raise
 
 
+@command(cls=Plugin)
 def check(
     nodes: Annotated[
         list[str] | None,
@@ -50,16 +54,12 @@ def check(
         bool, Option("--prolog", help=f"Never resume, and exit with {DRAINED} if --drain keeps the node out.")
     ] = False,
     window: Window = None,
-    at: Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")] = None,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    at: AsOf = None,
+    *,
+    source: Source,
     as_json: AsJson = False,
 ) -> None:
     """Check nodes' links and GPUs in recent telemetry. Exits with 0 OK, 1 warning, 2 critical, 3 unknown."""
-    from fabriclens.cli.common.output import print_json
-    from fabriclens.cli.common.queries import ask_about_nodes
     from fabriclens.collectors.scheduler.commands import slurm_runner
     from fabriclens.collectors.scheduler.nodes import SlurmNodes
     from fabriclens.config import load_config
@@ -73,19 +73,16 @@ def check(
         asked = ",".join(nodes) if nodes else os.environ.get("SLURMD_NODENAME") or None
         if asked is not None and not asked.strip(", "):
             raise BadInputError("the list of nodes is empty")
-        answer = NodesActedOn(
-            **dict(ask_about_nodes(asked, window, at, cluster, data, server, config)), actions=[]
-        )
+        answer = NodesActedOn(**dict(source.ask_about_nodes(asked, window, at)), actions=[])
     except (FabriclensError, OSError) as error:
         print(_line(f"UNKNOWN - {error}"), file=sys.stderr if as_json else sys.stdout)
         raise Exit(EXIT_CODES["unknown"]) from None
     if drain:
-        own = load_config(config).check
+        own = load_config(source.config).check
         share = own.drain_share if drain_share is None else drain_share
         try:
-            for action in Drainer(SlurmNodes(slurm_runner(own.timeout_s)), answer, share).act(
-                resume=not prolog
-            ):
+            drainer = Drainer(SlurmNodes(slurm_runner(own.timeout_s)), answer, share)
+            for action in drainer.act(resume=not prolog):
                 answer.actions.append(action)
         except FabriclensError as error:
             failure = f"--drain failed: {error}"
@@ -116,11 +113,11 @@ def _print_nodes(answer: "NodesActedOn") -> None:
         )
     alike = defaultdict(list)
     for node in sorted(answer.nodes, key=lambda node: -BEST_TO_WORST.index(node.status)):
-        told = "; ".join([node.reason, *done[node.node]])
-        alike[node.status, told, "" if is_listable(node.node) else node.node].append(node.node)
+        text = "; ".join([node.reason, *done[node.node]])
+        alike[node.status, text, "" if is_listable(node.node) else node.node].append(node.node)
     lines = [
-        f"{status.upper()} - {odd or fold_hosts(names)}: {told}"
-        for (status, told, odd), names in alike.items()
+        f"{status.upper()} - {odd or fold_hosts(names)}: {text}"
+        for (status, text, odd), names in alike.items()
     ]
     if len(lines) != 1:
         counts = Counter(node.status for node in answer.nodes)

@@ -3,7 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Server
+from fabriclens.cli.common.app import command
+from fabriclens.cli.common.file_options import FileOptions
+from fabriclens.cli.common.options import AsJson, AsOf
+from fabriclens.cli.common.output import note, print_json, print_table, when
+from fabriclens.cli.common.source import Source
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, NotFoundError
 
@@ -11,6 +15,7 @@ if TYPE_CHECKING:
     from fabriclens.model.answers.topology_report import Survey
 
 
+@command()
 def topology(
     files: Annotated[
         list[Path] | None,
@@ -18,42 +23,36 @@ def topology(
             help="Survey these alone, with no server: ibnetdiscover, LLDP, cable lists.", show_default=False
         ),
     ] = None,
-    at: Annotated[str | None, Option("--at", metavar="TIME", help="As it was then. Default: now.")] = None,
+    at: AsOf = None,
     slurm: Annotated[
         bool, Option("--slurm", help="Print the compute network as Slurm's topology.conf.")
     ] = False,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    *,
+    source: Source,
     as_json: AsJson = False,
 ) -> None:
     """Summarise the fabric, and report miscabled rails, slow links and differences from the cable plan."""
-    from fabriclens.cli.common.output import print_json
-    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.queries import TopologyQuery
 
-    query = make_query(TopologyQuery, at=at, cluster=cluster)
-    if files and data:
+    query = source.query(TopologyQuery, at=at)
+    if files and source.data:
         raise BadInputError("give files or --data, not both")
     if slurm and as_json:
         raise BadInputError("give --slurm or --json, not both")
     if files:
-        from fabriclens.cli.common.file_hints import make_hints
         from fabriclens.service.files.offline import survey_files
 
-        survey = survey_files(files, make_hints(None, None, None, None, None, config), query)
+        survey = survey_files(files, FileOptions().hints(source.config), query)
     else:
-        with connect(data, server, config) as backend:
+        with source.connect() as backend:
             survey = backend.topology(query)
     if slurm:
-        _print_for_slurm(survey, config)
+        _print_for_slurm(survey, source.config)
     else:
         (print_json if as_json else _print_survey)(survey)
 
 
 def _print_for_slurm(survey: "Survey", config: Path | None) -> None:
-    from fabriclens.cli.common.output import note, when
     from fabriclens.cli.common.slurm_names import slurm_spellings
     from fabriclens.formats.slurm.host_lists import fold_hosts
     from fabriclens.formats.slurm.topology_conf import hosts_in, topology_lines
@@ -73,7 +72,6 @@ def _print_for_slurm(survey: "Survey", config: Path | None) -> None:
 
 
 def _print_survey(survey: "Survey") -> None:
-    from fabriclens.cli.common.output import note, print_table
 
     tiers = f" in {units.count(len(survey.tiers), 'tier')} ({' + '.join(map(str, survey.tiers))})"
     parts = [
@@ -86,28 +84,27 @@ def _print_survey(survey: "Survey") -> None:
     print(units.printable(f"{'; '.join(parts)}."), end="\n\n")
     if survey.networks:
         print_table(
-            ("NETWORK", "PLANE", "HOSTS", "NICS", "GB/S", "SWITCHES"),
-            (
-                (
-                    n.network + " (inferred)" * n.inferred,
-                    *(
-                        n.plane,
-                        n.hosts,
-                        n.nics,
-                        n.gbps and units.number(n.gbps),
-                        units.listing(n.switches, 3),
-                    ),
-                )
-                for n in survey.networks
-            ),
+            survey.networks,
+            {
+                "NETWORK": lambda it: it.network + " (inferred)" * it.inferred,
+                "PLANE": lambda it: it.plane,
+                "HOSTS": lambda it: it.hosts,
+                "NICS": lambda it: it.nics,
+                "GB/S": lambda it: it.gbps and units.number(it.gbps),
+                "SWITCHES": lambda it: units.listing(it.switches, 3),
+            },
         )
         print()
     if survey.problems:
         print_table(
-            ("PROBLEM", "PORT", "PEER", "WHAT"),
-            ((p.kind, p.location, p.peer, p.text) for p in survey.problems),
+            survey.problems,
+            {
+                "PROBLEM": lambda it: it.kind,
+                "PORT": lambda it: it.location,
+                "PEER": lambda it: it.peer,
+                "WHAT": lambda it: it.text,
+            },
         )
     else:
         print("No cabling problem was found in what is known.")
-    for spot in survey.blind_spots:
-        note(spot)
+    note(*survey.blind_spots)

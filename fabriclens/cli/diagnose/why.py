@@ -5,28 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.completion import complete_job
-from fabriclens.cli.common.options import (
-    JOB_HELP,
-    AsJson,
-    At,
-    Cluster,
-    ConfigFile,
-    Data,
-    From,
-    Host,
-    Patterns,
-    Server,
-    Step,
-    To,
-    Zone,
-)
+from fabriclens.cli.common.file_options import FileOptions
+from fabriclens.cli.common.options import JOB_HELP, AsJson, Host, Patterns, RunOptions, Zone
+from fabriclens.cli.common.output import note, print_json
+from fabriclens.cli.common.progress import progress
+from fabriclens.cli.common.source import Source, caller, local_zone
 from fabriclens.model.errors import BadInputError
 
 if TYPE_CHECKING:
     from fabriclens.questions.reading import Question
 
 
+@command()
 def why(
     words: Annotated[
         list[str] | None,
@@ -44,10 +36,8 @@ def why(
             help="Judge from these logs, dumps, recordings or folders alone, with no server.",
         ),
     ] = None,
-    step: Step = None,
-    start: From = None,
-    end: To = None,
-    at: At = None,
+    *,
+    run: RunOptions,
     baseline: Annotated[
         str | None,
         Option(metavar="JOB", help="Compare with this earlier job; with --logs, its log or folder."),
@@ -59,51 +49,40 @@ def why(
     host: Host = None,
     timezone: Zone = None,
     pattern: Patterns = None,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    source: Source,
     as_json: AsJson = False,
 ) -> None:
     """Say why a job is slow: the cause, the place and the minutes."""
-    from fabriclens.cli.common.output import note, print_json
-    from fabriclens.cli.common.queries import caller, connect, make_query, own_job
     from fabriclens.cli.common.verdict_text import print_verdict
     from fabriclens.model.queries import WhyQuery
 
-    query = make_query(
-        WhyQuery, step=step, start=start, end=end, at=at, baseline=baseline, cluster=cluster, user=caller()
-    )
+    query = source.query(WhyQuery, **vars(run), baseline=baseline, user=caller())
     # An option takes one value, so further paths arrive as arguments.
     words = (words or []) if logs else _as_spoken(words or [])
     job = words.pop(0) if words and not (logs and _is_path(words[0])) else None
     if logs:
-        from fabriclens.cli.common.file_hints import make_hints
-        from fabriclens.cli.common.progress import progress
         from fabriclens.service.files.offline import why_from_files
         from fabriclens.service.files.read import total_size
 
-        if data:
+        if source.data:
             raise BadInputError("give --logs or --data, not both; `fabriclens import` adds logs to a folder")
-        hints = make_hints(job, step, host, timezone, pattern, config)
-        paths, earlier = (
-            [*logs, *map(Path, words)],
-            Path(baseline) if baseline and _is_path(baseline) else None,
-        )
+        hints = FileOptions(job, run.step, host, timezone=timezone, pattern=pattern).hints(source.config)
+        paths = [*logs, *map(Path, words)]
+        earlier = Path(baseline) if baseline and _is_path(baseline) else None
         with progress("Reading", total_size([*paths, *filter(None, [earlier])])) as advance:
             verdict = why_from_files(paths, replace(hints, advance=advance), query, earlier)
     elif words:
         question = _question([job or "", *words], timezone)
-        if question.window and (start or end):
+        if question.window and (run.start or run.end):
             raise BadInputError("give a time in the question or with --from and --to, not both")
         query = WhyQuery.model_validate(query.model_dump(by_alias=True) | question.window)
-        with connect(data, server, config) as backend:
-            job = question.job or own_job(backend, cluster, question.window)
+        with source.connect() as backend:
+            job = question.job or source.own_job(backend, question.window)
             verdict = backend.why(job, query)
         note(f"Read as: {question.reading(job)}")
     else:
-        with connect(data, server, config) as backend:
-            verdict = backend.why(job or own_job(backend, cluster), query)
+        with source.connect() as backend:
+            verdict = backend.why(job or source.own_job(backend), query)
     if html:
         from fabriclens.cli.common.verdict_html import verdict_html
         from fabriclens.recordings.private import private_file
@@ -121,7 +100,6 @@ def _as_spoken(words: list[str]) -> list[str]:
 
 
 def _question(words: list[str], timezone: str | None) -> "Question":
-    from fabriclens.cli.common.queries import local_zone
     from fabriclens.model.times import zone_named
     from fabriclens.questions.reading import read_question
 

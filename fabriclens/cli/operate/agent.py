@@ -4,10 +4,13 @@ from typing import Annotated
 
 from typer import Option
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import ConfigFile, Server
+from fabriclens.cli.common.output import start_logging
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 
+@command()
 def agent(
     server: Server = None,
     name: Annotated[str | None, Option(help="This device's name. Default: its short host name.")] = None,
@@ -17,12 +20,11 @@ def agent(
     """Report this host's or switch's counters, neighbours and jobs."""
     if not sys.platform.startswith("linux"):
         raise UnavailableError("the agent runs only on Linux")
-    from fabriclens.cli.common.output import start_logging
     from fabriclens.client import Client
     from fabriclens.collectors.node.assembly import node_collectors
     from fabriclens.collectors.runtime.loop import run_collectors
     from fabriclens.config import load_config
-    from fabriclens.model.queries import ContainersQuery
+    from fabriclens.model.answers.containers import ContainersQuery
     from fabriclens.model.sender_tokens import node_named_in
 
     settings = load_config(config)

@@ -4,51 +4,52 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fabriclens.cli.common.options import AsJson, Cluster, ConfigFile, Data, Limit, Server
+from fabriclens.cli.common.app import app, command
+from fabriclens.cli.common.options import AsJson, ConfigFile, Limit, Server
+from fabriclens.cli.common.output import note, print_json, print_table, when
+from fabriclens.cli.common.source import Source, open_client
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 alerts = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="List, silence, resend and test alerts."
 )
+app.add_typer(alerts, name="alerts")
 
 
-@alerts.command("list")
+@command("list", group=alerts)
 def list_(
     resolved: Annotated[bool, Option("--all", help="Also list resolved incidents.")] = False,
     limit: Limit = 100,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    *,
+    source: Source,
     as_json: AsJson = False,
 ) -> None:
     """Show incidents, silences, and messages that have not gone out."""
-    from fabriclens.cli.common.output import note, print_json, print_table, when
-    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.answers.alerts import AlertsQuery
 
-    with connect(data, server, config) as backend:
-        answer = backend.alerts(make_query(AlertsQuery, resolved=resolved, limit=limit, cluster=cluster))
+    with source.connect() as backend:
+        answer = backend.alerts(source.query(AlertsQuery, resolved=resolved, limit=limit))
     if as_json:
         print_json(answer)
         return
-    rows = [
-        (
-            it.id,
-            "resolved" if it.resolved else "silenced" if it.id in answer.silenced else "open",
-            it.severity,
-            when(it.start),
-            it.summary,
+    if answer.incidents:
+        print_table(
+            answer.incidents,
+            {
+                "INCIDENT": lambda it: it.id,
+                "STATE": lambda it: (
+                    "resolved" if it.resolved else "silenced" if it.id in answer.silenced else "open"
+                ),
+                "SEVERITY": lambda it: it.severity,
+                "START (UTC)": lambda it: when(it.start),
+                "WHAT": lambda it: it.summary,
+            },
         )
-        for it in answer.incidents
-    ]
-    if rows:
-        print_table(("INCIDENT", "STATE", "SEVERITY", "START (UTC)", "WHAT"), rows)
     else:
         print("No incident is known." if resolved else "No incident is open.")
-    if answer.total > len(rows):
-        note(f"{answer.total - len(rows):,} more; raise --limit.")
+    if answer.total > len(answer.incidents):
+        note(f"{answer.total - len(answer.incidents):,} more; raise --limit.")
     for it in answer.silences:
         scope = it.model_dump(exclude={"id", "until", "extent"}, exclude_defaults=True)
         note(f"Silence {it.id} until {when(it.until)} UTC: {', '.join(f'{k} {v}' for k, v in scope.items())}")
@@ -61,7 +62,7 @@ def list_(
         note("`fabriclens alerts resend` sends the refused ones again.")
 
 
-@alerts.command()
+@command(group=alerts)
 def silence(
     incident: Annotated[str | None, Argument(help="An id from `alerts list`.", show_default=False)] = None,
     device: Annotated[str | None, Option(help="Incidents at this host or switch.")] = None,
@@ -70,25 +71,21 @@ def silence(
     length: Annotated[str, Option("--for", metavar="LENGTH", help="Such as 90m, 2h or 7d.")] = "2h",
     comment: Annotated[str, Option(help="Why.")] = "",
     lift: Annotated[str | None, Option(metavar="ID", help="End this silence instead.")] = None,
-    cluster: Cluster = None,
-    data: Data = None,
-    server: Server = None,
-    config: ConfigFile = None,
+    *,
+    source: Source,
     as_json: AsJson = False,
 ) -> None:
     """Send no new alerts for an incident, a device, a cause or a cluster, for a while."""
-    from fabriclens.cli.common.output import print_json, when
-    from fabriclens.cli.common.queries import connect, make_query
     from fabriclens.model.answers.alerts import SilenceRequest
     from fabriclens.model.times import parse_age
 
-    scope = {"incident": incident, "device": device, "port": port, "cause": cause, "cluster": cluster}
+    scope = {"incident": incident, "device": device, "port": port, "cause": cause, "cluster": source.cluster}
     if lift and any(scope.values()):
         raise BadInputError("--lift takes only the id of a silence")
     if not (seconds := parse_age(length)):
         raise BadInputError(f"--for {length}: give a length such as 90m, 2h or 7d")
-    request = None if lift else make_query(SilenceRequest, seconds=seconds, comment=comment, **scope)
-    with connect(data, server, config) as backend:
+    request = None if lift else source.query(SilenceRequest, seconds=seconds, comment=comment, **scope)
+    with source.connect() as backend:
         done = backend.silence(request) if request else backend.lift_silence(lift or "")
     if as_json:
         print_json(done)
@@ -96,7 +93,7 @@ def silence(
         print(f"Silence {done.id} " + ("is lifted." if lift else f"holds until {when(done.until)} UTC."))
 
 
-@alerts.command()
+@command(group=alerts)
 def resend(
     destination: Annotated[str | None, Argument(help="Its name. Default: all.", show_default=False)] = None,
     discard: Annotated[bool, Option("--discard", help="Forget them instead.")] = False,
@@ -105,8 +102,6 @@ def resend(
     as_json: AsJson = False,
 ) -> None:
     """Have the server send refused messages again."""
-    from fabriclens.cli.common.output import print_json
-    from fabriclens.cli.common.queries import open_client
     from fabriclens.model.answers.alerts import ResendRequest
 
     with closing(open_client(server, config)) as client:
@@ -117,7 +112,7 @@ def resend(
         print(f"{units.count(done.messages, 'message')} {'discarded' if discard else 'queued again'}.")
 
 
-@alerts.command()
+@command(group=alerts)
 def test(
     destination: Annotated[str | None, Argument(help="Its name. Default: all.", show_default=False)] = None,
     server: Server = None,
@@ -128,8 +123,6 @@ def test(
 
     It goes from here if the config has destinations and no server is named, else from the server.
     """
-    from fabriclens.cli.common.output import print_json, print_table
-    from fabriclens.cli.common.queries import open_client
     from fabriclens.config import load_config
     from fabriclens.model.answers.alerts import TrialRequest
 
@@ -148,7 +141,8 @@ def test(
         print_json(answer)
     else:
         print_table(
-            ("DESTINATION", "RESULT"), ((t.destination, t.error or "delivered") for t in answer.trials)
+            answer.trials,
+            {"DESTINATION": lambda t: t.destination, "RESULT": lambda t: t.error or "delivered"},
         )
     if failed := [trial.destination for trial in answer.trials if trial.error]:
         raise UnavailableError(f"the test did not reach {units.listing(failed, 12)}")

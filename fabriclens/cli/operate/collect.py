@@ -1,16 +1,18 @@
 import gc
 import shutil
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import ConfigFile, Server
+from fabriclens.cli.common.output import start_logging
 from fabriclens.model.errors import BadInputError
 
 # A large fabric gives 100,000 samples in one poll.
 MAX_SAMPLES = 2_000_000
 
 
+@command()
 def collect(server: Server = None, config: ConfigFile = None) -> None:
     """Report the cluster's Slurm or Kubernetes jobs, and its switches and cables. Run one per cluster."""
-    from fabriclens.cli.common.output import start_logging
     from fabriclens.collectors.base import Collector
     from fabriclens.collectors.fabric.assembly import fabric_collectors
     from fabriclens.collectors.runtime.loop import run_collectors, state_file

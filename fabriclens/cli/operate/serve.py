@@ -2,9 +2,12 @@ from typing import Annotated
 
 from typer import Option
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import ConfigFile, Data
+from fabriclens.cli.common.output import start_logging
 
 
+@command()
 def serve(
     data: Data = None,
     host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
@@ -27,7 +30,6 @@ def serve(
     from pydantic import SecretStr
 
     from fabriclens.api import server
-    from fabriclens.cli.common.output import start_logging
     from fabriclens.config import load_config
 
     url = None if clickhouse is None else SecretStr(clickhouse)
@@ -35,10 +37,4 @@ def serve(
     given = {name: value for name, value in flags.items() if value is not None}
     settings = load_config(config)
     start_logging()
-    server.serve(
-        settings.serve.model_copy(update=given),
-        settings.alerts,
-        settings.ca_file,
-        settings.munge_socket,
-        settings.plain_http,
-    )
+    server.serve(settings.model_copy(update={"serve": settings.serve.model_copy(update=given)}))

@@ -3,10 +3,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import AsJson, ConfigFile
 from fabriclens.model.errors import BadInputError
 
 
+@command()
 def token(
     node: Annotated[str | None, Argument(help="The agent's name.", show_default=False)] = None,
     collect: Annotated[bool, Option("--collect", help="The token of `collect`, not of a node.")] = False,

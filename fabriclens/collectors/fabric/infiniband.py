@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from fabriclens.collectors.base import Reading
-from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
 from fabriclens.formats.counters import Meter, PortReading
 from fabriclens.formats.infiniband import counters, tables
@@ -16,6 +15,7 @@ from fabriclens.formats.rdma.counters import RESET_REMEDY
 from fabriclens.model import units
 from fabriclens.model.errors import UnavailableError
 from fabriclens.model.records import Record, Records
+from fabriclens.subprocesses import run_program
 
 # A cable that has been gone for this long was taken out, and no longer counts as down.
 FORGET_AFTER_S = 86_400

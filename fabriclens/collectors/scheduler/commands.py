@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.formats.slurm.sacct import entry_of
 from fabriclens.formats.slurm.scontrol import listed_entries
 from fabriclens.model.errors import UnavailableError
+from fabriclens.subprocesses import run_program
 
 log = logging.getLogger(__name__)
 

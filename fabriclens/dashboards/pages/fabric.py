@@ -11,9 +11,9 @@ from dash import html
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.fabric import MEASURES, MOMENT_S, Measure, measure_links
 from fabriclens.dashboards import components
-from fabriclens.dashboards.charts import at, chart, text, time_axis
+from fabriclens.dashboards.charts import at, chart, label_axis, shape, text, time_axis
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
-from fabriclens.dashboards.grouping import Group, Plan, plan_of
+from fabriclens.dashboards.grouping import Plan, plan_of
 from fabriclens.dashboards.palette import BLUE, FAINT, GREY, ORANGE, RED
 from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
@@ -33,7 +33,7 @@ def fabric_page(request: PageRequest) -> Page:
     plan = plan_of(cluster.fabric.last_known(cluster.start, time))
     if not plan.topology.peers:
         nothing = "No cables are known at this time. Run lldpd and the agent, or import a cable list."
-        return Page("Fabric", request.span, [components.card("Links", components.empty(nothing))])
+        return Page("Fabric", request.span, [components.empty_card("Links", nothing)])
     ends = [cluster.fabric.names.device(given[name]) for name in ("device", "through") if name in given]
     if unknown := [device for device in ends if device not in plan.order]:
         raise NotFoundError(f"no cable of {unknown[0]} is known at this time")
@@ -45,12 +45,6 @@ def fabric_page(request: PageRequest) -> Page:
     episodes = request.impact().episodes
     if inside := set(focus):
         episodes = [e for e in episodes if any(end and end.device in inside for end in (e.location, e.peer))]
-
-    def open_group(group: Group) -> str:
-        return request.changed(
-            device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
-        )
-
     measures = {other.title: request.changed(measure=name) for name, other in MEASURES.items()}
     cables = (
         f"{units.count(len(ports) // 2, 'cable')}; a bundle has the colour of its worst. "
@@ -62,7 +56,12 @@ def fabric_page(request: PageRequest) -> Page:
             components.choices(measures, measure.title, "Measure"),
             _moments(request, time, episodes),
             fabric_map(
-                request, plan, links, _strokes(measure), open_group, apart=focus if len(focus) == 1 else ()
+                request,
+                plan,
+                links,
+                _strokes(measure),
+                request.changed,
+                apart=focus if len(focus) == 1 else (),
             ),
             html.A("Back to the whole fabric", href=request.changed(device=None, through=None))
             if focus
@@ -103,7 +102,7 @@ def _moments(request: PageRequest, chosen: float, episodes: Sequence[Episode]) -
     width = (end - start) / MOMENTS
     worst: dict[int, Episode] = {}
     for episode in sorted(episodes, key=lambda episode: (bool(episode.victims), episode.gpu_hours)):
-        first, last = (int((time.timestamp() - start) / width) for time in (episode.start, episode.end))
+        first, last = (int((time - start) / width) for time in episode.span)
         worst |= dict.fromkeys(range(max(0, first), min(last + 1, MOMENTS)), episode)
     times = [start + (slot + 1) * width for slot in range(MOMENTS)]
     for slot, episode in worst.items():
@@ -118,25 +117,10 @@ def _moments(request: PageRequest, chosen: float, episodes: Sequence[Episode]) -
         "hoverinfo": "text",
         "customdata": [request.changed(at=stamp(time)) for time in times],
     }
-    line = {
-        "type": "line",
-        "x0": at(chosen),
-        "x1": at(chosen),
-        "y0": -0.3,
-        "y1": 1.3,
-        "line": {"color": BLUE, "width": 3},
-    }
     layout = {
         "xaxis": time_axis(request.span) | {"showgrid": False, "title": None},
-        "yaxis": {
-            "range": [-0.3, 1.3],
-            "tickvals": [0.5],
-            "ticktext": ["time"],
-            "fixedrange": True,
-            "showgrid": False,
-            "zeroline": False,
-        },
-        "shapes": [line],
+        "yaxis": label_axis([0.5], ["time"], range=[-0.3, 1.3]),
+        "shapes": [shape("line", (chosen, chosen), (-0.3, 1.3), {"color": BLUE, "width": 3})],
         "bargap": 0.15,
         "margin": {"l": 56, "r": 12, "t": 4, "b": 36},
     }

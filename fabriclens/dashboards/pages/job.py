@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from dash import html
@@ -92,12 +93,10 @@ def _finding(request: PageRequest, number: int, finding: Finding, verdict: Verdi
 def _charts(view: JobView, span: tuple[float, float]) -> Any:
     rows: list[Panel | Heat] = [row for row in (view.pace, *view.evidence, view.heat) if row]
     if not rows or not view.layout:
-        return components.card(
+        return components.empty_card(
             "Pace",
-            components.empty(
-                "Nothing shows this job's pace. Have it print its step time, and run `fabriclens "
-                "agent` on its hosts."
-            ),
+            "Nothing shows this job's pace. Have it print its step time, and run `fabriclens "
+            "agent` on its hosts.",
         )
     shaded = [
         (f.cause, (it.start.timestamp(), it.end.timestamp()))
@@ -119,7 +118,7 @@ def _path(request: PageRequest, view: JobView) -> Any:
             if single
             else "Its cables are not known. Run lldpd, or import a cable list."
         )
-        return components.card("Path through the fabric", components.empty(why))
+        return components.empty_card("Path through the fabric", why)
     links = {
         Port(link.device, link.port): Drawn(
             _BASES.index(link.basis),
@@ -134,28 +133,16 @@ def _path(request: PageRequest, view: JobView) -> Any:
         if (port := Port(place.device or "", place.port or "")) in view.topology.peers:
             links[port] = Drawn(len(_BASES), finding.lost_s or 0, cause_in_words(finding.cause))
         culprits |= {place.device} if place.device else set()
-    drawn = fabric_map(
-        request,
-        plan_of(view.topology),
-        links,
-        _STROKES,
-        lambda group: request.to(
-            "/fabric", device=group.devices[0], through=group.devices[-1] if group.devices[1:] else None
-        ),
-        culprits=culprits,
-    )
-    return components.card(
-        "Path through the fabric",
-        drawn,
-        note="Click a link's marker or a device." * request.authorized.sees_all,
-    )
+    link_to = partial(request.to, "/fabric")
+    drawn = fabric_map(request, plan_of(view.topology), links, _STROKES, link_to, culprits=culprits)
+    note = "Click a link's marker or a device." * request.authorized.sees_all
+    return components.card("Path through the fabric", drawn, note=note)
 
 
 def _layout(request: PageRequest, view: JobView) -> Any:
     if not view.layout or not view.topology:
-        return components.card(
-            "Layout",
-            components.empty("No step is known in this range. Widen it, or run `fabriclens collect`."),
+        return components.empty_card(
+            "Layout", "No step is known in this range. Widen it, or run `fabriclens collect`."
         )
     steps = [
         (
@@ -167,21 +154,24 @@ def _layout(request: PageRequest, view: JobView) -> Any:
         )
         for layout in view.layouts
     ]
-    seats = defaultdict(list)
+    by_host = defaultdict(list)
     leaves: dict[str, set[str]] = defaultdict(set)
-    for seat in view.layout.seats:
-        seats[seat.host].append(seat)
+    for placement in view.layout.seats:
+        by_host[placement.host].append(placement)
     for nic in view.layout.nics(view.topology):
         leaves[nic.device] |= {view.topology.peers[nic].device} if nic in view.topology.peers else set()
-    blamed = {finding.location.device for finding in view.verdict.findings if finding.location}
+    faulty = {finding.location.device for finding in view.verdict.findings if finding.location}
     hosts = [
         (
             components.place_link(request, Location(device=host)),
-            units.ranges({seat.rank for seat in seats[host] if seat.rank is not None}) or "-",
-            str(len({seat.gpu for seat in seats[host]} - {None}) or "-"),
+            units.ranges({placement.rank for placement in by_host[host] if placement.rank is not None})
+            or "-",
+            str(len({placement.gpu for placement in by_host[host]} - {None}) or "-"),
             units.listing(sorted(leaves[host], key=natural), 3) or "-",
         )
-        for host in sorted(seats, key=lambda host: (blamed.isdisjoint({host, *leaves[host]}), natural(host)))
+        for host in sorted(
+            by_host, key=lambda host: (faulty.isdisjoint({host, *leaves[host]}), natural(host))
+        )
     ]
     every = html.A("All steps", href=request.changed(step=None)) if "step" in request.address.given else None
     return components.card(

@@ -17,9 +17,9 @@ from fabriclens.model.answers.reports import Check, Episode, Impact
 from fabriclens.model.answers.verdict import Cause, cause_in_words
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.queries import ClusterQuery
-from fabriclens.service.doctor import STALE_S
+from fabriclens.service.search import STALE_S
 
-NOW_S = 300
+NOW_S = STALE_S  # the banner is about the time in which every live source has reported
 _COUNTERS = ("host counters", "switch counters")
 
 
@@ -38,17 +38,14 @@ def overview_page(request: PageRequest) -> Page:
         alerts = request.backend.alerts(AlertsQuery(cluster=request.cluster))
         incidents = _incidents(request, alerts)
     except FabriclensError as error:
-        alerts, incidents = (
-            None,
-            components.card("Open incidents", components.empty(f"Cannot tell: {error}.")),
-        )
+        alerts, incidents = None, components.empty_card("Open incidents", f"Cannot tell: {error}.")
     body = [
         _now(request, silent, alerts),
         components.tiles(
             (figures if impact.window else dict.fromkeys(figures, "?"))
             | {"silent devices": f"{len(silent):,}"}
         ),
-        components.columns(sufferers(request, impact), _by_cause(harmful)),
+        components.columns(slowed_jobs(request, impact), _by_cause(harmful)),
         incidents,
         _collectors(gaps, checks),
     ]
@@ -70,38 +67,22 @@ def _now(request: PageRequest, silent: set[str], alerts: Alerts | None) -> Any:
         {root_of(episode): episode for episode in sorted(troubles, key=lambda e: -e.gpu_hours)}.values()
     )
     lines = [_trouble(request, episode) for episode in roots[:4]] + impact.blind_spots
+    problems, lately = units.count(len(roots), "problem"), units.duration(NOW_S)
     if request.address.now - last > STALE_S:
-        then = (
-            f"{units.count(len(roots), 'problem')} in the {units.duration(NOW_S)} before that"
-            if roots
-            else ""
-        )
         headline = f"Cannot tell about now: the last sample is from {components.when(last)} UTC."
-        return components.banner(
-            "unsure",
-            headline,
-            "Unless this is a recording, check the agents and `fabriclens collect`.",
-            then,
-            *lines,
-        )
+        remedy = "Unless this is a recording, check the agents and `fabriclens collect`."
+        then = f"{problems} in the {lately} before that" if roots else ""
+        return components.banner("unsure", headline, remedy, then, *lines)
     if roots:
-        return components.banner(
-            "bad", f"{units.count(len(roots), 'problem')} in the last {units.duration(NOW_S)}.", *lines
-        )
+        return components.banner("bad", f"{problems} in the last {lately}.", *lines)
     lasting = [it for it in alerts.incidents if it.severity != "info"] if alerts else []
     if lasting:
         return components.banner("bad", f"{units.count(len(lasting), 'open incident')}.", lasting[0].summary)
+    calm = f"No trouble found in the last {lately}"
     if silent or impact.blind_spots or not alerts:
-        unseen = (
-            f"{units.count(len(silent), 'device')} cannot be seen; they are listed below." if silent else ""
-        )
-        return components.banner(
-            "unsure",
-            f"No trouble found in the last {units.duration(NOW_S)}, but not all is known.",
-            unseen,
-            *lines,
-        )
-    return components.banner("good", f"No trouble found in the last {units.duration(NOW_S)}.")
+        unseen = f"{units.count(len(silent), 'device')} cannot be seen; they are listed below."
+        return components.banner("unsure", f"{calm}, but not all is known.", unseen if silent else "", *lines)
+    return components.banner("good", f"{calm}.")
 
 
 def _trouble(request: PageRequest, episode: Episode) -> list[Any]:
@@ -118,7 +99,7 @@ def _trouble(request: PageRequest, episode: Episode) -> list[Any]:
     ]
 
 
-def sufferers(request: PageRequest, impact: Impact) -> Any:
+def slowed_jobs(request: PageRequest, impact: Impact) -> Any:
     hits = defaultdict(list)
     for episode in impact.episodes:
         for victim in episode.victims:
@@ -139,12 +120,9 @@ def sufferers(request: PageRequest, impact: Impact) -> Any:
                 components.place_link(request, worst.location),
             )
         )
-    if rows:
-        content = components.table(("Job", "Time lost", "GPU-hours", "Main cause", "Where"), rows)
-    elif impact.window:
-        content = components.empty("No job is known to have lost time in this range.")
-    else:
-        content = components.empty("No samples are stored for this range. Choose another above.")
+    none = "No job is known to have lost time in this range."
+    none = none if impact.window else "No samples are stored for this range. Choose another above."
+    content = components.table(("Job", "Time lost", "GPU-hours", "Main cause", "Where"), rows, if_empty=none)
     return components.card(
         "Jobs that suffer", content, note=" ".join(impact.blind_spots) if impact.window else ""
     )
@@ -154,24 +132,13 @@ def _by_cause(episodes: Sequence[Episode]) -> Any:
     hours: dict[str, float] = defaultdict(float)
     for episode in episodes:
         hours[episode.cause] += episode.gpu_hours
-    bars = [
-        html.Div(
-            [
-                html.Span(cause.replace("_", " ")),
-                html.Div(
-                    html.I(
-                        style={
-                            "width": f"{100 * cost / max(hours.values()):.1f}%",
-                            "background": look_of(cause).colour,
-                        }
-                    )
-                ),
-                html.Strong(units.number(cost)),
-            ]
-        )
-        for cause, cost in Counter(hours).most_common()
-        if cost
-    ]
+
+    def bar(cause: str, cost: float) -> Any:
+        style = {"width": f"{100 * cost / max(hours.values()):.1f}%", "background": look_of(cause).colour}
+        name = html.Span(cause.replace("_", " "))
+        return html.Div([name, html.Div(html.I(style=style)), html.Strong(units.number(cost))])
+
+    bars = [bar(cause, cost) for cause, cost in Counter(hours).most_common() if cost]
     nothing = components.empty("None are known. They count only where a job's GPUs are known.")
     return components.card("GPU-hours lost by cause", html.Div(bars, className="bars") if bars else nothing)
 
@@ -215,8 +182,8 @@ def _collectors(gaps: Sequence[Check], checks: Sequence[Check]) -> Any:
         )
     heard = {check.source: len(check.devices) for check in checks if check.state == "works"}
     hosts, switches = (heard.get(source, 0) for source in _COUNTERS)
-    told = (
+    text = (
         f"None. As of the last sample, {units.count(hosts, 'host')} and {switches:,} switches report "
         "their counters."
     )
-    return components.card("Silent collectors", components.empty(told))
+    return components.empty_card("Silent collectors", text)

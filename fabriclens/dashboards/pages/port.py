@@ -28,7 +28,7 @@ def port_page(request: PageRequest) -> Page:
     )
     history = request.impact((min(start, end - HISTORY_S), end), device=view.port.device, port=view.port.name)
     current = [episode for episode in history.episodes if episode.end.timestamp() >= start]
-    shaded = [(e.cause, (e.start.timestamp(), e.end.timestamp())) for e in current]
+    shaded = [(e.cause, e.span) for e in current]
     changing = [panel for panel in view.panels if not panel.is_flat]
     steady = "; ".join(_steady(panel) for panel in view.panels if panel.is_flat)
     far = (
@@ -41,30 +41,18 @@ def port_page(request: PageRequest) -> Page:
     if current:
         hours = sum(episode.gpu_hours for episode in current)
         cost = f", costing {units.number(hours)} GPU-hours" if hours else ""
-        mood, headline = (
-            "bad" if any(e.victims for e in current) else "unsure",
-            f"{units.count(len(current), 'episode')} in this range{cost}.",
-        )
-    elif view.panels and not history.blind_spots:
-        mood, headline = "good", "No episode in the samples of this range."
+        mood = "bad" if any(e.victims for e in current) else "unsure"
+        headline = f"{units.count(len(current), 'episode')} in this range{cost}."
+    elif not view.panels:
+        mood, headline = "unsure", "Cannot tell: neither end has sent counters in this range."
+    elif history.blind_spots:
+        mood, headline = "unsure", "Cannot tell: it is still being analysed."
     else:
-        mood, headline = (
-            "unsure",
-            "Cannot tell: "
-            + (
-                "it is still being analysed."
-                if view.panels
-                else "neither end has sent counters in this range."
-            ),
-        )
+        mood, headline = "good", "No episode in the samples of this range."
     nothing = components.empty(
         "No counter changed." if view.panels else "Widen the range, or see `fabriclens doctor`."
     )
-    past = (
-        components.episode_table(request, history.episodes[::-1], 20)
-        if history.episodes
-        else components.empty("No episode is known.")
-    )
+    past = components.episode_table(request, history.episodes[::-1], 20)
     body = [
         components.banner(mood, headline, far),
         components.card(
@@ -87,7 +75,7 @@ def _steady(panel: Panel) -> str:
 def _tenants(request: PageRequest, view: PortView, victims: set[str]) -> Any:
     rows = [
         (
-            components.job_link(request, it.run.job, it.run.name, it.run.start + 0.001),
+            components.run_link(request, it.run),
             it.run.user or "-",
             "both ways" if it.outward and it.inward else "out" if it.outward else "in",
             _KNOWN_AS[it.basis],
@@ -97,7 +85,6 @@ def _tenants(request: PageRequest, view: PortView, victims: set[str]) -> Any:
             view.tenants, key=lambda it: (it.run.job not in victims, it.basis == "possible", -it.run.start)
         )
     ]
-    table = components.table(("Job", "User", "Direction", "Known as", "Harm"), rows, 30)
-    return components.card(
-        "Jobs on it", table if rows else components.empty("No known job crosses it in this range.")
-    )
+    none = "No known job crosses it in this range."
+    table = components.table(("Job", "User", "Direction", "Known as", "Harm"), rows, 30, if_empty=none)
+    return components.card("Jobs on it", table)

@@ -11,6 +11,7 @@ from fabriclens.dashboards.pages.job import job_page
 from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
+from fabriclens.model.answers.reports import MAX_QUESTION_CHARS
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.dashboard_urls import stamp
 from fabriclens.model.errors import BadInputError
@@ -19,28 +20,18 @@ from fabriclens.model.times import zone_named
 from fabriclens.questions.reading import EXAMPLES, Question, read_question
 from fabriclens.service.search import Matches, search
 
-MAX_QUESTION_LENGTH = 500
-
 
 def question_page(request: PageRequest) -> Page:
-    asked, zone = (
-        request.address.given.get("q", "").strip()[:MAX_QUESTION_LENGTH],
-        request.address.given.get("tz", "UTC"),
-    )
-    now, is_short = datetime.now(zone_named(zone)), 0 < len(asked.split()) <= 2
+    asked = request.address.given.get("q", "").strip()[:MAX_QUESTION_CHARS]
+    now = datetime.now(zone_named(request.address.given.get("tz", "UTC")))
+    is_short = 0 < len(asked.split()) <= 2
     if is_short and (matches := _search(request, asked)):
         return Page(f"Search: {asked}", request.span, _found(request, matches))
     try:
         question = read_question(asked, now)
     except BadInputError as error:
-        reason = str(error).partition(". Ask, for example")[0]
-        reason = (
-            f"no job, host or port matches '{asked}'"
-            if is_short
-            else reason
-            if asked
-            else "ask or search above"
-        )
+        reason = str(error).partition(". Ask, for example")[0] if asked else "ask or search above"
+        reason = f"no job, host or port matches '{asked}'" if is_short else reason
         examples = [html.Li(html.A(example, href=request.changed(q=example))) for example in EXAMPLES]
         help_ = html.P(
             "Or search for a job's id, name or user, a host, a switch, or a port such as leaf03 swp15."
@@ -53,10 +44,7 @@ def question_page(request: PageRequest) -> Page:
     window = {name: stamp(time) for name, time in question.window.items()}
     zoomed = not {"from", "to"}.isdisjoint(request.address.given)
     # The question's time counts, unless the answer has been zoomed since.
-    request = replace(
-        request,
-        address=replace(request.address, given={**({} if zoomed else window), **request.address.given}),
-    )
+    request = request if zoomed else request.with_given(**window)
     if question.kind == "impact":
         if question.mine and request.caller.name:
             # An operator who asks about their own jobs sees what a user would.
@@ -66,11 +54,7 @@ def question_page(request: PageRequest) -> Page:
         return _hit_jobs(request, replace(question, mine=False), question.mine)
     if not question.job:
         return _choose_job(request, question)
-    page = job_page(
-        replace(
-            request, address=replace(request.address, given={**request.address.given, "job": question.job})
-        )
-    )
+    page = job_page(request.with_given(job=question.job))
     return replace(page, body=[_reading(question.reading()), *page.body])
 
 
@@ -100,51 +84,33 @@ def _hit_jobs(request: PageRequest, question: Question, about_own: bool) -> Page
     jobs = {victim.job for episode in episodes for victim in episode.victims} - {ANOTHER_JOB}
     notes = ["The dashboard does not know who you are, so these are everyone's."] if about_own else []
     title = f"{units.count(len(jobs), 'job')} hit" if jobs else "Jobs hit"
-    return Page(
-        "Question",
-        request.span,
-        [
-            _reading(question.reading()),
-            components.card(title, content, note=" ".join(notes + impact.blind_spots)),
-        ],
-    )
+    card = components.card(title, content, note=" ".join(notes + impact.blind_spots))
+    return Page("Question", request.span, [_reading(question.reading()), card])
 
 
 def _choose_job(request: PageRequest, question: Question) -> Page:
-    query = JobsQuery.model_validate(
-        {
-            "cluster": request.cluster,
-            "running": not question.window,
-            "user": request.caller.name,
-            **question.window,
-        }
-    )
+    scope = {"cluster": request.cluster, "running": not question.window, "user": request.caller.name}
+    query = JobsQuery.model_validate(scope | question.window)
     rows = [
         (
-            components.job_link(request, run.job, run.name, run.start.timestamp() + 0.001),
+            components.job_link(request, run.job, run.name, run.start.timestamp() + components.INTO_RUN_S),
             run.user or "-",
             components.when(run.start),
         )
         for run in request.authorized.jobs(query).jobs
     ]
-    content = (
-        components.table(("Job", "User", "Start (UTC)"), rows, 100)
-        if rows
-        else components.empty("None is running. Search for its id.")
-    )
+    none = "None is running. Search for its id."
+    content = components.table(("Job", "User", "Start (UTC)"), rows, 100, if_empty=none)
     note = "The dashboard does not know who you are. Choose one, or search for your user name."
     note = "" if request.caller.name or not request.authorized.sees_all else note
-    return Page(
-        "Question",
-        request.span,
-        [_reading("Why is your job slow?"), components.card("Which job is yours?", content, note=note)],
-    )
+    card = components.card("Which job is yours?", content, note=note)
+    return Page("Question", request.span, [_reading("Why is your job slow?"), card])
 
 
 def _found(request: PageRequest, matches: Matches) -> list[Any]:
     runs = [
         (
-            components.job_link(request, run.job, run.name, run.start + 0.001),
+            components.run_link(request, run),
             run.user or "-",
             components.when(run.start),
             run.state or "-",

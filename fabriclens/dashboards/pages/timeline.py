@@ -10,7 +10,7 @@ from dash import html
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.timegrid import Span
 from fabriclens.dashboards import components
-from fabriclens.dashboards.charts import Figure, at, chart, text, time_axis, visible
+from fabriclens.dashboards.charts import Figure, at, chart, label_axis, shape, text, time_axis, visible
 from fabriclens.dashboards.palette import FAINT, GREY, look_of
 from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
@@ -29,9 +29,7 @@ def timeline_page(request: PageRequest) -> Page:
     chosen = next((episode for episode in episodes if episode.id == chosen_id), None)
     if not runs and not episodes:
         nothing = "No job and no episode is known in this range. Widen it, or run `fabriclens collect`."
-        return Page(
-            "Timeline", request.span, [components.card("Jobs and episodes", components.empty(nothing))]
-        )
+        return Page("Timeline", request.span, [components.empty_card("Jobs and episodes", nothing)])
     involved = [job for e in episodes for job in (*(victim.job for victim in e.victims), *e.aggressors)]
     costs: dict[str, float] = defaultdict(float)
     for victim in (victim for episode in episodes for victim in episode.victims):
@@ -100,19 +98,14 @@ def _chart(
                 (run.start, min(run.end, max(request.last_sample, run.observed or 0))), request.span
             )
             about = text(f"Job {run.job} {units.shortened(run.name or '', 60)}", run.user or "")
-            _add(
-                running,
-                row_of[run.job],
-                life,
-                about,
-                request.to("/job", job=run.job, at=f"{run.start + 0.001:.3f}"),
-            )
+            href = request.to("/job", job=run.job, at=f"{run.start + components.INTO_RUN_S:.3f}")
+            _add(running, row_of[run.job], life, about, href)
     causing = _bars("causing congestion", 0.26, {"color": GREY})
     by_cause: dict[str, Figure] = {}
     taken: dict[tuple[str, str], list[Span]] = defaultdict(list)
     outlines = []
     for episode in sorted(episodes, key=lambda episode: episode is not chosen):
-        span = visible((episode.start.timestamp(), episode.end.timestamp()), request.span)
+        span = visible(episode.span, request.span)
         look = look_of(episode.cause)
         marker = {"color": look.colour, "pattern": {"shape": look.pattern, "size": 5, "fillmode": "overlay"}}
         own = by_cause.setdefault(episode.cause, _bars(episode.cause.replace("_", " "), 0.7, marker))
@@ -132,24 +125,16 @@ def _chart(
         "showlegend": True,
         "shapes": outlines,
         "xaxis": time_axis(request.span),
-        "yaxis": {
-            "tickvals": list(range(len(rows))),
-            "ticktext": labels,
-            "ticklabelstandoff": 8,
-            "range": [len(rows) - 0.4, -0.6],
-            "fixedrange": True,
-            "automargin": True,
-            "showgrid": False,
-            "zeroline": False,
-        },
+        "yaxis": label_axis(
+            range(len(rows)), labels, range=[len(rows) - 0.4, -0.6], ticklabelstandoff=8, automargin=True
+        ),
     }
     traces = [bars for bars in (running, causing, *by_cause.values()) if bars["x"]]
     return chart("timeline", traces, layout, ROW_PX * len(rows) + 110)
 
 
 def _outline(row: int, span: Span) -> Figure:
-    box = {"x0": at(span[0]), "x1": at(span[1]), "y0": row - 0.45, "y1": row + 0.45}
-    return box | {"type": "rect", "line": {"color": GREY, "width": 2}}
+    return shape("rect", span, (row - 0.45, row + 0.45), {"color": GREY, "width": 2})
 
 
 def _hover(episode: Episode) -> str:
@@ -177,7 +162,7 @@ def _details(request: PageRequest, episode: Episode, runs: Sequence[Run]) -> Any
         "root": [components.cable(request, episode.cause, episode.location, episode.peer)]
         if episode.location
         else [],
-        "when": [components.span_in_words(episode.start.timestamp(), episode.end.timestamp())],
+        "when": [components.span_in_words(*episode.span)],
         "victims": victims or ["No job is known to have been slowed."],
         "aggressors": [
             components.job_link(request, job, names.get(job), middle) for job in episode.aggressors

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from fabriclens.model.answers.reports import Victim
 from fabriclens.model.answers.verdict import Cause, Confidence, Location
 from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape
 
 Severity = Literal["info", "warning", "critical"]
@@ -160,3 +161,25 @@ class Trial(Shape):
 
 class Trials(Shape):
     trials: list[Trial]
+
+
+class AlertQuestions(Answerer):
+    @question("GET", "/alerts", tag="alerts")
+    def alerts(self, query: AlertsQuery) -> Alerts:
+        """Incidents, silences, and the messages that have not gone out."""
+
+    @question("POST", "/alerts/silences", tag="alerts")
+    def silence(self, request: SilenceRequest) -> Silence:
+        """Send no new alerts for what fits, for a while."""
+
+    @question("DELETE", "/alerts/silences/{silence_id:path}", tag="alerts", operation="lift")
+    def lift_silence(self, silence_id: str) -> Silence:
+        """End a silence early."""
+
+    @question("POST", "/alerts/resend", tag="alerts")
+    def resend(self, request: ResendRequest) -> Resent:
+        """Queue the refused messages again."""
+
+    @question("POST", "/alerts/test", tag="alerts", operation="test")
+    def try_destinations(self, request: TrialRequest) -> Trials:
+        """Send a test incident, and its end, to the configured destinations."""

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.shape import Shape
 
 
@@ -14,6 +15,10 @@ class Container(Shape):
     step: str
     rank: int | None = Field(description="The first of its ranks, going by its pod's index.")
     ranks: int | None = Field(description="0 for a launcher.")
+
+
+class ContainersQuery(ClusterQuery):
+    host: str
 
 
 class Containers(Shape):

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from fabriclens.model.answers.alerts import Silence
 from fabriclens.model.answers.reports import Episode
+from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape
 from fabriclens.model.times import LATEST_S
 
@@ -39,3 +40,9 @@ class Restored(Shape):
     episodes: int
     incidents: int
     silences: int
+
+
+class HistoryQuestions(Answerer):
+    @question("POST", "/history", tag="records")
+    def restore(self, history: History) -> Restored:
+        """Store a part of an exported history. A repeat changes nothing."""

@@ -1,4 +1,4 @@
-"""The answer of `check`: whether each node is fit for the next job."""
+"""The questions about nodes, and the answer of `check`: whether each node is fit for the next job."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -6,6 +6,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from fabriclens.model.access import PEOPLE, SENDERS
+from fabriclens.model.answers.containers import Containers, ContainersQuery
+from fabriclens.model.queries import NodesQuery
+from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape
 
 Severity = Literal["warning", "critical"]
@@ -78,3 +82,13 @@ class NodesActedOn(Nodes):
     """What `check` prints."""
 
     actions: list[DrainAction]
+
+
+class NodeQuestions(Answerer):
+    @question("GET", "/nodes", PEOPLE | SENDERS, tag="nodes")
+    def nodes(self, query: NodesQuery) -> Nodes:
+        """Whether each node is fit for the next job. The answer is kept for a twentieth of the window."""
+
+    @question("GET", "/containers", SENDERS, tag="nodes")
+    def containers(self, query: ContainersQuery) -> Containers:
+        """The running containers of Kubernetes' jobs on one host, each with its job, step and ranks."""

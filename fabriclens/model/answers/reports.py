@@ -1,14 +1,27 @@
-"""The answers other than a verdict."""
+"""The questions about jobs and the fabric, and their answers other than a verdict."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
+from fabriclens.model.access import PEOPLE
+from fabriclens.model.answers.topology_report import Survey
 from fabriclens.model.answers.verdict import Basis, Confidence, Interval, Location, Verdict
+from fabriclens.model.queries import (
+    ClusterQuery,
+    ImpactQuery,
+    JobsQuery,
+    RunQuery,
+    TopologyQuery,
+    WhyQuery,
+    WindowQuery,
+)
+from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape
 
 SourceState = Literal["works", "limited", "absent", "stale", "failed"]
+MAX_QUESTION_CHARS = 500
 
 
 class Rejection(Shape):
@@ -79,6 +92,10 @@ class Episode(Shape):
     action: str | None = None
 
     @property
+    def span(self) -> tuple[float, float]:
+        return self.start.timestamp(), self.end.timestamp()
+
+    @property
     def lost_s(self) -> float:
         return sum(victim.lost_s or 0 for victim in self.victims)
 
@@ -93,10 +110,24 @@ class Impact(Shape):
     blind_spots: list[str] = []
 
 
+class AskQuery(ClusterQuery):
+    q: str = Field(
+        max_length=MAX_QUESTION_CHARS,
+        description="Why a job is slow, or which jobs were hit, in plain English.",
+    )
+    user: str | None = Field(default=None, description='Whose job "my job" is.')
+    job: str | None = Field(default=None, description='The job that "my job" is, if that is known.')
+    timezone: str = Field(default="UTC", description='The zone of times such as "last night".')
+
+
 class Answer(Shape):
     reading: str = Field(description="The question as it was understood.")
     verdict: Verdict | None = None
     impact: Impact | None = None
+
+
+class OffendersQuery(WindowQuery):
+    limit: int = Field(default=20, ge=1, le=100_000)
 
 
 class Offender(Shape):
@@ -182,3 +213,45 @@ class Check(Shape):
 
 class Checkup(Shape):
     checks: list[Check]
+
+
+class ReportQuestions(Answerer):
+    @question("GET", "/status", PEOPLE)
+    def status(self) -> ServerStatus:
+        """The server's version, its clusters, and how far detection is behind."""
+
+    @question("GET", "/jobs", PEOPLE)
+    def jobs(self, query: JobsQuery) -> JobList:
+        """The known runs, newest first."""
+
+    @question("GET", "/jobs/{job:path}/why", PEOPLE)
+    def why(self, job: str, query: WhyQuery) -> Verdict:
+        """Why is this job slow? `job` is an id, an array task, JOB.STEP or a name."""
+
+    @question("GET", "/jobs/{job:path}/path", PEOPLE)
+    def path(self, job: str, query: RunQuery) -> JobPath:
+        """The links that the job uses, and how each is known."""
+
+    @question("GET", "/jobs/{job:path}/flows", PEOPLE)
+    def flows(self, job: str, query: RunQuery) -> JobFlows:
+        """The job's RDMA queue pairs, each with its peer where that can be told."""
+
+    @question("GET", "/ask", PEOPLE)
+    def ask(self, query: AskQuery) -> Answer:
+        """A plain question: why a job is slow, or which jobs were hit."""
+
+    @question("GET", "/doctor")
+    def doctor(self, query: ClusterQuery) -> Checkup:
+        """Which sources work, which are missing or stale, and whether the clocks agree."""
+
+    @question("GET", "/topology")
+    def topology(self, query: TopologyQuery) -> Survey:
+        """The fabric's tiers, networks and rails, and what is wrong with its cabling."""
+
+    @question("GET", "/impact", PEOPLE)
+    def impact(self, query: ImpactQuery) -> Impact:
+        """Which job was hit by which episode, when, and who caused it."""
+
+    @question("GET", "/offenders", PEOPLE)
+    def offenders(self, query: OffendersQuery) -> Offenders:
+        """Links, GPUs and hosts by the GPU-hours that they cost."""

@@ -8,7 +8,7 @@ from fabriclens.model.answers.reports import Episode, Victim
 from fabriclens.model.answers.verdict import Verdict
 
 # What may be said of another's job: that it was there, but not its rates, nor when and where it started.
-_TOLD_OF_OTHERS = (
+_ALLOWED_ABOUT_OTHERS = (
     (rf"({ANOTHER_JOB} (?:is routed over|may cross) it) and .*", r"\1"),
     (rf"{ANOTHER_JOB} sent .* of its sampled traffic", f"{ANOTHER_JOB} is in its sampled traffic"),
     (rf"{ANOTHER_JOB} sent .* that its queue slowed too", f"its queue slowed {ANOTHER_JOB} too"),
@@ -33,7 +33,7 @@ class Redactor:
         present = sorted((job for job in {*self._own, *self._others} if job in text), key=len, reverse=True)
         one = rf"(?:{'|'.join(map(re.escape, present))})(?!\w)"
 
-        def masked(found: re.Match[str]) -> str:
+        def redacted(found: re.Match[str]) -> str:
             jobs = re.findall(one, found["ids"])
             hidden = sum(job in self._others for job in jobs)
             if not hidden:
@@ -43,16 +43,18 @@ class Redactor:
             return (found["list"] or "") + " and ".join(names)
 
         named = rf"\b(?:(?P<list>jobs [a-z ]+: )|jobs? )(?P<ids>{one}(?:, {one})*)(?P<more> and [\d,]+ more)?"
-        return re.sub(named, masked, text)
+        return re.sub(named, redacted, text)
 
     def evidence(self, lines: Iterable[str]) -> list[str]:
         """A line about another's job is left out, unless it has a wording that tells nothing of that job."""
         kept = []
         for line in lines:
-            if (masked := self.text(line)) == line:
+            if (redacted := self.text(line)) == line:
                 kept.append(line)
                 continue
-            matches = ((re.fullmatch(pattern, masked), wording) for pattern, wording in _TOLD_OF_OTHERS)
+            matches = (
+                (re.fullmatch(pattern, redacted), wording) for pattern, wording in _ALLOWED_ABOUT_OTHERS
+            )
             kept += [found.expand(wording) for found, wording in matches if found]
         return list(dict.fromkeys(kept))
 

@@ -16,6 +16,7 @@ from fabriclens.model.times import moment
 from fabriclens.recordings.batches import Batch, check_body
 from fabriclens.service.files.read import JobFiles
 
+# A run that only files tell of reaches this far past their times; a trace is far shorter than a log.
 MARGIN_S, TRACE_MARGIN_S = 1, 1e-3
 # These tell of a job even where they give no record.
 _OF_A_JOB = ("nccl-ras", "training-log", "nccl-log")

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fabriclens.correlator.diagnosis.summary import summarise
@@ -26,7 +27,7 @@ _TIMINGS = ("iterations", "rank_profiles", "bandwidth_tests")
 
 
 @contextmanager
-def _passing_lens(gathered: JobFiles) -> Iterator[LocalBackend]:
+def _temporary_backend(gathered: JobFiles) -> Iterator[LocalBackend]:
     """It holds the recordings."""
     with (
         checked_recording(gathered.recordings) as recording,
@@ -39,7 +40,7 @@ def _passing_lens(gathered: JobFiles) -> Iterator[LocalBackend]:
 
 def survey_files(paths: Sequence[Path], hints: FileHints, query: TopologyQuery) -> Survey:
     gathered = gather(paths, hints)
-    with _passing_lens(gathered) as backend:
+    with _temporary_backend(gathered) as backend:
         cluster = query.cluster or next(iter(read_cabled_clusters(backend.engine)), None)
         backend.store_all(file_records(gathered, lambda _: (), cluster))
         survey = backend.topology(query)
@@ -51,7 +52,7 @@ def why_from_files(
     paths: Sequence[Path], hints: FileHints, query: WhyQuery, baseline: Path | None = None
 ) -> Verdict:
     gathered = gather(paths, hints)
-    with _passing_lens(gathered) as backend:
+    with _temporary_backend(gathered) as backend:
         stored = backend.jobs(JobsQuery(cluster=query.cluster)).jobs
         named = sorted(
             {*(run.job for run in stored), *(str(row["job"]) for row in gathered.records.get("jobs", ()))}
@@ -65,9 +66,7 @@ def why_from_files(
             _place_on_hosts(gathered)
         snapshots = tie_snapshots(gathered)
         cluster = stored[0].cluster if stored else query.cluster
-        backend.store_all(
-            batches_for(backend, gathered, lambda end: gather(paths, hints, latest=end), cluster)
-        )
+        backend.store_all(batches_for(backend, gathered, partial(gather, paths, hints), cluster))
         if not backend.jobs(JobsQuery()).jobs:
             formats = sorted({part.parsed.format for part in gathered.parts})
             raise BadInputError(
@@ -80,13 +79,15 @@ def why_from_files(
             )
         verdict = backend.why(gathered.job, query)
     verdict.blind_spots = [*gathered.notes, *verdict.blind_spots]
-    told = any(
+    has_progress = any(
         part.parsed.details.get("counter") or part.parsed.records.get(kind)
         for part in gathered.parts
         for kind in _TIMINGS
     )
-    told |= any(row["kind"] == "keyboard_interrupt" for row in gathered.records.get("job_messages", ()))
-    if verdict.status == "unknown" and not (gathered.recordings or verdict.pace or told):
+    has_progress |= any(
+        row["kind"] == "keyboard_interrupt" for row in gathered.records.get("job_messages", ())
+    )
+    if verdict.status == "unknown" and not (gathered.recordings or verdict.pace or has_progress):
         verdict.summary = summarise(verdict, "these files show no error, hang or fallback, and no step times")
         verdict.blind_spots.insert(0, f"Its steps. {WHAT_WAS_LOOKED_FOR}")
     if not any(finding.cause == Cause.TRANSPORT_FALLBACK for finding in verdict.findings):

@@ -108,7 +108,7 @@ def job_name(paths: Sequence[Path]) -> str:
 
 
 def gather(
-    paths: Sequence[Path], hints: FileHints, *, latest: float | None = None, strict: bool = False
+    paths: Sequence[Path], hints: FileHints, latest: float | None = None, *, strict: bool = False
 ) -> JobFiles:
     """In a folder, a file of another format is passed over, and unless `strict` a damaged one too."""
     gathered = JobFiles(hints.job or job_name(paths), hints.step or "0")

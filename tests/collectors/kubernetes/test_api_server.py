@@ -16,8 +16,9 @@ from fabriclens.collectors.scheduler.slurm import Slurm
 from fabriclens.config import CollectConfig
 from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.slurm.entries import Entry
+from fabriclens.model.answers.containers import ContainersQuery
 from fabriclens.model.errors import FabriclensError, UnavailableError
-from fabriclens.model.queries import ClusterQuery, ContainersQuery, JobsQuery
+from fabriclens.model.queries import ClusterQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.collectors.kubernetes.control_plane import ControlPlane

@@ -7,11 +7,11 @@ import orjson
 
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.network.netlink import matches_any
-from fabriclens.collectors.runtime.commands import run_program
 from fabriclens.config import AgentConfig
 from fabriclens.formats.cabling.lldp import parse_lldpd
 from fabriclens.formats.cabling.neighbours import neighbour_links
 from fabriclens.model.records import Record
+from fabriclens.subprocesses import run_program
 
 TIMEOUT_S = 10
 

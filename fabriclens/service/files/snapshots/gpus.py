@@ -8,15 +8,15 @@ from fabriclens.correlator.window import BUSY_GPU
 from fabriclens.formats.gpu.smi_fields import REASON_BITS
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Confidence, Verdict
+from fabriclens.model.answers.verdict import Cause, Confidence, Finding, Verdict
 from fabriclens.model.records import Record
 from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
 # Of many readings whose times cannot be used, the one with this share of slower clocks stands for all.
-TELLING_SHARE = 0.25
+SLOW_CLOCK_QUANTILE = 0.25
 # Readings of this share of an undated log's length are taken to have run beside it.
-BESIDE_SHARE = 0.5
+MIN_OVERLAP_SHARE = 0.5
 _LOWER: dict[Confidence, Confidence] = {"high": "medium", "medium": "low", "low": "low"}
 _ALARMS = {
     "hw_power_brake_slowdown": "the power brake on",
@@ -49,10 +49,10 @@ class Report:
     def busy(self) -> set[str]:
         return {str(row["gpu"]) for row in self.rows("gpu_samples") if _is_busy(row)}
 
-    def blamed(self, verdict: Verdict) -> list[int]:
+    def findings_on_it(self, verdict: Verdict) -> list[Finding]:
         return [
-            position
-            for position, finding in enumerate(verdict.findings)
+            finding
+            for finding in verdict.findings
             if finding.cause in (Cause.GPU_THROTTLE, Cause.PCIE_DEGRADED)
             and (place := finding.location)
             and place.device == self.host
@@ -61,12 +61,12 @@ class Report:
 
     def qualify(self, verdict: Verdict) -> None:
         verdict.blind_spots[:0] = [doubt for doubt in self.doubts if doubt not in verdict.blind_spots]
-        for position in self.blamed(verdict) if self.doubts else ():
-            verdict.findings[position].confidence = _LOWER[verdict.findings[position].confidence]
+        for finding in self.findings_on_it(verdict) if self.doubts else ():
+            finding.confidence = _LOWER[finding.confidence]
 
     def left_open(self, verdict: Verdict) -> list[str]:
         """What is amiss and may be the job's, but could not be judged."""
-        if self.blamed(verdict):
+        if self.findings_on_it(verdict):
             return []
         return [
             f"{self.name} shows GPU {gpu} {what}; {self.remedy}"
@@ -108,7 +108,7 @@ def _is_busy(sample: Record) -> bool:
     return float(1 if sample["utilization"] is None else sample["utilization"]) >= BUSY_GPU
 
 
-def _telling(samples: list[Record]) -> list[Record]:
+def _representative(samples: list[Record]) -> list[Record]:
     """One for each GPU."""
     by_gpu = defaultdict(list)
     for sample in samples:
@@ -117,11 +117,11 @@ def _telling(samples: list[Record]) -> list[Record]:
         sorted(list(filter(_is_busy, own)) or own, key=lambda row: float(row["sm_clock_mhz"] or 0))
         for own in by_gpu.values()
     )
-    return [own[int(TELLING_SHARE * len(own))] for own in ranked]
+    return [own[int(SLOW_CLOCK_QUANTILE * len(own))] for own in ranked]
 
 
 def _oddities(report: Report) -> dict[str, str]:
-    samples = _telling(report.rows("gpu_samples"))
+    samples = _representative(report.rows("gpu_samples"))
     fastest = max(float(row["sm_clock_mhz"] or 0) for row in samples)
     odd = {}
     for row in samples:
@@ -152,14 +152,14 @@ def _move_into_run(report: Report, job: Job, gathered: JobFiles) -> bool:
     elif distance:
         report.doubts.append(f"{taken}; the GPUs may have been otherwise while the job ran.")
     if distance or not dated or not job.span:
-        if dated and not job.dated and last - first >= BESIDE_SHARE * (end - start) > 0:
+        if dated and not job.dated and last - first >= MIN_OVERLAP_SHARE * (end - start) > 0:
             for row in samples:
                 row["ts"] = float(row["ts"] or 0) + end - last
         else:
             near = [row for row in samples if not job.dated or _in_reach(row, job) or not dated]
             # One from before the job says nothing of a slowdown at its end.
             moment = end if distance >= 0 or not (dated and job.dated) else start + min(1, end - start)
-            samples[:] = [row | {"ts": moment} for row in _telling(near)]
+            samples[:] = [row | {"ts": moment} for row in _representative(near)]
     for event in report.rows("events"):
         event["ts"] = min(max(float(event["ts"] or 0), start), end)
     return True
@@ -189,10 +189,10 @@ def _find_own(report: Report, job: Job, gathered: JobFiles) -> None:
             report.doubts.append(
                 f"The log names no GPUs, so {which} in {report.name} are taken for the job's."
             )
-        seats: list[Record] = [
+        placements: list[Record] = [
             {"job": gathered.job, "step": gathered.step, "host": report.host, "gpu": gpu} for gpu in used
         ]
-        gathered.parts.append(Part([], Parsed(report.part.parsed.format, {"placements": seats})))
+        gathered.parts.append(Part([], Parsed(report.part.parsed.format, {"placements": placements})))
 
 
 def _join_by_address(report: Report, addresses: list[str], gathered: JobFiles) -> None:

@@ -15,48 +15,48 @@ from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 PAUSES_PER_PACKET = 1e-3
 
 
-class _Sign(NamedTuple):
+class _Rule(NamedTuple):
     cause: Cause
     kind: str
     column: str
     packets: str
-    least_share: float
+    min_share: float
     action: str
-    least: int = MIN_ERRORS
+    min_count: int = MIN_ERRORS
 
 
 _CABLE = "Clean or replace the cable and optics of {}."
 _RECEIVER = "Check {}: its PCIe link, ring sizes, PFC settings, driver and firmware."
 _FABRIC = "Give the fabric's operator these counts for {}; its switch's counters show what is behind them."
-_SIGNS = (
-    _Sign(Cause.LINK_DOWN, "outages", "link_downs", "rx_packets", 0, _CABLE, least=1),
-    _Sign(Cause.LINK_ERRORS, "errors", "rx_errors", "rx_packets", STEADY_ERROR_SHARE, _CABLE),
-    _Sign(Cause.LINK_ERRORS, "discards", "rx_discards", "rx_packets", STEADY_ERROR_SHARE, _RECEIVER),
-    _Sign(Cause.LINK_ERRORS, "discards", "tx_discards", "tx_packets", STEADY_ERROR_SHARE, _FABRIC),
-    _Sign(Cause.PFC_STORM, "pauses", "pause_sent_frames", "rx_packets", PAUSES_PER_PACKET, _RECEIVER),
-    _Sign(Cause.CONGESTION, "pauses", "pause_received_frames", "tx_packets", PAUSES_PER_PACKET, _FABRIC),
+_RULES = (
+    _Rule(Cause.LINK_DOWN, "outages", "link_downs", "rx_packets", 0, _CABLE, min_count=1),
+    _Rule(Cause.LINK_ERRORS, "errors", "rx_errors", "rx_packets", STEADY_ERROR_SHARE, _CABLE),
+    _Rule(Cause.LINK_ERRORS, "discards", "rx_discards", "rx_packets", STEADY_ERROR_SHARE, _RECEIVER),
+    _Rule(Cause.LINK_ERRORS, "discards", "tx_discards", "tx_packets", STEADY_ERROR_SHARE, _FABRIC),
+    _Rule(Cause.PFC_STORM, "pauses", "pause_sent_frames", "rx_packets", PAUSES_PER_PACKET, _RECEIVER),
+    _Rule(Cause.CONGESTION, "pauses", "pause_received_frames", "tx_packets", PAUSES_PER_PACKET, _FABRIC),
 )
 
 
 def judge(port: Growth, job: Job, verdict: Verdict) -> Iterator[Finding]:
     """What is no finding becomes a line of the verdict."""
-    signs = [sign for sign in _SIGNS if sign.column in port.amounts]
+    rules = [rule for rule in _RULES if rule.column in port.amounts]
     if not port.amounts:
         return
-    grown = port.in_words(sign.column for sign in signs if port.amounts[sign.column])
+    grown = port.in_words(rule.column for rule in rules if port.amounts[rule.column])
     traffic = port.in_words(["rx_packets", "tx_packets"]) or port.in_words(["rx_bytes", "tx_bytes"])
     between = "between its ethtool readings" + (
         f", {units.duration(port.seconds)} apart" if port.seconds else ""
     )
     distance = abs(job.distance_s(port.times[0], port.times[-1])) if job.dated and port.seconds else None
-    if reason := _why_silent(port, job, distance, counted=bool(signs)):
+    if reason := _why_silent(port, job, distance, counted=bool(rules)):
         verdict.blind_spots.append(
             f"{port.name} counted {grown or traffic or 'nothing'} {between}, but {reason}."
         )
         return
-    severe = {sign.cause: sign for sign in reversed(signs) if _is_severe(sign, port)}
+    severe = {rule.cause: rule for rule in reversed(rules) if _is_severe(rule, port)}
     if not severe:
-        kinds = ", ".join(dict.fromkeys(sign.kind for sign in signs))
+        kinds = ", ".join(dict.fromkeys(rule.kind for rule in rules))
         state = f"counted only {grown}" if grown else f"is clean (no new {kinds})"
         verdict.ruled_out.append(f"Link: {port.name} {state} {between}, with {traffic}.")
         return
@@ -66,9 +66,9 @@ def judge(port: Growth, job: Job, verdict: Verdict) -> Iterator[Finding]:
     verdict.blind_spots.append(
         f"Totals do not show when {port.name} had its trouble, what that cost, or that the job used it."
     )
-    for sign in reversed(severe.values()):
+    for rule in reversed(severe.values()):
         yield Finding(
-            cause=sign.cause.value,
+            cause=rule.cause.value,
             location=Location(device=None if port.device == UNKNOWN_HOST else port.device, port=port.port),
             steps=verdict.steps,
             intervals=[Loss(start=verdict.window.start, end=verdict.window.end)],
@@ -77,7 +77,7 @@ def judge(port: Growth, job: Job, verdict: Verdict) -> Iterator[Finding]:
                 f"it counted {grown} {between}",
                 *filter(None, [traffic and f"in that time: {traffic}"]),
             ],
-            action=sign.action.format(port.name),
+            action=rule.action.format(port.name),
         )
 
 
@@ -94,8 +94,10 @@ def _why_silent(port: Growth, job: Job, distance_s: float | None, *, counted: bo
     return None
 
 
-def _is_severe(sign: _Sign, port: Growth) -> bool:
-    paused_s = port.amounts.get(sign.column.removesuffix("frames") + "s")
+def _is_severe(rule: _Rule, port: Growth) -> bool:
+    paused_s = port.amounts.get(rule.column.removesuffix("frames") + "s")
     if paused_s is not None and port.seconds:
         return paused_s >= STEADY_NIC_HOLD * port.seconds
-    return port.amounts[sign.column] >= max(sign.least, sign.least_share * port.amounts.get(sign.packets, 0))
+    return port.amounts[rule.column] >= max(
+        rule.min_count, rule.min_share * port.amounts.get(rule.packets, 0)
+    )

@@ -6,24 +6,45 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from fabriclens import __version__
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.model import units
-from fabriclens.model.answers.reports import Check, Checkup, SourceState
+from fabriclens.model.answers.alerts import AlertsQuery
+from fabriclens.model.answers.reports import Check, Checkup, ServerStatus, SourceState
+from fabriclens.model.backend import Backend
 from fabriclens.model.clocks import check_clock
+from fabriclens.model.errors import FabriclensError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.times import LATEST_S, moment
-from fabriclens.store.change_log import read_buckets, read_clusters, read_extent
+from fabriclens.service.backend import LocalBackend
+from fabriclens.service.search import STALE_S, data_extent
+from fabriclens.service.use_cases import NAMES_NO_JOB, use_case
+from fabriclens.store.change_log import bucket_of, read_clusters, read_stale
 from fabriclens.store.damage import read_damage
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.future_samples import read_offences
 from fabriclens.store.queries.sources import read_last_heard, read_source_states
-from fabriclens.store.schema import DAY_S
+from fabriclens.store.schema import BUCKET_S, DAY_S
 
-LOOK_BACK_S, STALE_S = 3600, 300
+LOOK_BACK_S = 3600  # a source that reported within this is stale, and otherwise absent
 _RUN_AGENT = "Run `fabriclens agent` there."
+_SAMPLE_GPUS = "If they have GPUs, run `fabriclens agent` there, or set agent.dcgm_url."
+_POLL_SWITCHES = "Add them to [[collect.gnmi]] or [[collect.snmp]], or run `fabriclens agent --switch` there."
+_PRINT_STEPS = "Have them print their step time, or set agent.progress_patterns."
+_State = tuple[SourceState, str]
+_WORKS: _State = ("works", "")
 
 
-def check_clusters(engine: Engine, query: ClusterQuery) -> Checkup:
+@use_case(Backend.status, for_caller=NAMES_NO_JOB)
+def status(backend: LocalBackend) -> ServerStatus:
+    clusters = read_clusters(backend.engine)
+    stale = sum(len(read_stale(backend.engine, name, 0, bucket_of(LATEST_S))) for name in clusters)
+    return ServerStatus(version=__version__, clusters=clusters, unanalysed_s=stale * BUCKET_S)
+
+
+@use_case(Backend.doctor)
+def doctor(backend: LocalBackend, query: ClusterQuery) -> Checkup:
+    engine = backend.engine
     names = [name for name in read_clusters(engine) if query.cluster in (None, name)]
     checks = [check.model_copy(update={"cluster": name}) for name in names for check in _checks(engine, name)]
     nothing = Check(
@@ -33,7 +54,26 @@ def check_clusters(engine: Engine, query: ClusterQuery) -> Checkup:
         Check(source="stored data", state="failed", text=f"{it.loss} {it.remedy}")
         for it in read_damage(engine)
     ]
-    return Checkup(checks=[*damaged, *_future_samples(engine, query), *(checks or [nothing])])
+    return Checkup(
+        checks=[*damaged, *_future_samples(engine, query), *(checks or [nothing]), *_delivery(backend)]
+    )
+
+
+def _delivery(backend: LocalBackend) -> list[Check]:
+    try:
+        backlogs = backend.alerts(AlertsQuery(limit=1)).backlogs
+    except FabriclensError as error:
+        return [Check(source="alerts", state="absent", text=f"{units.sentence(str(error))}.")]
+    return [
+        Check(
+            source=f"alerts to {it.destination}",
+            state="failed",
+            text=f"{units.count(it.waiting, 'message')} waiting, {it.refused:,} refused ({it.error})."
+            + (" `fabriclens alerts resend` sends the refused ones again." if it.refused else ""),
+        )
+        for it in backlogs
+        if it.error
+    ]
 
 
 def _future_samples(engine: Engine, query: ClusterQuery) -> Iterator[Check]:
@@ -52,11 +92,8 @@ def _future_samples(engine: Engine, query: ClusterQuery) -> Iterator[Check]:
 
 
 def _checks(engine: Engine, name: str) -> Iterator[Check]:
-    now, buckets = time.time(), read_buckets(engine, name, 0, LATEST_S)
-    # One clock that runs ahead must not make all the others stale.
-    past = read_buckets(engine, name, 0, now)
-    last = read_extent(engine, name, (past or buckets)[-1:])[1]
-    last = min(last, now) if past else last
+    now = time.time()
+    last = data_extent(engine, name, now)[1]
     if now - last > STALE_S:
         text = (
             f"The last sample is from {moment(last):%Y-%m-%d %H:%M:%S} UTC; the checks below are as of then."
@@ -67,7 +104,7 @@ def _checks(engine: Engine, name: str) -> Iterator[Check]:
     yield from _collectors(cluster)
 
 
-def _grouped(source: str, states: dict[str, tuple[SourceState, str]]) -> Iterator[Check]:
+def _grouped(source: str, states: dict[str, _State]) -> Iterator[Check]:
     groups = defaultdict(list)
     for device, state in sorted(states.items()):
         groups[state].append(device)
@@ -92,43 +129,18 @@ def _coverage(cluster: ClusterSnapshot) -> Iterator[Check]:
     for source, kind, column, expected, remedy in (
         ("host counters", "port_samples", "device", fabric.hosts, _RUN_AGENT),
         ("CPU and I/O waits", "host_samples", "host", fabric.hosts, _RUN_AGENT),
-        (
-            "GPU samples",
-            "gpu_samples",
-            "host",
-            fabric.hosts,
-            "If they have GPUs, run `fabriclens agent` there, or set agent.dcgm_url.",
-        ),
-        (
-            "switch counters",
-            "port_samples",
-            "device",
-            switches,
-            "Add them to [[collect.gnmi]] or [[collect.snmp]], or run `fabriclens agent --switch` there.",
-        ),
-        (
-            "step times of running jobs",
-            "iterations",
-            "job",
-            running,
-            "Have them print their step time, or set agent.progress_patterns.",
-        ),
+        ("GPU samples", "gpu_samples", "host", fabric.hosts, _SAMPLE_GPUS),
+        ("switch counters", "port_samples", "device", switches, _POLL_SWITCHES),
+        ("step times of running jobs", "iterations", "job", running, _PRINT_STEPS),
     ):
         heard = last_heard(kind, column, cluster.end - STALE_S)
         if not heard.keys() >= expected:
             heard = last_heard(kind, column, cluster.start)
-        states: dict[str, tuple[SourceState, str]] = {}
-        for name in expected:
-            fresh = heard.get(name, 0) >= cluster.end - STALE_S
-            stale = f"Nothing for over {units.duration(STALE_S)}. {remedy}"
-            states[name] = (
-                ("works", "") if fresh else ("stale", stale) if name in heard else ("absent", remedy)
-            )
-        yield from _grouped(source, states)
-    uncabled: tuple[SourceState, str] = ("absent", "Run lldpd on hosts and switches, or import `links`.")
-    yield from _grouped(
-        "cabling", {h: ("works", "") if topology.ports_of(h) else uncabled for h in fabric.hosts}
-    )
+        stale: _State = ("stale", f"Nothing for over {units.duration(STALE_S)}. {remedy}")
+        states = {name: _WORKS if last >= cluster.end - STALE_S else stale for name, last in heard.items()}
+        yield from _grouped(source, {name: states.get(name, ("absent", remedy)) for name in expected})
+    uncabled: _State = ("absent", "Run lldpd on hosts and switches, or import `links`.")
+    yield from _grouped("cabling", {h: _WORKS if topology.ports_of(h) else uncabled for h in fabric.hosts})
     if not cluster.runs:
         yield Check(
             source="jobs",
@@ -139,11 +151,11 @@ def _coverage(cluster: ClusterSnapshot) -> Iterator[Check]:
 
 def _collectors(cluster: ClusterSnapshot) -> Iterator[Check]:
     rows = read_source_states(cluster.engine, cluster.name, cluster.start, LATEST_S)
-    by_collector: dict[str, dict[str, tuple[SourceState, str]]] = defaultdict(dict)
+    by_collector: dict[str, dict[str, _State]] = defaultdict(dict)
     for row in rows:
         # By the server's clock.
         silent = row["last"] - (row["offset_s"] or 0) < cluster.end - STALE_S
-        stale: tuple[SourceState, str] = ("stale", "It has stopped reporting; restart it, and see its log.")
+        stale: _State = ("stale", "It has stopped reporting; restart it, and see its log.")
         by_collector[row["collector"]][row["device"]] = (
             stale if silent else (row["last_state"], row["last_text"])
         )

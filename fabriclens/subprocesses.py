@@ -1,10 +1,15 @@
 """Run another program and take its output."""
 
-import os
 import subprocess
 from collections.abc import Mapping, Sequence
 
 from fabriclens.model.errors import UnavailableError
+
+
+class ProgramFailedError(UnavailableError):
+    def __init__(self, text: str, status: int) -> None:
+        super().__init__(text)
+        self.status = status
 
 
 def run_program(
@@ -12,15 +17,11 @@ def run_program(
     timeout_s: float,
     environment: Mapping[str, str] | None = None,
     fine: Sequence[int] = (0,),
+    stdin: bytes = b"",
 ) -> str:
     try:
         done = subprocess.run(
-            command,
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            timeout=timeout_s,
-            env=environment or os.environ,
-            check=False,
+            command, capture_output=True, input=stdin, timeout=timeout_s, env=environment or None
         )
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"{command[0]} gave no answer in {timeout_s:g} s") from None
@@ -28,7 +29,6 @@ def run_program(
         raise UnavailableError(f"{command[0]} cannot be run: {error.strerror}") from None
     if done.returncode not in fine:
         complaint = done.stderr.decode(errors="replace").strip().splitlines()
-        raise UnavailableError(
-            f"{command[0]} exited with {done.returncode}: {complaint[-1] if complaint else 'no message'}"
-        )
+        text = f"{command[0]} exited with {done.returncode}: {complaint[-1] if complaint else 'no message'}"
+        raise ProgramFailedError(text, done.returncode)
     return done.stdout.decode(errors="replace")

@@ -3,17 +3,35 @@
 from collections import defaultdict
 from typing import Literal
 
-from fabriclens.model.answers.reports import Episode, Impact, Offender, Offenders
+from fabriclens.model.access import ANOTHER_JOB
+from fabriclens.model.answers.reports import Episode, Impact, Offender, Offenders, OffendersQuery
 from fabriclens.model.answers.verdict import Location
+from fabriclens.model.backend import Backend
+from fabriclens.model.queries import ImpactQuery
+from fabriclens.service.access.authorization import AuthorizedBackend
+from fabriclens.service.backend import LocalBackend
+from fabriclens.service.use_cases import use_case
 
 
-def rank_offenders(impact: Impact, limit: int) -> Offenders:
+def _own_offenders(asker: AuthorizedBackend, query: OffendersQuery) -> Offenders:
+    """Only the caller's own losses count."""
+    impact = asker.impact(ImpactQuery.model_validate(query.model_dump()))
+    for episode in [] if asker.sees_all else impact.episodes:
+        episode.victims = [victim for victim in episode.victims if victim.job != ANOTHER_JOB]
+    return _ranked(impact, query.limit)
+
+
+@use_case(Backend.offenders, for_caller=_own_offenders)
+def offenders(backend: LocalBackend, query: OffendersQuery) -> Offenders:
+    return _ranked(backend.impact(ImpactQuery.model_validate(query.model_dump())), query.limit)
+
+
+def _ranked(impact: Impact, limit: int) -> Offenders:
     by_place: dict[tuple[str, frozenset[Location]], list[Episode]] = defaultdict(list)
     for episode in impact.episodes:
         if episode.victims and episode.location:
-            by_place[episode.cluster, frozenset(filter(None, (episode.location, episode.peer)))].append(
-                episode
-            )
+            ends = frozenset(filter(None, (episode.location, episode.peer)))
+            by_place[episode.cluster, ends].append(episode)
     offenders = [
         _offender(episodes, place) for episodes in by_place.values() if (place := episodes[0].location)
     ]

@@ -2,18 +2,32 @@
 
 from datetime import datetime
 
-from fabriclens.model.answers.reports import Answer
-from fabriclens.model.backend import JobAnswers
+from fabriclens.model.answers.reports import Answer, AskQuery
+from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import AskQuery, ImpactQuery, JobsQuery, WhyQuery
+from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.model.times import zone_named
 from fabriclens.questions.reading import read_question
 from fabriclens.questions.whose import users_job
+from fabriclens.service.access.authorization import AuthorizedBackend
+from fabriclens.service.backend import LocalBackend
+from fabriclens.service.use_cases import use_case
 
 MAX_JOBS = 100_000
 
 
-def answer(backend: JobAnswers, query: AskQuery) -> Answer:
+def _ask_as_caller(asker: AuthorizedBackend, query: AskQuery) -> Answer:
+    """It is answered by other questions, each of which hides what the caller may not see."""
+    user = (query.user or asker.caller.name) if asker.sees_all else asker.caller.name
+    return _answer(asker, query.model_copy(update={"user": user}))
+
+
+@use_case(Backend.ask, for_caller=_ask_as_caller)
+def ask(backend: LocalBackend, query: AskQuery) -> Answer:
+    return _answer(backend, query)
+
+
+def _answer(backend: Backend, query: AskQuery) -> Answer:
     question = read_question(query.q, datetime.now(zone_named(query.timezone)))
     scope = {"cluster": query.cluster, **question.window}
     if question.kind == "why":
