@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from fabriclens.config import Config, load_config
+from fabriclens.config import Config, all_keys, load_config
+from fabriclens.config.base import Section
 from fabriclens.model.errors import BadInputError
 from tests.support import ROOT
 
@@ -49,30 +50,16 @@ def test_a_mistake_is_named(tmp_path, text, message):
         load(tmp_path, text)
 
 
-def test_the_documented_config_holds_every_key(tmp_path):
-    examples = re.findall(
-        r"```toml\n(.*?)```", (ROOT / "docs/reference/configuration.md").read_text(), re.DOTALL
-    )
-    [alerts] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/operations/alerts.md").read_text(), re.DOTALL)
-    config = load(tmp_path, "\n".join([*examples[:3], alerts]))
-    collect, topology = config.collect, config.topology
-    sources = (
-        *collect.gnmi,
-        *collect.snmp,
-        collect.sflow,
-        collect.kubernetes,
-        config.check,
-        *collect.infiniband,
-        *collect.prometheus,
-        *collect.exporters,
-        config.alerts,
-        config.serve.access,
-        config.serve.limits,
-        config.serve.retention,
-    )
-    for section in (config, config.serve, config.agent, collect, *sources, topology, *topology.labels):
-        assert section.model_fields_set == set(type(section).model_fields)
-    destinations = config.alerts.destinations
-    assert {key for one in destinations for key in one.model_fields_set} == set(
-        type(destinations[0]).model_fields
-    )
+def keys_in(value, prefix=""):
+    if isinstance(value, list):
+        return {key for item in value for key in keys_in(item, prefix)}
+    names = value.model_fields_set if isinstance(value, Section) else ()
+    return {
+        key for name in names for key in (prefix + name, *keys_in(getattr(value, name), f"{prefix}{name}."))
+    }
+
+
+def test_the_documented_config_holds_every_key_and_no_other(tmp_path):
+    page = (ROOT / "docs/reference/configuration.md").read_text().partition("## Progress patterns")[0]
+    config = load(tmp_path, "\n".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)))
+    assert keys_in(config) == set(all_keys(Config))
