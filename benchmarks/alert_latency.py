@@ -4,7 +4,7 @@ import argparse
 import random
 import time
 
-from fabriclens.model.answers.verdict import NETWORK_CAUSES
+from fabriclens.model.causes import NETWORK_CAUSES
 from tests.lab import control, faults, slurm
 from tests.lab.machines import wait_for
 from tests.lab.paging import paging, received

@@ -3,7 +3,8 @@
 import statistics
 from collections import defaultdict
 
-from fabriclens.model.answers.verdict import NETWORK_CAUSES, Finding, Verdict
+from fabriclens.model.answers.verdict import Finding, Verdict
+from fabriclens.model.causes import NETWORK_CAUSES
 
 
 def matches(finding: Finding, fault: dict) -> bool:

@@ -12,7 +12,8 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.answers.alerts import TELEMETRY_LOST, Light
 from fabriclens.model.answers.reports import Episode, Victim
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import moment
 from fabriclens.store.queries.latest import PortState, read_port_states
 

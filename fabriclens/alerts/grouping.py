@@ -10,7 +10,7 @@ from fabriclens.alerts.heartbeats import Heartbeats
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause
+from fabriclens.model.causes import CABLE_CAUSES, Cause
 
 # Neighbours tell of one event at their own polls.
 TOGETHER_S = 90

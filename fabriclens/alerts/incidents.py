@@ -25,7 +25,7 @@ from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model import units
 from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock, moment
 
 # A root that came back after a pause must stay away for twice that, up to this many times the usual.

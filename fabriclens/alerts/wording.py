@@ -22,7 +22,8 @@ from fabriclens.model.answers.alerts import (
     gravity,
 )
 from fabriclens.model.answers.reports import Episode, Victim
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Location, cause_in_words
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import CABLE_CAUSES, Cause, cause_in_words
 from fabriclens.model.dashboard_urls import link, place_link, stamp
 
 CONTEXT_S = 900

@@ -1,7 +1,7 @@
 """Which records a node's token may write."""
 
 from fabriclens.model.access import Node
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS
 
 _SCHEDULERS = ("slurm", "kubernetes")

@@ -12,8 +12,9 @@ from fabriclens.dashboards.request import PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Location
+from fabriclens.model.answers.verdict import Location
 from fabriclens.model.answers.wording import Sections
+from fabriclens.model.causes import CABLE_CAUSES
 from fabriclens.model.times import moment
 
 INTO_RUN_S = 0.001  # a link's time is rounded to this, and must not fall before the run

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 BLUE, SKY, GREEN, ORANGE, RED, PINK, GREY = (
     "#2a86c4",

@@ -8,7 +8,7 @@ from typing import Literal
 
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.answers.verdict import CABLE_CAUSES, EPISODE_CAUSES, NETWORK_CAUSES, Cause
+from fabriclens.model.causes import CABLE_CAUSES, EPISODE_CAUSES, NETWORK_CAUSES, Cause
 from fabriclens.model.errors import BadInputError
 from fabriclens.questions.periods import Period, take_period
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fabriclens.formats.signatures import match, may_match, signatures
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 from tests.formats.nccl_lines import job
 from tests.formats.trainer_lines import TRAINERS, log_of
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fabriclens.model.answers.verdict import CABLE_CAUSES, NETWORK_CAUSES
+from fabriclens.model.causes import CABLE_CAUSES, NETWORK_CAUSES
 from tests.lab import control, faults, network, slurm
 from tests.lab.machines import FOLDER, NODES, USER, LabError, as_user, run_on, wait_for
 from tests.lab.paging import paging, received

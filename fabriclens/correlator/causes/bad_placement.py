@@ -10,7 +10,7 @@ from fabriclens.correlator.jobs.placement import seat_ports
 from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 NEEDLESS = 2.0
 # An untidy order costs nothing until the uplinks are much fuller than the NICs. Hashing alone can

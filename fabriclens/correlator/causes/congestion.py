@@ -37,7 +37,7 @@ from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 # With less than this share of the root's load on the other paths, the hash is to blame.
 COLLISION_SHARE = 0.7

@@ -11,7 +11,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, i
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
 # GPUs under load differ by a clock step or two, which is 1 to 3%.

@@ -11,7 +11,8 @@ from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
 MIN_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3

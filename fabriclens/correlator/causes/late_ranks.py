@@ -10,7 +10,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, w
 from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.
 MIN_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15

@@ -18,7 +18,8 @@ from fabriclens.correlator.timegrid import first_known, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Basis, Cause
+from fabriclens.model.answers.verdict import Basis
+from fabriclens.model.causes import Cause
 
 # Speeds come in steps of at least a quarter.
 MIN_SHORTFALL = 0.2

@@ -14,7 +14,8 @@ from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Basis, Cause
+from fabriclens.model.answers.verdict import Basis
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
 # A link below this share of its speed carried nobody's job before it fell.

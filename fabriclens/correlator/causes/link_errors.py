@@ -17,7 +17,8 @@ from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Basis, Cause
+from fabriclens.model.answers.verdict import Basis
+from fabriclens.model.causes import Cause
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
 MIN_ERROR_SHARE = 1e-5

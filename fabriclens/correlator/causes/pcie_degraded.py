@@ -11,7 +11,8 @@ from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 # One generation less, or half the lanes.
 MIN_SHORTFALL = 0.4

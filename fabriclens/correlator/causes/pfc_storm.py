@@ -21,7 +21,7 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, w
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 # The root holds its link at least this much, against the worst link that its pauses reach.
 ROOT_SHARE = 0.3

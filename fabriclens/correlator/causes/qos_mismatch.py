@@ -11,7 +11,7 @@ from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 # A NIC that sends less than this share of its speed carries only control traffic.
 IN_USE = 0.01

@@ -16,7 +16,8 @@ from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
 MIN_MISSING_PACKETS = 50

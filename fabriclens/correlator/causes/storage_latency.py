@@ -11,7 +11,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, w
 from fabriclens.correlator.timegrid import average, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 MIN_RISE = 3
 # Requests outstanding, on average. Fewer cannot keep a rank waiting for much of its time.

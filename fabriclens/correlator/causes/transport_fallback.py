@@ -8,7 +8,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
 from fabriclens.correlator.training.leads import UNMEASURED
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 _SEE_RDMA = (
     "Check that the job sees the RDMA devices and their libraries (ibv_devinfo inside it), "

@@ -24,7 +24,8 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.reports import Episode, Victim
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Finding, Location, Loss
+from fabriclens.model.answers.verdict import Finding, Location, Loss
+from fabriclens.model.causes import CABLE_CAUSES, Cause
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.times import moment, to_micros
 from fabriclens.store.change_log import bucket_of, read_extent, read_found, read_stale, write_found

@@ -8,7 +8,8 @@ from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 from fabriclens.store.queries.port_faults import FaultThresholds, read_faulty_samples
 
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.

@@ -14,7 +14,7 @@ from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile, ratio
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 MIN_STEP = 0.045
 STANDARD_ERRORS = 3.5

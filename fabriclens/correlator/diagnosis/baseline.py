@@ -13,7 +13,8 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import evenly
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Comparison, Finding
+from fabriclens.model.answers.verdict import Comparison, Finding
+from fabriclens.model.causes import Cause
 from fabriclens.model.messages import TOTAL_STEPS
 from fabriclens.model.times import moment
 from fabriclens.store.queries.facts import read_facts

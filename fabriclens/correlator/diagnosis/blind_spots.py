@@ -12,7 +12,7 @@ from fabriclens.correlator.timegrid import Span, average, overlap, quantile, rat
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, cause_in_words
+from fabriclens.model.causes import CABLE_CAUSES, Cause, cause_in_words
 from fabriclens.model.times import clock
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.

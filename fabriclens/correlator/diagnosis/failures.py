@@ -23,7 +23,8 @@ from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
 MIN_SILENCE_S, MIN_SILENCE_CUT_OFF_S = 60, 3

@@ -9,7 +9,8 @@ from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.timegrid import Span, overlap, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.answers.verdict import CABLE_CAUSES, Cause, Confidence, Finding, Location, Loss
+from fabriclens.model.answers.verdict import Confidence, Finding, Location, Loss
+from fabriclens.model.causes import CABLE_CAUSES, Cause
 from fabriclens.model.times import moment
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")

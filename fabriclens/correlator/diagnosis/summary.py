@@ -1,7 +1,8 @@
 """A verdict in one or two sentences."""
 
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Finding, Trend, Verdict
+from fabriclens.model.answers.verdict import Finding, Trend, Verdict
+from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause
 
 WEEK_S = 6 * 86_400
 

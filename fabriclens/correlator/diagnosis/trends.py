@@ -6,7 +6,8 @@ from fabriclens.correlator.pace.slowdowns import MIN_SLOWDOWN
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Trend
+from fabriclens.model.answers.verdict import Trend
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock, moment
 
 LASTING_S = 600

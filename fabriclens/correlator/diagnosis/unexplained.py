@@ -11,7 +11,7 @@ from fabriclens.correlator.pace.slowdowns import Pace, regular
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import NETWORK_CAUSES, Cause
+from fabriclens.model.causes import NETWORK_CAUSES, Cause
 
 # With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
 MIN_DEFICIT, MIN_S = 0.08, 45

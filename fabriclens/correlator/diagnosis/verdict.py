@@ -20,7 +20,8 @@ from fabriclens.correlator.training.verdict import LogJudgement
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, settled
-from fabriclens.model.answers.verdict import Cause, Finding, Interval, Status, Verdict
+from fabriclens.model.answers.verdict import Finding, Interval, Status, Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.messages import FROM_LOGS
 from fabriclens.model.queries import RunQuery, WhyQuery

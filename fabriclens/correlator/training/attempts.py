@@ -10,7 +10,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats
 from fabriclens.formats.signatures import signatures
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage, StepReports
 

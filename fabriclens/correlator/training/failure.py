@@ -11,7 +11,8 @@ from fabriclens.correlator.training.attempts import deaths, has, is_fatal
 from fabriclens.correlator.training.first_error import FirstError, find_first_error
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Finding, Status
+from fabriclens.model.answers.verdict import Finding, Status
+from fabriclens.model.causes import Cause
 from fabriclens.model.messages import TOTAL_STEPS, Milestone
 from fabriclens.model.times import clock
 from fabriclens.store.queries.job_logs import JobMessage

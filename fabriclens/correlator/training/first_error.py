@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from fabriclens.correlator.training.attempts import is_fatal
 from fabriclens.formats.signatures import Signature, signatures
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Confidence, Finding, Location, Loss
+from fabriclens.model.answers.verdict import Confidence, Finding, Location, Loss
+from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause
 from fabriclens.store.queries.job_logs import JobMessage
 
 # A port that fell or a process that the kernel killed explains only what follows soon.

@@ -7,7 +7,8 @@ from fabriclens.correlator.training.first_error import advice
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Finding, Location
+from fabriclens.model.answers.verdict import Finding, Location
+from fabriclens.model.causes import Cause
 from fabriclens.store.queries.job_logs import JobMessage
 
 UNMEASURED = "What this costs was not measured; a run without it, given as --baseline, would show that."

@@ -8,7 +8,8 @@ import numpy as np
 
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Confidence, Finding, Location
+from fabriclens.model.answers.verdict import Confidence, Finding, Location
+from fabriclens.model.causes import Cause
 from fabriclens.store.queries.job_logs import BandwidthRow
 
 # Sound nodes differ by a few per cent.

@@ -6,7 +6,8 @@ import numpy as np
 
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Finding, Location, RankTime
+from fabriclens.model.answers.verdict import Finding, Location, RankTime
+from fabriclens.model.causes import Cause
 from fabriclens.store.queries.job_logs import RankProfile
 
 # The late rank waits least: by this share of the trace, and this share of what the others wait.

@@ -8,7 +8,8 @@ from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent
-from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE, Cause, Finding
+from fabriclens.model.answers.verdict import Finding
+from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause
 from fabriclens.store.queries.job_logs import JobMessage
 
 MAX_REASONS = 4

@@ -12,7 +12,8 @@ from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent
-from fabriclens.model.answers.verdict import Cause, Confidence, Finding
+from fabriclens.model.answers.verdict import Confidence, Finding
+from fabriclens.model.causes import Cause
 
 # What must be lost for a finding, as a share of the time at work: at one go, or in all.
 MIN_SHARE_AT_ONCE, MIN_SHARE, MIN_SHARE_OF_SPIKES = 0.016, 0.03, 0.04

@@ -17,7 +17,8 @@ from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.correlator.training.time_accounting import MAX_LONE_PAUSE_S, OTHER_WORK, TimeAccounting
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent, in_words
-from fabriclens.model.answers.verdict import Cause, Finding, Interval, RankTime, Status, StepPace
+from fabriclens.model.answers.verdict import Finding, Interval, RankTime, Status, StepPace
+from fabriclens.model.causes import Cause
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage
 

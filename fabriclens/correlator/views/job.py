@@ -14,7 +14,8 @@ from fabriclens.correlator.views.panels import Panel, place_panels
 from fabriclens.correlator.views.path import step_links
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model.answers.reports import PathLink
-from fabriclens.model.answers.verdict import Cause, Verdict
+from fabriclens.model.answers.verdict import Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.units import ranks
 from fabriclens.store.engines.base import Engine

@@ -19,7 +19,8 @@ from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers import wording
-from fabriclens.model.answers.verdict import Finding, Location, Verdict, cause_in_words
+from fabriclens.model.answers.verdict import Finding, Location, Verdict
+from fabriclens.model.causes import cause_in_words
 from fabriclens.model.queries import WhyQuery
 
 _MOODS = {"healthy": "good", "unknown": "unsure"}

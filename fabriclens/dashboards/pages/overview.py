@@ -14,7 +14,7 @@ from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.alerts import Alerts, AlertsQuery
 from fabriclens.model.answers.reports import Check, Episode, Impact
-from fabriclens.model.answers.verdict import Cause, cause_in_words
+from fabriclens.model.causes import Cause, cause_in_words
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.service.search import STALE_S

@@ -16,7 +16,7 @@ from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.answers.verdict import cause_in_words
+from fabriclens.model.causes import cause_in_words
 
 ROWS_PER_PAGE, ROW_PX = 30, 30
 NO_VICTIM = ""

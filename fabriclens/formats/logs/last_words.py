@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fabriclens.formats.logs.messages import Message
 from fabriclens.formats.progress.step_series import StepSeries
 from fabriclens.formats.signatures import signatures
-from fabriclens.model.answers.verdict import ENDED_FROM_OUTSIDE
+from fabriclens.model.causes import ENDED_FROM_OUTSIDE
 from fabriclens.model.messages import STARTS
 
 # A job works on between the scheduler's signal and its kill.

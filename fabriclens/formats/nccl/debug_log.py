@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fabriclens.formats.nccl.debug_lines import Channel, Communicator, DebugLines, Process
 from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 from fabriclens.model.records import Record, Records
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import re2
 from pydantic import BaseModel, ConfigDict
 
-from fabriclens.model.answers.verdict import Cause
+from fabriclens.model.causes import Cause
 
 # In the order in which they are believed, where several match a line.
 ROLES = ("error", "victim", "exit", "exception", "stop", "lead", "hint", "sign")

@@ -6,7 +6,8 @@ from typing import Literal, Self, get_args
 from pydantic import ConfigDict, Field, model_validator
 
 from fabriclens.model.answers.reports import Victim
-from fabriclens.model.answers.verdict import Cause, Confidence, Location
+from fabriclens.model.answers.verdict import Confidence, Location
+from fabriclens.model.causes import Cause
 from fabriclens.model.queries import ClusterQuery
 from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
-from fabriclens.model.answers.verdict import cause_in_words
+from fabriclens.model.causes import cause_in_words
 
 Budget = dict[str, float]
 

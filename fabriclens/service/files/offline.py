@@ -12,7 +12,8 @@ from fabriclens.formats.files import WHAT_WAS_LOOKED_FOR
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
 from fabriclens.model.answers.topology_report import Survey
-from fabriclens.model.answers.verdict import Cause, Verdict
+from fabriclens.model.answers.verdict import Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.queries import JobsQuery, TopologyQuery, WhyQuery
 from fabriclens.model.records import KINDS

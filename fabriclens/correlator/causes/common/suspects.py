@@ -8,7 +8,8 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import Span, TimeGrid, quantile, runs
-from fabriclens.model.answers.verdict import Cause, Location
+from fabriclens.model.answers.verdict import Location
+from fabriclens.model.causes import Cause
 
 AGREEMENT = 0.85
 # Samples of less than this share of a step's time cannot show when something came and went.

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.formats.rdma.ethtool import Growth, growths
-from fabriclens.model.answers.verdict import Cause, Verdict
+from fabriclens.model.answers.verdict import Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots import gpus, links
 from fabriclens.service.files.snapshots.job import Job

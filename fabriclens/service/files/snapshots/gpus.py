@@ -8,7 +8,8 @@ from fabriclens.correlator.window import BUSY_GPU
 from fabriclens.formats.gpu.smi_fields import REASON_BITS
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Confidence, Finding, Verdict
+from fabriclens.model.answers.verdict import Confidence, Finding, Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.model.records import Record
 from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job

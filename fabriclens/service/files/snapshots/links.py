@@ -8,7 +8,8 @@ from fabriclens.correlator.causes.link_errors import MIN_ERRORS, STEADY_ERROR_SH
 from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import Growth
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Cause, Finding, Location, Loss, Verdict
+from fabriclens.model.answers.verdict import Finding, Location, Loss, Verdict
+from fabriclens.model.causes import Cause
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
 # A pause frame has no known length. A healthy lossless link sees far fewer than this for each packet.
