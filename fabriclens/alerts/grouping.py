@@ -10,21 +10,17 @@ from fabriclens.alerts.heartbeats import Heartbeats
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.causes import CABLE_CAUSES, Cause
+from fabriclens.model.causes import CABLE_CAUSES, Cause, traits_of
 
 # Neighbours tell of one event at their own polls.
 TOGETHER_S = 90
 DOWN_SHARE = 0.75
-# Any other cause is the cluster's, so that a new one pages until it is listed here.
-_OF_THE_JOB = frozenset(
-    {Cause.SLOW_RANK, Cause.STALLED_RANK, Cause.WORKLOAD_IMBALANCE, Cause.BAD_PLACEMENT, Cause.UNEXPLAINED}
-)
-# On all of a job's hosts alike, these come from how the job was started.
-_OF_ONE_HOST = frozenset({Cause.CPU_CONTENTION, Cause.TRANSPORT_FALLBACK})
 
 
 def is_infrastructure(episode: Episode) -> bool:
-    return bool(episode.location) if episode.cause in _OF_ONE_HOST else episode.cause not in _OF_THE_JOB
+    """Trouble on all of a job's hosts alike has no location, and may come from how the job was started."""
+    alert_per = traits_of(episode.cause).alert_per
+    return bool(episode.location) if alert_per == "host_else_job" else alert_per != "job"
 
 
 def ports_of(episode: Episode) -> list[Port]:
@@ -42,7 +38,7 @@ def root_of(episode: Episode) -> str:
     elif episode.cause == TELEMETRY_LOST:
         # A device that falls silent again is another event.
         parts = [episode.id]
-    elif episode.cause == Cause.CONGESTION or not place:
+    elif traits_of(episode.cause).alert_per == "port" or not place:
         parts = [episode.cause, str(place or "")]
     else:
         parts = [episode.cause, place.device or ""]

@@ -23,20 +23,11 @@ from fabriclens.model.answers.alerts import (
 )
 from fabriclens.model.answers.reports import Episode, Victim
 from fabriclens.model.answers.verdict import Location
-from fabriclens.model.causes import CABLE_CAUSES, Cause, cause_in_words
+from fabriclens.model.causes import CABLE_CAUSES, Cause, cause_in_words, traits_of
 from fabriclens.model.dashboard_urls import link, place_link, stamp
 
 CONTEXT_S = 900
 ASSUMED_GPUS_PER_HOST = 8
-# For trouble that slowed no job, so that no verdict says what to do.
-_ACTIONS: dict[str, str] = {
-    Cause.LINK_DOWN: "Reseat or replace the cable and its optics.",
-    Cause.LINK_ERRORS: "Clean or replace the cable and its optics.",
-    Cause.PFC_STORM: "Check this NIC's PCIe link and firmware, and the PFC watchdog on its switch port.",
-    Cause.GPU_FAULT: "Drain the host, and look up the Xid in its kernel log.",
-    DEVICE_DOWN: "Check its power and console, and keep new jobs off the hosts that depend on it.",
-    TELEMETRY_LOST: "Check the collectors and the management network; `fabriclens doctor` lists each source.",
-}
 
 
 @dataclass(frozen=True)
@@ -100,7 +91,7 @@ def describe(
         gpu_hours=round(whole.gpu_hours, 3),
         confidence=lead.confidence if own else None,
         evidence=[*_facts(trouble, cause), *(lead.evidence if own else ()), *map(_light_in_words, light)],
-        action=(lead.action if own else None) or _ACTIONS.get(cause, "See the dashboard."),
+        action=(lead.action if own else None) or traits_of(cause).advice,
         link="",
     )
     if before:
@@ -124,7 +115,7 @@ def within_partitions(incident: Incident, partitions: Sequence[str]) -> Incident
             "lost_s": round(sum(victim.lost_s or 0 for victim in own), 1),
             "gpu_hours": round(sum(victim.gpu_hours for victim in own), 3),
             "evidence": [],
-            "action": _ACTIONS.get(incident.cause, "See the dashboard."),
+            "action": traits_of(incident.cause).advice,
         }
     )
     part.summary = f"{incident.summary.partition(': ')[0].removesuffix('.')}{_cost(part)}."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fabriclens.model.causes import Cause
+from fabriclens.model.causes import Colour, traits_of
 
 BLUE, SKY, GREEN, ORANGE, RED, PINK, GREY = (
     "#2a86c4",
@@ -15,34 +15,22 @@ BLUE, SKY, GREEN, ORANGE, RED, PINK, GREY = (
 )
 FAINT = "rgba(138,147,160,0.22)"
 CURVES = (BLUE, PINK, GREEN, GREY)
+_BY_NAME: dict[Colour, str] = {
+    "orange": ORANGE,
+    "pink": PINK,
+    "blue": BLUE,
+    "green": GREEN,
+    "sky": SKY,
+    "grey": GREY,
+}
 
 
 @dataclass(frozen=True)
 class Look:
     colour: str
-    pattern: str = ""
-    """Causes that share a colour differ in this."""
-
-
-_LOOKS: dict[str, Look] = {
-    Cause.CONGESTION: Look(ORANGE),
-    Cause.PFC_STORM: Look(ORANGE, "/"),
-    Cause.QOS_MISMATCH: Look(ORANGE, "x"),
-    Cause.LINK_DOWN: Look(PINK),
-    Cause.LINK_ERRORS: Look(PINK, "/"),
-    Cause.LINK_DEGRADED: Look(PINK, "x"),
-    Cause.GPU_THROTTLE: Look(BLUE),
-    Cause.GPU_FAULT: Look(BLUE, "/"),
-    Cause.PCIE_DEGRADED: Look(BLUE, "x"),
-    Cause.CPU_CONTENTION: Look(GREEN),
-    Cause.IO_STALL: Look(GREEN, "/"),
-    Cause.TRANSPORT_FALLBACK: Look(GREEN, "x"),
-    Cause.SLOW_RANK: Look(SKY),
-    Cause.STALLED_RANK: Look(SKY, "/"),
-    Cause.WORKLOAD_IMBALANCE: Look(SKY, "x"),
-    Cause.BAD_PLACEMENT: Look(GREY, "/"),
-}
+    pattern: str
 
 
 def look_of(cause: str) -> Look:
-    return _LOOKS.get(cause, Look(GREY))
+    colour, hatch = traits_of(cause).look
+    return Look(_BY_NAME[colour], hatch)

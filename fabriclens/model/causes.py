@@ -1,73 +1,246 @@
-"""The causes that a finding can name."""
+"""One row for each cause that a finding can name: all that is known of it, but the rule that finds it."""
 
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
+from typing import Literal, Self
+
+Colour = Literal["orange", "pink", "blue", "green", "sky", "grey"]
+Hatch = Literal["", "/", "x", "-", "."]
+
+
+@dataclass(frozen=True)
+class Traits:
+    name: str
+    words: str  # They complete "the job lost 5 min to".
+    _: KW_ONLY
+    # A finder is a file in correlator/causes. What only a job's logs show makes no episodes.
+    found_by: Literal["finder", "diagnosis", "logs"] = "finder"
+    # Of suspects that fit alike, the lowest wins. So roots come first: a dead link causes congestion.
+    precedence: int = 0
+    # What one incident covers. A job's own trouble is not infrastructure, and pages only if it is fatal.
+    alert_per: Literal["cable", "port", "device", "host_else_job", "job"] | None = None
+    look: tuple[Colour, Hatch] = ("grey", "")
+    charts: tuple[str, ...] | None = None  # The counters that the job's page draws, the most telling first.
+    advice: str = "See the dashboard."  # For an alert that has no verdict to say what to do.
+    asked_as: str = ""  # A pattern of the words that a plain question may use besides the name.
+    everyday: bool = False  # It comes and goes all day, so only its timing speaks against it.
+    symptom: bool = False  # Other causes bring it about.
+    of_ranks: bool = False  # A summary names the ranks.
+    of_network: bool = False
+    from_outside: bool = False  # Somebody else ended the job.
 
 
 class Cause(StrEnum):
-    CONGESTION = "congestion"
-    PFC_STORM = "pfc_storm"
-    LINK_ERRORS = "link_errors"
-    LINK_DOWN = "link_down"
-    LINK_DEGRADED = "link_degraded"
-    GPU_THROTTLE = "gpu_throttle"
-    GPU_FAULT = "gpu_fault"
-    PCIE_DEGRADED = "pcie_degraded"
-    CPU_CONTENTION = "cpu_contention"
-    IO_STALL = "io_stall"
-    SLOW_RANK = "slow_rank"
-    STALLED_RANK = "stalled_rank"
-    WORKLOAD_IMBALANCE = "workload_imbalance"
-    TRANSPORT_FALLBACK = "transport_fallback"
-    QOS_MISMATCH = "qos_mismatch"
-    BAD_PLACEMENT = "bad_placement"
-    UNEXPLAINED = "unexplained"
-    # Only a job's own files show these, so they make no episodes.
-    DATA_LOADING = "data_loading"
-    RESTART = "restart"
-    LOW_BANDWIDTH = "low_bandwidth"
-    DATA_CORRUPTION = "data_corruption"
-    OUT_OF_MEMORY = "out_of_memory"
-    JOB_ERROR = "job_error"
-    COLLECTIVE_MISMATCH = "collective_mismatch"
-    SETUP_ERROR = "setup_error"
-    NETWORK_ERROR = "network_error"
-    NODE_FAILURE = "node_failure"
-    STORAGE_ERROR = "storage_error"
-    TIME_LIMIT = "time_limit"
-    PREEMPTED = "preempted"
-    CANCELLED = "cancelled"
-    KILLED = "killed"
-    CRASH = "crash"
+    traits: Traits
+
+    def __new__(cls, traits: Traits) -> Self:
+        cause = str.__new__(cls, traits.name)
+        cause._value_, cause.traits = traits.name, traits
+        return cause
+
+    CONGESTION = Traits(
+        "congestion",
+        "congestion",
+        precedence=130,
+        alert_per="port",
+        look=("orange", ""),
+        charts=("load", "ecn_marked", "queue_max_bytes", "tx_discards", "xmit_wait", "tx_bytes"),
+        asked_as=r"(?:(?:network|fabric) )?congestion|congested links?|incast|(?:hash )?collisions?",
+        everyday=True,
+        of_network=True,
+    )
+    PFC_STORM = Traits(
+        "pfc_storm",
+        "a pause storm",
+        precedence=90,
+        alert_per="device",
+        look=("orange", "/"),
+        charts=(
+            "pause_sent_s",
+            "pause_sent_frames",
+            "pause_received_s",
+            "pause_received_frames",
+            "xmit_wait",
+            "load",
+        ),
+        advice="Check this NIC's PCIe link and firmware, and the PFC watchdog on its switch port.",
+        asked_as=r"(?:pfc|pause) storms?|pfc",
+        of_network=True,
+    )
+    LINK_ERRORS = Traits(
+        "link_errors",
+        "a lossy link",
+        precedence=60,
+        alert_per="cable",
+        look=("pink", "/"),
+        charts=("rx_errors", "retransmits", "rx_discards", "load"),
+        advice="Clean or replace the cable and its optics.",
+        asked_as=r"(?:link|crc|symbol) errors|packet loss|lossy links?",
+    )
+    LINK_DOWN = Traits(
+        "link_down",
+        "a link going down",
+        precedence=10,
+        alert_per="cable",
+        look=("pink", ""),
+        charts=("gbps", "link_downs", "tx_bytes"),
+        advice="Reseat or replace the cable and its optics.",
+        asked_as=r"link (?:flaps?|flapping|downs?|failures?)|flapping links?|links? going down",
+    )
+    LINK_DEGRADED = Traits(
+        "link_degraded",
+        "a link below its speed",
+        precedence=50,
+        alert_per="cable",
+        look=("pink", "x"),
+        charts=("gbps", "tx_bytes"),
+    )
+    GPU_THROTTLE = Traits(
+        "gpu_throttle",
+        "a throttled GPU",
+        precedence=20,
+        alert_per="device",
+        look=("blue", ""),
+        charts=("sm_clock_mhz", "temperature_c"),
+        asked_as=r"(?:gpu |thermal )?throttling|throttled gpus?",
+    )
+    GPU_FAULT = Traits(
+        "gpu_fault",
+        "a GPU fault",
+        precedence=30,
+        alert_per="device",
+        look=("blue", "/"),
+        charts=(),
+        advice="Drain the host, and look up the Xid in its kernel log.",
+        asked_as=r"gpu (?:faults?|errors?|failures?)|xids?",
+    )
+    PCIE_DEGRADED = Traits(
+        "pcie_degraded",
+        "a slow PCIe link",
+        precedence=40,
+        alert_per="device",
+        look=("blue", "x"),
+        charts=("pcie_gbps", "load"),
+    )
+    CPU_CONTENTION = Traits(
+        "cpu_contention",
+        "a shortage of CPU",
+        precedence=100,
+        alert_per="host_else_job",
+        look=("green", ""),
+        charts=("cpu_pressure",),
+        asked_as=r"cpu (?:contention|starvation)",
+        everyday=True,
+    )
+    IO_STALL = Traits(
+        "io_stall",
+        "waits for storage",
+        precedence=110,
+        alert_per="device",
+        look=("green", "/"),
+        charts=("io_pressure", "storage_latency_s"),
+        asked_as=r"(?:slow )?(?:storage|i/o|io)(?: stalls?)?(?: (?:problems?|issues?|trouble|faults?))?",
+        everyday=True,
+    )
+    SLOW_RANK = Traits(
+        "slow_rank",
+        "a slow rank",
+        precedence=120,
+        alert_per="job",
+        look=("sky", ""),
+        charts=(),
+        symptom=True,
+        of_ranks=True,
+    )
+    STALLED_RANK = Traits(
+        "stalled_rank",
+        "a stalled rank",
+        found_by="diagnosis",
+        alert_per="job",
+        look=("sky", "/"),
+        of_ranks=True,
+    )
+    WORKLOAD_IMBALANCE = Traits(
+        "workload_imbalance",
+        "uneven work between its ranks",
+        precedence=140,
+        alert_per="job",
+        look=("sky", "x"),
+        charts=(),
+        symptom=True,
+        of_ranks=True,
+    )
+    TRANSPORT_FALLBACK = Traits(
+        "transport_fallback",
+        "a slow transport",
+        precedence=70,
+        alert_per="host_else_job",
+        look=("green", "x"),
+        charts=(),
+    )
+    QOS_MISMATCH = Traits(
+        "qos_mismatch",
+        "a QoS mismatch",
+        precedence=80,
+        alert_per="device",
+        look=("orange", "x"),
+        charts=("tx_discards", "rx_discards", "retransmits", "cnp_received", "load"),
+    )
+    BAD_PLACEMENT = Traits(
+        "bad_placement",
+        "its placement",
+        precedence=150,
+        alert_per="job",
+        look=("grey", "/"),
+        charts=(),
+        symptom=True,
+    )
+    UNEXPLAINED = Traits(
+        "unexplained", "something that was not measured", found_by="diagnosis", alert_per="job"
+    )
+    DATA_LOADING = Traits("data_loading", "waits for the data loader", found_by="logs")
+    RESTART = Traits("restart", "restart", found_by="logs")
+    LOW_BANDWIDTH = Traits("low_bandwidth", "low bandwidth", found_by="logs")
+    DATA_CORRUPTION = Traits("data_corruption", "data corruption", found_by="logs")
+    OUT_OF_MEMORY = Traits("out_of_memory", "out of memory", found_by="logs")
+    JOB_ERROR = Traits("job_error", "job error", found_by="logs")
+    COLLECTIVE_MISMATCH = Traits("collective_mismatch", "collective mismatch", found_by="logs")
+    SETUP_ERROR = Traits("setup_error", "setup error", found_by="logs")
+    NETWORK_ERROR = Traits("network_error", "network error", found_by="logs")
+    NODE_FAILURE = Traits("node_failure", "node failure", found_by="logs")
+    STORAGE_ERROR = Traits("storage_error", "storage error", found_by="logs")
+    TIME_LIMIT = Traits("time_limit", "time limit", found_by="logs", from_outside=True)
+    PREEMPTED = Traits("preempted", "preempted", found_by="logs", from_outside=True)
+    CANCELLED = Traits("cancelled", "cancelled", found_by="logs", from_outside=True)
+    KILLED = Traits("killed", "killed", found_by="logs")
+    CRASH = Traits("crash", "crash", found_by="logs")
 
 
-EPISODE_CAUSES = tuple(Cause)[: tuple(Cause).index(Cause.DATA_LOADING)]
-ENDED_FROM_OUTSIDE = frozenset({Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.CANCELLED})
-CABLE_CAUSES = frozenset({Cause.LINK_ERRORS, Cause.LINK_DOWN, Cause.LINK_DEGRADED})
-NETWORK_CAUSES = CABLE_CAUSES | {Cause.CONGESTION, Cause.PFC_STORM}
+# Only incidents have these two.
+_OF_INCIDENTS = (
+    Traits(
+        "device_down",
+        "a device going down",
+        advice="Check its power and console, and keep new jobs off the hosts that depend on it.",
+    ),
+    Traits(
+        "telemetry_lost",
+        "a loss of telemetry",
+        advice="Check the collectors and the management network; `fabriclens doctor` lists each source.",
+    ),
+)
+_BY_NAME = {traits.name: traits for traits in (*(cause.traits for cause in Cause), *_OF_INCIDENTS)}
 
-_WORDS = {
-    "pfc_storm": "a pause storm",
-    "link_errors": "a lossy link",
-    "link_down": "a link going down",
-    "link_degraded": "a link below its speed",
-    "gpu_throttle": "a throttled GPU",
-    "gpu_fault": "a GPU fault",
-    "pcie_degraded": "a slow PCIe link",
-    "cpu_contention": "a shortage of CPU",
-    "io_stall": "waits for storage",
-    "slow_rank": "a slow rank",
-    "stalled_rank": "a stalled rank",
-    "workload_imbalance": "uneven work between its ranks",
-    "transport_fallback": "a slow transport",
-    "qos_mismatch": "a QoS mismatch",
-    "bad_placement": "its placement",
-    "unexplained": "something that was not measured",
-    "data_loading": "waits for the data loader",
-    "device_down": "a device going down",
-    "telemetry_lost": "a loss of telemetry",
-}
+EPISODE_CAUSES = tuple(cause for cause in Cause if cause.traits.found_by != "logs")
+ENDED_FROM_OUTSIDE = frozenset(cause for cause in Cause if cause.traits.from_outside)
+CABLE_CAUSES = frozenset(cause for cause in Cause if cause.traits.alert_per == "cable")
+NETWORK_CAUSES = CABLE_CAUSES | {cause for cause in Cause if cause.traits.of_network}
+
+
+def traits_of(cause: str) -> Traits:
+    """Works for causes that a newer server knows and this version does not."""
+    return _BY_NAME.get(cause) or Traits(cause, cause.replace("_", " "))
 
 
 def cause_in_words(cause: str) -> str:
-    """Works for causes that a newer server knows and this version does not."""
-    return _WORDS.get(cause, cause.replace("_", " "))
+    return traits_of(cause).words

@@ -68,22 +68,11 @@ _NO_PROGRESS = re.compile(
 _SUSPICION = re.compile(
     r"\b(because of|due to|by|is it) (the )?(network|fabric|congestion|storage|gpus?)\b", re.IGNORECASE
 )
-_TROUBLE = r"(?: (?:problems?|issues?|trouble|faults?))?"
+# In this order, so that "network congestion" is not taken for all trouble of the network.
 _CAUSES: dict[str, frozenset[Cause]] = {
-    r"(?:(?:network|fabric) )?congestion|congested links?|incast|(?:hash )?collisions?": frozenset(
-        {Cause.CONGESTION}
-    ),
-    r"(?:pfc|pause) storms?|pfc": frozenset({Cause.PFC_STORM}),
-    r"(?:link|crc|symbol) errors|packet loss|lossy links?": frozenset({Cause.LINK_ERRORS}),
-    r"link (?:flaps?|flapping|downs?|failures?)|flapping links?|links? going down": frozenset(
-        {Cause.LINK_DOWN}
-    ),
+    **{cause.traits.asked_as: frozenset({cause}) for cause in EPISODE_CAUSES if cause.traits.asked_as},
     r"(?:bad|faulty|broken) (?:links?|cables?)|(?:link|cable) (?:problems?|issues?|faults?)": CABLE_CAUSES,
-    r"(?:gpu |thermal )?throttling|throttled gpus?": frozenset({Cause.GPU_THROTTLE}),
-    r"gpu (?:faults?|errors?|failures?)|xids?": frozenset({Cause.GPU_FAULT}),
-    r"cpu (?:contention|starvation)": frozenset({Cause.CPU_CONTENTION}),
-    r"(?:slow )?(?:storage|i/o|io)(?: stalls?)?" + _TROUBLE: frozenset({Cause.IO_STALL}),
-    r"(?:network|fabric)" + _TROUBLE: NETWORK_CAUSES,
+    r"(?:network|fabric)(?: (?:problems?|issues?|trouble|faults?))?": NETWORK_CAUSES,
     **{str(cause): frozenset({cause}) for cause in EPISODE_CAUSES},
 }
 _QUOTED = re.compile(r"""(?<!\S)(?:"([^"]+)"|'([^']+)'|`([^`]+)`|“([^”]+)”)(?![^\s?!.,])""")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import networkx as nx
 import numpy as np
 
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.jobs.placement import seat_ports
 from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.window import StepWindow
@@ -20,6 +20,7 @@ FULL, FULLER_THAN_NICS = 0.6, 1.8
 MAX_PEERS = 2
 
 
+@finds(Cause.BAD_PLACEMENT, order=150)
 def find(window: StepWindow) -> Iterator[Suspect]:
     layout, topology = window.layout, window.topology
     leaves = {

@@ -31,7 +31,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_doubts,
     exposure_evidence,
 )
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_raised
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_raised
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES
 from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
@@ -49,6 +49,7 @@ MIN_RIVAL = 0.5
 MAX_COST_OF_PAUSES = 5
 
 
+@finds(Cause.CONGESTION, order=60)
 def find(window: StepWindow) -> Iterator[Suspect]:
     for during in stretches_to_trace(window):
         tree = trace(window, during)

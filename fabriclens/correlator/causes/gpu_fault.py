@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.window import StepWindow
@@ -46,6 +46,7 @@ def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
     return by_gpu
 
 
+@finds(Cause.GPU_FAULT, order=80)
 def find(window: StepWindow) -> Iterator[Suspect]:
     for location, events in hardware_xids(window).items():
         first, last = events[0].ts, events[-1].ts

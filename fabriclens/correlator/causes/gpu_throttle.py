@@ -7,7 +7,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, is_glimpse, when_high
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
@@ -30,6 +30,7 @@ MAX_AT_FULL_CLOCK = 0.2
 MIN_FREE_CLOCK_MHZ, HELD_CLOCK_MHZ = 1300, 1000
 
 
+@finds(Cause.GPU_THROTTLE, order=70)
 def find(window: StepWindow) -> Iterator[Suspect]:
     gpus, grid = window.gpus, window.grid
     if not window.layout.gpus:

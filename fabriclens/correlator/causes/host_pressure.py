@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import average, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
@@ -39,6 +39,7 @@ _WORDS = {
 }
 
 
+@finds(Cause.CPU_CONTENTION, Cause.IO_STALL, order=100)
 def find(window: StepWindow) -> Iterator[Suspect]:
     for cause, (measure, _, _) in _WORDS.items():
         pressure = window.hosts[measure]

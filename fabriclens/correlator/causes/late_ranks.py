@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.window import Lateness, StepWindow
 from fabriclens.model import units
@@ -17,6 +17,7 @@ from fabriclens.model.causes import Cause
 MIN_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15
 
 
+@finds(Cause.SLOW_RANK, Cause.WORKLOAD_IMBALANCE, order=110)
 def find(window: StepWindow) -> Iterator[Suspect]:
     lateness = window.lateness
     if not lateness:

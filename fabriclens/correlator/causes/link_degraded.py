@@ -13,7 +13,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_doubts,
     exposure_evidence,
 )
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.timegrid import first_known, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -31,6 +31,7 @@ STEADY_MARGIN = 0.08
 STEADY_MARKS, STEADY_HOLD, FULL = 0.08, 0.03, 0.85
 
 
+@finds(Cause.LINK_DEGRADED, order=20)
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     reached = ports_reached(window)

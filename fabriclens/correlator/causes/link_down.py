@@ -9,7 +9,7 @@ import numpy as np
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import ports_reached
 from fabriclens.correlator.causes.common.evidence import exposure_doubts, exposure_evidence
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -22,6 +22,7 @@ from fabriclens.model.times import clock
 IN_USE = 0.002
 
 
+@finds(Cause.LINK_DOWN, order=10)
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology = window.topology
     # When a link falls, its traffic moves to the others, which this step may be using or be held by.

@@ -12,7 +12,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_doubts,
     exposure_evidence,
 )
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -26,6 +26,7 @@ STEADY_ERROR_SHARE = 1e-4
 MIN_ERRORS = 20
 
 
+@finds(Cause.LINK_ERRORS, order=30)
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     senders = [port for port in window.watched if port in topology.peers]

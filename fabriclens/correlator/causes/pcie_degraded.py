@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, is_glimpse, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, is_glimpse, when_high
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
@@ -20,6 +20,7 @@ MIN_SHORTFALL = 0.4
 SEVERE_SHORTFALL = 0.7
 
 
+@finds(Cause.PCIE_DEGRADED, order=90)
 def find(window: StepWindow) -> Iterator[Suspect]:
     narrow = {suspect.location: suspect for suspect in _narrow_links(window)}
     yield from narrow.values()

@@ -17,7 +17,7 @@ from fabriclens.correlator.causes.common.backpressure import (
 )
 from fabriclens.correlator.causes.common.bottlenecks import overfed_ports
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -34,6 +34,7 @@ PLAINLY_OVERFED = 1.0
 MAX_COST, MAX_COST_UNTIMED = 4, 100
 
 
+@finds(Cause.PFC_STORM, order=50)
 def find(window: StepWindow) -> Iterator[Suspect]:
     for stretch in stretches_to_trace(window):
         yield from storms(window, stretch, steady=False)

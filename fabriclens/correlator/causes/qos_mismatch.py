@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -25,6 +25,7 @@ MIN_PEERS = 3
 Mismatch = tuple[Port, Mask, str]
 
 
+@finds(Cause.QOS_MISMATCH, order=140)
 def find(window: StepWindow) -> Iterator[Suspect]:
     if len(window.layout.hosts) < 2:
         return

@@ -10,7 +10,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import exposure_evidence
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.causes.link_errors import replace_cable, retransmit_evidence
 from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
@@ -27,6 +27,7 @@ MIN_RESENT_SHARE, STEADY_RESENT_SHARE, MIN_RESENT_RISE = 1e-5, 1e-4, 5
 MAX_SENDERS = 16
 
 
+@finds(Cause.LINK_ERRORS, order=40)
 def find(window: StepWindow) -> Iterator[Suspect]:
     missing = [
         suspect for stretch in window.stretches for suspect in _missing_packets(window, stretch, steady=False)

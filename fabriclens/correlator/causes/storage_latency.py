@@ -7,7 +7,7 @@ import numpy as np
 
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, when_high
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.timegrid import average, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -19,6 +19,7 @@ MIN_RISE = 3
 MIN_REQUESTS = 0.1
 
 
+@finds(Cause.IO_STALL, order=120)
 def find(window: StepWindow) -> Iterator[Suspect]:
     latency, requests = window.hosts["storage_latency_s"], window.hosts["storage_requests"]
     rise = ratio(latency, quantile(latency[:, window.quiet].T, 0.5)[:, None])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.training.leads import UNMEASURED
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -22,6 +22,7 @@ _LOAD_GPUDIRECT = (
 _ACTIONS = {"socket": _SEE_RDMA, "no_gpudirect": _LOAD_GPUDIRECT}
 
 
+@finds(Cause.TRANSPORT_FALLBACK, order=130)
 def find(window: StepWindow) -> Iterator[Suspect]:
     # The event's component is the job, because hosts may be shared.
     events = [e for e in window.on_hosts([Cause.TRANSPORT_FALLBACK]) if e.component == window.layout.job]

@@ -25,7 +25,7 @@ from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.reports import Episode, Victim
 from fabriclens.model.answers.verdict import Finding, Location, Loss
-from fabriclens.model.causes import CABLE_CAUSES, Cause
+from fabriclens.model.causes import CABLE_CAUSES, traits_of
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.times import moment, to_micros
 from fabriclens.store.change_log import bucket_of, read_extent, read_found, read_stale, write_found
@@ -40,10 +40,6 @@ BEFORE_S, AFTER_S = 6 * 3600, 1800
 BUCKETS_PER_PASS = 8
 # Trouble that pauses for less than this is one episode.
 JOIN_S = 20
-# Two jobs' own slowness at the same time is not one episode.
-_PRIVATE = frozenset(
-    {Cause.UNEXPLAINED, Cause.WORKLOAD_IMBALANCE, Cause.BAD_PLACEMENT, Cause.SLOW_RANK, Cause.STALLED_RANK}
-)
 _STORED = TypeAdapter(list[Episode])
 
 
@@ -168,7 +164,8 @@ def _episode(
 
 def _root(episode: Episode) -> tuple[str, ...]:
     ends = (episode.location, episode.peer) if episode.cause in CABLE_CAUSES else (episode.location,)
-    private = episode.cause in _PRIVATE and episode.victims
+    # Two jobs' own slowness at the same time is not one episode.
+    private = traits_of(episode.cause).alert_per == "job" and episode.victims
     return (
         episode.cluster,
         episode.cause,

@@ -29,24 +29,6 @@ MIN_LOST_S, MIN_ITERATIONS, MIN_SAMPLES = 3.0, 2.5, 1.0
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
 CLOSE_FIT, CIRCUMSTANTIAL_CLOSE_FIT = 0.55, 0.9
 MAX_FINDINGS = 8
-# Roots before their symptoms: a dead link causes congestion, and a hot GPU a late rank.
-ROOTS_FIRST = (
-    Cause.LINK_DOWN,
-    Cause.GPU_THROTTLE,
-    Cause.GPU_FAULT,
-    Cause.PCIE_DEGRADED,
-    Cause.LINK_DEGRADED,
-    Cause.LINK_ERRORS,
-    Cause.TRANSPORT_FALLBACK,
-    Cause.QOS_MISMATCH,
-    Cause.PFC_STORM,
-    Cause.CPU_CONTENTION,
-    Cause.IO_STALL,
-    Cause.SLOW_RANK,
-    Cause.CONGESTION,
-    Cause.WORKLOAD_IMBALANCE,
-    Cause.BAD_PLACEMENT,
-)
 
 
 @dataclass(frozen=True)
@@ -119,7 +101,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
 
 
 def _precedence(suspect: Suspect) -> tuple[bool, int, float]:
-    return suspect.indirect, ROOTS_FIRST.index(suspect.cause), -suspect.strength
+    return suspect.indirect, suspect.cause.traits.precedence, -suspect.strength
 
 
 def _blur(window: StepWindow, suspect: Suspect) -> float:
@@ -166,7 +148,7 @@ def _choose(window: StepWindow, pace: Pace, suspects: list[Suspect]) -> list[_Fi
 
 
 def _close_fit(rival: Suspect, best: Suspect) -> float:
-    lenient = not _circumstantial(rival) or best.cause in (rival.cause, *_SYMPTOMS) or best.indirect
+    lenient = not _circumstantial(rival) or best.cause is rival.cause or _may_be_symptom(best)
     return CLOSE_FIT if lenient else CIRCUMSTANTIAL_CLOSE_FIT
 
 
@@ -222,8 +204,7 @@ def _edges_match(pace: Pace, bursts: list[_Burst], blur: float) -> bool:
 
 def _circumstantial(suspect: Suspect) -> bool:
     """Busy links and busy hosts come and go all day; only their timing speaks against them."""
-    everyday = suspect.cause in (Cause.CONGESTION, Cause.CPU_CONTENTION, Cause.IO_STALL) and not suspect.plain
-    return suspect.indirect or everyday
+    return suspect.indirect or (suspect.cause.traits.everyday and not suspect.plain)
 
 
 def _bursts(
@@ -286,17 +267,18 @@ def _adds_enough(suspect: Suspect, during: Mask, claimed: Mask, step: float) -> 
     """Inside time that is already explained, only a plain second fault counts."""
     if (during & ~claimed).sum() >= 0.4 * during.sum():
         return True
-    return step >= 2 * MIN_STEP and not suspect.indirect and suspect.cause not in _SYMPTOMS
+    return step >= 2 * MIN_STEP and not _may_be_symptom(suspect)
 
 
-_SYMPTOMS = frozenset({Cause.SLOW_RANK, Cause.WORKLOAD_IMBALANCE, Cause.BAD_PLACEMENT})
+def _may_be_symptom(suspect: Suspect) -> bool:
+    return suspect.indirect or suspect.cause.traits.symptom
 
 
 def _is_symptom(suspect: Suspect, root: Suspect) -> bool:
     if suspect.indirect or suspect.cause in (Cause.CONGESTION, Cause.BAD_PLACEMENT):
         return True
     elsewhere = suspect.location and root.location and suspect.location.device != root.location.device
-    return suspect.cause in _SYMPTOMS and not elsewhere and root.cause is not suspect.cause
+    return suspect.cause.traits.symptom and not elsewhere and root.cause is not suspect.cause
 
 
 def _share_out(window: StepWindow, pace: Pace, fits: list[_Fit]) -> list[AttributedSuspect]:

@@ -2,7 +2,7 @@
 
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Finding, Trend, Verdict
-from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause
+from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause, traits_of
 
 WEEK_S = 6 * 86_400
 
@@ -47,7 +47,7 @@ def _earlier_losses(findings: list[Finding]) -> str:
 
 
 def _root(finding: Finding) -> str:
-    of_ranks = finding.cause in (Cause.SLOW_RANK, Cause.STALLED_RANK, Cause.WORKLOAD_IMBALANCE)
+    of_ranks = traits_of(finding.cause).of_ranks
     named = (of_ranks or finding.signature) and finding.cause != Cause.TRANSPORT_FALLBACK and finding.ranks
     ranks = f" ({units.ranks(finding.ranks)})" if named else ""
     if ranks and str(finding).endswith(")"):

@@ -15,27 +15,13 @@ from fabriclens.correlator.views.path import step_links
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model.answers.reports import PathLink
 from fabriclens.model.answers.verdict import Verdict
-from fabriclens.model.causes import Cause
+from fabriclens.model.causes import Cause, traits_of
 from fabriclens.model.queries import WhyQuery
 from fabriclens.model.units import ranks
 from fabriclens.store.engines.base import Engine
 
 MAX_POINTS, MAX_HEAT_ROWS, MAX_HEAT_BINS = 900, 48, 240
 MAX_FINDINGS, PANELS_PER_FINDING = 3, 3
-_PAUSES = ("pause_sent_s", "pause_sent_frames", "pause_received_s", "pause_received_frames", "xmit_wait")
-# The counters that tell of each cause, the most telling first.
-_TELLING: dict[str, tuple[str, ...]] = {
-    Cause.CONGESTION: ("load", "ecn_marked", "queue_max_bytes", "tx_discards", "xmit_wait", "tx_bytes"),
-    Cause.PFC_STORM: (*_PAUSES, "load"),
-    Cause.LINK_ERRORS: ("rx_errors", "retransmits", "rx_discards", "load"),
-    Cause.LINK_DOWN: ("gbps", "link_downs", "tx_bytes"),
-    Cause.LINK_DEGRADED: ("gbps", "tx_bytes"),
-    Cause.QOS_MISMATCH: ("tx_discards", "rx_discards", "retransmits", "cnp_received", "load"),
-    Cause.GPU_THROTTLE: ("sm_clock_mhz", "temperature_c"),
-    Cause.PCIE_DEGRADED: ("pcie_gbps", "load"),
-    Cause.CPU_CONTENTION: ("cpu_pressure",),
-    Cause.IO_STALL: ("io_pressure", "storage_latency_s"),
-}
 
 
 @dataclass(frozen=True)
@@ -70,7 +56,7 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
     window = max(judged, key=lambda step: (step.window.layout.step in blamed, step.seconds)).window
     evidence = []
     for finding in [f for f in verdict.findings if window.layout.step in f.steps][:MAX_FINDINGS]:
-        if wanted := _TELLING.get(finding.cause):
+        if wanted := traits_of(finding.cause).charts:
             panels = {panel.measure: panel for panel in place_panels(window, finding.location)}
             telling = [panels[name] for name in wanted if name in panels]
             evidence += ([panel for panel in telling if not panel.is_flat] or telling[:1])[

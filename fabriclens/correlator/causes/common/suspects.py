@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import Span, TimeGrid, quantile, runs
+from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
@@ -60,6 +62,27 @@ class Suspect:
     """Tells apart suspects that share a cause and a place."""
     glimpsed: bool = False
     """Seen only briefly, as in a snapshot, so the pace cannot clear it."""
+
+
+Rule = Callable[[StepWindow], Iterable[Suspect]]
+
+
+@dataclass(frozen=True)
+class Finder:
+    causes: tuple[Cause, ...]
+    order: int
+    rule: Rule
+
+    def __call__(self, window: StepWindow) -> list[Suspect]:
+        suspects = list(self.rule(window))
+        if undeclared := {suspect.cause for suspect in suspects}.difference(self.causes):
+            raise TypeError(f"@finds in {self.rule.__module__} leaves out {', '.join(undeclared)}")
+        return suspects
+
+
+def finds(*causes: Cause, order: int) -> Callable[[Rule], Finder]:
+    """Finders run from the lowest `order` up, which also settles ties between equally strong suspects."""
+    return partial(Finder, causes, order)
 
 
 def when_high(level: Floats, floor: float, grid: TimeGrid, judged: Mask) -> Mask:
