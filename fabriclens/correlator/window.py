@@ -20,8 +20,8 @@ from fabriclens.correlator.timegrid import Span, TimeGrid, average, first_known,
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
 from fabriclens.correlator.training.step_log import StepLog, read_log
+from fabriclens.model.events import Event
 from fabriclens.store.digests import Digest
-from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.rank_states import RankState, read_rank_states
 from fabriclens.store.queries.series import PORT_MEASURES, read_gpus, read_hosts, read_interval
 from fabriclens.store.queries.timings import StepScope, read_last_numbers, read_lateness

@@ -13,8 +13,8 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.health.node_report import NodeReport, is_fresh
 from fabriclens.health.peer_baseline import family, lacks_some, usual_values
 from fabriclens.model import units
+from fabriclens.model.events import Event
 from fabriclens.model.grouping import grouped
-from fabriclens.store.queries.events import Event
 from fabriclens.store.queries.facts import read_facts
 from fabriclens.store.queries.health import RecentGpu, read_gpu_events, read_recent_gpus
 from fabriclens.store.schema import DAY_S

@@ -14,8 +14,8 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
+from fabriclens.model.events import Event
 from fabriclens.model.times import clock
-from fabriclens.store.queries.events import Event
 
 _NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")
 _MEMORY = ("an uncorrectable memory error", "Drain {} and reset the GPU; replace it if this recurs.")

@@ -17,9 +17,10 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
+from fabriclens.model.events import Event
 from fabriclens.model.grouping import grouped
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.queries.events import Event, read_events
+from fabriclens.store.queries.events import read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
 from fabriclens.store.queries.flows import FlowTotal, read_flows
 from fabriclens.store.queries.series import Bins, Readings, read_ports

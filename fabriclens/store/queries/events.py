@@ -1,20 +1,9 @@
 """Read what devices logged: Xids, links that fell, and the like."""
 
-from dataclasses import dataclass
-
+from fabriclens.model.events import Event
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import within
-
-
-@dataclass(frozen=True)
-class Event:
-    ts: float
-    device: str
-    kind: str
-    component: str
-    code: str
-    text: str
 
 
 def read_events(engine: Engine, cluster: str, start: float, end: float) -> list[Event]:
