@@ -121,10 +121,8 @@ def ties(
     for silence in silences:
         # A host with one cable cannot be told from that cable.
         for episode in at_device[silence.location.device if silence.location else None]:
-            if (
-                episode.cause == Cause.LINK_DOWN
-                and abs((episode.start - silence.start).total_seconds()) <= TOGETHER_S
-            ):
+            apart_s = abs((episode.start - silence.start).total_seconds())
+            if episode.cause == Cause.LINK_DOWN and apart_s <= TOGETHER_S:
                 yield root_of(silence), root_of(episode)
 
 

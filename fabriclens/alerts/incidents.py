@@ -76,10 +76,8 @@ def advance(
             advanced += [_withdrawn(tracked, now, config) for tracked in earlier]
         elif tracked_now := _advanced(sorted(roots), own, sorted(down), earlier, pauses, now, config):
             merged = f"It is part of incident {tracked_now.incident.id}."
-            advanced += [
-                *_split(tracked_now, now, config),
-                *(_resolved(t, now, merged, roots=[]) for t in earlier[1:]),
-            ]
+            advanced += _split(tracked_now, now, config)
+            advanced += [_resolved(t, now, merged, roots=[]) for t in earlier[1:]]
     return advanced
 
 
@@ -126,12 +124,8 @@ def _advanced(
         len(fallen),
     )
     bursts = trouble.bursts
-    pauses = [
-        *pauses,
-        *(b[0] - a[1] for a, b in itertools.pairwise(bursts)),
-        *(t.longest_pause_s for t in earlier),
-    ]
-    longest = max(pauses, default=0)
+    between = (later[0] - burst[1] for burst, later in itertools.pairwise(bursts))
+    longest = max([*pauses, *between, *(t.longest_pause_s for t in earlier)], default=0)
     patience = min(max(config.resolve_after_s, 2 * longest), MAX_PATIENCE * config.resolve_after_s)
     # The few that do not return from a mass loss get an incident of their own.
     lasting = bool(fallen) or (is_mass if trouble.mass and not down else bool(silent))
@@ -151,9 +145,8 @@ def _advanced(
         back_since=((before and before.back_since) or now.now) if _are_back(down, episodes, fallen) else None,
         told=before.told if before else {},
     )
-    if now.now - bursts[-1][1] > FOLLOW_S or not (
-        silent or now.heartbeats.heard.keys() >= set(trouble.silent)
-    ):
+    forgotten = not silent and not now.heartbeats.heard.keys() >= set(trouble.silent)
+    if forgotten or now.now - bursts[-1][1] > FOLLOW_S:
         why = f"After {units.duration(FOLLOW_S)} without news it is no longer followed."
         return _resolved(tracked, now, why)
     if now.now - last >= patience and not _is_unseen(tracked, now):
@@ -174,10 +167,8 @@ def _split(tracked: TrackedIncident, now: ClusterState, config: AlertsConfig) ->
     """Once its devices are back, what is still wrong or newly wrong is no part of an outage."""
     if (back := tracked.back_since) is None or tracked.incident.resolved:
         return [tracked]
-    lasting = [
-        *_still_down(tracked.episodes, now),
-        *(e for e in tracked.episodes if e.end >= moment(now.now)),
-    ]
+    lasting = [e for e in tracked.episodes if e.end >= moment(now.now)]
+    lasting += _still_down(tracked.episodes, now)
     later = [episode for episode in tracked.episodes if episode.start.timestamp() > back]
     # Links come up one by one.
     if not later and (not lasting or now.now - back < TOGETHER_S):

@@ -60,18 +60,15 @@ def describe(
         key=lambda e: (not is_vague(e), e.gpu_hours, e.lost_s, e.cause != TELEMETRY_LOST, e.start),
     )
     cause, location, peer = lead.cause, lead.location, lead.peer
-    if (
-        cause in CABLE_CAUSES
-        and len(ends := ports_of(lead)) == 2
-        and now.topology.cable(ends[0])[0] == ends[1]
-    ):
+    ends = ports_of(lead)
+    if cause in CABLE_CAUSES and len(ends) == 2 and now.topology.cable(ends[0])[0] == ends[1]:
         location, peer = peer, location
     devices = sorted({*trouble.down, *trouble.silent})
     if trouble.down or trouble.mass or cause == TELEMETRY_LOST:
         cause, named = (DEVICE_DOWN, trouble.down) if trouble.down else (TELEMETRY_LOST, trouble.silent)
         location, peer = Location(device=named[0]) if len(named) == 1 else None, None
     own = cause == lead.cause
-    light = now.light(ports_of(lead)) if cause in CABLE_CAUSES else []
+    light = now.light(ends) if cause in CABLE_CAUSES else []
     incident = Incident(
         id=trouble.id,
         cluster=whole.cluster,
@@ -207,9 +204,8 @@ def _facts(trouble: RootEpisodes, cause: str) -> list[str]:
 
 def _light_in_words(light: Light) -> str:
     levels = (("receives", light.rx_dbm), ("sends", light.tx_dbm))
-    return f"{light.location} " + " and ".join(
-        f"{way} {dbm:.1f} dBm" for way, dbm in levels if dbm is not None
-    )
+    known = [f"{way} {dbm:.1f} dBm" for way, dbm in levels if dbm is not None]
+    return f"{light.location} {' and '.join(known)}"
 
 
 def _view(incident: Incident) -> str:
@@ -218,8 +214,6 @@ def _view(incident: Incident) -> str:
         return link("/", **context)
     if incident.location and (incident.location.port or not incident.victims):
         return place_link(incident.location, **context)
-    return (
-        link("/job", job=incident.victims[0].job, **context)
-        if incident.victims
-        else link("/fabric", **context)
-    )
+    if incident.victims:
+        return link("/job", job=incident.victims[0].job, **context)
+    return link("/fabric", **context)

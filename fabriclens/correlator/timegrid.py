@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -32,11 +32,8 @@ class TimeGrid(Bins):
         focus = focus[: most_bins // 6]
         near = self.cover([(a - (b - a) / 2, b + (b - a) / 2) for a, b in focus]) > 0
         density = np.cumsum(1 / self.size + near / max(1, near.sum()))
-        cuts = (
-            np.searchsorted(density, np.linspace(0, density[-1], most_bins - 2 * len(focus)))
-            // stride
-            * stride
-        )
+        levels = np.linspace(0, density[-1], most_bins - 2 * len(focus))
+        cuts = np.searchsorted(density, levels) // stride * stride
         borders = np.rint((np.array(focus).ravel() - self.origin) / self.slot_s)
         edges = np.unique(np.concatenate([cuts, borders, [0, self.size]]).clip(0, self.size))
         return TimeGrid(self.origin, self.slot_s, edges.astype(np.int64))
@@ -63,16 +60,18 @@ class TimeGrid(Bins):
     def widths(self) -> Floats:
         return self.slot_s * np.diff(self.slot_edges).astype(np.float64)
 
+    @property
+    def always(self) -> Mask:
+        return np.ones(self.size, bool)
+
     def seconds(self, mask: Mask) -> float:
         return float(self.widths[mask].sum())
 
     def cover(self, spans: Iterable[Span]) -> Floats:
         """The share of each bin that lies inside the spans."""
         bounds = np.array(merge_spans(spans)).reshape(-1, 2)
-        rows = np.zeros(len(bounds), np.int64)
-        seconds: Floats = _Spreader(self, rows, bounds[:, 0], bounds[:, 1], 1).integrate(
-            np.ones(len(bounds))
-        )[0]
+        spreader = _Spreader(self, np.zeros(len(bounds), np.int64), bounds[:, 0], bounds[:, 1], 1)
+        seconds: Floats = spreader.integrate(np.ones(len(bounds)))[0]
         return seconds / self.widths
 
     def mask(self, spans: Iterable[Span]) -> Mask:
@@ -96,10 +95,8 @@ class TimeGrid(Bins):
 
         def moving_sum(series: Floats) -> Floats:
             total = np.concatenate([[0], np.cumsum(series * self.widths)])
-            moved: Floats = np.interp(middle + half, self.edges, total) - np.interp(
-                middle - half, self.edges, total
-            )
-            return moved
+            until_start, until_end = np.interp([middle - half, middle + half], self.edges, total)
+            return np.asarray(until_end - until_start)
 
         known = np.isfinite(values)
         return np.where(known, ratio(moving_sum(np.nan_to_num(values)), moving_sum(known * 1.0)), np.nan)
@@ -150,18 +147,13 @@ class _Spreader:
 
 def as_intervals(readings: Readings, alone_s: float) -> tuple[Readings, float]:
     """Let point samples each describe the time since the one before. Also returns that spacing."""
-    follows = np.append(False, (np.diff(readings.series) == 0) & (np.diff(readings.source) == 0))[
-        : len(readings.end)
-    ]
+    same_series = (np.diff(readings.series) == 0) & (np.diff(readings.source) == 0)
+    follows = np.append(False, same_series)[: len(readings.end)]
     previous = np.roll(readings.end, 1)
     gaps = ((readings.end - previous) / readings.samples)[follows]
     spacing = float(np.median(gaps)) if len(gaps) else alone_s
-    start = np.where(
-        follows & (readings.start - previous < 1.6 * spacing), previous, readings.start - spacing
-    )
-    return Readings(
-        readings.series, readings.source, start, readings.end, readings.samples, readings.values
-    ), spacing
+    adjoins = follows & (readings.start - previous < 1.6 * spacing)
+    return replace(readings, start=np.where(adjoins, previous, readings.start - spacing)), spacing
 
 
 def ratio(top: Floats | float, bottom: Floats | float) -> Floats:
@@ -193,9 +185,8 @@ def average(values: Floats) -> Floats:
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:
-    return [
-        items[row] for row in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).astype(int))
-    ]
+    rows = np.linspace(0, len(items) - 1, min(most, len(items))).astype(int)
+    return [items[row] for row in np.unique(rows)]
 
 
 def runs(mask: Mask) -> list[tuple[int, int]]:
@@ -212,6 +203,10 @@ def merge_spans(spans: Iterable[Span], gap: float = 0) -> list[Span]:
         elif end >= start:
             merged.append((start, end))
     return merged
+
+
+def longest_s(spans: Iterable[Span]) -> float:
+    return max((end - start for start, end in spans), default=0)
 
 
 def overlap(one: Span, other: Span) -> float:

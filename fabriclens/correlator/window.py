@@ -10,7 +10,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement
 from fabriclens.correlator.pace.signals import MAX_SLOTS, Polling, read_progress
-from fabriclens.correlator.pace.slowdowns import Pace, find_pace
+from fabriclens.correlator.pace.slowdowns import find_pace
 from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
 from fabriclens.correlator.telemetry.screening import Screen, Screened
@@ -60,29 +60,20 @@ class StepWindow:
         self.start, self.end = max(layout.start, cluster.start), min(layout.end, cluster.end)
         self._scope = StepScope(cluster.name, layout.job, layout.step, self.start, self.end)
         self._epochs = cluster.fabric.epochs(self.start, self.end)
-        self.topology = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))[
-            1
-        ].topology
+        self.asked: Span = (max(self.start, focus[0]), min(self.end, focus[1]))
+        _, router = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))
+        self.topology = router.topology
         self.nics = layout.nics(self.topology)
-        leaves = sorted({self.topology.peers[nic].device for nic in self.nics if nic in self.topology.peers})
+        spellings = cluster.fabric.names.device_spellings
         at_hosts, at_leaves = (
-            read_interval(
-                cluster.engine,
-                cluster.name,
-                cluster.fabric.names.device_spellings(devices),
-                self.start,
-                self.end,
-            )
-            for devices in (layout.hosts, leaves)
+            read_interval(cluster.engine, cluster.name, spellings(devices), self.start, self.end)
+            for devices in (layout.hosts, sorted(self.leaves_of(self.nics)))
         )
-        polling = Polling(
-            at_hosts or at_leaves or ASSUMED_INTERVAL_S, at_leaves or at_hosts or ASSUMED_INTERVAL_S
-        )
+        hosts_s = at_hosts or at_leaves or ASSUMED_INTERVAL_S
+        polling = Polling(hosts_s, at_leaves or hosts_s)
         self.interval_s = max(polling)
         progress = read_progress(cluster, layout, self._scope, polling)
-        self.pace: Pace | None = (
-            find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
-        )
+        self.pace = find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
 
     def closer(self, *, links: bool) -> "StepWindow":
         """The same, with every GPU read in full. If `links` is set, so is every link, or many times more."""
@@ -139,11 +130,8 @@ class StepWindow:
         return self.screened_gpus.watched
 
     def watched_in(self, exposure: Exposure) -> list[Port]:
-        return (
-            [port for port in self.watched if port in exposure.shares]
-            if self.screens_links
-            else list(exposure.shares)
-        )
+        ports = self.watched if self.screens_links else exposure.shares
+        return [port for port in ports if port in exposure.shares]
 
     def worth_reading(self, ports: list[Port]) -> list[Port]:
         """Of ports that the analysis reaches beyond the watched ones."""
@@ -171,11 +159,7 @@ class StepWindow:
         """Large, at its usual pace and with no sign of a fault. Only what lasts can be found in it."""
         if not (pace := self.pace) or not self.screens_links or self.screened_links.faulty:
             return False
-        slowed = any(
-            overlap(span, self.focus)
-            for span in pace.slowdowns + pace.stops
-            if span not in pace.regular_stops
-        )
+        slowed = any(overlap(span, self.focus) for span in self._slow if span not in pace.regular_stops)
         working = self.end - pace.progress.last_seen < 3 * max(pace.resolution_s, self.interval_s)
         return working and not slowed and not self.screened_gpus.faulty
 
@@ -200,11 +184,7 @@ class StepWindow:
 
     @cached_property
     def counters(self) -> PortCounters:
-        counters = PortCounters(
-            self.grid,
-            self.topology,
-            lambda ports: self.cluster.read_ports(ports, self.grid, list(PORT_MEASURES)),
-        )
+        counters = self._new_counters(tuple(PORT_MEASURES))
         counters.fetch([*self.watched, *self.watched_nics])
         return counters
 
@@ -212,10 +192,11 @@ class StepWindow:
         """For ports beyond the watched ones, of which nothing else is wanted."""
         if not self.screens_links:
             return self.counters
-        if measures not in self._few_counters:
-            read = partial(self.cluster.read_ports, bins=self.grid, measures=measures)
-            self._few_counters[measures] = PortCounters(self.grid, self.topology, read)
-        return self._few_counters[measures]
+        return self._few_counters.setdefault(measures, self._new_counters(measures))
+
+    def _new_counters(self, measures: tuple[str, ...]) -> PortCounters:
+        read = partial(self.cluster.read_ports, bins=self.grid, measures=measures)
+        return PortCounters(self.grid, self.topology, read)
 
     @cached_property
     def traffic(self) -> LinkTraffic:
@@ -234,9 +215,8 @@ class StepWindow:
         names = [(host, job) for job in (self.layout.job, "") for host in hosts]
         readings = self.cluster.read_of_hosts("host_samples", read_hosts, names, self.grid)
         both = Gauges.lay(self.grid, readings, len(names), self.interval_s)
-        return Gauges(
-            {k: first_known(v[: len(hosts)], v[len(hosts) :]) for k, v in both.values.items()}, both.spacing_s
-        )
+        values = {name: first_known(*np.split(rows, 2)) for name, rows in both.values.items()}
+        return Gauges(values, both.spacing_s)
 
     @cached_property
     def lateness(self) -> Lateness | None:
@@ -271,26 +251,20 @@ class StepWindow:
         """Stops in which the job writes files or rests its GPUs. A job that waits for peers spins."""
         if not self.pace or not self.pace.stops:
             return []
-        writing, busy = quantile(self.hosts["io_pressure"], 0.5), average(self.gpus["utilization"])
-        busiest = quantile(self.hosts["io_pressure"], 1)
-        regular = set(self.pace.regular_stops)
+        grid, pressure, regular = self.grid, self.hosts["io_pressure"], set(self.pace.regular_stops)
+        writing, busiest = quantile(pressure, 0.5), quantile(pressure, 1)
+        resting = -average(self.gpus["utilization"])
         found = []
         for stop in self.pace.stops:
             lost = self.pace.lost_in(stop)
-            reach = max(self.hosts.spacing_s, self.gpus.spacing_s)
-            inside = self.grid.cover([(stop[0] - CLOCK_SKEW_S, stop[1] + CLOCK_SKEW_S)]) > 0
-            around = self.grid.widen(inside, 4 * reach) & ~inside
-
-            def excess_s(series: Floats, inside: Mask = inside, around: Mask = around) -> float:
-                return float(
-                    self.grid.mean(series, inside) - quantile(series[around], 0.5)
-                ) * self.grid.seconds(inside)
-
-            signs = (
-                excess_s(busiest if stop in regular else writing) > 0.15 * lost,
-                excess_s(-busy) > 0.35 * lost,
+            inside = grid.cover([(stop[0] - CLOCK_SKEW_S, stop[1] + CLOCK_SKEW_S)]) > 0
+            around = grid.widen(inside, 4 * max(self.hosts.spacing_s, self.gpus.spacing_s)) & ~inside
+            wrote_s, rested_s = (
+                float(grid.mean(series, inside) - quantile(series[around], 0.5)) * grid.seconds(inside)
+                for series in (busiest if stop in regular else writing, resting)
             )
-            if any(signs) and (stop in regular or lost <= MAX_CHECKPOINT_S):
+            shows = wrote_s > 0.15 * lost or rested_s > 0.35 * lost
+            if shows and (stop in regular or lost <= MAX_CHECKPOINT_S):
                 found.append(stop)
         return found
 
@@ -315,7 +289,7 @@ class StepWindow:
     @cached_property
     def judged(self) -> Mask:
         """Where a cause counts as present or absent: all of the window if there is no pace."""
-        return self.judged_s > 0.3 * self.grid.widths if self.pace else np.ones(self.grid.size, bool)
+        return self.judged_s > 0.3 * self.grid.widths if self.pace else self.grid.always
 
     @cached_property
     def quiet(self) -> Mask:
@@ -333,12 +307,9 @@ class StepWindow:
         """The costliest slowdowns and unexplained stops, for causes that compare them with quiet time."""
         if not self.pace:
             return []
-        spans = self._costliest(
-            self.pace.slowdowns + [s for s in self.pace.stops if s not in set(self.checkpoints)]
-        )
-        parts = dict.fromkeys(
-            part for span in spans[:MAX_STRETCHES] for part in (span, *self.pace.levels(span))
-        )
+        stops = [stop for stop in self.pace.stops if stop not in set(self.checkpoints)]
+        spans = self._costliest(self.pace.slowdowns + stops)[:MAX_STRETCHES]
+        parts = dict.fromkeys(part for span in spans for part in (span, *self.pace.levels(span)))
         masks = (self.grid.mask([span]) & self.judged for span in list(parts)[:MAX_STRETCHES])
         return [mask for mask in masks if mask.any()]
 
@@ -349,6 +320,16 @@ class StepWindow:
     def contrast(self, values: Floats, during: Mask) -> tuple[Floats, Floats]:
         """Means along time: while `during`, and in the quiet time outside it."""
         return self.grid.mean(values, during), self.grid.mean(values, self.quiet & ~during)
+
+    def mean(self, series: Floats, during: Mask) -> float:
+        return float(self.grid.mean(series, during))
+
+    def link_falls(self, ports: Sequence[Port]) -> Mask:
+        """The bins in which either end of each cable counted a fall."""
+        return np.fmax(self.counters.own("link_downs", ports), self.counters.far_end("link_downs", ports)) > 0
+
+    def leaves_of(self, nics: Iterable[Port]) -> set[str]:
+        return {self.topology.peers[nic].device for nic in nics if nic in self.topology.peers}
 
     def on_hosts(self, kinds: Iterable[str]) -> Sequence[Event]:
         hosts, wanted = set(self.layout.hosts), set(kinds)
@@ -370,10 +351,8 @@ class StepWindow:
 
     @cached_property
     def _screen(self) -> Screen:
-        asked = (max(self.start, self.focus[0]), min(self.end, self.focus[1]))
-        return Screen(
-            self.cluster, self.topology, asked, self._slow[:MAX_STRETCHES], WIDER if self._is_widened else 1
-        )
+        widening = WIDER if self._is_widened else 1
+        return Screen(self.cluster, self.topology, self.asked, self._slow[:MAX_STRETCHES], widening)
 
     def _is_large(self, series: int) -> bool:
         return series > MIN_SCREENED and self._has_many_samples(series)

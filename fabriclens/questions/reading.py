@@ -25,37 +25,28 @@ def _words(text: str) -> frozenset[str]:
 
 
 _FILLER = _words(
-    "hey hi hello ok okay so please pls thanks fabriclens can could would you tell show give list "
-    "explain me us "
-    "i we do does did know want to wonder any idea is are was were be been being has have had get gets got "
-    "getting the a an this that there it its it's on in of for by from with due because up out all "
-    "again still "
-    "suddenly really very too much such way bit find see check go goes going went keep keeps seem seems feel "
-    "feels running ran usual normal than expected"
+    "hey hi hello ok okay so please pls thanks fabriclens can could would you tell show give list explain "
+    "me us i we do does did know want to wonder any idea is are was were be been being has have had get "
+    "gets got getting the a an this that there it its it's on in of for by from with due because up out "
+    "all again still suddenly really very too much such way bit find see check go goes going went keep "
+    "keeps seem seems feel feels running ran usual normal than expected"
 )
 _JOB = _words("job jobs run runs training workload workloads id number named called slurm")
 _MINE = _words("my our mine")
 _SLOW = _words(
-    "slow slowly slower slowed slowing slowdown slowness sluggish stuck hung hang hangs hanging "
-    "stalled stalling "
-    "crawling lagging underperforming wrong happened happening matter long longer forever healthy"
+    "slow slowly slower slowed slowing slowdown slowness sluggish stuck hung hang hangs hanging stalled "
+    "stalling crawling lagging underperforming wrong happened happening matter long longer forever healthy"
 )
-_WHY = (
-    _words(
-        "why why's what what's whats how come make makes making made cause causes causing caused "
-        "take takes taking took down"
-    )
-    | _SLOW
+_WHY = _SLOW | _words(
+    "why why's what what's whats how come make makes making made cause causes causing caused "
+    "take takes taking took down"
 )
 _HIT = _words(
     "hit affect affects affected impacted hurt harmed suffer suffers suffered suffering slowed slow "
-    "victims victim "
-    "lost lose "
-    "saw see experience experienced had"
+    "victims victim lost lose saw see experience experienced had"
 )
-_WHICH = (
-    _words("which what who whose anyone anybody anything down time trouble problems issues episodes cluster")
-    | _HIT
+_WHICH = _HIT | _words(
+    "which what who whose anyone anybody anything down time trouble problems issues episodes cluster"
 )
 _MANY = _words("jobs runs workloads who anyone anybody which victims")
 _NEGATIONS = _words("not isn't wasn't never")

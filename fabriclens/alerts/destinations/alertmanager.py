@@ -29,10 +29,8 @@ class Alertmanager(Destination):
         incident = message.incident
         ended = moment(min(now, incident.resolved.timestamp() if incident.resolved else now) - BACKDATED_S)
         alerts = [_alert(incident, message.told, ended if incident.resolved else moment(now + VALID_S))]
-        if (
-            message.before
-            and (old := _alert(incident, message.before, ended))["labels"] != alerts[0]["labels"]
-        ):
+        old = _alert(incident, message.before, ended) if message.before else alerts[0]
+        if old["labels"] != alerts[0]["labels"]:
             alerts.append(old)
         return Post(orjson.dumps(alerts))
 

@@ -62,10 +62,5 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         )
         share = above - max(below, above * needed / crossing)
         yield Suspect(
-            Cause.BAD_PLACEMENT,
-            None,
-            np.ones(grid.size, bool),
-            lambda _: explanation,
-            severe=True,
-            steady_share=share,
+            Cause.BAD_PLACEMENT, None, grid.always, lambda _: explanation, severe=True, steady_share=share
         )

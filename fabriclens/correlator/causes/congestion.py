@@ -67,8 +67,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
-                plain=root.direct
-                and bool(window.grid.mean(window.counters.load([root.port])[0], during) >= FULL),
+                plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL,
             )
     yield from _steadily_shared(window)
 
@@ -102,7 +101,7 @@ def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
     seconds, late, worst = (average(lateness.seconds[name]) for name in ("seconds", "late", "worst"))
     transfer, usual_transfer = window.contrast(seconds - (worst - late), during)
     later = np.subtract(*window.contrast(worst, during))
-    added_s = iteration_s / max(0.05, 1 - float(window.grid.mean(window.deficit, during))) - iteration_s
+    added_s = iteration_s / max(0.05, 1 - window.mean(window.deficit, during)) - iteration_s
     return bool(later >= 0.7 * added_s and transfer - usual_transfer <= 0.2 * added_s)
 
 
@@ -118,9 +117,8 @@ def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) 
 
 def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
     held = list(tree.held)
-    timed, counted = (
-        np.isfinite(read(held)).any() for read in (window.counters.paused, window.counters.pause_frames)
-    )
+    timed = np.isfinite(window.counters.paused(held)).any()
+    counted = np.isfinite(window.counters.pause_frames(held)).any()
     # A tick's length is unknown; a pause frame's is at least bounded.
     if not (timed or counted) or window.traffic.basis(port, during):
         return 1
@@ -169,33 +167,27 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _holds_nics_on(window: StepWindow, switch: str, during: Mask) -> bool:
-    peers = window.topology.peers
-    return holds_own_nics(
-        window, during, [nic for nic in window.nics if nic in peers and peers[nic].device == switch]
-    )
+    nics = [nic for nic in window.nics if switch in window.leaves_of([nic])]
+    return holds_own_nics(window, during, nics)
 
 
 def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
     topology, signs = window.topology, queue_signs(window, [port])
     load = window.counters.load([port])[0]
     basis, feeding = window.traffic.basis(port, during), find_aggressors(window, port, during)
+    line = partial(against_usual, window, during)
     evidence = [
-        *against_usual(window, f"{topology.describe(port)} was {VALUE} full", load, during, units.percent),
-        *against_usual(window, f"it marked {VALUE} of its packets", signs["marks"][0], during, units.percent),
-        *against_usual(window, f"its queue reached {VALUE}", signs["queue"][0], during, units.size),
-        *against_usual(
-            window, f"it dropped {VALUE} of its packets", signs["drops"][0], during, units.percent
-        ),
+        *line(f"{topology.describe(port)} was {VALUE} full", load, units.percent),
+        *line(f"it marked {VALUE} of its packets", signs["marks"][0], units.percent),
+        *line(f"its queue reached {VALUE}", signs["queue"][0], units.size),
+        *line(f"it dropped {VALUE} of its packets", signs["drops"][0], units.percent),
     ]
     if inbound := [held for held in tree.held if topology.peers[held].device == port.device]:
-        evidence.append(
-            "behind it, " + describe_hold(window, max(inbound, key=lambda held: tree.held[held]), during)
-        )
+        worst = max(inbound, key=lambda held: tree.held[held])
+        evidence.append(f"behind it, {describe_hold(window, worst, during)}")
     evidence += [exposure_evidence(basis), *feeding.evidence]
-    others = np.sort(
-        window.grid.mean(window.counters_for(LOAD_MEASURES).load(topology.alternatives(port)), during)
-    )
-    others = others[np.isfinite(others)]
+    others = window.grid.mean(window.counters_for(LOAD_MEASURES).load(topology.alternatives(port)), during)
+    others = np.sort(others[np.isfinite(others)])
     culprits = units.jobs(feeding.jobs) if feeding.jobs else "the other traffic"
     if len(others):
         evidence.append(f"its {units.count(len(others), 'other path')} ran at {others.mean():.0%}")
@@ -205,10 +197,8 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
         action += f", or move {culprits} off {port.device}." if feeding.jobs else "."
     elif topology.faces_host(port):
         mechanism = "incast"
-        action = (
-            f"Many senders feed {topology.peers[port]}: stagger or rate-limit {culprits}, "
-            "or give it its own NIC."
-        )
+        receiver = topology.peers[port]
+        action = f"Many senders feed {receiver}: stagger or rate-limit {culprits}, or give it its own NIC."
     else:
         mechanism = "oversubscription"
         action = (

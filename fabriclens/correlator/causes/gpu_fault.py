@@ -49,18 +49,13 @@ def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
 @finds(Cause.GPU_FAULT, order=80)
 def find(window: StepWindow) -> Iterator[Suspect]:
     for location, events in hardware_xids(window).items():
-        first, last = events[0].ts, events[-1].ts
         gaps = np.diff([window.start, *(event.ts for event in events), window.end])
         throughout = len(events) >= STEADY_COUNT and gaps.max() < min(0.25 * gaps.sum(), 3 * np.median(gaps))
-        spans = (
-            [(window.start, window.end)]
-            if throughout
-            else _slowdowns_from(window, events) or [(first, last + 1)]
-        )
+        spans = [(window.start, window.end)] if throughout else _slowdowns_from(window, events)
         yield Suspect(
             Cause.GPU_FAULT,
             location,
-            window.grid.cover(spans) > 0.3,
+            window.grid.cover(spans or [(events[0].ts, events[-1].ts + 1)]) > 0.3,
             partial(explain_xids, window, location, events),
             strength=len(events),
             severe=len(events) >= STEADY_COUNT,
@@ -95,6 +90,5 @@ def explain_xids(window: StepWindow, location: Location, events: list[Event], _:
         for code, found in by_code.items()
     ]
     host = events[0].device
-    return Explanation(
-        evidence, _FAULTS[events[-1].code][1].format(host), window.layout.ranks_on(host, location.gpu)
-    )
+    action = _FAULTS[events[-1].code][1].format(host)
+    return Explanation(evidence, action, window.layout.ranks_on(host, location.gpu))

@@ -7,7 +7,14 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, is_glimpse, when_high
+from fabriclens.correlator.causes.common.suspects import (
+    Explanation,
+    Suspect,
+    finds,
+    is_glimpse,
+    peer_level,
+    when_high,
+)
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
@@ -35,20 +42,14 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     gpus, grid = window.gpus, window.grid
     if not window.layout.gpus:
         return
-    brief = np.array(
-        [is_glimpse(seen, grid, gpus.spacing_s) for seen in np.isfinite(gpus["sm_clock_mhz"])], bool
-    )
+    sampled = np.isfinite(gpus["sm_clock_mhz"])
+    brief = np.array([is_glimpse(seen, grid, gpus.spacing_s) for seen in sampled], bool)
     # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
     busiest = quantile(gpus["utilization"].T, 0.9)[:, None]
     resting = gpus["utilization"] < np.maximum(BUSY_GPU, 0.75 * busiest)
     flagged = np.fmax(gpus["too_hot"], gpus["braked"])
     clocks = np.where(resting | ~(window.judged | brief[:, None]), np.nan, gpus["sm_clock_mhz"])
-    alone = len(clocks) == 1
-    peers = (
-        np.full(grid.size, quantile(clocks[0], 0.9))
-        if alone
-        else quantile(clocks, 1 if len(clocks) < 5 else 0.75)
-    )
+    peers = np.full(grid.size, quantile(clocks[0], 0.9)) if len(clocks) == 1 else peer_level(clocks)
     # A power supply or a fan holds back all of a host's GPUs at once, and leaves no peer to compare with.
     all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL) * peers)
     shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
@@ -67,10 +68,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         active |= grid.widen(active, gpus.spacing_s) & ~window.judged
         during = active & window.judged
-        level, reasoned = (
-            float(grid.mean(shortfall[row], during)),
-            bool(grid.mean(flagged[row], during) > 0.3),
-        )
+        level, reasoned = window.mean(shortfall[row], during), window.mean(flagged[row], during) > 0.3
         if grid.seconds(during) < (1 if reasoned else 2.5) * gpus.spacing_s * 0.9:
             continue
         yield Suspect(
@@ -97,7 +95,7 @@ def _glimpsed(
 ) -> Suspect | None:
     """Far behind whenever it was seen: taken to be so in the slowdowns of those times, or else all along."""
     grid, seen = window.grid, np.isfinite(shortfall)
-    level = float(grid.mean(shortfall, seen))
+    level = window.mean(shortfall, seen)
     if grid.mean(flagged, seen) > 0.3:
         least = STEADY_SHORTFALL
     elif grid.mean(window.gpus["utilization"][row], seen) < FULLY_BUSY:
@@ -106,13 +104,9 @@ def _glimpsed(
         least = STEADY_WITHOUT_REASON if grid.seconds(seen) >= 2.5 * window.gpus.spacing_s else ONE_LOOK
     if level < least or (shortfall[seen] < MIN_SHORTFALL).mean() > MAX_AT_FULL_CLOCK:
         return None
-    slow = [
-        span for span in (window.pace.slowdowns if window.pace else ()) if (grid.mask([span]) & seen).any()
-    ]
-    only_then = (
-        bool(slow) and not (seen & window.judged & ~grid.widen(grid.mask(slow), window.gpus.spacing_s)).any()
-    )
-    active = grid.mask(slow) if only_then else np.ones(grid.size, bool)
+    slowdowns = window.pace.slowdowns if window.pace else []
+    slow = grid.mask(span for span in slowdowns if (grid.mask([span]) & seen).any())
+    only_then = slow.any() and not (seen & window.judged & ~grid.widen(slow, window.gpus.spacing_s)).any()
     times = grid.spans(seen)
     first, last = clock(times[0][0] + window.gpus.spacing_s), clock(times[-1][1])
     when = f"from {first} to {last}" if grid.seconds(seen) > 2 * window.gpus.spacing_s else "once"
@@ -127,7 +121,7 @@ def _glimpsed(
     return Suspect(
         Cause.GPU_THROTTLE,
         place,
-        active,
+        slow if only_then else grid.always,
         explain_seen,
         strength=level,
         most_deficit=1.5 * level,
@@ -139,16 +133,10 @@ def _glimpsed(
 
 def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, during: Mask) -> float | None:
     lateness, iteration_s = window.lateness, window.iteration_s
-    rows = (
-        [lateness.ranks.index(r) for r in window.layout.ranks_on(host, gpu) if r in lateness.ranks]
-        if lateness
-        else []
-    )
-    if lateness and rows and iteration_s:
-        return (
-            float(np.nan_to_num(window.grid.mean(lateness.seconds["late"][rows[0]], during))) / iteration_s
-            or None
-        )
+    timed = [rank for rank in window.layout.ranks_on(host, gpu) if lateness and rank in lateness.ranks]
+    if lateness and timed and iteration_s:
+        late = lateness.seconds["late"][lateness.ranks.index(timed[0])]
+        return float(np.nan_to_num(window.mean(late, during))) / iteration_s or None
     # What is not spent communicating is spent computing, and that scales with the clock.
     communicating = quantile(window.grid.mean(window.counters.load(window.watched_nics), during), 1)
     return float(shortfall * (1 - communicating)) if np.isfinite(communicating) else None
@@ -156,23 +144,16 @@ def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, dur
 
 def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during: Mask) -> Explanation:
     host, gpu = window.watched_gpus[row]
-    own, others = (float(window.grid.mean(series, during)) for series in (clocks[row], peers))
+    own, others = (window.mean(series, during) for series in (clocks[row], peers))
     compared = f" (its peers: {units.number(others)} MHz)"
     if own > (1 - MIN_SHORTFALL / 2) * others:
         compared = ", and its peers were held back too" if len(clocks) > 1 else ""
-    hot, braked = (
-        window.grid.mean(window.gpus[reason][row], during) > 0.3 for reason in ("too_hot", "braked")
-    )
-    evidence = [
-        f"its clock was {units.number(own)} MHz{compared}",
-        *against_usual(
-            window, f"it ran at {VALUE} °C", window.gpus["temperature_c"][row], during, units.number
-        ),
-    ]
-    if hot or (not braked and window.grid.mean(window.gpus["temperature_c"][row], during) >= HOT_C):
-        evidence.append(
-            "the driver reports thermal slowdown" if hot else "that is hot enough for thermal slowdown"
-        )
+    hot, braked = (window.mean(window.gpus[reason][row], during) > 0.3 for reason in ("too_hot", "braked"))
+    temperature = window.gpus["temperature_c"][row]
+    evidence = [f"its clock was {units.number(own)} MHz{compared}"]
+    evidence += against_usual(window, during, f"it ran at {VALUE} °C", temperature, units.number)
+    if hot or (not braked and window.mean(temperature, during) >= HOT_C):
+        evidence.append(f"{'the driver reports' if hot else 'that is hot enough for'} thermal slowdown")
         action = (
             f"Check the cooling of {host} (fans, airflow, heat sink of GPU {gpu}), and drain it until then."
         )

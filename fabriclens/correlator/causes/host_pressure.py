@@ -8,7 +8,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
-from fabriclens.correlator.timegrid import average, merge_spans, quantile
+from fabriclens.correlator.timegrid import average, longest_s, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
@@ -45,9 +45,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         pressure = window.hosts[measure]
         if cause is Cause.IO_STALL:
             # The samples on either side of a checkpoint hold some of its writing.
-            writing = window.grid.widen(
-                window.grid.mask(window.checkpoints), window.hosts.spacing_s + CLOCK_SKEW_S / 2
-            )
+            reach_s = window.hosts.spacing_s + CLOCK_SKEW_S / 2
+            writing = window.grid.widen(window.grid.mask(window.checkpoints), reach_s)
             pressure = np.where(writing, np.nan, pressure)
         yield from _single_hosts(window, cause, pressure)
         if len(pressure) > 1:
@@ -67,15 +66,14 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
     peers = np.zeros(grid.size) if alone else np.nan_to_num(_common(pressure))
     # Hosts are polled at different moments, so a spike common to all shows on one of them first.
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
-    excess = pressure - np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1).max(
-        axis=1
-    )
+    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1)
+    excess = pressure - nearby.max(axis=1)
     peaks = np.nan_to_num(quantile(excess[:, judged].T, 0.99))
     for row in np.argsort(-peaks)[:MAX_HOSTS]:
         for active, level in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
             during = active & judged
-            own, others = (float(grid.mean(series, during)) for series in (pressure[row], peers))
-            if others <= 0.5 * own or level >= STEADY:
+            own, usual = window.contrast(pressure[row], during)
+            if window.mean(peers, during) <= 0.5 * own or level >= STEADY:
                 yield Suspect(
                     cause,
                     Location(device=window.layout.hosts[row]),
@@ -83,8 +81,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
                     unseen=np.isnan(pressure[row]),
                     strength=level,
-                    most_deficit=MAX_COST
-                    * (own - float(np.nan_to_num(window.contrast(pressure[row], during)[1]))),
+                    most_deficit=MAX_COST * float(own - np.nan_to_num(usual)),
                     severe=level >= STEADY and _lasts(window, active),
                     notable=level >= NOTABLE and _lasts(window, active),
                     blur_s=window.hosts.spacing_s,
@@ -114,42 +111,32 @@ def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[S
 def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[tuple[Mask, float]]:
     """When it stood above its own usual level; and all the time, if that level is itself high."""
     grid, judged = window.grid, window.judged
-    calm = float(
-        np.nan_to_num(np.fmin(quantile(pressure[window.quiet], 0.5), quantile(pressure[judged], 0.5)))
-    )
+    medians = (quantile(pressure[mask], 0.5) for mask in (window.quiet, judged))
+    calm = float(np.nan_to_num(np.fmin(*medians)))
     if calm >= STEADY:
-        yield np.ones(grid.size, bool), calm
-    active = when_high(pressure - calm, MIN_RISE, grid, judged)
+        yield grid.always, calm
+    rise = pressure - calm
+    active = when_high(rise, MIN_RISE, grid, judged)
     # A host that is mildly busy at other times too may hurt only at its peaks.
-    peaks = (
-        when_high(pressure - calm, 0.65 * float(quantile((pressure - calm)[active], 0.85)), grid, judged)
-        & active
-    )
+    peaks = active & when_high(rise, 0.65 * float(quantile(rise[active], 0.85)), grid, judged)
     if not lasting and 0 < grid.seconds(peaks & judged) < 0.7 * grid.seconds(active & judged):
-        yield peaks, float(grid.mean(pressure, peaks & judged))
+        yield peaks, window.mean(pressure, peaks & judged)
     if lasting:
         # Several slow readings in a row are no checkpoint, however short the stretch.
-        pace = window.pace
-        slowed = (
-            grid.mask(s for s in pace.slowdowns if s[1] - s[0] >= 2.5 * pace.resolution_s)
-            if pace
-            else ~judged
-        )
-        masks = (grid.mask([span]) for span in merge_spans(grid.spans(active), gap=window.hosts.spacing_s))
-        kept = [
-            mask
-            for mask in masks
-            if _lasts(window, mask & judged)
-            or grid.seconds(mask & slowed & judged)
-            > max(0.4 * grid.seconds(mask), 1.5 * window.hosts.spacing_s)
-        ]
-        active = np.any([np.zeros_like(active), *kept], axis=0)
+        pace, spacing_s = window.pace, window.hosts.spacing_s
+        long = [(a, b) for a, b in pace.slowdowns if b - a >= 2.5 * pace.resolution_s] if pace else []
+        slowed, spans = grid.mask(long) & judged, merge_spans(grid.spans(active), gap=spacing_s)
+        active = np.zeros_like(active)
+        for mask in (grid.mask([span]) for span in spans):
+            needed_s = max(0.4 * grid.seconds(mask), 1.5 * spacing_s)
+            if _lasts(window, mask & judged) or grid.seconds(mask & slowed) > needed_s:
+                active |= mask
     if (active & judged).any():
-        yield active, float(grid.mean(pressure, active & judged))
+        yield active, window.mean(pressure, active & judged)
 
 
 def _lasts(window: StepWindow, active: Mask) -> bool:
-    longest = max((end - start for start, end in window.grid.spans(active)), default=0)
+    longest = longest_s(window.grid.spans(active))
     needed = max(MIN_S, MIN_SAMPLES * window.hosts.spacing_s)
     throughout = bool(active.all()) and longest >= STARTING_S
     return (window.grid.seconds(active) >= needed and longest >= needed / 2) or throughout
@@ -164,8 +151,7 @@ def _explain(
     now, usual = map(float, window.contrast(average(window.hosts[measure][rows]), during))
     normal = [f"usually {units.percent(usual)}"] if np.isfinite(usual) else []
     if peers is not None:
-        normal.append(f"the other hosts: {units.percent(float(window.grid.mean(peers, during)))}")
-    line = f"tasks on {who} {verb} {units.percent(now)} of the time" + (
-        f" ({'; '.join(normal)})" if normal else ""
-    )
+        normal.append(f"the other hosts: {units.percent(window.mean(peers, during))}")
+    compared = f" ({'; '.join(normal)})" if normal else ""
+    line = f"tasks on {who} {verb} {units.percent(now)} of the time{compared}"
     return Explanation([line], action.format(who), window.layout.ranks_on(hosts[0]) if len(rows) == 1 else [])

@@ -25,14 +25,11 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     late, worst = lateness.seconds["late"], average(lateness.seconds["worst"])
     cycle_s = window.iteration_s or float(quantile(average(lateness.seconds["seconds"]), 0.5))
     for during, steady in [*((stretch, False) for stretch in window.stretches), (window.judged, True)]:
-        (own, own_usual), (anyone, anyone_usual) = (
-            window.contrast(late, during),
-            window.contrast(worst, during),
-        )
         if steady:
             own, anyone = quantile(late[:, during].T, 0.3), quantile(worst[during], 0.3)
         else:
-            own, anyone = own - np.nan_to_num(own_usual), anyone - np.nan_to_num(anyone_usual)
+            contrasts = (window.contrast(series, during) for series in (late, worst))
+            own, anyone = (now - np.nan_to_num(usual) for now, usual in contrasts)
         own = np.nan_to_num(own)
         if not anyone >= (STEADY_LATE if steady else MIN_LATE) * cycle_s:
             continue
@@ -64,10 +61,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _groups(window: StepWindow, lateness: Lateness, rows: list[int]) -> list[list[int]]:
     """Two late ranks with nothing in common are two slow ranks; more, or neighbours, are a stage."""
     ranks = [lateness.ranks[row] for row in rows]
-    seats = [window.layout.by_rank.get(rank) for rank in ranks]
-    unrelated = (
-        len(rows) == 2 and ranks[1] - ranks[0] > 1 and len({seat and seat.host for seat in seats}) == 2
-    )
+    hosts = {seat and seat.host for seat in map(window.layout.by_rank.get, ranks)}
+    unrelated = len(rows) == 2 and ranks[1] - ranks[0] > 1 and len(hosts) == 2
     return [[row] for row in rows] if unrelated and len(lateness.ranks) > 8 else [rows]
 
 
@@ -81,33 +76,21 @@ def _explain(
     evidence = [f"{who} came {units.duration(now)} after the early ranks{normal}"]
     if ranks:
         seconds = grid.mean(lateness.seconds["seconds"], during)
-        own, others = (
-            units.duration(float(quantile(part, 0.5))) for part in (seconds[rows], np.delete(seconds, rows))
-        )
-        what = (
-            "computing per iteration"
-            if lateness.from_compute
-            else "in each collective, where the late rank waits least"
-        )
-        evidence.append(f"{own} spent {what} (the others: {others})")
+        own, others = (float(quantile(part, 0.5)) for part in (seconds[rows], np.delete(seconds, rows)))
+        waiting = "in each collective, where the late rank waits least"
+        what = "computing per iteration" if lateness.from_compute else waiting
+        evidence.append(f"{units.duration(own)} spent {what} (the others: {units.duration(others)})")
     if len(ranks) != 1:
         action = "Rebalance the layers or data between these ranks and the others."
         roving = (
             "Even out the work per iteration: pack sequences by length, and run garbage collection in step."
         )
         return Explanation(evidence, action if ranks else roving, ranks)
-    measured = all(
-        np.isfinite(s[:, during]).any() for s in (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"])
-    )
-    doubts = (
-        []
-        if measured
-        else ["GPU clocks or CPU pressure were not measured, so a hardware cause is not excluded."]
-    )
-    if (
-        not lateness.from_compute
-        and not np.isfinite(window.counters.own("retransmits", window.watched_nics)).any()
-    ):
+    doubts, gauges = [], (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"])
+    if not all(np.isfinite(series[:, during]).any() for series in gauges):
+        doubts.append("GPU clocks or CPU pressure were not measured, so a hardware cause is not excluded.")
+    resent = window.counters.own("retransmits", window.watched_nics)
+    if not lateness.from_compute and not np.isfinite(resent).any():
         doubts.append(
             "A rank behind a lossy link also comes late, and the NICs' retransmits were not measured."
         )

@@ -37,12 +37,10 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     reached = ports_reached(window)
     ends = sorted({topology.cable(port)[0] for port in (*window.watched, *reached)})
     gbps = counters.gbps(ends)
-    nominal = first_known(
-        np.array([topology.nominal_gbps.get(end, np.nan) for end in ends]), quantile(gbps.T, 1)
-    )
+    planned = np.array([topology.nominal_gbps.get(end, np.nan) for end in ends])
+    nominal = first_known(planned, quantile(gbps.T, 1))
     # A speed of zero, or a bin that blends it with full speed, is an outage.
-    falling = np.fmax(counters.own("link_downs", ends), counters.far_end("link_downs", ends)) > 0
-    shortfall = np.where((gbps > 0) & ~falling, 1 - gbps / nominal[:, None], np.nan)
+    shortfall = np.where((gbps > 0) & ~window.link_falls(ends), 1 - gbps / nominal[:, None], np.nan)
     for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
         active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         during = active & window.judged
@@ -98,17 +96,11 @@ def _explain(
     window: StepWindow, port: Port, nominal: float, basis: Basis | None, during: Mask
 ) -> Explanation:
     gbps = float(quantile(window.counters.gbps([port])[0, during], 0.5))
-    name = " ↔ ".join(map(str, window.topology.cable(port)))
+    name, load = " ↔ ".join(map(str, window.topology.cable(port))), window.counters.load([port])[0]
     return Explanation(
         [
             f"{name} ran at {units.number(gbps)} Gb/s (nominal {units.number(nominal)} Gb/s)",
-            *against_usual(
-                window,
-                f"it was {VALUE} full at that speed",
-                window.counters.load([port])[0],
-                during,
-                units.percent,
-            ),
+            *against_usual(window, during, f"it was {VALUE} full at that speed", load, units.percent),
             exposure_evidence(basis),
         ],
         f"Bounce {name} so that it renegotiates; if it stays slow, replace the cable or disable the port.",

@@ -11,11 +11,12 @@ from fabriclens.correlator.causes.common.backpressure import ports_reached
 from fabriclens.correlator.causes.common.evidence import exposure_doubts, exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
-from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.causes import Cause
+from fabriclens.model.events import Event
 from fabriclens.model.times import clock
 
 # A link below this share of its speed carried nobody's job before it fell.
@@ -28,24 +29,21 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     # When a link falls, its traffic moves to the others, which this step may be using or be held by.
     near = {*window.watched, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
     beside = {other for port in near for other in topology.alternatives(port)}
-    cables = sorted(
-        {
-            topology.cable(port)
-            for port in (*window.watched, *window.worth_reading(sorted(beside.difference(window.ports))))
-        }
-    )
+    ports = (*window.watched, *window.worth_reading(sorted(beside.difference(window.ports))))
+    cables = sorted({topology.cable(port) for port in ports})
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
-    fell = np.fmax(counters.own("link_downs", ends), counters.far_end("link_downs", ends)) > 0
+    fell = window.link_falls(ends)
     dark = counters.gbps(ends) < 1e-6
-    logged, reach = _logged_outages(window), window.interval_s
+    logged, still_down = logged_outages(window.cluster.events, topology)
+    for port, since in still_down.items():
+        if window.start <= since < window.end and _stays_silent(window, port, since):
+            logged[topology.cable(port)[0]].append((since, window.end))
     for row in np.flatnonzero((fell | dark).any(axis=1) | np.array([end in logged for end in ends], bool)):
         cable = cables[row]
         outages = logged.get(cable[0], [])
         sampled = _sampled_outages(window, cable, fell[row], dark[row])
-        unlogged = [
-            (a, b) for a, b in sampled if not any(overlap((a - reach, b + reach), other) for other in outages)
-        ]
+        unlogged = [span for span in sampled if not is_logged(span, outages, window.interval_s)]
         inside = ((max(a, window.start), min(b, window.end)) for a, b in merge_spans(outages + unlogged))
         used = [(a, b) for a, b in inside if b > a and _was_in_use(window, cable, (a, b))]
         if not used:
@@ -73,29 +71,31 @@ def _as_felt(window: StepWindow, outages: list[Span]) -> Mask:
     return felt
 
 
-def _logged_outages(window: StepWindow) -> dict[Port, list[Span]]:
+def logged_outages(
+    events: list[Event], topology: Topology
+) -> tuple[dict[Port, list[Span]], dict[Port, float]]:
+    """Those that ended, by the cable's lower end; and when each port fell that logged no recovery."""
     outages, since = defaultdict(list), {}
-    for event in window.cluster.events:
+    for event in events:
         port = Port(event.device, event.component)
         if event.kind == "link_down":
             # A second fall without a recovery in between means that the recovery went unlogged.
             since[port] = event.ts
         elif event.kind == "link_up" and port in since:
-            outages[window.topology.cable(port)[0]].append((since.pop(port), event.ts))
-    for port, time in since.items():
-        if window.start <= time < window.end and _stays_silent(window, port, time):
-            outages[window.topology.cable(port)[0]].append((time, window.end))
-    return outages
+            outages[topology.cable(port)[0]].append((since.pop(port), event.ts))
+    return outages, since
+
+
+def is_logged(sampled: Span, outages: list[Span], within_s: float) -> bool:
+    return any(overlap((sampled[0] - within_s, sampled[1] + within_s), outage) for outage in outages)
 
 
 def _stays_silent(window: StepWindow, port: Port, since: float) -> bool:
     if port not in window.ports:
         return False
     after = window.grid.mask([(since + 2 * window.interval_s, window.end)])
-    return (
-        not (window.counters.gbps([port])[0, after] > 0).any()
-        and not (window.counters.sent([port])[0, after] > 0).any()
-    )
+    speed, sent = (read([port])[0, after] for read in (window.counters.gbps, window.counters.sent))
+    return not ((speed > 0) | (sent > 0)).any()
 
 
 def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, dark: Mask) -> list[Span]:
@@ -129,9 +129,7 @@ def _explain(
         else "the job was not on it, but its traffic moved onto links that the job depends on",
     ]
     if mates := window.topology.bond_mates(cable[0]):
-        evidence.append(
-            f"it is a bond member; {units.listing([mate.name for mate in mates])} carried its traffic"
-        )
+        evidence.append(f"it is a bond member; {units.listing([m.name for m in mates])} carried its traffic")
     return Explanation(
         evidence,
         f"Reseat or replace the cable and optics of {name}; keep jobs off it until it stays up.",

@@ -32,31 +32,24 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     senders = [port for port in window.watched if port in topology.peers]
     errors, packets = counters.far_end("rx_errors", senders), counters.packets(senders)
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
-    falling = np.fmax(counters.own("link_downs", senders), counters.far_end("link_downs", senders)) > 0
     typical = grid.mean(packets, window.judged)[:, None]
-    share = np.where(
-        falling, np.nan, ratio(errors, np.where(typical > 10, np.maximum(packets, 0.3 * typical), np.nan))
-    )
+    share = ratio(errors, np.maximum(packets, 0.3 * typical))
+    share[window.link_falls(senders) | ~(typical > 10)] = np.nan
     for row in np.flatnonzero((share >= MIN_ERROR_SHARE).any(axis=1)):
         active = when_high(share[row], MIN_ERROR_SHARE, grid, window.judged)
         during = active & window.judged
         if not grid.mean(errors[row], during) * grid.seconds(during) >= MIN_ERRORS:
             continue
         if basis := window.traffic.basis(senders[row], during):
-            level = float(grid.mean(share[row], during))
+            level = window.mean(share[row], during)
             resent = np.nansum(grid.mean(counters.own("retransmits", window.watched_nics), during))
             felt = bool(resent >= 0.05 * grid.mean(errors[row], during))
+            shown_basis = None if felt and basis == "possible" else basis
             yield Suspect(
                 Cause.LINK_ERRORS,
                 topology.peers[senders[row]].location,
                 active,
-                partial(
-                    _explain,
-                    window,
-                    senders[row],
-                    share[row],
-                    None if felt and basis == "possible" else basis,
-                ),
+                partial(_explain, window, senders[row], share[row], shown_basis),
                 strength=level,
                 severe=level >= STEADY_ERROR_SHARE and (felt or basis != "possible"),
             )
@@ -65,7 +58,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def retransmit_evidence(window: StepWindow, during: Mask) -> list[str]:
     resent = window.counters.own("retransmits", window.watched_nics)
     total = np.where(np.isfinite(resent).any(axis=0), np.nansum(resent, axis=0), np.nan)
-    return against_usual(window, f"the job's NICs resent {VALUE} packets/s", total, during, units.number)
+    return against_usual(window, during, f"the job's NICs resent {VALUE} packets/s", total, units.number)
 
 
 def replace_cable(window: StepWindow, port: Port) -> str:
@@ -78,13 +71,11 @@ def _explain(
 ) -> Explanation:
     """`basis` is None where the job's own retransmits show that it was on the link."""
     receiver = window.topology.peers[sender]
-    errors = window.counters.own("rx_errors", [receiver])[0]
+    errors, line = window.counters.own("rx_errors", [receiver])[0], partial(against_usual, window, during)
     return Explanation(
         [
-            *against_usual(
-                window, f"{receiver} received {VALUE} damaged frames/s", errors, during, units.number
-            ),
-            *against_usual(window, f"that is {VALUE} of its frames", share, during, units.percent),
+            *line(f"{receiver} received {VALUE} damaged frames/s", errors, units.number),
+            *line(f"that is {VALUE} of its frames", share, units.percent),
             *retransmit_evidence(window, during),
             *([exposure_evidence(basis)] if basis else []),
         ],

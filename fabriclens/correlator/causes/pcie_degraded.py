@@ -6,8 +6,15 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, is_glimpse, when_high
-from fabriclens.correlator.timegrid import quantile, ratio
+from fabriclens.correlator.causes.common.suspects import (
+    Explanation,
+    Suspect,
+    finds,
+    is_glimpse,
+    peer_level,
+    when_high,
+)
+from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.model import units
@@ -37,8 +44,7 @@ def _narrow_links(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _throughout(window: StepWindow, place: Location, explain: Callable[[], Explanation]) -> Suspect:
-    active = np.ones(window.grid.size, bool)
-    return Suspect(Cause.PCIE_DEGRADED, place, active, lambda _: explain(), severe=True)
+    return Suspect(Cause.PCIE_DEGRADED, place, window.grid.always, lambda _: explain(), severe=True)
 
 
 def _slow_links(window: StepWindow) -> Iterator[Suspect]:
@@ -48,15 +54,10 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
     nics = window.counters.own("pcie_gbps", window.watched_nics)
     # An older or slower NIC needs less: a link that carries its port's speed is no fault.
     ample = nics >= window.counters.gbps(window.watched_nics)
-    for places, speeds, enough in (
-        (
-            [Location(device=host, gpu=gpu) for host, gpu in window.watched_gpus],
-            gpus,
-            np.zeros(gpus.shape, bool),
-        ),
-        ([nic.location for nic in window.watched_nics], nics, ample),
-    ):
-        peers = quantile(speeds, 0.75 if len(places) > 4 else 1)
+    of_gpus = [Location(device=host, gpu=gpu) for host, gpu in window.watched_gpus]
+    of_nics = [nic.location for nic in window.watched_nics]
+    for places, speeds, enough in ((of_gpus, gpus, np.zeros(gpus.shape, bool)), (of_nics, nics, ample)):
+        peers = peer_level(speeds)
         shortfall = np.where(enough, 0, 1 - ratio(speeds, peers))
         for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
             explain = partial(_explain, window, places[row], speeds[row], peers)
@@ -79,7 +80,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _explain(window: StepWindow, place: Location, speed: Floats, peers: Floats, during: Mask) -> Explanation:
-    own, others = (units.number(float(window.grid.mean(series, during))) for series in (speed, peers))
+    own, others = (units.number(window.mean(series, during)) for series in (speed, peers))
     return _explanation(window, place, f"its PCIe link carries {own} Gb/s at most (its peers: {others} Gb/s)")
 
 

@@ -112,13 +112,9 @@ def _starts_at_switch(window: StepWindow, port: Port, tree: PauseTree, during: M
     rises = hold_rise(window, onward, during, steady=False)
     own_counters = np.isfinite(window.grid.mean(window.counters.own("tx_bytes", onward), during))
     # An unseen port could be the one that explains it.
-    if (
-        np.isnan(rises).mean() > 0.1
-        or own_counters.mean() < 0.9
-        or np.nansum(rises) >= PASSED_ON * tree.held[port]
-    ):
-        return False
-    return not overfed_ports(window, onward, tree, during)
+    unseen = np.isnan(rises).mean() > 0.1 or own_counters.mean() < 0.9
+    passed_on = np.nansum(rises) >= PASSED_ON * tree.held[port]
+    return not (unseen or passed_on or overfed_ports(window, onward, tree, during))
 
 
 def _starts_at(nic: Port) -> str:
@@ -134,9 +130,9 @@ def _check_nic(nic: Port) -> str:
 
 def _explain_uncabled(window: StepWindow, nic: Port, during: Mask) -> Explanation:
     seconds, frames = (window.counters.own(name, [nic])[0] for name in ("pause_sent_s", "pause_sent_frames"))
-    evidence = against_usual(
-        window, f"{nic} paused its switch {VALUE} of the time", seconds, during, units.percent
-    ) or against_usual(window, f"{nic} sent {VALUE} pause frames/s", frames, during, units.number)
+    line = partial(against_usual, window, during)
+    evidence = line(f"{nic} paused its switch {VALUE} of the time", seconds, units.percent)
+    evidence = evidence or line(f"{nic} sent {VALUE} pause frames/s", frames, units.number)
     ranks = window.layout.ranks_near(nic, window.topology)
     return Explanation([*evidence, _starts_at(nic)], _check_nic(nic), ranks)
 
@@ -150,20 +146,14 @@ def _explain(window: StepWindow, held: Port, tree: PauseTree, during: Mask) -> E
     ]
     if root.device in topology.hosts:
         evidence.append(_starts_at(root))
-        action = _check_nic(root)
+        action, doubts = _check_nic(root), []
     else:
         evidence.append(f"no port of {root.device} was held or overfed, so no queue explains its pauses")
         action = f"Check the buffers and PFC settings of {root}, or shut the port; turn on the PFC watchdog."
-    watchdog = [
-        e for e in window.events if e.kind == "pfc_watchdog" and Port(e.device, e.component) in (held, root)
-    ]
-    if watchdog:
-        evidence.append(f"the PFC watchdog fired {units.count(len(watchdog), 'time')} on this link")
-    own = [port for port in tree.held if port in window.nics] + [root]
-    ranks = {rank for port in own if port in window.nics for rank in window.layout.ranks_near(port, topology)}
-    doubts = (
-        []
-        if root.device in topology.hosts
-        else ["A switch is named because nothing else explains its pauses."]
-    )
+        doubts = ["A switch is named because nothing else explains its pauses."]
+    fired = [Port(e.device, e.component) for e in window.events if e.kind == "pfc_watchdog"]
+    if times := sum(port in (held, root) for port in fired):
+        evidence.append(f"the PFC watchdog fired {units.count(times, 'time')} on this link")
+    own = [port for port in (*tree.held, root) if port in window.nics]
+    ranks = {rank for port in own for rank in window.layout.ranks_near(port, topology)}
     return Explanation(evidence, action, sorted(ranks), doubts=doubts)

@@ -22,6 +22,8 @@ MIN_LOSS = 1
 # Among fewer NICs there is no telling which is the odd one.
 MIN_PEERS = 3
 
+_LOSSES = ("tx_discards", "rx_discards", "retransmits")
+
 Mismatch = tuple[Port, Mask, str]
 
 
@@ -31,11 +33,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         return
     for port, active, text in (*_reported(window), *_measured(window), *_unlike_peers(window)):
         cable = window.topology.cable(port)
-        lost = sum(
-            np.nansum(window.counters.own(n, cable), axis=0)
-            for n in ("tx_discards", "rx_discards", "retransmits")
-        )
-        rate = float(np.nan_to_num(window.grid.mean(np.asarray(lost), active)))
+        lost = sum(np.nansum(window.counters.own(measure, cable), axis=0) for measure in _LOSSES)
+        rate = float(np.nan_to_num(window.mean(np.asarray(lost), active)))
         explain = partial(_explain, window, port, text, rate)
         yield Suspect(
             Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= MIN_LOSS
@@ -54,44 +53,33 @@ def _reported(window: StepWindow) -> Iterator[Mismatch]:
 def _measured(window: StepWindow) -> Iterator[Mismatch]:
     counters, nics, grid = window.counters, window.watched_nics, window.grid
     ignored = counters.own("cnp_ignored", nics)
-    unpaused = np.where(
-        counters.load(nics) < IN_USE, np.nan, ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
-    )
+    notices = ignored + np.nan_to_num(counters.own("cnp_received", nics))
+    unpaused = ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
+    unpaused[counters.load(nics) < IN_USE] = np.nan
     for shares, wording in (
         (unpaused, "{} of its traffic is in a priority without PFC"),
-        (
-            ratio(ignored, ignored + np.nan_to_num(counters.own("cnp_received", nics))),
-            "it ignores {} of its congestion notices",
-        ),
+        (ratio(ignored, notices), "it ignores {} of its congestion notices"),
     ):
         for row in np.flatnonzero((shares >= MOSTLY).any(axis=1)):
             active = when_high(shares[row], MOSTLY, grid, window.judged)
             # A setting holds also while there is no traffic to show it.
             active = np.ones_like(active) if not (shares[row] < MOSTLY).any() else active
             if grid.seconds(shares[row] >= MOSTLY) >= 2 * window.interval_s:
-                yield (
-                    nics[row],
-                    active,
-                    wording.format(units.percent(min(1, float(grid.mean(shares[row], active))))),
-                )
+                share = min(1, window.mean(shares[row], active))
+                yield nics[row], active, wording.format(units.percent(share))
 
 
 def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
     for measure, name, show in (("mtu", "MTU is", str), ("pfc_mask", "PFC priorities are", _priorities)):
         values = np.rint(window.counters.own(measure, window.watched_nics))
         typical = quantile(values, 0.5)
-        settled = (values == typical).sum(axis=0) > np.maximum(
-            np.isfinite(values).sum(axis=0) / 2, MIN_PEERS - 2
-        )
-        odd = np.isfinite(values) & (values != typical) & settled
+        known = np.isfinite(values)
+        settled = (values == typical).sum(axis=0) > np.maximum(known.sum(axis=0) / 2, MIN_PEERS - 2)
+        odd = known & (values != typical) & settled
         for row in np.flatnonzero(odd.any(axis=1)):
-            own, others = (
-                show(round(float(quantile(series[odd[row]], 0.5)))) for series in (values[row], typical)
-            )
-            active = when_high(
-                np.where(np.isnan(values[row]), np.nan, odd[row]), MOSTLY, window.grid, window.judged
-            )
-            yield window.watched_nics[row], active, f"its {name} {own} (its peers: {others})"
+            own, others = (round(float(quantile(series[odd[row]], 0.5))) for series in (values[row], typical))
+            active = when_high(np.where(known[row], odd[row], np.nan), MOSTLY, window.grid, window.judged)
+            yield window.watched_nics[row], active, f"its {name} {show(own)} (its peers: {show(others)})"
 
 
 def _priorities(mask: int) -> str:
@@ -99,12 +87,9 @@ def _priorities(mask: int) -> str:
 
 
 def _explain(window: StepWindow, port: Port, text: str, lost_per_s: float, _: Mask) -> Explanation:
+    lost = f"{units.number(lost_per_s)} packets/s were dropped or resent on this link (a lossless link: none)"
     return Explanation(
-        [
-            f"{port}: {text}",
-            f"{units.number(lost_per_s)} packets/s were dropped or resent on this "
-            "link (a lossless link: none)",
-        ],
+        [f"{port}: {text}", lost],
         f"Give {port} the PFC priorities, DSCP mapping, congestion control and MTU of its peers; "
         "check the job's NCCL_IB_TC.",
         window.layout.ranks_near(port, window.topology),

@@ -29,9 +29,7 @@ MAX_SENDERS = 16
 
 @finds(Cause.LINK_ERRORS, order=40)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    missing = [
-        suspect for stretch in window.stretches for suspect in _missing_packets(window, stretch, steady=False)
-    ]
+    missing = [s for during in window.stretches for s in _missing_packets(window, during, steady=False)]
     yield from missing or _missing_packets(window, window.judged, steady=True)
     yield from _resent_packets(window)
 
@@ -39,9 +37,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
     counters, grid, ports = window.counters, window.grid, window.watched
     sent = counters.own("tx_packets", ports)
-    missing = (
-        sent - counters.far_end("rx_packets", ports) - np.nan_to_num(counters.far_end("rx_errors", ports))
-    )
+    received, damaged = counters.far_end("rx_packets", ports), counters.far_end("rx_errors", ports)
+    missing = sent - received - np.nan_to_num(damaged)
     sent = np.where(np.isnan(missing), np.nan, sent)
     (now, usual), (packets, usual_packets) = window.contrast(missing, during), window.contrast(sent, during)
     # Two kinds of device may count differently all the time; only a change is loss then.
@@ -62,9 +59,8 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
         confirmed = unaccounted >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
         if evident and confirmed and not lost_bytes[row] <= 0:
             active = _when_lossy(window, missing[row], sent[row]) if steady else _whole(window, during)
-            share = (
-                shares[row] if active.all() or not steady else _share(window, missing[row], sent[row], active)
-            )
+            confined = steady and not active.all()
+            share = _share(window, missing[row], sent[row], active) if confined else shares[row]
             yield Suspect(
                 Cause.LINK_ERRORS,
                 window.topology.peers[ports[row]].location,
@@ -101,11 +97,8 @@ def _when_lossy(window: StepWindow, missing: Floats, sent: Floats) -> Mask:
 def _counted_losses(window: StepWindow, during: Mask) -> float:
     """Packets per second lost to full buffers and damage, which are other causes."""
     counters, ports = window.counters, window.watched
-    losses = (
-        counters.own("tx_discards", ports),
-        counters.far_end("rx_discards", ports),
-        counters.far_end("rx_errors", ports),
-    )
+    at_far_end = (counters.far_end(measure, ports) for measure in ("rx_discards", "rx_errors"))
+    losses = (counters.own("tx_discards", ports), *at_far_end)
     return float(sum(np.nansum(window.grid.mean(series, during)) for series in losses))
 
 

@@ -45,7 +45,7 @@ def _explain(window: StepWindow, rows: list[int], during: Mask) -> Explanation:
     who, latency = units.listing(hosts), average(window.hosts["storage_latency_s"][rows])
     wording = f"a request to NFS or Lustre from {who} took {VALUE} ms"
     return Explanation(
-        against_usual(window, wording, latency * 1000, during, units.number),
+        against_usual(window, during, wording, latency * 1000, units.number),
         f"Check the file server's load and the mount on {who}; stage the data on local disk, "
         "or prefetch more.",
         window.layout.ranks_on(hosts[0]) if len(hosts) == 1 else [],

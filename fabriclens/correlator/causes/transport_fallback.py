@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.training.leads import UNMEASURED
 from fabriclens.correlator.window import StepWindow
@@ -36,10 +34,5 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     )
     place = Location(device=hosts[0]) if len(hosts) == 1 else None
     yield Suspect(
-        Cause.TRANSPORT_FALLBACK,
-        place,
-        np.ones(window.grid.size, bool),
-        lambda _: explanation,
-        severe=True,
-        stated=True,
+        Cause.TRANSPORT_FALLBACK, place, window.grid.always, lambda _: explanation, severe=True, stated=True
     )

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from fabriclens.correlator.detection.fabric_faults import find_trouble
 from fabriclens.correlator.detection.sweeps import worth_judging
+from fabriclens.correlator.diagnosis.findings import total_lost_s
 from fabriclens.correlator.diagnosis.step import StepJudgement, judge_step
 from fabriclens.correlator.diagnosis.verdict import findings_of, longest_steps
 from fabriclens.correlator.jobs.lifetime import Extent, recorded_life
@@ -61,11 +62,8 @@ def read_episodes(engine: Engine, cluster: str, span: Span) -> list[Episode]:
     """Whole episodes that touch the window, in order of their start."""
     first, last = bucket_of(span[0]), bucket_of(span[1])
     while True:
-        episodes = [
-            episode
-            for episode in _joined(_stored(engine, cluster, first, last))
-            if episode.start.timestamp() <= span[1] and episode.end.timestamp() >= span[0]
-        ]
+        joined = map(combined, _groups(_stored(engine, cluster, first, last)))
+        episodes = [e for e in joined if e.start.timestamp() <= span[1] and e.end.timestamp() >= span[0]]
         # One that reaches an edge may go on beyond it.
         earlier = any(episode.start.timestamp() <= first * BUCKET_S + JOIN_S for episode in episodes)
         later = any(episode.end.timestamp() >= (last + 1) * BUCKET_S - JOIN_S for episode in episodes)
@@ -76,11 +74,8 @@ def read_episodes(engine: Engine, cluster: str, span: Span) -> list[Episode]:
 
 
 def _stored(engine: Engine, cluster: str, first: int, last: int) -> list[Episode]:
-    return [
-        piece
-        for text in read_found(engine, cluster, first, last).values()
-        for piece in _STORED.validate_json(text)
-    ]
+    texts = read_found(engine, cluster, first, last).values()
+    return [piece for text in texts for piece in _STORED.validate_json(text)]
 
 
 def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
@@ -109,9 +104,8 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
         for bucket, held in pieces.items():
             if parts := [part for episode in group if (part := _clipped(episode, bucket))]:
                 held.append(combined(parts).model_copy(update={"id": episode_id}))
-    write_found(
-        engine, name, {bucket: _STORED.dump_json(held).decode() for bucket, held in pieces.items()}, versions
-    )
+    texts = {bucket: _STORED.dump_json(held).decode() for bucket, held in pieces.items()}
+    write_found(engine, name, texts, versions)
 
 
 def _harm_to(cluster: ClusterSnapshot, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
@@ -123,31 +117,24 @@ def _harm_to(cluster: ClusterSnapshot, run: Run, span: Span, extent_of: Extent) 
     layouts = [layout for layout in own.steps_of(run) if overlap((layout.start, layout.end), focus)]
     judged = [judge_step(StepWindow(own, layout, focus), run) for layout in longest_steps(layouts, focus)]
     gpus = len({gpu for layout in layouts for gpu in layout.gpus}) or run.gpus or 0
-    ends = [step for step in judged if step.stopped]
     for finding in findings_of(judged):
         for interval in finding.intervals:
             time = (interval.start.timestamp(), interval.end.timestamp())
             episode = _episode(cluster.name, finding.cause, finding.location, finding.peer, time)
-            episode.victims = [
-                Victim(
-                    job=run.job, lost_s=interval.lost_s, gpus=gpus, fate=_fate(run, ends, finding, interval)
-                )
-            ]
+            fate = _fate(run, judged, finding, interval)
+            episode.victims = [Victim(job=run.job, lost_s=interval.lost_s, gpus=gpus, fate=fate)]
             episode.aggressors, episode.confidence = finding.aggressors, finding.confidence
             episode.evidence, episode.action = finding.evidence, finding.action
             yield episode
 
 
 def _fate(
-    run: Run, ends: list[StepJudgement], finding: Finding, interval: Loss
+    run: Run, judged: list[StepJudgement], finding: Finding, interval: Loss
 ) -> Literal["hung", "failed"] | None:
     """If this part of the finding is what stopped the job."""
-    for step in ends:
-        if (
-            (last := step.stopped)
-            and last.cause == finding.cause
-            and interval.start < last.intervals[-1].end <= interval.end
-        ):
+    for step in judged:
+        last = step.stopped
+        if last and last.cause == finding.cause and interval.start < last.intervals[-1].end <= interval.end:
             return "hung" if step.ending.hung and not run.failed else "failed"
     return None
 
@@ -166,12 +153,7 @@ def _root(episode: Episode) -> tuple[str, ...]:
     ends = (episode.location, episode.peer) if episode.cause in CABLE_CAUSES else (episode.location,)
     # Two jobs' own slowness at the same time is not one episode.
     private = traits_of(episode.cause).alert_per == "job" and episode.victims
-    return (
-        episode.cluster,
-        episode.cause,
-        *sorted(map(str, ends)),
-        episode.victims[0].job if private else "",
-    )
+    return episode.cluster, episode.cause, *sorted(map(str, ends)), episode.victims[0].job if private else ""
 
 
 def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
@@ -187,10 +169,6 @@ def _groups(episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
         yield group
 
 
-def _joined(pieces: Iterable[Episode]) -> list[Episode]:
-    return [combined(group) for group in _groups(pieces)]
-
-
 def combined(parts: list[Episode]) -> Episode:
     """The first part, grown by the time and the jobs of the others."""
     by_job = defaultdict(list)
@@ -200,9 +178,7 @@ def combined(parts: list[Episode]) -> Episode:
     victims = [
         Victim(
             job=job,
-            lost_s=round(sum(v.lost_s or 0 for v in hits), 2)
-            if any(v.lost_s is not None for v in hits)
-            else None,
+            lost_s=(lost_s := total_lost_s(hits)) and round(lost_s, 2),
             gpus=max(victim.gpus for victim in hits),
             fate=next((victim.fate for victim in reversed(hits) if victim.fate), None),
         )
@@ -223,10 +199,8 @@ def combined(parts: list[Episode]) -> Episode:
 
 
 def _clipped(episode: Episode, bucket: int) -> Episode | None:
-    start, end = (
-        max(episode.start, moment(bucket * BUCKET_S)),
-        min(episode.end, moment((bucket + 1) * BUCKET_S)),
-    )
+    start = max(episode.start, moment(bucket * BUCKET_S))
+    end = min(episode.end, moment((bucket + 1) * BUCKET_S))
     if end <= start:
         return None
     share = (end - start) / (episode.end - episode.start)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
+from fabriclens.correlator.causes.link_down import is_logged, logged_outages
 from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
-from fabriclens.correlator.timegrid import Span, merge_spans, overlap
+from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
@@ -21,28 +22,17 @@ Trouble = tuple[Cause, Location, Location | None, Span]
 def find_trouble(cluster: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     topology = cluster.fabric.last_known(cluster.start, span[1])
     sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
-    logged: dict[Port, list[Span]] = defaultdict(list)
-    down_since = {}
-    for event in cluster.events:
-        port = Port(event.device, event.component)
-        if event.kind == "link_down":
-            down_since[port] = event.ts
-        elif event.kind == "link_up" and port in down_since:
-            logged[topology.cable(port)[0]].append((down_since.pop(port), event.ts))
-        elif is_hardware_fault(event):
-            yield (
-                Cause.GPU_FAULT,
-                Location(device=event.device, gpu=event.component or None),
-                None,
-                (event.ts, event.ts + 1),
-            )
+    for event in filter(is_hardware_fault, cluster.events):
+        gpu = Location(device=event.device, gpu=event.component or None)
+        yield Cause.GPU_FAULT, gpu, None, (event.ts, event.ts + 1)
+    logged, down_since = logged_outages(cluster.events, topology)
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
     for sample in read_faulty_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
         port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
         if "fell" in sample.signs:
             end = topology.cable(port)[0]
-            if not any(overlap((time[0] - 5, time[1] + 5), outage) for outage in logged[end]):
+            if not is_logged(time, logged[end], 5):
                 sampled[Cause.LINK_DOWN, end].append(time)
         elif "errors" in sample.signs:
             sampled[Cause.LINK_ERRORS, port].append(time)

@@ -1,6 +1,7 @@
 """Compare a run with an earlier one. It is the only healthy past of a job that was slow from its start."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -32,7 +33,8 @@ def compare(window: StepWindow, run: Run, chosen: Run | None) -> Comparison | No
     if chosen:
         other = _main_window(window, chosen)
         return _comparison(window, run, other, chosen) if other else None
-    comparisons = [_comparison(window, run, other, earlier) for earlier, other in _earlier_runs(window, run)]
+    recent = islice(_earlier_runs(window, run), MAX_RUNS)
+    comparisons = [_comparison(window, run, other, earlier) for earlier, other in recent]
     return max(comparisons, key=lambda c: (c.same_work is not False, c.slower_by or 0), default=None)
 
 
@@ -40,15 +42,10 @@ def _earlier_runs(window: StepWindow, run: Run) -> Iterator[tuple[Run, StepWindo
     if not (run.user and run.name and window.pace):
         return
     namesakes = list_runs(window.cluster.engine, {"cluster": run.cluster, "user": run.user, "name": run.name})
-    found = 0
-    for earlier in reversed(
-        [other for other in namesakes if other.end <= run.start and other != run][-MAX_CANDIDATES:]
-    ):
-        other = _main_window(window, earlier, same_size=True)
-        if other and other.pace:
+    candidates = [other for other in namesakes if other.end <= run.start and other != run]
+    for earlier in reversed(candidates[-MAX_CANDIDATES:]):
+        if (other := _main_window(window, earlier, same_size=True)) and other.pace:
             yield earlier, other
-            if (found := found + 1) == MAX_RUNS:
-                return
 
 
 def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> StepWindow | None:
@@ -85,8 +82,9 @@ def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -
             same_work = abs(now / then * (1 + slower_by) - 1) <= SAME_WORK
     elif now > 0 and then > 0:
         slower_by = then / now - 1
-    settings = [_settings(w, r) for w, r in ((other, earlier), (window, run))]
-    names = sorted((settings[0].keys() | settings[1].keys()) - {TOTAL_STEPS}) if all(settings) else []
+    old, new = _settings(other, earlier), _settings(window, run)
+    names = sorted((old.keys() | new.keys()) - {TOTAL_STEPS}) if old and new else []
+    changed = [name for name in names if old.get(name) != new.get(name)]
     return Comparison(
         job=earlier.job,
         run_start=moment(earlier.start),
@@ -94,11 +92,7 @@ def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -
         same_work=same_work,
         new_hosts=sorted(set(window.layout.hosts) - set(other.layout.hosts)),
         dropped_hosts=sorted(set(other.layout.hosts) - set(window.layout.hosts)),
-        settings=[
-            f"{name}: {settings[0].get(name, 'unset')} → {settings[1].get(name, 'unset')}"
-            for name in names
-            if settings[0].get(name) != settings[1].get(name)
-        ],
+        settings=[f"{name}: {old.get(name, 'unset')} → {new.get(name, 'unset')}" for name in changed],
     )
 
 
@@ -121,13 +115,11 @@ def account_for(
     """Lay the difference on what was wrong throughout; if nothing was, it is unexplained."""
     slower_by = comparison.slower_by or 0
     at_work = window.judged_s * (1 - np.nan_to_num(window.deficit))
-    evidence = [f"at its best it is {units.percent(slower_by)} slower than job {comparison.job}"]
+    slower = f"{units.percent(slower_by)} slower than job {comparison.job}"
+    evidence = [f"at its best it is {slower}"]
     if history := window.log and window.log.history:
         at_work = window.grid.widths * history.usual_s * history.count.sum() / (window.end - window.start)
-        evidence = [
-            f"a usual step takes {units.step_time(history.usual_s)}, {units.percent(slower_by)} "
-            f"slower than job {comparison.job}"
-        ]
+        evidence = [f"a usual step takes {units.step_time(history.usual_s)}, {slower}"]
     lost = at_work * slower_by / (1 + slower_by)
     if steady:
         known = sum(finding.lost_s or 0 for finding in steady[1:])
@@ -138,10 +130,8 @@ def account_for(
         for interval in first.intervals:
             interval.lost_s = round(total * interval.seconds / sum(i.seconds for i in first.intervals), 2)
         return charges
-    if comparison.new_hosts:
-        evidence.append(
-            f"hosts that job {comparison.job} did not use: {units.listing(comparison.new_hosts, 8)}"
-        )
+    if new_hosts := units.listing(comparison.new_hosts, 8):
+        evidence.append(f"hosts that job {comparison.job} did not use: {new_hosts}")
     evidence += [f"setting {setting}" for setting in comparison.settings]
     doubts = ["Nothing that was measured explains the difference from the earlier run."]
     if not comparison.same_work:
@@ -152,5 +142,5 @@ def account_for(
     explanation = Explanation(evidence, action, doubts=doubts)
     found = charge(window, Cause.UNEXPLAINED, None, explanation, [(window.start, window.end)], lost)
     if found and window.log:
-        found.finding.title = f"running {units.percent(slower_by)} slower than job {comparison.job}"
+        found.finding.title = f"running {slower}"
     return [*charges, found] if found else charges

@@ -68,29 +68,15 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
             "No per-rank timings, so a slow rank cannot be named. "
             "Load NCCL's Inspector plugin in the job (docs/sources/overview.md)."
         )
-    outside = (
-        window.gpus["sm_clock_mhz"],
-        window.hosts["cpu_pressure"],
-        window.counters.sent(window.watched),
-    )
+    clocks, pressure = window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"]
+    outside = (clocks, pressure, window.counters.sent(window.watched))
     if not any(np.isfinite(series).any() for series in outside):
         return [*spots, _NOTHING_OUTSIDE]
     if not layout.gpus:
         spots.append("No GPUs are recorded for the job, so none were checked.")
-    spots += _silent(
-        window,
-        "GPU samples",
-        window.screened_gpus,
-        window.gpus["sm_clock_mhz"],
-        "Run `fabriclens agent` there.",
-    )
-    spots += _silent(
-        window,
-        "CPU and I/O pressure",
-        Screened([(host, "") for host in layout.hosts]),
-        window.hosts["cpu_pressure"],
-        "Run `fabriclens agent` there.",
-    )
+    hosts, remedy = Screened([(host, "") for host in layout.hosts]), "Run `fabriclens agent` there."
+    spots += _silent(window, "GPU samples", window.screened_gpus, clocks, remedy)
+    spots += _silent(window, "CPU and I/O pressure", hosts, pressure, remedy)
     return spots + (_network_spots(window) if len(layout.hosts) > 1 else [])
 
 
@@ -102,19 +88,11 @@ def _network_spots(window: StepWindow) -> list[str]:
             f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
             "or import `links`."
         )
-    spots += _silent(
-        window,
-        "port counters",
-        window.screened_links,
-        counters.own("tx_bytes", window.watched),
-        "Check the collector there.",
-    )
+    sent = counters.own("tx_bytes", window.watched)
+    spots += _silent(window, "port counters", window.screened_links, sent, "Check the collector there.")
     switch_ports = [port for port in window.watched if port.device not in topology.hosts]
-    signs = (
-        counters.held(switch_ports),
-        *(counters.own(n, switch_ports) for n in ("ecn_marked", "queue_max_bytes")),
-    )
-    if switch_ports and not any(np.isfinite(series).any() for series in signs):
+    queues = (counters.own(measure, switch_ports) for measure in ("ecn_marked", "queue_max_bytes"))
+    if switch_ports and not any(np.isfinite(s).any() for s in (counters.held(switch_ports), *queues)):
         spots.append(
             "The switches report no marks, queues or pauses, "
             "so congestion on a link that is not full is hard to see."
@@ -159,10 +137,8 @@ def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
     ):
         places: dict[Cause, list[str]] = defaultdict(list)
         for suspect in suspects:
-            worth_telling = (
-                suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
-            )
-            if suspect.location and worth_telling and _root(window, suspect) not in told:
+            notable = suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
+            if suspect.location and notable and _root(window, suspect) not in told:
                 told.add(_root(window, suspect))
                 places[suspect.cause].append(str(suspect.location))
         notes += [
@@ -181,9 +157,9 @@ def _root(window: StepWindow, suspect: Suspect) -> tuple[Cause, object]:
 
 def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> list[str]:
     """What was measured and raised no suspicion."""
-    notes = []
-    grid, asked, suspected = window.grid, _asked(window) & window.judged, blamed | _causes(attribution)
-    pace = window.pace
+    notes, grid, asked = [], window.grid, _asked(window) & window.judged
+    cleared = (*attribution.harmless, *attribution.coinciding, *attribution.unproven)
+    suspected = blamed | {suspect.cause for suspect in cleared if suspect.notable}
     for pauses, what in (
         (window.checkpoints, "taken for checkpoints"),
         (window.regular_pauses, "came at regular times, as checkpoints and evaluations do"),
@@ -194,11 +170,8 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     if is_glimpse(np.isfinite(average(window.gpus["sm_clock_mhz"])), grid, window.gpus.spacing_s):
         # A snapshot can convict a GPU, but not clear it.
         clocks = clocks[:0]
-    if np.isfinite(clocks).sum() > 1 and not suspected & {
-        Cause.GPU_THROTTLE,
-        Cause.GPU_FAULT,
-        Cause.STALLED_RANK,
-    }:
+    of_gpus = {Cause.GPU_THROTTLE, Cause.GPU_FAULT, Cause.STALLED_RANK}
+    if np.isfinite(clocks).sum() > 1 and not suspected & of_gpus:
         spread = 1 - float(ratio(np.nanmin(clocks), np.nanmax(clocks)))
         notes.append(
             f"GPUs: the clocks of {window.screened_gpus.measured or np.isfinite(clocks).sum()} are within "
@@ -221,7 +194,7 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
             f"{units.count(int(checked), 'link')} of its paths."
         )
     load = grid.mean(window.counters.load(window.watched), asked)
-    if np.isfinite(load).any() and not blamed and pace:
+    if np.isfinite(load).any() and not blamed and window.pace:
         row = int(np.nanargmax(load))
         busiest = window.topology.describe(window.watched[row])
         notes.append(
@@ -231,29 +204,16 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
     return notes
 
 
-def _causes(attribution: Attribution) -> set[str]:
-    return {
-        s.cause for s in (*attribution.harmless, *attribution.coinciding, *attribution.unproven) if s.notable
-    }
-
-
 def plain_state(window: StepWindow) -> tuple[str, bool]:
     """For a step with no pace: what it was doing, and whether that looks like full work."""
     asked = _asked(window)
-    busy, cpu, io = (
-        float(window.grid.mean(average(series), asked))
-        for series in (window.gpus["utilization"], window.hosts["cpu_pressure"], window.hosts["io_pressure"])
-    )
+    gauges = (window.gpus["utilization"], window.hosts["cpu_pressure"], window.hosts["io_pressure"])
+    busy, cpu, io = (window.mean(average(series), asked) for series in gauges)
     parts = []
     if np.isfinite(busy):
-        parts.append(
-            f"its GPUs are {'idle' if busy < 0.1 else 'partly idle' if busy < 0.7 else 'busy'} "
-            f"({units.percent(busy)} used)"
-        )
+        state = "idle" if busy < 0.1 else "partly idle" if busy < 0.7 else "busy"
+        parts.append(f"its GPUs are {state} ({units.percent(busy)} used)")
     if np.isfinite(cpu) and np.isfinite(io):
         parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")
-    watched = min(
-        measured_share(window, window.gpus["utilization"]),
-        measured_share(window, window.hosts["cpu_pressure"]),
-    )
-    return "; ".join(parts), bool(busy >= 0.7 and watched >= 0.8 and len(window.layout.hosts) == 1)
+    measured = min(measured_share(window, series) for series in gauges[:2])
+    return "; ".join(parts), busy >= 0.7 and measured >= 0.8 and len(window.layout.hosts) == 1

@@ -11,16 +11,10 @@ from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
 from fabriclens.correlator.causes.pfc_storm import storms
 from fabriclens.correlator.diagnosis.findings import StepFinding, charge
-from fabriclens.correlator.diagnosis.hangs import (
-    NO_TIMEOUT,
-    blame_ranks,
-    explain_standstill,
-    lost_connection,
-    reported_hang,
-)
+from fabriclens.correlator.diagnosis.hangs import NO_TIMEOUT, lost_connection, reported_hang
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
-from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.timegrid import Span, longest_s
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
@@ -33,6 +27,8 @@ SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
 CAUSE_WITHIN_S = 120
 # A rank that waits in a collective keeps its GPU spinning.
 SPINNING = 0.7
+
+_Root = tuple[Cause, Location | None, Explanation]
 
 
 @dataclass(frozen=True)
@@ -57,26 +53,26 @@ def find_ending(window: StepWindow, run: Run) -> Ending:
     told = hang or broken
     span = silence or (told[0] if told else (min(stopped, window.end - 1), window.end))
     after = window.grid.cover([(min(span[0] + window.interval_s, span[1] - 1), span[1])]) > 0
+
+    def stopped_by(root: _Root, *, timed: bool = True) -> StepFinding | None:
+        lost = window.grid.cover([span]) * window.grid.widths if timed else None
+        return charge(window, *root, [span], lost)
+
     if root := _hardware_root(window, span, after):
-        return Ending(_charged(window, span, *root), hung=bool(silence or hang))
+        return Ending(stopped_by(root), hung=bool(silence or hang))
     if broken and not (hang and hang[1].ranks and not hang[1].doubts):
-        return Ending(
-            _charged(window, span, Cause.LINK_ERRORS, None, broken[1], timed=bool(silence)), broke=True
-        )
-    if hang:
-        timed = bool(silence) or hang[2]
-        location, explanation = explain_standstill(window, hang[1], [] if timed else [NO_TIMEOUT])
-        if explanation.ranks or not silence:
-            return Ending(
-                _charged(window, span, Cause.STALLED_RANK, location, explanation, timed=timed), hung=True
-            )
+        return Ending(stopped_by((Cause.LINK_ERRORS, None, broken[1]), timed=bool(silence)), broke=True)
+    if hang and (hang[1].ranks or not silence):
+        stuck, timed = hang[1], bool(silence) or hang[2]
+        doubts = stuck.doubts if timed else [*stuck.doubts, NO_TIMEOUT]
+        root = _stalled_ranks(stuck.ranks, _hosts_of(window, stuck.ranks), stuck.evidence, doubts)
+        return Ending(stopped_by(root, timed=timed), hung=True)
     if not silence:
         return Ending()
     utilization = window.grid.mean(window.gpus["utilization"], after)
     if np.isfinite(utilization).any() and not (utilization >= BUSY_GPU).any() and not _laggards(window):
         return Ending(idle_since=span[0])
-    location, explanation = _stalled(window, span, after)
-    return Ending(_charged(window, span, Cause.STALLED_RANK, location, explanation), hung=True)
+    return Ending(stopped_by(_stalled(window, span, after)), hung=True)
 
 
 def _silence(window: StepWindow) -> Span | None:
@@ -84,7 +80,7 @@ def _silence(window: StepWindow) -> Span | None:
     if not (pace := window.pace):
         return None
     since = pace.progress.last_seen
-    longest_stop = max((end - start for start, end in pace.stops), default=0)
+    longest_stop = longest_s(pace.stops)
     needed = max(MIN_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
     if MIN_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
         needed = max(MIN_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
@@ -111,30 +107,23 @@ def _silence(window: StepWindow) -> Span | None:
 def _is_cut_off(window: StepWindow, since: float) -> bool:
     """A link that it is known to have used fell just then and is still down, so this is no checkpoint."""
     grid, counters, reach = window.grid, window.counters, 2 * window.interval_s
-    before, after = (
-        grid.mask([(since - 2 * reach, since - reach / 2)]),
-        grid.mask([(since + reach, window.end)]),
-    )
+    before = grid.mask([(since - 2 * reach, since - reach / 2)])
+    after = grid.mask([(since + reach, window.end)])
     if not before.any() or not after.any() or not window.ports:
         return False
     known = {*window.nics, *window.traffic.exposure(before).certain}.intersection(window.watched)
-    links = sorted(
-        link for link in known if not any(map(window.topology.bond_mates, window.topology.cable(link)))
-    )
+    topology = window.topology
+    links = sorted(link for link in known if not any(map(topology.bond_mates, topology.cable(link))))
     used = grid.mean(counters.sent(links), before) > IDLE_BYTES_PER_S
     return bool((used & (grid.mean(counters.gbps(links), after) < 1e-6)).any())
 
 
-def _hardware_root(
-    window: StepWindow, span: Span, after: Mask
-) -> tuple[Cause, Location | None, Explanation] | None:
+def _hardware_root(window: StepWindow, span: Span, after: Mask) -> _Root | None:
     for location, events in sorted(hardware_xids(window).items(), key=lambda item: item[1][-1].ts):
         if recent := [event for event in events if abs(event.ts - span[0]) <= CAUSE_WITHIN_S]:
             return Cause.GPU_FAULT, location, explain_xids(window, location, recent, after)
     moment = window.grid.cover([(span[0] - window.interval_s, span[0] + 2 * window.interval_s)]) > 0
-    down = [
-        suspect for suspect in link_down.find(window) if suspect.severe and (suspect.active & moment).any()
-    ]
+    down = [fall for fall in link_down.find(window) if fall.severe and (fall.active & moment).any()]
     for suspect in (*down, *sorted(storms(window, after, steady=True), key=lambda storm: -storm.strength)):
         return suspect.cause, suspect.location, suspect.explain(after)
     return None
@@ -150,7 +139,7 @@ def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
     return None
 
 
-def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | None, Explanation]:
+def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
     layout = window.layout
     now, before = window.contrast(window.gpus["utilization"], after)
     spinning = now >= SPINNING
@@ -166,20 +155,28 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> tuple[Location | No
             f"{units.percent(now[spinning].mean())}, waiting"
         )
     elif laggards := _laggards(window):
-        ranks = laggards[0]
-        hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
+        ranks, hosts = laggards[0], _hosts_of(window, laggards[0])
         evidence.append(f"{units.ranks(ranks)} stopped first: {laggards[1]}")
-    return blame_ranks(ranks, hosts, evidence, [])
+    return _stalled_ranks(ranks, hosts, evidence, [])
 
 
-def _charged(
-    window: StepWindow,
-    span: Span,
-    cause: Cause,
-    location: Location | None,
-    explanation: Explanation,
-    *,
-    timed: bool = True,
-) -> StepFinding | None:
-    lost = window.grid.cover([span]) * window.grid.widths if timed else None
-    return charge(window, cause, location, explanation, [span], lost)
+def _hosts_of(window: StepWindow, ranks: list[int]) -> list[str]:
+    return sorted({window.layout.by_rank[rank].host for rank in ranks if rank in window.layout.by_rank})
+
+
+def _stalled_ranks(ranks: list[int], hosts: list[str], evidence: list[str], doubts: list[str]) -> _Root:
+    if ranks or hosts:
+        who = units.ranks(ranks) if ranks else "the idle rank"
+        who += f" on {units.listing(hosts)}" if hosts else ""
+        action = (
+            f"Read the last output and the kernel log of {who}, or dump the stack (py-spy dump); "
+            "then restart from the last checkpoint."
+        )
+    else:
+        action = (
+            "Dump every rank's stack (py-spy dump) or flight recorder; "
+            "the one outside a collective is the cause."
+        )
+        doubts = doubts or ["Which rank stopped was not seen; per-rank timings would show it."]
+    location = Location(device=hosts[0]) if len(hosts) == 1 else None
+    return Cause.STALLED_RANK, location, Explanation(evidence, action, ranks, doubts=doubts)

@@ -9,6 +9,7 @@ from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.timegrid import Span, overlap, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
+from fabriclens.model.answers.reports import Victim
 from fabriclens.model.answers.verdict import Confidence, Finding, Location, Loss
 from fabriclens.model.causes import CABLE_CAUSES, Cause
 from fabriclens.model.times import moment
@@ -33,14 +34,11 @@ def charge(
     explanation: Explanation,
     spans: Sequence[Span],
     lost: Floats | None,
-    doubts: Sequence[str] = (),
 ) -> StepFinding | None:
     """`lost` is in seconds per bin. None if it all lies outside the window asked about."""
     first, last = window.focus
     inside = window.grid.cover([window.focus])
-    asked = [
-        (max(start, first), min(end, last)) for start, end in spans if overlap((start, end), window.focus)
-    ]
+    asked = [(max(span[0], first), min(span[1], last)) for span in spans if overlap(span, window.focus)]
     if not asked:
         return None
     total = None
@@ -49,7 +47,6 @@ def charge(
         total = max(0.0, float(lost @ inside))
         parts = [max(1e-6, float(lost @ window.grid.cover([span]))) for span in asked]
         losses = [round(total * float(ratio(part, sum(parts))), 2) for part in parts]
-    all_doubts = [*explanation.doubts, *doubts]
     peer = window.topology.peers.get(Port(location.device or "", location.port or "")) if location else None
     finding = Finding(
         cause=cause.value,
@@ -64,16 +61,22 @@ def charge(
             for (start, end), loss in zip(asked, losses, strict=True)
         ],
         lost_s=None if total is None else round(total, 1),
-        confidence=_CONFIDENCE[min(2, len(all_doubts))],
+        confidence=_CONFIDENCE[min(2, len(explanation.doubts))],
         evidence=explanation.evidence,
         action=explanation.action,
     )
-    return StepFinding(finding, all_doubts)
+    return StepFinding(finding, explanation.doubts)
 
 
 def rounded(lost_s: float) -> float:
     """A trace may be of a few milliseconds."""
     return round(lost_s, 1 if lost_s >= 1 else 3)
+
+
+def total_lost_s(parts: Iterable[Finding | Loss | Victim]) -> float | None:
+    """None if no part's loss is known."""
+    known = [part.lost_s for part in parts if part.lost_s is not None]
+    return sum(known) if known else None
 
 
 def cost(finding: Finding) -> float:
@@ -87,10 +90,8 @@ def _joined(spans: Iterable[Loss]) -> list[Loss]:
     joined: list[Loss] = []
     for span in sorted(spans, key=lambda span: span.start):
         if joined and span.start < (last := joined[-1]).end:
-            losses = [lost for lost in (last.lost_s, span.lost_s) if lost is not None]
-            joined[-1] = Loss(
-                start=last.start, end=max(last.end, span.end), lost_s=sum(losses) if losses else None
-            )
+            lost_s = total_lost_s((last, span))
+            joined[-1] = Loss(start=last.start, end=max(last.end, span.end), lost_s=lost_s)
         else:
             joined.append(span)
     return joined
@@ -105,12 +106,12 @@ def combine(findings: Iterable[Finding]) -> list[Finding]:
         by_root[finding.cause, finding.title, frozenset(ends), ranks].append(finding)
     combined = []
     for parts in by_root.values():
-        losses = [part.lost_s for part in parts if part.lost_s is not None]
+        lost_s = total_lost_s(parts)
         update = {
             "steps": sorted({step for part in parts for step in part.steps}),
             "aggressors": sorted({job for part in parts for job in part.aggressors}),
             "intervals": _joined(span for part in parts for span in part.intervals),
-            "lost_s": rounded(sum(losses)) if losses else None,
+            "lost_s": lost_s and rounded(lost_s),
         }
         combined.append(parts[0].model_copy(update=update))
     return sorted(combined, key=lambda finding: -cost(finding))

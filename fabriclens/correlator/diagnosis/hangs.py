@@ -3,10 +3,9 @@
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.diagnosis.wait_graph import StuckRanks, find_standstill
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
-from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.timegrid import Span, longest_s
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Location
 from fabriclens.model.times import clock
 
 # The status of a completion whose packets were never acknowledged.
@@ -23,51 +22,12 @@ def reported_hang(window: StepWindow) -> tuple[Span, StuckRanks, bool] | None:
     reported = max(state.ts for state in states)
     since = min(waits, default=min(state.ts for state in states))
     if pace := window.pace:
-        longest_stop = max((end - start for start, end in pace.stops), default=0)
         went_on = pace.progress.last_seen > reported + pace.resolution_s + CLOCK_SKEW_S
         # Ranks also wait while one of them writes a checkpoint.
-        if went_on or (
-            waits and window.end - since < 2 * longest_stop and reported - since < 2 * longest_stop
-        ):
+        if went_on or (waits and max(window.end, reported) - since < 2 * longest_s(pace.stops)):
             return None
-    return (
-        ((min(since, window.end - 1), window.end), standstill, bool(waits))
-        if since < window.focus[1]
-        else None
-    )
-
-
-def explain_standstill(
-    window: StepWindow, standstill: StuckRanks, doubts: list[str]
-) -> tuple[Location | None, Explanation]:
-    layout, ranks = window.layout, standstill.ranks
-    hosts = sorted({layout.by_rank[rank].host for rank in ranks if rank in layout.by_rank})
-    return blame_ranks(ranks, hosts, standstill.evidence, [*standstill.doubts, *doubts])
-
-
-def blame_ranks(
-    ranks: list[int], hosts: list[str], evidence: list[str], doubts: list[str]
-) -> tuple[Location | None, Explanation]:
-    if not ranks and not hosts:
-        action = (
-            "Dump every rank's stack (py-spy dump) or flight recorder; "
-            "the one outside a collective is the cause."
-        )
-        return None, Explanation(
-            evidence,
-            action,
-            doubts=doubts or ["Which rank stopped was not seen; per-rank timings would show it."],
-        )
-    who = (units.ranks(ranks) if ranks else "the idle rank") + (
-        f" on {units.listing(hosts)}" if hosts else ""
-    )
-    action = (
-        f"Read the last output and the kernel log of {who}, or dump the stack (py-spy dump); "
-        "then restart from the last checkpoint."
-    )
-    return Location(device=hosts[0]) if len(hosts) == 1 else None, Explanation(
-        evidence, action, ranks, doubts=doubts
-    )
+    span = (min(since, window.end - 1), window.end)
+    return (span, standstill, bool(waits)) if since < window.focus[1] else None
 
 
 def lost_connection(window: StepWindow) -> tuple[Span, Explanation] | None:

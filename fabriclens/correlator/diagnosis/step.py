@@ -1,7 +1,7 @@
 """The judgement of one step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class StepJudgement:
 
     @property
     def seconds(self) -> float:
-        return min(self.window.end, self.window.focus[1]) - max(self.window.start, self.window.focus[0])
+        return self.window.asked[1] - self.window.asked[0]
 
     @property
     def findings(self) -> list[Finding]:
@@ -49,42 +49,32 @@ class StepJudgement:
         if self.window.log and self.window.log.history:
             return []
         stopped = self.ending.charge or self.ending.idle_since
-        pace = self.window.pace
-        return blind_spots.pace_holes(
-            self.window, pace.progress.last_seen if stopped and pace else self.window.end
-        )
+        until = self.window.pace.progress.last_seen if stopped and self.window.pace else self.window.end
+        return blind_spots.pace_holes(self.window, until)
 
     def steady_findings(self) -> list[Finding]:
         """Those that were present throughout."""
-        roots = {
-            (b.suspect.cause.value, b.suspect.location) for b in self.attribution.blamed if not b.compared
-        }
-        return [c.finding for c in self.charges if (c.finding.cause, c.finding.location) in roots]
+        roots = {(b.suspect.cause, b.suspect.location) for b in self.attribution.blamed if not b.compared}
+        return [finding for finding in self.findings if (finding.cause, finding.location) in roots]
 
     def why_not_healthy(self) -> str | None:
         """None if enough was seen to call the step healthy when nothing is found."""
         window = self.window
         if self.ending.idle_since:
             return f"it has done no work since {clock(self.ending.idle_since)}, and its GPUs are idle"
-        if not window.pace:
+        if not (pace := window.pace):
             state, at_work = blind_spots.plain_state(window)
             return None if at_work else "its pace is not measured" + (f"; {state}" if state else "")
         holes = self.holes
-        stale = (
-            math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - window.pace.resolution_s
-        )
+        stale = math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - pace.resolution_s
         if stale or sum(end - start for start, end in holes) > MAX_UNSEEN * self.seconds:
             return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
-        if not window.pace.grid.seconds(
-            np.isfinite(window.pace.speed) & window.pace.grid.mask([window.focus])
-        ):
+        if not pace.grid.seconds(np.isfinite(pace.speed) & pace.grid.mask([window.focus])):
             return "it was still starting up"
-        if window.pace.noise(STEADY_OVER_READINGS * window.pace.resolution_s) > MAX_NOISE:
+        if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE:
             return "its pace is too irregular to show a slowdown"
-        unseen = (
-            blind_spots.measured_share(window, window.counters.sent(window.watched_nics)) < MIN_NETWORK_SEEN
-        )
-        if len(window.layout.hosts) != 1 and unseen and window.lateness is None:
+        seen = blind_spots.measured_share(window, window.counters.sent(window.watched_nics))
+        if len(window.layout.hosts) != 1 and seen < MIN_NETWORK_SEEN and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
 
@@ -92,7 +82,7 @@ class StepJudgement:
         window, pace = self.window, self.window.pace
         if not pace:
             return None
-        start, end = max(window.start, window.focus[0]), min(window.end, window.focus[1])
+        start, end = window.asked
         points, fine = TimeGrid.even(start, end, pace.resolution_s, SPARK_POINTS), pace.grid
         speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed)
         means = points.spread(np.zeros(fine.size, np.int64), fine.edges[:-1], fine.edges[1:], speed, 1)[0]
@@ -131,4 +121,5 @@ def _charge_blame(window: StepWindow, blame: AttributedSuspect) -> StepFinding |
         )
     if window.iteration_s is None and not suspect.stated:
         doubts.append(blind_spots.no_iterations(window))
-    return charge(window, suspect.cause, suspect.location, explanation, blame.spans, blame.lost, doubts)
+    explanation = replace(explanation, doubts=[*explanation.doubts, *doubts])
+    return charge(window, suspect.cause, suspect.location, explanation, blame.spans, blame.lost)

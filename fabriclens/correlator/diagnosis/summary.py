@@ -36,9 +36,8 @@ def summarise(verdict: Verdict, remark: str) -> str:
         unmeasured = f"{job} gave"
     lead = unmeasured if first.lost_s is None else f"{job} lost {units.duration(first.lost_s)} to"
     more = f" {units.count(len(findings) - 1, 'more cause')} also cost it time." if len(findings) > 1 else ""
-    return f"{lead} {_root(first)}.{more}" + (
-        f" It is {describe_trend(verdict.trend, verdict)}." if verdict.trend else ""
-    )
+    trend = f" It is {_describe_trend(verdict.trend, verdict)}." if verdict.trend else ""
+    return f"{lead} {_root(first)}.{more}{trend}"
 
 
 def _earlier_losses(findings: list[Finding]) -> str:
@@ -56,9 +55,8 @@ def _root(finding: Finding) -> str:
     return f"{finding}{ranks}{shared}"
 
 
-def describe_trend(trend: Trend, verdict: Verdict) -> str:
+def _describe_trend(trend: Trend, verdict: Verdict) -> str:
     recent = (verdict.window.end - trend.since).total_seconds() < WEEK_S
     since = f"{trend.since:%A %H:%M}" if recent else f"{trend.since:%A %d %B %H:%M}"
-    return f"{units.percent(trend.slower_by)} slower since {since} UTC" + (
-        ", and drifting" if trend.shape == "drift" else ""
-    )
+    drifting = ", and drifting" if trend.shape == "drift" else ""
+    return f"{units.percent(trend.slower_by)} slower since {since} UTC{drifting}"

@@ -29,11 +29,8 @@ def find_trend(window: StepWindow) -> Trend | None:
         if start - earlier_end > min(0.1 * (end - start), earlier_end - earlier_start):
             break
         start = earlier_start
-    if (
-        end - start < LASTING_S
-        or last - end > max(4 * pace.resolution_s, 0.03 * (end - start))
-        or start >= window.focus[1]
-    ):
+    is_over = last - end > max(4 * pace.resolution_s, 0.03 * (end - start))
+    if is_over or end - start < LASTING_S or start >= window.focus[1]:
         return None
     deficit = np.where(grid.mask(pace.stops), np.nan, 1 - pace.speed)
     third = (end - start) / 3
@@ -57,31 +54,22 @@ def find_trend(window: StepWindow) -> Trend | None:
 def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
     topology, fabric = window.topology, window.cluster.fabric
     devices = {*window.layout.hosts, *(port.device for port in window.ports)}
-    leaves = {topology.peers[nic].device for nic in window.nics if nic in topology.peers}
+    leaves = window.leaves_of(window.nics)
     changes = [
-        (
-            event.ts,
-            f"{event.device} logged {' '.join(filter(None, (event.kind, event.component, event.code)))}",
-        )
-        for event in window.events
-        if event.device in devices
-        and (event.kind not in _FROM_JOBS_LOGS or event.component == window.layout.job)
+        (e.ts, f"{e.device} logged {' '.join(filter(None, (e.kind, e.component, e.code)))}")
+        for e in window.events
+        if e.device in devices and (e.kind not in _FROM_JOBS_LOGS or e.component == window.layout.job)
     ]
     for link in fabric.links:
         if devices & {link["device"], link["peer_device"]}:
             cable = f"{Port(link['device'], link['port'])} ↔ {Port(link['peer_device'], link['peer_port'])}"
             changes += [(link["start"], f"{cable} was cabled"), (link["end"], f"{cable} was removed")]
-    changes += [
-        (route["start"], f"a route changed on {route['device']}")
-        for route in fabric.routes
-        if route["device"] in devices
-    ]
+    routes = (route for route in fabric.routes if route["device"] in devices)
+    changes += [(route["start"], f"a route changed on {route['device']}") for route in routes]
     nearby = {topology.peers[port].device for leaf in leaves for port in topology.ports_of(leaf)}
     for other in window.cluster.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
         if other.job != window.layout.job and abs(other.start - time) <= near_s:
-            shared = leaves & {
-                topology.peers[nic].device for nic in other.nics(topology) if nic in topology.peers
-            }
+            shared = leaves & window.leaves_of(other.nics(topology))
             if shared := shared | (set(other.hosts) & set(window.layout.hosts)):
                 changes.append((other.start, f"job {other.job} started on {units.listing(sorted(shared))}"))
     nearest = sorted((abs(at - time), at, text) for at, text in set(changes) if abs(at - time) <= near_s)

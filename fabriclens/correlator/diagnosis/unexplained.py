@@ -36,16 +36,14 @@ def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> Ste
     for span in _candidates(window, pace):
         whole = grid.mask([span]) & window.judged
         rest = whole & ~claimed
-        seconds, deficit = grid.seconds(rest), float(grid.mean(window.deficit, rest))
+        seconds, deficit = grid.seconds(rest), window.mean(window.deficit, rest)
         least = LASTING_DEFICIT if seconds >= LASTING_S else MIN_DEFICIT
         enough = seconds >= max(MIN_READINGS * pace.resolution_s, 0.2 * grid.seconds(whole))
         if enough and deficit >= max(least, 5 * pace.noise(seconds)):
             left |= grid.mask([span]) & ~claimed
     slow_s = grid.seconds(left & window.judged)
-    severe = grid.mean(window.deficit, left) >= SEVERE_DEFICIT and slow_s >= max(
-        SEVERE_S, 8 * pace.resolution_s
-    )
-    if slow_s < MIN_S and not severe:
+    severe = window.mean(window.deficit, left) >= SEVERE_DEFICIT
+    if slow_s < MIN_S and not (severe and slow_s >= max(SEVERE_S, 8 * pace.resolution_s)):
         return None
     lost = np.nan_to_num(window.deficit) * window.judged_s * left
     explanation = Explanation(
@@ -58,15 +56,14 @@ def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> Ste
         "evaluation).",
         doubts=["Nothing that was measured explains the slowdown."],
     )
-    doubts = (
-        ["The drop in traffic may be a change in the job's own work."] if window.iteration_s is None else []
-    )
     if window.screens_links:
         explanation.doubts.append(
             f"Of its {len(window.ports):,} links, {len(window.watched):,} were read sample by sample. "
             "A brief loss that no counter shows could hide in the others."
         )
-    return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, doubts)
+    if window.iteration_s is None:
+        explanation.doubts.append("The drop in traffic may be a change in the job's own work.")
+    return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost)
 
 
 def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
@@ -97,16 +94,11 @@ def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
 
 
 def describe_slowdown(window: StepWindow, during: Mask) -> str:
-    pace = window.pace
-    speed = 1 - float(
-        np.nansum(window.deficit[during] * window.judged_s[during]) / window.judged_s[during].sum()
-    )
+    pace, judged_s = window.pace, window.judged_s[during]
+    speed = 1 - float(np.nansum(window.deficit[during] * judged_s) / judged_s.sum())
     if speed < 0.1:
         return "the job all but stood still"
-    if window.iteration_s:
-        return (
-            f"iterations took {units.step_time(window.iteration_s / speed)} "
-            f"(usually {units.step_time(window.iteration_s)})"
-        )
+    if usual_s := window.iteration_s:
+        return f"iterations took {units.step_time(usual_s / speed)} (usually {units.step_time(usual_s)})"
     what = "its NICs' traffic" if pace and pace.progress.signal == "throughput" else "its rate of collectives"
     return f"{what} fell to {units.percent(speed)} of the usual"

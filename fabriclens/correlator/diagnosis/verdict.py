@@ -4,7 +4,7 @@ import math
 import time
 
 from fabriclens.correlator.diagnosis import baseline, blind_spots
-from fabriclens.correlator.diagnosis.findings import combine, rounded
+from fabriclens.correlator.diagnosis.findings import combine, rounded, total_lost_s
 from fabriclens.correlator.diagnosis.step import StepJudgement, judge_step
 from fabriclens.correlator.diagnosis.summary import summarise
 from fabriclens.correlator.diagnosis.time_budget import step_budget
@@ -95,10 +95,8 @@ def scope(
     engine: Engine, run: Run, step: str | None, query: RunQuery, life: Span | None
 ) -> tuple[ClusterSnapshot, Span, list[StepPlacement]]:
     """The run's cluster over its life, the part of that life asked about, and the steps in that part."""
-    start, end = life or (
-        run.start,
-        run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1,
-    )
+    last_known = run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1
+    start, end = life or (run.start, last_known)
     cluster = ClusterSnapshot(engine, run.cluster, start, end)
     layouts = cluster.steps_of(run)
     if step is not None:
@@ -133,14 +131,10 @@ def _fill(
     for step in (step for step in judged if step.window.log):
         # The log tells a slowdown from the job's own pauses better.
         step.charges[:] = [charge for charge in step.charges if charge.finding.cause != Cause.UNEXPLAINED]
-    verdict.baseline = baseline.compare(main.window, run, chosen)
-    if verdict.baseline and baseline.slower_than_baseline(
-        main.window, verdict.baseline, chosen=chosen is not None
-    ):
-        main.charges[:] = baseline.account_for(
-            main.window, verdict.baseline, main.charges, main.steady_findings()
-        )
-    elif chosen and (not verdict.baseline or verdict.baseline.slower_by is None):
+    verdict.baseline = compared = baseline.compare(main.window, run, chosen)
+    if compared and baseline.slower_than_baseline(main.window, compared, chosen=chosen is not None):
+        main.charges[:] = baseline.account_for(main.window, compared, main.charges, main.steady_findings())
+    elif chosen and (not compared or compared.slower_by is None):
         verdict.blind_spots.append(f"The pace of job {chosen.job} cannot be compared with this job's.")
     logs = [_judge_log(step, run, compared=verdict.baseline is not None) for step in judged]
     both = list(zip(judged, logs, strict=True))
@@ -158,8 +152,8 @@ def _fill(
     ]
     verdict.leads = list(dict.fromkeys(lead for log in logs if log for lead in hints(log.log)))
     verdict.rank_times = [time for log in logs if log for time in log.profiles]
-    if losses := [finding.lost_s for finding in verdict.findings if finding.lost_s is not None]:
-        verdict.lost_s = rounded(min(sum(losses), verdict.window.seconds))
+    if (lost_s := total_lost_s(verdict.findings)) is not None:
+        verdict.lost_s = rounded(min(lost_s, verdict.window.seconds))
     elif verdict.pace and not verdict.findings:
         verdict.lost_s = 0.0
     blamed = {finding.cause for finding in verdict.findings}
@@ -172,16 +166,9 @@ def _fill(
         *dismissed,
         *blind_spots.in_order(main.window, main.attribution, blamed),
     ]
-    doubts = [
-        doubt
-        for step in judged
-        for charge in step.charges
-        for doubt in charge.doubts
-        if any(
-            finding.cause == charge.finding.cause and not finding.signature for finding in verdict.findings
-        )
-        or charge.finding.cause == Cause.TRANSPORT_FALLBACK
-    ]
+    doubted = {finding.cause for finding in verdict.findings if not finding.signature}
+    doubted.add(Cause.TRANSPORT_FALLBACK)
+    doubts = [d for step in judged for c in step.charges if c.finding.cause in doubted for d in c.doubts]
     spots = [spot for log in logs if log for spot in log.blind_spots]
     if not any(log and log.settles_it for log in logs):
         spots += [spot for step in telling for spot in blind_spots.blind_spots(step.window, step.holes)]
@@ -251,7 +238,6 @@ def _status(
     if seen_s < (1 - MAX_UNJUDGED) * total_s:
         worst = max(reasons, key=lambda item: item[0].seconds * (item[1] is not None))
         return "unknown", worst[1] or "most of its steps went unjudged"
-    paced = any(step.window.pace for step in judged)
-    return "healthy", "" if paced else blind_spots.plain_state(
-        max(judged, key=lambda step: step.seconds).window
-    )[0]
+    if any(step.window.pace for step in judged):
+        return "healthy", ""
+    return "healthy", blind_spots.plain_state(max(judged, key=lambda step: step.seconds).window)[0]

@@ -33,11 +33,7 @@ def find_standstill(states: Sequence[RankState], known_ranks: Iterable[int]) -> 
     for state in states:
         by_source[state.source].append(state)
     order = [*_BEST_SOURCES_FIRST, *sorted(by_source.keys() - set(_BEST_SOURCES_FIRST))]
-    found = [
-        answer
-        for source in order
-        if source in by_source and (answer := _Waits(by_source[source], size).judge())
-    ]
+    found = filter(None, (_Waits(by_source[source], size).judge() for source in order if source in by_source))
     best = min(found, key=lambda answer: (not answer.ranks, len(answer.doubts)), default=None)
     if not best:
         return None
@@ -101,9 +97,7 @@ class _Waits:
     def _from_waits(self) -> StuckRanks | None:
         awaited = {operation: self._awaited(operation) for operation in self._inside}
         wanted = frozenset().union(*awaited.values())
-        held_up = {
-            state.rank for operation, ranks in awaited.items() if ranks for state in self._inside[operation]
-        }
+        held_up = {state.rank for op, ranks in awaited.items() if ranks for state in self._inside[op]}
         if not wanted and 2 * len(self._waiting) < len(self._world):
             # A few ranks were dumped a moment before they finished, and nobody waits for them.
             return None
@@ -130,17 +124,11 @@ class _Waits:
                 "The ranks wait for each other in a circle, "
                 "as when they call collectives in different orders."
             )
-        if (
-            not roots
-            or 2 * len(roots) > len(self._world)
-            or (len(silent) > len(self._heard) and told_members)
-        ):
-            missing = doubts[-1:] if told_members and silent else []
-            return StuckRanks(
-                [],
-                self._describe(list(self._inside)[:3]),
-                missing or ["No rank stands out; flight recorder dumps of every rank would show more."],
-            )
+        mostly_silent = told_members and len(silent) > len(self._heard)
+        if not roots or 2 * len(roots) > len(self._world) or mostly_silent:
+            unclear = "No rank stands out; flight recorder dumps of every rank would show more."
+            doubts = doubts[-1:] if told_members and silent else [unclear]
+            return StuckRanks([], self._describe(list(self._inside)[:3]), doubts)
         return StuckRanks(sorted(roots), self._evidence(roots, awaited), doubts)
 
     def _few(self, ranks: Iterable[int]) -> bool:
@@ -162,13 +150,10 @@ class _Waits:
             f"{line}, which needs no other rank; its GPU or NIC never finished"
             for line in self._describe(own[:3])
         ]
-        direct = sorted((op for op in awaited if awaited[op] & roots), key=lambda op: -len(self._inside[op]))[
-            :2
-        ]
-        lines += self._describe(direct)
-        if others := sorted(
-            self._waiting - roots - {state.rank for op in direct for state in self._inside[op]}
-        ):
+        direct = sorted((op for op in awaited if awaited[op] & roots), key=lambda op: -len(self._inside[op]))
+        lines += self._describe(direct[:2])
+        described = {state.rank for op in direct[:2] for state in self._inside[op]}
+        if others := sorted(self._waiting - roots - described):
             lines.append(f"{units.ranks(others)} only wait in turn")
         return lines
 
@@ -176,9 +161,7 @@ class _Waits:
         lines = []
         for operation in operations:
             first = (inside := self._inside[operation])[0]
-            what = " ".join(
-                str(part) for part in (first.op or "a collective", first.sequence) if part is not None
-            )
+            what = (first.op or "a collective") + ("" if first.sequence is None else f" {first.sequence}")
             group = f" of {first.text or 'group ' + first.communicator}" if first.communicator else ""
             waited = max(state.waited_s or 0 for state in inside)
             lines.append(

@@ -59,20 +59,11 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
         if wanted := traits_of(finding.cause).charts:
             panels = {panel.measure: panel for panel in place_panels(window, finding.location)}
             telling = [panels[name] for name in wanted if name in panels]
-            evidence += ([panel for panel in telling if not panel.is_flat] or telling[:1])[
-                :PANELS_PER_FINDING
-            ]
+            moving = [panel for panel in telling if not panel.is_flat]
+            evidence += (moving or telling[:1])[:PANELS_PER_FINDING]
     layouts = [step.window.layout for step in judged]
-    return JobView(
-        verdict,
-        layouts,
-        window.layout,
-        window.topology,
-        _pace(window),
-        evidence,
-        _heat(window, verdict),
-        step_links(window),
-    )
+    pace, heat, links = _pace(window), _heat(window, verdict), step_links(window)
+    return JobView(verdict, layouts, window.layout, window.topology, pace, evidence, heat, links)
 
 
 def _peaks(grid: TimeGrid, values: Floats, focus: tuple[float, float], most: int) -> tuple[Floats, Floats]:

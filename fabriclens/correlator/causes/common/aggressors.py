@@ -1,7 +1,7 @@
 """Which other jobs feed a congested port. Being able to reach it is not enough to be named."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,10 +23,10 @@ MIN_FELT = 0.2
 
 @dataclass(frozen=True)
 class Aggressors:
-    jobs: list[str] = field(default_factory=list)
-    certain: bool = False
-    evidence: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    jobs: list[str]
+    certain: bool
+    evidence: list[str]
+    doubts: list[str]
 
 
 @dataclass(frozen=True)
@@ -47,24 +47,16 @@ class _Sender:
 def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
     seen = window.traffic.seen_shares(port, during)
     if seen is not None:
-        shares = {
-            job: share
-            for job, share in sorted(seen.items())
-            if job != window.layout.job and share >= MIN_SHARE
-        }
-        lines = [
-            f"job {job} sent {units.percent(share)} of its sampled traffic" for job, share in shares.items()
-        ]
+        others = {job: share for job, share in sorted(seen.items()) if job != window.layout.job}
+        shares = {job: share for job, share in others.items() if share >= MIN_SHARE}
+        lines = [f"job {job} sent {units.percent(shares[job])} of its sampled traffic" for job in shares]
         if shares or sum(seen.values()) > 1 - MIN_SHARE:
-            return Aggressors(
-                list(shares), bool(shares), lines or ["the sampled traffic on it is all this job's own"]
-            )
-    carried = float(window.grid.mean(window.counters.sent([port])[0], during))
+            lines = lines or ["the sampled traffic on it is all this job's own"]
+            return Aggressors(list(shares), bool(shares), lines, [])
+    carried = window.mean(window.counters.sent([port])[0], during)
     senders = [sender for sender in _senders(window, port, during) if sender.sent >= MIN_SHARE * carried]
     routed = [sender for sender in senders if sender.routed]
-    lines = [
-        f"job {sender.job} is routed over it and sent {units.bit_rate(sender.sent)}" for sender in routed
-    ]
+    lines = [f"job {s.job} is routed over it and sent {units.bit_rate(s.sent)}" for s in routed]
     unrouted = [sender for sender in senders if not sender.routed]
     inferred, reasons = _infer(window, port, unrouted, bool(routed), during)
     for sender in unrouted:
@@ -82,16 +74,14 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
 
 
 def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
-    topology, traffic, grid = window.topology, window.traffic, window.grid
+    topology, traffic, grid, counters = window.topology, window.traffic, window.grid, window.counters
     lower = topology.cable(port)[0]
     steps: dict[str, list[StepPlacement]] = defaultdict(list)
     routed = set()
     for other in traffic.neighbours(during, port):
-        switches = {topology.peers[nic].device for nic in traffic.nics_of(other) if nic in topology.peers}
+        own, tier = traffic.nics_of(other), topology.tiers.get(lower.device)
         # Cheap to rule out: the links of a leaf carry only jobs that have a NIC on it.
-        near = {0: lower in traffic.nics_of(other), 1: lower.device in switches}.get(
-            topology.tiers.get(lower.device, 2), True
-        )
+        near = lower in own if tier == 0 else tier != 1 or lower.device in window.leaves_of(own)
         if near and (basis := traffic.basis(port, during, other)):
             steps[other.job].append(other)
             if basis != "possible":
@@ -99,21 +89,16 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
     senders, queued = [], nics_in_queue(window, port, during) if steps else set()
     for job, layouts in steps.items():
         nics = _feeding_nics(window, port, layouts)
-        alive = (
-            grid.cover((other.start, other.end) for other in traffic.steps_near(port) if other.job == job) > 0
+        alive = grid.cover((s.start, s.end) for s in traffic.steps_near(port) if s.job == job) > 0
+        sent, usually_sent, notified, usually_notified, held, usually_held = (
+            float(np.nansum(mean))
+            for series in (counters.sent(nics), counters.own("cnp_received", nics), counters.held(nics))
+            for mean in window.contrast(np.where(alive, series, 0), during)
         )
-        sums = []
-        for series in (
-            window.counters.sent(nics),
-            window.counters.own("cnp_received", nics),
-            window.counters.held(nics),
-        ):
-            sums += [float(np.nansum(mean)) for mean in window.contrast(np.where(alive, series, 0), during)]
         feeding = [nic for nic in nics if nic in queued and nic not in window.nics]
-        into_queue = float(np.nansum(grid.mean(np.where(alive, window.counters.sent(feeding), 0), during)))
-        senders.append(
-            _Sender(job, job in routed, sums[0], sums[1], sums[2], sums[3], sums[4] - sums[5], into_queue)
-        )
+        into_queue = float(np.nansum(grid.mean(np.where(alive, counters.sent(feeding), 0), during)))
+        rates = (sent, usually_sent, notified, usually_notified, held - usually_held, into_queue)
+        senders.append(_Sender(job, job in routed, *rates))
     return senders
 
 
@@ -135,18 +120,12 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
 
 def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) -> list[Port]:
     """The job's NICs on the sending side of the port; NICs that it shares with this job tell nothing."""
-    topology = window.topology
-    nics = sorted(
-        {nic for layout in layouts for nic in window.traffic.nics_of(layout) if nic in topology.peers}
-    )
+    topology, peers = window.topology, window.topology.peers
+    nics = sorted({nic for step in layouts for nic in window.traffic.nics_of(step) if nic in peers})
     nics = [nic for nic in nics if nic not in window.nics] or nics
-    beyond = topology.peers[port]
-    behind = [
-        nic for nic in nics if topology.peers[nic].device == port.device and not topology.faces_host(port)
-    ]
-    return (behind or [nic for nic in nics if nic != beyond and topology.peers[nic].device != beyond.device])[
-        :MAX_NICS
-    ]
+    behind = [nic for nic in nics if peers[nic].device == port.device and not topology.faces_host(port)]
+    elsewhere = [nic for nic in nics if nic != peers[port] and peers[nic].device != peers[port].device]
+    return (behind or elsewhere)[:MAX_NICS]
 
 
 def _infer(
@@ -156,17 +135,11 @@ def _infer(
     now, usual = window.contrast(window.counters.sent([port])[0], during)
     if np.isnan(usual) and len(senders) == 1 and not explained:
         return senders, [f"job {senders[0].job} is the only other job that may cross it"]
-    risen = [
-        s for s in senders if s.sent > 1.5 * s.usually_sent and s.sent - s.usually_sent > 0.3 * (now - usual)
-    ]
-    if risen:
+    risen = [s for s in senders if s.sent > 1.5 * s.usually_sent]
+    if risen := [s for s in risen if s.sent - s.usually_sent > 0.3 * (now - usual)]:
         # Pauses reach the NICs of jobs that feed the port, and so do its congestion notices.
-        felt = [
-            s
-            for s in risen
-            if s.held > 0.1 * max(o.held for o in risen) or s.notified > 0.1 * max(o.notified for o in risen)
-        ]
-        named = felt or risen
+        held, notices = 0.1 * max(s.held for s in risen), 0.1 * max(s.notified for s in risen)
+        named = [s for s in risen if s.held > held or s.notified > notices] or risen
         return named, [
             f"job {s.job} may cross it and sent {units.bit_rate(s.sent)} (usually "
             f"{units.bit_rate(s.usually_sent)})"

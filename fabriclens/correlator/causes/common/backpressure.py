@@ -1,7 +1,7 @@
 """Follow pauses and credit waits downstream, from a step's own links to where they begin."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -50,11 +50,8 @@ def notable_rise(window: StepWindow, held: Floats, paused: Floats, during: Mask,
     now, usual = window.contrast(held, during)
     usual = np.nan_to_num(usual)
     timed = np.isfinite(paused).any(axis=1)
-    return np.where(
-        (now - usual < np.where(timed, MIN_PAUSE, MIN_UNTIMED)) | (now < MIN_RISE * usual),
-        0,
-        now - usual,
-    )
+    slight = (now - usual < np.where(timed, MIN_PAUSE, MIN_UNTIMED)) | (now < MIN_RISE * usual)
+    return np.where(slight, 0, now - usual)
 
 
 _traced: WeakKeyDictionary[StepWindow, dict[tuple[bytes, bool], PauseTree]] = WeakKeyDictionary()
@@ -80,10 +77,7 @@ def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
             device = topology.peers[port].device
             tree.pressure[device] = max(tree.pressure[device], rise)
         switches = {topology.peers[port].device for port in reached} - topology.hosts
-        onward = [
-            port for switch in sorted(switches) for port in topology.ports_of(switch) if port not in tree.held
-        ]
-        onward = window.worth_reading(onward)
+        onward = ports_beyond(window, switches, apart_from=tree.held)
         rises = hold_rise(window, onward, during, steady)
         reached = {
             port: float(rise)
@@ -98,9 +92,8 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
     held = np.nan_to_num(window.counters.held(window.watched))
     worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
     bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
-    return window.stretches + (
-        [bursts] if window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum() else []
-    )
+    unnoticed = window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum()
+    return [*window.stretches, bursts] if unnoticed else window.stretches
 
 
 def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
@@ -111,15 +104,14 @@ def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None
 
 def ports_reached(window: StepWindow) -> set[Port]:
     """The ports of every device from which back-pressure reached the step, in a slowdown or all along."""
-    trees = [
-        *(trace(window, stretch) for stretch in window.stretches),
-        trace(window, window.judged, steady=True),
-    ]
+    trees = [trace(window, stretch) for stretch in window.stretches]
+    trees.append(trace(window, window.judged, steady=True))
     return set(ports_beyond(window, {device for tree in trees for device in tree.pressure}))
 
 
-def ports_beyond(window: StepWindow, devices: set[str]) -> list[Port]:
-    return window.worth_reading([p for device in sorted(devices) for p in window.topology.ports_of(device)])
+def ports_beyond(window: StepWindow, devices: set[str], apart_from: Container[Port] = ()) -> list[Port]:
+    ports = (port for device in sorted(devices) for port in window.topology.ports_of(device))
+    return window.worth_reading([port for port in ports if port not in apart_from])
 
 
 def _has_traffic(window: StepWindow, port: Port) -> bool:

@@ -65,7 +65,7 @@ def overfed_ports(
     """Those that got fuller and queued in this time, the likeliest root first."""
     loads = window.counters.load(ports)
     load, usual_load = window.contrast(loads, during)
-    deficit = float(window.grid.mean(window.deficit, during))
+    deficit = window.mean(window.deficit, during)
     pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
     held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
     # A bottleneck is busier than before, by a good part of the time that the job lost.
@@ -117,11 +117,8 @@ def overfed_ports(
             elif load[row] >= FULL and grew >= 0.05 and not held[row]:
                 found.append(Bottleneck(port, [loads[row]], strength, direct=False))
         elif pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
-            found.append(
-                Bottleneck(
-                    port, [_pressure_signal(window, port, tree, loads[row], during)], strength, direct=True
-                )
-            )
+            waits = _pressure_signal(window, port, tree, loads[row], during)
+            found.append(Bottleneck(port, [waits], strength, direct=True))
         elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
             found.append(Bottleneck(port, [foreign_share(window, port)], strength, direct=False))
         elif load[row] + min(held[row], MAX_HELD_OF_FULL) >= FULL and grew >= 0.04:

@@ -19,7 +19,7 @@ _BASIS = {
 
 
 def against_usual(
-    window: StepWindow, wording: str, series: Floats, during: Mask, show: Callable[[float], str]
+    window: StepWindow, during: Mask, wording: str, series: Floats, show: Callable[[float], str]
 ) -> list[str]:
     """One line, such as "link at 99% (usually 52%)"; none if it was not measured or nothing happened."""
     now, usual = map(float, window.contrast(series, during))

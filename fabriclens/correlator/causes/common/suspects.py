@@ -97,6 +97,11 @@ def when_high(level: Floats, floor: float, grid: TimeGrid, judged: Mask) -> Mask
     return active
 
 
+def peer_level(values: Floats) -> Floats:
+    """What a healthy one of these GPUs or NICs shows."""
+    return quantile(values, 1 if len(values) < 5 else 0.75)
+
+
 def is_glimpse(seen: Mask, grid: TimeGrid, spacing_s: float) -> bool:
     """One sample is a glimpse however short the step."""
     return grid.seconds(seen) < max(GLIMPSE_SHARE * float(grid.widths.sum()), 1.5 * spacing_s)
@@ -119,9 +124,8 @@ def when_raised(
                 known = np.isfinite(smooth)
                 hits, false = (float(raised[mask & known].mean()) for mask in (during, usual))
                 # A signal that comes in whole bursts needs no smoothing, even if the stretch holds several.
-                whole = grid.seconds(raised & during) >= 3 * reading_s * len(
-                    runs(raised & grid.widen(during, 0))
-                )
+                bursts = len(runs(raised & grid.widen(during, 0)))
+                whole = grid.seconds(raised & during) >= 3 * reading_s * bursts
                 if whole and false < 0.05 and hits > 0.55 and reach == 1:
                     return raised
                 if hits - false > clearest + 0.03:
