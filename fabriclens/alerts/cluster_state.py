@@ -17,8 +17,7 @@ from fabriclens.model.causes import Cause
 from fabriclens.model.times import moment
 from fabriclens.store.queries.latest import PortState, read_port_states
 
-# What optics report when they see nothing.
-DARK_DBM = -40.0
+DARK_DBM = -40.0  # What optics report when they see nothing.
 
 
 class ClusterState:

@@ -24,10 +24,11 @@ from fabriclens.model.errors import FabriclensError
 
 log = logging.getLogger(__name__)
 
-MAX_BACK_OFF_S, MAX_RETRY_AFTER_S = 300, 86_400
-REPEAT_RESOLVED_S = 300
-RETRY_REFUSED_S = 300
-IDLE_S = 0.2
+MAX_BACK_OFF_S, MAX_RETRY_AFTER_S = 300, 86_400  # Neither an outage nor a wrong header stops alerts for good.
+JITTER_FACTORS = (0.8, 1.2)  # So that servers do not all try again at once.
+REPEAT_RESOLVED_S = 300  # An end is repeated for this long, in case the destination missed it.
+RETRY_REFUSED_S = 300  # A refusal may come from a setting that somebody has mended since.
+IDLE_S, BROKEN_S = 0.2, 10  # Between looks at an outbox that is empty, and at one that cannot be used.
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class DeliveryWorker:
             except FabriclensError as error:
                 busy = False
                 log.warning("alerts to %s must wait: %s", self._destination.name, error)
-                stop.wait(10)
+                stop.wait(BROKEN_S)
         self.close()
 
     def close(self) -> None:
@@ -142,8 +143,8 @@ class DeliveryWorker:
         return True
 
     def _wait_s(self, failure: Failure, attempts: int) -> float:
-        back_off: float = min(2 ** min(attempts, 20), MAX_BACK_OFF_S) * random.uniform(0.8, 1.2)
-        least = self._destination.throttled_s if failure.status == 429 else 0
+        back_off: float = min(2 ** min(attempts, 20), MAX_BACK_OFF_S) * random.uniform(*JITTER_FACTORS)
+        least = self._destination.throttled_s if failure.status == httpx.codes.TOO_MANY_REQUESTS else 0
         return max(back_off, least if failure.retry_after_s is None else failure.retry_after_s)
 
     def _repeat(self, now: float) -> None:

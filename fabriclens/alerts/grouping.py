@@ -12,9 +12,8 @@ from fabriclens.model.answers.alerts import TELEMETRY_LOST
 from fabriclens.model.answers.reports import Episode
 from fabriclens.model.causes import CABLE_CAUSES, Cause, traits_of
 
-# Neighbours tell of one event at their own polls.
-TOGETHER_S = 90
-DOWN_SHARE = 0.75
+TOGETHER_S = 90  # Neighbours tell of one event at their own polls.
+DOWN_SHARE = 0.75  # Of its links. A device that lost this many at once is down, as some falls go unreported.
 
 
 def is_infrastructure(episode: Episode) -> bool:

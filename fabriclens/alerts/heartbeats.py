@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.store.queries.latest import read_last_polls
 
-FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600
-MISSED_POLLS = 3
-# After this long, a silent device or a fallen link is taken to have been removed.
-FOLLOW_S = 7 * 86_400
+FIRST_LOOK_BACK_S, LOOK_BACK_S = 3600, 600  # The first look must also find those that fell silent before it.
+MISSED_POLLS = 3  # One or two may be lost or late.
+FOLLOW_S = 7 * 86_400  # After this long, a silent device or a fallen link is taken to have been removed.
+SAME_POLL_S, ROUNDING_S = 0.01, 0.001  # Stamps that differ by no more are one.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Heartbeats:
             device = cluster.fabric.names.device(spelling)
             if device != spelling:
                 self.heard.pop(spelling, None)
-            if device not in self.heard or stamp > self.heard[device].stamp + 0.01:
+            if device not in self.heard or stamp > self.heard[device].stamp + SAME_POLL_S:
                 self.heard[device] = Heartbeat(stamp, now, interval_s)
         self.heard = {device: heard for device, heard in self.heard.items() if now - heard.stamp < FOLLOW_S}
         self.silent = {
@@ -52,5 +52,5 @@ class Heartbeats:
         """Not silent yet, but its samples do not reach this many intervals past that time."""
         heard = self.heard.get(device)
         return bool(
-            heard and self.reports(device) and heard.stamp <= since + polls * heard.interval_s + 0.001
+            heard and self.reports(device) and heard.stamp <= since + polls * heard.interval_s + ROUNDING_S
         )

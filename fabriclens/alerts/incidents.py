@@ -29,15 +29,15 @@ from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock, moment
 
 # A root that came back after a pause must stay away for twice that, up to this many times the usual.
-MAX_PATIENCE = 6
-MIN_IN_A_MASS = 3
-# A page that names the cable is worth this wait.
-PLACE_WITHIN_S = 30
+MAX_PATIENCE_FACTOR = 6
+MIN_MEMORY_S = 3600  # However soon incidents resolve, a root that returns within this time is known again.
+MIN_MASS_DEVICES = 3  # In a small cluster, one or two silent devices are a large share and no mass loss.
+PLACE_WITHIN_S = 30  # A page that names the cable is worth this wait.
 
 
 def memory_s(config: AlertsConfig) -> float:
     """How far back episodes and resolved incidents still matter."""
-    return max(3600, MAX_PATIENCE * config.resolve_after_s)
+    return max(MIN_MEMORY_S, MAX_PATIENCE_FACTOR * config.resolve_after_s)
 
 
 def advance(
@@ -114,7 +114,7 @@ def _advanced(
 ) -> TrackedIncident | None:
     before = earlier[0] if earlier else None
     silent = [e for e in episodes if e.cause == TELEMETRY_LOST and e.end == moment(now.now)]
-    is_mass = len(silent) >= max(MIN_IN_A_MASS, config.page_silent_share * len(now.heartbeats.heard))
+    is_mass = len(silent) >= max(MIN_MASS_DEVICES, config.page_silent_share * len(now.heartbeats.heard))
     fallen = list(_still_down(episodes, now))
     trouble = RootEpisodes(
         before.incident.id if before else uuid.uuid4().hex[:12],
@@ -126,7 +126,7 @@ def _advanced(
     bursts = trouble.bursts
     between = (later[0] - burst[1] for burst, later in itertools.pairwise(bursts))
     longest = max([*pauses, *between, *(t.longest_pause_s for t in earlier)], default=0)
-    patience = min(max(config.resolve_after_s, 2 * longest), MAX_PATIENCE * config.resolve_after_s)
+    patience = min(max(config.resolve_after_s, 2 * longest), MAX_PATIENCE_FACTOR * config.resolve_after_s)
     # The few that do not return from a mass loss get an incident of their own.
     lasting = bool(fallen) or (is_mass if trouble.mass and not down else bool(silent))
     past = [e.end.timestamp() for e in episodes if e.cause != TELEMETRY_LOST or e.end < moment(now.now)]

@@ -26,8 +26,8 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import CABLE_CAUSES, Cause, cause_in_words, traits_of
 from fabriclens.model.dashboard_urls import link, place_link, stamp
 
-CONTEXT_S = 900
-ASSUMED_GPUS_PER_HOST = 8
+CONTEXT_S = 900  # A link to the dashboard shows this much of the time before.
+ASSUMED_GPUS_PER_HOST = 8  # For a job whose GPUs are not recorded, so that its loss can still page.
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,14 @@ from typing import TypeVar
 import numpy as np
 
 from fabriclens.arrays import Floats, Ints, Mask
+from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE
 from fabriclens.store.digests import Digest
 from fabriclens.store.queries.series import Bins, Readings
 from fabriclens.store.schema import BUCKET_S
 
+BINS_PER_FOCUS = 6  # Each span in focus takes two edges of its own, and must leave most bins to the others.
+MIN_COVERED_SHARE, MIN_COVERED_S = 0.2, 0.5  # A bin that samples cover for less than both is not measured.
+MAX_GAP_FACTOR = 1.6  # Times the usual spacing. In a longer gap a sample was lost.
 Span = tuple[float, float]
 Item = TypeVar("Item")
 
@@ -29,7 +33,7 @@ class TimeGrid(Bins):
         stride = max(1, round(finest_s / self.slot_s))
         if self.size <= stride * most_bins:
             return TimeGrid(self.origin, self.slot_s, np.append(np.arange(0, self.size, stride), self.size))
-        focus = focus[: most_bins // 6]
+        focus = focus[: most_bins // BINS_PER_FOCUS]
         near = self.cover([(a - (b - a) / 2, b + (b - a) / 2) for a, b in focus]) > 0
         density = np.cumsum(1 / self.size + near / max(1, near.sum()))
         levels = np.linspace(0, density[-1], most_bins - 2 * len(focus))
@@ -75,7 +79,7 @@ class TimeGrid(Bins):
         return seconds / self.widths
 
     def mask(self, spans: Iterable[Span]) -> Mask:
-        return self.cover(spans) > 0.499
+        return self.cover(spans) > MOST_OF_BIN_SHARE
 
     def spans(self, mask: Mask) -> list[Span]:
         return [(float(self.edges[first]), float(self.edges[stop])) for first, stop in runs(mask)]
@@ -142,7 +146,9 @@ class _Spreader:
         means = ratio(self.integrate(np.where(known, values, 0)), covered)
         # Running sums leave dust where the true value is zero.
         means[np.abs(means) < 1e-10 * np.abs(values[known]).max(initial=0)] = 0
-        return np.where(covered > np.minimum(0.2 * self._grid.widths, 0.5), means, np.nan)
+        return np.where(
+            covered > np.minimum(MIN_COVERED_SHARE * self._grid.widths, MIN_COVERED_S), means, np.nan
+        )
 
 
 def as_intervals(readings: Readings, alone_s: float) -> tuple[Readings, float]:
@@ -152,7 +158,7 @@ def as_intervals(readings: Readings, alone_s: float) -> tuple[Readings, float]:
     previous = np.roll(readings.end, 1)
     gaps = ((readings.end - previous) / readings.samples)[follows]
     spacing = float(np.median(gaps)) if len(gaps) else alone_s
-    adjoins = follows & (readings.start - previous < 1.6 * spacing)
+    adjoins = follows & (readings.start - previous < MAX_GAP_FACTOR * spacing)
     return replace(readings, start=np.where(adjoins, previous, readings.start - spacing)), spacing
 
 

@@ -16,6 +16,7 @@ from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
 from fabriclens.correlator.telemetry.screening import Screen, Screened
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.telemetry.summaries import buckets_of
+from fabriclens.correlator.thresholds import STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, TimeGrid, average, first_known, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
@@ -26,22 +27,25 @@ from fabriclens.store.queries.rank_states import RankState, read_rank_states
 from fabriclens.store.queries.series import PORT_MEASURES, read_gpus, read_hosts, read_interval
 from fabriclens.store.queries.timings import StepScope, read_last_numbers, read_lateness
 
-ASSUMED_INTERVAL_S = 10.0
+ASSUMED_INTERVAL_S = 10.0  # Between polls, where no samples show it.
 # Bounds memory whatever the job's size: the more ports it may cross, the fewer bins.
 MAX_CELLS, MIN_BINS, MAX_BINS = 1_500_000, 36, 1500
 # A step with more ports or GPUs than the first, and more samples of them than the second, is screened.
-MIN_SCREENED, MAX_SAMPLES = 256, 150_000
+MIN_SCREENED_SERIES, MAX_SAMPLES = 256, 150_000
 # On a second look, this many ports are all read; of more, this many times as many as at first.
-MAX_IN_FULL, WIDER = 2048, 8
-# A screened step's bins leave room for the ports that tracing reaches later.
-ROWS_WHEN_SCREENED = 4096
-# Of a longer time, only the parts where the pace changed are read sample by sample.
-MAX_IN_DETAIL_S = 7200
-CALM_SAMPLES_PER_BIN = 3
-MAX_STRETCHES = 24
-MAX_CHECKPOINT_S = 180
-BUSY_GPU = 0.3
-LAST_WORDS_S = 30
+MAX_IN_FULL, WIDER_FACTOR = 2048, 8
+# A screened step's bins leave room for the ports that tracing reaches later, and for a second look at GPUs.
+ROWS_WHEN_SCREENED, ROWS_PER_HOST = 4096, 8
+MAX_IN_DETAIL_S = 7200  # Of a longer time, only the parts where the pace changed are read sample by sample.
+BINS_PER_SAMPLE = 3  # Devices are polled at different moments, which coarser bins would blur.
+CALM_SAMPLES_PER_BIN = 3  # In a calm step only what lasts is looked for.
+MAX_STRETCHES = 24  # The causes go through each one.
+MIN_JUDGED_SHARE = 0.3  # Of a bin. With the pace known for less, its mean says little.
+MAX_CHECKPOINT_S = 180  # A longer stop is a checkpoint only if it recurs.
+# Of a stop's time, a checkpoint adds this much to the waits for files or the GPUs' rest around it.
+WRITING_SHARE, RESTING_SHARE, AROUND_SAMPLES = 0.15, 0.35, 4
+BUSY_GPU = 0.3  # A share of its time. A GPU that is used less is idle, and lowers its clock.
+LAST_WORDS_S = 30  # A rank's last words may be read a poll after its end.
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ class StepWindow:
 
     def worth_reading(self, ports: list[Port]) -> list[Port]:
         """Of ports that the analysis reaches beyond the watched ones."""
-        many = self.screens_links and len(ports) > MIN_SCREENED
+        many = self.screens_links and len(ports) > MIN_SCREENED_SERIES
         return self._screen.links(ports).watched if many else ports
 
     @cached_property
@@ -143,12 +147,12 @@ class StepWindow:
         fine = self.pace.grid if self.pace else TimeGrid.even(self.start, self.end, 1, MAX_SLOTS)
         rows = max(
             ROWS_WHEN_SCREENED if self.screens_links else 2 * len(self.ports),
-            8 * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
+            ROWS_PER_HOST * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
         )
         bins = int(np.clip(MAX_CELLS // max(1, rows), MIN_BINS, MAX_BINS))
-        finest = self.interval_s / 3
+        finest = self.interval_s / BINS_PER_SAMPLE
         if self.pace:
-            finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else 3))
+            finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else BINS_PER_SAMPLE))
         if self._is_calm and not self._slow:
             finest = CALM_SAMPLES_PER_BIN * self.interval_s
         grid = fine.coarser(finest, bins, self._slow)
@@ -160,7 +164,9 @@ class StepWindow:
         if not (pace := self.pace) or not self.screens_links or self.screened_links.faulty:
             return False
         slowed = any(overlap(span, self.focus) for span in self._slow if span not in pace.regular_stops)
-        working = self.end - pace.progress.last_seen < 3 * max(pace.resolution_s, self.interval_s)
+        working = self.end - pace.progress.last_seen < STOPPED_AFTER_READINGS * max(
+            pace.resolution_s, self.interval_s
+        )
         return working and not slowed and not self.screened_gpus.faulty
 
     def _digests_to_read(self) -> list[Digest]:
@@ -238,7 +244,6 @@ class StepWindow:
 
     @cached_property
     def rank_states(self) -> list[RankState]:
-        # A rank's last words may be read a poll after its end.
         return read_rank_states(self.cluster.engine, replace(self._scope, end=self.end + LAST_WORDS_S))
 
     @cached_property
@@ -258,12 +263,14 @@ class StepWindow:
         for stop in self.pace.stops:
             lost = self.pace.lost_in(stop)
             inside = grid.cover([(stop[0] - CLOCK_SKEW_S, stop[1] + CLOCK_SKEW_S)]) > 0
-            around = grid.widen(inside, 4 * max(self.hosts.spacing_s, self.gpus.spacing_s)) & ~inside
+            around = (
+                grid.widen(inside, AROUND_SAMPLES * max(self.hosts.spacing_s, self.gpus.spacing_s)) & ~inside
+            )
             wrote_s, rested_s = (
                 float(grid.mean(series, inside) - quantile(series[around], 0.5)) * grid.seconds(inside)
                 for series in (busiest if stop in regular else writing, resting)
             )
-            shows = wrote_s > 0.15 * lost or rested_s > 0.35 * lost
+            shows = wrote_s > WRITING_SHARE * lost or rested_s > RESTING_SHARE * lost
             if shows and (stop in regular or lost <= MAX_CHECKPOINT_S):
                 found.append(stop)
         return found
@@ -289,7 +296,7 @@ class StepWindow:
     @cached_property
     def judged(self) -> Mask:
         """Where a cause counts as present or absent: all of the window if there is no pace."""
-        return self.judged_s > 0.3 * self.grid.widths if self.pace else self.grid.always
+        return self.judged_s > MIN_JUDGED_SHARE * self.grid.widths if self.pace else self.grid.always
 
     @cached_property
     def quiet(self) -> Mask:
@@ -351,11 +358,11 @@ class StepWindow:
 
     @cached_property
     def _screen(self) -> Screen:
-        widening = WIDER if self._is_widened else 1
+        widening = WIDER_FACTOR if self._is_widened else 1
         return Screen(self.cluster, self.topology, self.asked, self._slow[:MAX_STRETCHES], widening)
 
     def _is_large(self, series: int) -> bool:
-        return series > MIN_SCREENED and self._has_many_samples(series)
+        return series > MIN_SCREENED_SERIES and self._has_many_samples(series)
 
     def _has_many_samples(self, series: int) -> bool:
         return series * (self.end - self.start) / self.interval_s > MAX_SAMPLES

@@ -12,12 +12,12 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import Cause
 
-NEEDLESS = 2.0
+NEEDLESS_FACTOR = 2.0  # Times the crossings between leaves that an order by switch needs.
 # An untidy order costs nothing until the uplinks are much fuller than the NICs. Hashing alone can
 # make one uplink so, hence their median.
-FULL, FULLER_THAN_NICS = 0.6, 1.8
-# Where ranks have more peers than this, no order keeps the traffic local.
-MAX_PEERS = 2
+FULL_LOAD_SHARE, FULLER_FACTOR = 0.6, 1.8
+MAX_PEERS = 2  # Where ranks have more peers than this, no order keeps the traffic local.
+MAX_CARRIED_FACTOR = 1.1  # Uplinks that carry more than the job sends are filled by others.
 
 
 @finds(Cause.BAD_PLACEMENT, order=150)
@@ -38,7 +38,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         spanned = len({leaves[rank] for rank in ring})
         needed += spanned * rings.subgraph(ring).number_of_edges() / len(ring) if spanned > 1 else 0
     uplinks = [p for p in window.ports if p.device in set(leaves.values()) and not topology.faces_host(p)]
-    if crossing < NEEDLESS * max(needed, 1) or not uplinks:
+    if crossing < NEEDLESS_FACTOR * max(needed, 1) or not uplinks:
         return
     counters, grid = window.counters, window.grid
     above, below = (
@@ -46,10 +46,9 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         for ports, share in ((uplinks, 0.5), (window.nics, 1))
     )
     own = np.nansum(grid.mean(counters.sent(window.nics), window.quiet))
-    # Uplinks that carry more than the job sends are filled by others.
     if (
-        above >= max(FULL, FULLER_THAN_NICS * below)
-        and np.nansum(grid.mean(counters.sent(uplinks), window.quiet)) <= 1.1 * own
+        above >= max(FULL_LOAD_SHARE, FULLER_FACTOR * below)
+        and np.nansum(grid.mean(counters.sent(uplinks), window.quiet)) <= MAX_CARRIED_FACTOR * own
     ):
         explanation = Explanation(
             [

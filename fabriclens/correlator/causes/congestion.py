@@ -17,8 +17,8 @@ from fabriclens.correlator.causes.common.backpressure import (
     trace,
 )
 from fabriclens.correlator.causes.common.bottlenecks import (
-    FULL,
-    MIN_FOREIGN,
+    FULL_LOAD,
+    MIN_FOREIGN_SHARE,
     foreign_share,
     head_start,
     overfed_ports,
@@ -33,20 +33,22 @@ from fabriclens.correlator.causes.common.evidence import (
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_raised
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES
+from fabriclens.correlator.thresholds import STEADY_QUANTILE
 from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import Cause
 
-# With less than this share of the root's load on the other paths, the hash is to blame.
-COLLISION_SHARE = 0.7
-MAX_PER_STRETCH = 5
-MAX_LULL_S = 30
-# A port with less than this share of the best one's strength merely got busier at the same time.
-MIN_RIVAL = 0.5
-# A job that only feels a port's pauses cannot lose far more time than those last.
-MAX_COST_OF_PAUSES = 5
+COLLISION_SHARE = 0.7  # With less than this of the root's load on the other paths, the hash is at fault.
+# In one stretch. A port with less than this share of the best one's strength merely got busier then too.
+MAX_ROOTS, MIN_RIVAL_SHARE = 5, 0.5
+MAX_LULL_S, MAX_LULL_SHARE = 30, 0.3  # A lull that is brief beside the bursts around it ends no episode.
+MAX_COST_FACTOR = 5  # A job that only gets a port's pauses cannot lose far more time than those last.
+NIC_RISE_FACTOR, MIN_PER_PACKET = 1.5, 1e-5  # Healthy NICs count some notices, waits and retransmits too.
+# Of the time added to an iteration. If lateness explains this much and transfers this little, ranks did it.
+LATE_SHARE, TRANSFER_SHARE = 0.7, 0.2
+MIN_SPEED_SHARE = 0.05  # Keeps the iteration time of a job that stands still finite.
 
 
 @finds(Cause.CONGESTION, order=60)
@@ -57,8 +59,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
         exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
-        roots = list(itertools.islice(exposed, MAX_PER_STRETCH))
-        for root in (root for root in roots if root.strength >= MIN_RIVAL * roots[0].strength):
+        roots = list(itertools.islice(exposed, MAX_ROOTS))
+        for root in (root for root in roots if root.strength >= MIN_RIVAL_SHARE * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
             yield Suspect(
                 Cause.CONGESTION,
@@ -67,7 +69,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
-                plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL,
+                plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD,
             )
     yield from _steadily_shared(window)
 
@@ -78,7 +80,7 @@ def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
     counted = False
     for measure in ("cnp_received", "retransmits", "xmit_wait"):
         now, usual = window.contrast(counters.per_packet(measure, nics), during)
-        if ((now > 1.5 * usual) & (now > 1e-5)).any():
+        if ((now > NIC_RISE_FACTOR * usual) & (now > MIN_PER_PACKET)).any():
             return True
         counted |= measure != "retransmits" and bool(np.isfinite(now).all())
     if tree.held or not counted:
@@ -101,8 +103,8 @@ def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
     seconds, late, worst = (average(lateness.seconds[name]) for name in ("seconds", "late", "worst"))
     transfer, usual_transfer = window.contrast(seconds - (worst - late), during)
     later = np.subtract(*window.contrast(worst, during))
-    added_s = iteration_s / max(0.05, 1 - window.mean(window.deficit, during)) - iteration_s
-    return bool(later >= 0.7 * added_s and transfer - usual_transfer <= 0.2 * added_s)
+    added_s = iteration_s / max(MIN_SPEED_SHARE, 1 - window.mean(window.deficit, during)) - iteration_s
+    return bool(later >= LATE_SHARE * added_s and transfer - usual_transfer <= TRANSFER_SHARE * added_s)
 
 
 def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
@@ -122,7 +124,7 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     # A tick's length is unknown; a pause frame's is at least bounded.
     if not (timed or counted) or window.traffic.basis(port, during):
         return 1
-    return MAX_COST_OF_PAUSES * (1 if timed else 2) * tree.pressure.get(port.device, 0)
+    return MAX_COST_FACTOR * (1 if timed else 2) * tree.pressure.get(port.device, 0)
 
 
 def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
@@ -133,7 +135,7 @@ def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
     brief = [
         (end, start)
         for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
-        if start - end <= min(MAX_LULL_S, 0.3 * min(end - first, last - start))
+        if start - end <= min(MAX_LULL_S, MAX_LULL_SHARE * min(end - first, last - start))
     ]
     return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
@@ -143,8 +145,8 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
     during = window.judged
     tree = trace(window, during, steady=True)
     ports = _within_reach(window, tree, during)
-    load = quantile(window.counters.load(ports)[:, during].T, 0.25)
-    for row in np.flatnonzero(load >= FULL):
+    load = quantile(window.counters.load(ports)[:, during].T, STEADY_QUANTILE)
+    for row in np.flatnonzero(load >= FULL_LOAD):
         port = ports[row]
         basis = window.traffic.basis(port, during)
         held = pressed(tree, port) and holds_own_nics(window, during)
@@ -152,7 +154,7 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
             held or basis in ("seen", "routed") or (basis and _holds_nics_on(window, port.device, during))
         )
         if exposed and (
-            window.grid.mean(foreign_share(window, port), during) >= MIN_FOREIGN
+            window.grid.mean(foreign_share(window, port), during) >= MIN_FOREIGN_SHARE
             or find_aggressors(window, port, during).certain
         ):
             yield Suspect(

@@ -29,7 +29,10 @@ HARDWARE_XIDS = {
 }
 # What a collector sees between two polls, also where it may not read the kernel's log.
 _FAULTS = HARDWARE_XIDS | {"lost": HARDWARE_XIDS["79"], "ecc": _MEMORY, "nvlink": _NVLINK}
-STEADY_COUNT = 3
+STEADY_EVENTS = 3  # Fewer show no rhythm, so they cannot stand for the whole step.
+MAX_GAP_SHARE, MAX_GAP_FACTOR = 0.25, 3  # Of the step, and of the usual gap. In a longer one, it was over.
+ONSET_READINGS = 1.5  # The pace shows when a slowdown began only to a reading or so.
+MIN_BIN_SHARE = 0.3  # Less than half, as a brief fault may straddle two bins.
 
 
 def is_hardware_fault(event: Event) -> bool:
@@ -50,15 +53,17 @@ def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
 def find(window: StepWindow) -> Iterator[Suspect]:
     for location, events in hardware_xids(window).items():
         gaps = np.diff([window.start, *(event.ts for event in events), window.end])
-        throughout = len(events) >= STEADY_COUNT and gaps.max() < min(0.25 * gaps.sum(), 3 * np.median(gaps))
+        throughout = len(events) >= STEADY_EVENTS and gaps.max() < min(
+            MAX_GAP_SHARE * gaps.sum(), MAX_GAP_FACTOR * np.median(gaps)
+        )
         spans = [(window.start, window.end)] if throughout else _slowdowns_from(window, events)
         yield Suspect(
             Cause.GPU_FAULT,
             location,
-            window.grid.cover(spans or [(events[0].ts, events[-1].ts + 1)]) > 0.3,
+            window.grid.cover(spans or [(events[0].ts, events[-1].ts + 1)]) > MIN_BIN_SHARE,
             partial(explain_xids, window, location, events),
             strength=len(events),
-            severe=len(events) >= STEADY_COUNT,
+            severe=len(events) >= STEADY_EVENTS,
         )
 
 
@@ -66,7 +71,7 @@ def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
     """An Xid is a moment. It accounts for a slowdown that begins with it, or that it recurs through."""
     if not window.pace:
         return []
-    slack = 1.5 * window.pace.resolution_s + CLOCK_SKEW_S
+    slack = ONSET_READINGS * window.pace.resolution_s + CLOCK_SKEW_S
     spans = []
     for start, end in merge_spans(window.pace.slowdowns + window.pace.stops, gap=window.pace.resolution_s):
         times = [event.ts for event in events if start - slack <= event.ts <= end]

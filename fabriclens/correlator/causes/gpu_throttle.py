@@ -15,6 +15,7 @@ from fabriclens.correlator.causes.common.suspects import (
     peer_level,
     when_high,
 )
+from fabriclens.correlator.thresholds import MIN_SEVERE_S, OVER_TWO_SAMPLES
 from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
@@ -22,17 +23,20 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
-# GPUs under load differ by a clock step or two, which is 1 to 3%.
-MIN_SHORTFALL = 0.08
+MIN_SHORTFALL = 0.08  # A share of its peers' clock. GPUs under load differ by a step or two, or 1 to 3%.
 # With no healthy time. Without a reason from the driver it could be another model of GPU.
 STEADY_SHORTFALL, STEADY_WITHOUT_REASON = 0.12, 0.25
-IDLE_CLOCK_SHARE = 0.3
-# Data-centre GPUs begin to lower their clocks between 83 and 89 °C.
-HOT_C = 87
+IDLE_CLOCK_SHARE = 0.3  # Where its use is not known, a GPU this far down is taken to be idle.
+# An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
+BUSIEST_QUANTILE, RESTING_SHARE = 0.9, 0.75
+OWN_BEST_QUANTILE = 0.9  # A lone GPU has only its own better times to compare with.
+HOT_C = 87  # Data-centre GPUs begin to lower their clocks between 83 and 89 °C.
+REASON_SHARE = 0.3  # Of the samples. The driver's flag comes and goes while a GPU is throttled.
+JITTER_SHARE = 0.9  # A sample may span a little less than the usual spacing.
+MAX_COST_FACTOR = 1.5  # A job cannot lose much more of its time than the GPU loses of its clock.
 # In one look with no reason given: at its power cap, a GPU that computes is a third below one that waits.
-ONE_LOOK, FULLY_BUSY = 0.4, 0.8
-# Of a glimpse. With more, the samples show it come and go, and the pace can judge it.
-MAX_AT_FULL_CLOCK = 0.2
+ONE_LOOK_SHORTFALL, FULLY_BUSY_SHARE = 0.4, 0.8
+MAX_FULL_CLOCK_SHARE = 0.2  # Of a glimpse. With more, it is seen to come and go, and the pace can judge it.
 # Every data-centre GPU since Pascal reaches the first when free; hardware slowdown at least halves that.
 MIN_FREE_CLOCK_MHZ, HELD_CLOCK_MHZ = 1300, 1000
 
@@ -44,12 +48,13 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         return
     sampled = np.isfinite(gpus["sm_clock_mhz"])
     brief = np.array([is_glimpse(seen, grid, gpus.spacing_s) for seen in sampled], bool)
-    # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
-    busiest = quantile(gpus["utilization"].T, 0.9)[:, None]
-    resting = gpus["utilization"] < np.maximum(BUSY_GPU, 0.75 * busiest)
+    busiest = quantile(gpus["utilization"].T, BUSIEST_QUANTILE)[:, None]
+    resting = gpus["utilization"] < np.maximum(BUSY_GPU, RESTING_SHARE * busiest)
     flagged = np.fmax(gpus["too_hot"], gpus["braked"])
     clocks = np.where(resting | ~(window.judged | brief[:, None]), np.nan, gpus["sm_clock_mhz"])
-    peers = np.full(grid.size, quantile(clocks[0], 0.9)) if len(clocks) == 1 else peer_level(clocks)
+    peers = (
+        np.full(grid.size, quantile(clocks[0], OWN_BEST_QUANTILE)) if len(clocks) == 1 else peer_level(clocks)
+    )
     # A power supply or a fan holds back all of a host's GPUs at once, and leaves no peer to compare with.
     all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL) * peers)
     shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
@@ -68,8 +73,11 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         active |= grid.widen(active, gpus.spacing_s) & ~window.judged
         during = active & window.judged
-        level, reasoned = window.mean(shortfall[row], during), window.mean(flagged[row], during) > 0.3
-        if grid.seconds(during) < (1 if reasoned else 2.5) * gpus.spacing_s * 0.9:
+        level, reasoned = (
+            window.mean(shortfall[row], during),
+            window.mean(flagged[row], during) > REASON_SHARE,
+        )
+        if grid.seconds(during) < (1 if reasoned else OVER_TWO_SAMPLES) * gpus.spacing_s * JITTER_SHARE:
             continue
         yield Suspect(
             Cause.GPU_THROTTLE,
@@ -77,9 +85,9 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             active,
             explain,
             strength=level,
-            most_deficit=1.5 * level,
+            most_deficit=MAX_COST_FACTOR * level,
             severe=level >= (STEADY_SHORTFALL if reasoned else STEADY_WITHOUT_REASON)
-            and grid.seconds(during) >= 60,
+            and grid.seconds(during) >= MIN_SEVERE_S,
             steady_share=_steady_share(window, host, gpu, level, during),
             blur_s=gpus.spacing_s,
         )
@@ -96,13 +104,17 @@ def _glimpsed(
     """Far behind whenever it was seen: taken to be so in the slowdowns of those times, or else all along."""
     grid, seen = window.grid, np.isfinite(shortfall)
     level = window.mean(shortfall, seen)
-    if grid.mean(flagged, seen) > 0.3:
+    if grid.mean(flagged, seen) > REASON_SHARE:
         least = STEADY_SHORTFALL
-    elif grid.mean(window.gpus["utilization"][row], seen) < FULLY_BUSY:
+    elif grid.mean(window.gpus["utilization"][row], seen) < FULLY_BUSY_SHARE:
         return None
     else:
-        least = STEADY_WITHOUT_REASON if grid.seconds(seen) >= 2.5 * window.gpus.spacing_s else ONE_LOOK
-    if level < least or (shortfall[seen] < MIN_SHORTFALL).mean() > MAX_AT_FULL_CLOCK:
+        least = (
+            STEADY_WITHOUT_REASON
+            if grid.seconds(seen) >= OVER_TWO_SAMPLES * window.gpus.spacing_s
+            else ONE_LOOK_SHORTFALL
+        )
+    if level < least or (shortfall[seen] < MIN_SHORTFALL).mean() > MAX_FULL_CLOCK_SHARE:
         return None
     slowdowns = window.pace.slowdowns if window.pace else []
     slow = grid.mask(span for span in slowdowns if (grid.mask([span]) & seen).any())
@@ -124,7 +136,7 @@ def _glimpsed(
         slow if only_then else grid.always,
         explain_seen,
         strength=level,
-        most_deficit=1.5 * level,
+        most_deficit=MAX_COST_FACTOR * level,
         severe=True,
         blur_s=grid.slot_s,
         glimpsed=True,
@@ -148,7 +160,9 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
     compared = f" (its peers: {units.number(others)} MHz)"
     if own > (1 - MIN_SHORTFALL / 2) * others:
         compared = ", and its peers were held back too" if len(clocks) > 1 else ""
-    hot, braked = (window.mean(window.gpus[reason][row], during) > 0.3 for reason in ("too_hot", "braked"))
+    hot, braked = (
+        window.mean(window.gpus[reason][row], during) > REASON_SHARE for reason in ("too_hot", "braked")
+    )
     temperature = window.gpus["temperature_c"][row]
     evidence = [f"its clock was {units.number(own)} MHz{compared}"]
     evidence += against_usual(window, during, f"it ran at {VALUE} °C", temperature, units.number)

@@ -8,6 +8,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
+from fabriclens.correlator.thresholds import OVER_ONE_SAMPLE, OVER_TWO_SAMPLES
 from fabriclens.correlator.timegrid import average, longest_s, merge_spans, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -15,14 +16,16 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
 # Shares of time stalled. A busy, healthy host reads up to about 0.2 all day.
-MIN_RISE, NOTABLE, STEADY = 0.08, 0.2, 0.3
-# Every host waits on storage in a checkpoint, so that must last longer to count.
-MIN_S, MIN_SAMPLES = 45, 3.5
-# Any program waits for files and CPUs while it starts.
-STARTING_S = 20
-# A job cannot lose much more time than it spends waiting.
-MAX_COST = 1.35
-MAX_HOSTS = 8
+MIN_RISE_SHARE, NOTABLE_SHARE, STEADY_SHARE = 0.08, 0.2, 0.3
+LASTING_S, LASTING_SAMPLES = 45, 3.5  # Every host waits on storage in a checkpoint, so a stall must last.
+MIN_SLOWED_SHARE = 0.4  # Or else this much of it must lie in slowdowns that are too long for a checkpoint.
+STARTING_S = 20  # Any program waits for files and CPUs while it starts.
+MAX_COST_FACTOR = 1.35  # A job cannot lose much more time than it spends waiting.
+MAX_HOSTS, WORST_QUANTILE = 8, 0.99  # Only the hosts with the worst moments become suspects.
+COMMON_QUANTILE, FEW_HOSTS = 0.3, 3  # Pressure is common if most hosts have it; of a few, if all do.
+MAX_PEERS_SHARE = 0.5  # Of its pressure. With more on the other hosts, it is not this host's own.
+# A host that is mildly busy at other times too may hurt only at its peaks, if they are a part of its time.
+PEAK_QUANTILE, NEAR_PEAK_SHARE, MAX_PEAKS_SHARE = 0.85, 0.65, 0.7
 
 _WORDS = {
     Cause.CPU_CONTENTION: (
@@ -56,7 +59,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _common(pressure: Floats) -> Floats:
     """What most hosts feel. One host's sample, where the others' were lost, does not say."""
     enough = np.isfinite(pressure).sum(axis=0) >= 2
-    return np.where(enough, quantile(pressure, 0 if len(pressure) <= 3 else 0.3), np.nan)
+    return np.where(enough, quantile(pressure, 0 if len(pressure) <= FEW_HOSTS else COMMON_QUANTILE), np.nan)
 
 
 def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
@@ -68,12 +71,12 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
     nearby = np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1)
     excess = pressure - nearby.max(axis=1)
-    peaks = np.nan_to_num(quantile(excess[:, judged].T, 0.99))
+    peaks = np.nan_to_num(quantile(excess[:, judged].T, WORST_QUANTILE))
     for row in np.argsort(-peaks)[:MAX_HOSTS]:
         for active, level in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
             during = active & judged
             own, usual = window.contrast(pressure[row], during)
-            if window.mean(peers, during) <= 0.5 * own or level >= STEADY:
+            if window.mean(peers, during) <= MAX_PEERS_SHARE * own or level >= STEADY_SHARE:
                 yield Suspect(
                     cause,
                     Location(device=window.layout.hosts[row]),
@@ -81,9 +84,9 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
                     unseen=np.isnan(pressure[row]),
                     strength=level,
-                    most_deficit=MAX_COST * float(own - np.nan_to_num(usual)),
-                    severe=level >= STEADY and _lasts(window, active),
-                    notable=level >= NOTABLE and _lasts(window, active),
+                    most_deficit=MAX_COST_FACTOR * float(own - np.nan_to_num(usual)),
+                    severe=level >= STEADY_SHARE and _lasts(window, active),
+                    notable=level >= NOTABLE_SHARE and _lasts(window, active),
                     blur_s=window.hosts.spacing_s,
                     subject=str(active.all()),
                 )
@@ -99,8 +102,8 @@ def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[S
             partial(_explain, window, cause, list(range(len(pressure))), None),
             unseen=np.isnan(common),
             strength=level,
-            most_deficit=MAX_COST * level,
-            severe=level >= STEADY and _lasts(window, active),
+            most_deficit=MAX_COST_FACTOR * level,
+            severe=level >= STEADY_SHARE and _lasts(window, active),
             # Ranks that spin while they wait for the network also compete for CPUs.
             indirect=cause is Cause.CPU_CONTENTION,
             blur_s=window.hosts.spacing_s,
@@ -113,22 +116,27 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
     grid, judged = window.grid, window.judged
     medians = (quantile(pressure[mask], 0.5) for mask in (window.quiet, judged))
     calm = float(np.nan_to_num(np.fmin(*medians)))
-    if calm >= STEADY:
+    if calm >= STEADY_SHARE:
         yield grid.always, calm
     rise = pressure - calm
-    active = when_high(rise, MIN_RISE, grid, judged)
-    # A host that is mildly busy at other times too may hurt only at its peaks.
-    peaks = active & when_high(rise, 0.65 * float(quantile(rise[active], 0.85)), grid, judged)
-    if not lasting and 0 < grid.seconds(peaks & judged) < 0.7 * grid.seconds(active & judged):
+    active = when_high(rise, MIN_RISE_SHARE, grid, judged)
+    peaks = active & when_high(
+        rise, NEAR_PEAK_SHARE * float(quantile(rise[active], PEAK_QUANTILE)), grid, judged
+    )
+    if not lasting and 0 < grid.seconds(peaks & judged) < MAX_PEAKS_SHARE * grid.seconds(active & judged):
         yield peaks, window.mean(pressure, peaks & judged)
     if lasting:
         # Several slow readings in a row are no checkpoint, however short the stretch.
         pace, spacing_s = window.pace, window.hosts.spacing_s
-        long = [(a, b) for a, b in pace.slowdowns if b - a >= 2.5 * pace.resolution_s] if pace else []
+        long = (
+            [(a, b) for a, b in pace.slowdowns if b - a >= OVER_TWO_SAMPLES * pace.resolution_s]
+            if pace
+            else []
+        )
         slowed, spans = grid.mask(long) & judged, merge_spans(grid.spans(active), gap=spacing_s)
         active = np.zeros_like(active)
         for mask in (grid.mask([span]) for span in spans):
-            needed_s = max(0.4 * grid.seconds(mask), 1.5 * spacing_s)
+            needed_s = max(MIN_SLOWED_SHARE * grid.seconds(mask), OVER_ONE_SAMPLE * spacing_s)
             if _lasts(window, mask & judged) or grid.seconds(mask & slowed) > needed_s:
                 active |= mask
     if (active & judged).any():
@@ -137,7 +145,7 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
 
 def _lasts(window: StepWindow, active: Mask) -> bool:
     longest = longest_s(window.grid.spans(active))
-    needed = max(MIN_S, MIN_SAMPLES * window.hosts.spacing_s)
+    needed = max(LASTING_S, LASTING_SAMPLES * window.hosts.spacing_s)
     throughout = bool(active.all()) and longest >= STARTING_S
     return (window.grid.seconds(active) >= needed and longest >= needed / 2) or throughout
 

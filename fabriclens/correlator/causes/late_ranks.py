@@ -14,7 +14,13 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
 # Shares of an iteration. The latest of many equal ranks is always a few percent late.
-MIN_LATE, STEADY_LATE, STEADY_ROVING = 0.04, 0.08, 0.15
+MIN_LATE_SHARE, STEADY_LATE_SHARE, STEADY_ROVING_SHARE = 0.04, 0.08, 0.15
+STEADY_LATE_QUANTILE = 0.3  # With no healthy time, only lateness that holds for most of the time counts.
+SAME_RANK_SHARE = 0.6  # Of the worst lateness. If no one rank has this much, the late rank keeps changing.
+GROUP_SHARE = 0.5  # Of the latest rank's lateness. Ranks with this much are late with it.
+SMOOTHING_SAMPLES = 4  # The lateness of a changing rank scatters more than that of one.
+ONSET_SHARE = 0.4  # Of the way up from the usual lateness: about halfway.
+FEW_RANKS = 8  # Among so few, any two late ranks may be a stage.
 
 
 @finds(Cause.SLOW_RANK, Cause.WORKLOAD_IMBALANCE, order=110)
@@ -26,20 +32,29 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     cycle_s = window.iteration_s or float(quantile(average(lateness.seconds["seconds"]), 0.5))
     for during, steady in [*((stretch, False) for stretch in window.stretches), (window.judged, True)]:
         if steady:
-            own, anyone = quantile(late[:, during].T, 0.3), quantile(worst[during], 0.3)
+            own, anyone = (
+                quantile(late[:, during].T, STEADY_LATE_QUANTILE),
+                quantile(worst[during], STEADY_LATE_QUANTILE),
+            )
         else:
             contrasts = (window.contrast(series, during) for series in (late, worst))
             own, anyone = (now - np.nan_to_num(usual) for now, usual in contrasts)
         own = np.nan_to_num(own)
-        if not anyone >= (STEADY_LATE if steady else MIN_LATE) * cycle_s:
+        if not anyone >= (STEADY_LATE_SHARE if steady else MIN_LATE_SHARE) * cycle_s:
             continue
-        rows = np.flatnonzero(own >= 0.5 * own.max()) if own.max() >= 0.6 * anyone else np.empty(0, np.int64)
+        rows = (
+            np.flatnonzero(own >= GROUP_SHARE * own.max())
+            if own.max() >= SAME_RANK_SHARE * anyone
+            else np.empty(0, np.int64)
+        )
         for group in _groups(window, lateness, rows.tolist()):
             signal = (
-                average(late[group]) if group else window.grid.smooth(worst, 4 * lateness.seconds.spacing_s)
+                average(late[group])
+                if group
+                else window.grid.smooth(worst, SMOOTHING_SAMPLES * lateness.seconds.spacing_s)
             )
             now, usual = window.contrast(signal, during)
-            floor = float(0.6 * np.nan_to_num(usual) + 0.4 * now)
+            floor = float((1 - ONSET_SHARE) * np.nan_to_num(usual) + ONSET_SHARE * now)
             one = len(group) == 1
             seat = window.layout.by_rank.get(lateness.ranks[group[0]]) if one else None
             # Spreading a heavy stage's work would make the other ranks a little slower.
@@ -50,7 +65,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 np.ones_like(during) if steady else when_high(signal, floor, window.grid, window.judged),
                 partial(_explain, window, lateness, group, signal),
                 strength=float(now),
-                severe=steady and bool(group or anyone >= STEADY_ROVING * cycle_s),
+                severe=steady and bool(group or anyone >= STEADY_ROVING_SHARE * cycle_s),
                 steady_share=saved / cycle_s if window.iteration_s else None,
                 indirect=not lateness.from_compute,
                 blur_s=lateness.seconds.spacing_s,
@@ -63,7 +78,7 @@ def _groups(window: StepWindow, lateness: Lateness, rows: list[int]) -> list[lis
     ranks = [lateness.ranks[row] for row in rows]
     hosts = {seat and seat.host for seat in map(window.layout.by_rank.get, ranks)}
     unrelated = len(rows) == 2 and ranks[1] - ranks[0] > 1 and len(hosts) == 2
-    return [[row] for row in rows] if unrelated and len(lateness.ranks) > 8 else [rows]
+    return [[row] for row in rows] if unrelated and len(lateness.ranks) > FEW_RANKS else [rows]
 
 
 def _explain(

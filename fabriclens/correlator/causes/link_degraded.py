@@ -14,6 +14,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_evidence,
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
+from fabriclens.correlator.thresholds import OVER_ONE_SAMPLE
 from fabriclens.correlator.timegrid import first_known, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -21,14 +22,16 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.causes import Cause
 
-# Speeds come in steps of at least a quarter.
-MIN_SHORTFALL = 0.2
-# A link that carries less than this share of its reduced speed has room to spare.
+MIN_SHORTFALL = 0.2  # A share of the nominal speed. Speeds come in steps of at least a quarter.
+# Shares of its reduced speed. Below the first it has room to spare, and below the second it holds nobody up.
 MIN_LOAD = 0.1
+BYSTANDER_LOAD = 3 * MIN_LOAD
 # With no healthy time, the link must be the step's narrowest point by this share of time...
-STEADY_MARGIN = 0.08
+STEADY_MARGIN_SHARE = 0.08
 # ...and show a queue: marks, senders held back, or no idle time.
-STEADY_MARKS, STEADY_HOLD, FULL = 0.08, 0.03, 0.85
+MARKED_SHARE, HELD_SHARE, FULL_LOAD = 0.08, 0.03, 0.85
+# Of two directions that are about as full, one that the step crosses or is paused by gets this lead.
+CROSSED_LOAD, PAUSING_LOAD = 0.05, 0.1
 
 
 @finds(Cause.LINK_DEGRADED, order=20)
@@ -44,13 +47,13 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
         active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
         during = active & window.judged
-        if grid.seconds(during) < 1.5 * window.interval_s:
+        if grid.seconds(during) < OVER_ONE_SAMPLE * window.interval_s:
             continue
         cable = topology.cable(ends[row])
         loads = np.nan_to_num(grid.mean(counters.load(cable), during))
-        # Of two directions that are about as full, the one that matters to this step.
         loads += [
-            0.05 * (end in window.ports) + 0.1 * (end in reached and end.device not in topology.hosts)
+            CROSSED_LOAD * (end in window.ports)
+            + PAUSING_LOAD * (end in reached and end.device not in topology.hosts)
             for end in cable
         ]
         loads += [window.traffic.basis(end, during) is not None or end in reached for end in cable]
@@ -65,7 +68,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 active,
                 partial(_explain, window, port, float(nominal[row]), basis),
                 strength=load,
-                severe=(share or 0) >= STEADY_MARGIN
+                severe=(share or 0) >= STEADY_MARGIN_SHARE
                 or (not basis and _holds_up_bystander(window, port, load)),
                 steady_share=share,
                 indirect=load < MIN_LOAD,
@@ -82,14 +85,14 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
     held = np.nan_to_num(grid.mean(counters.held(inbound), during)).max(initial=0)
     marks = grid.mean(counters.per_packet("ecn_marked", [port])[0], during)
     # The NIC's own link needs no queue: the host simply sends more slowly.
-    queued = marks >= STEADY_MARKS or held >= STEADY_HOLD or load >= FULL or cable[0] in window.nics
+    queued = marks >= MARKED_SHARE or held >= HELD_SHARE or load >= FULL_LOAD or cable[0] in window.nics
     return load - nic_load if queued else 0
 
 
 def _holds_up_bystander(window: StepWindow, port: Port, load: float) -> bool:
     """The step does not cross the link, but the queue behind it holds the step's own NICs all the time."""
     pressed = port.device in trace(window, window.judged, steady=True).pressure
-    return pressed and load >= 3 * MIN_LOAD and holds_own_nics(window, window.judged)
+    return pressed and load >= BYSTANDER_LOAD and holds_own_nics(window, window.judged)
 
 
 def _explain(

@@ -10,6 +10,7 @@ from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.backpressure import ports_reached
 from fabriclens.correlator.causes.common.evidence import exposure_doubts, exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
+from fabriclens.correlator.thresholds import DOWN_GBPS, IDLE_LOAD_SHARE, MOST_OF_BIN_SHARE
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.window import StepWindow
@@ -19,8 +20,9 @@ from fabriclens.model.causes import Cause
 from fabriclens.model.events import Event
 from fabriclens.model.times import clock
 
-# A link below this share of its speed carried nobody's job before it fell.
-IN_USE = 0.002
+WEAK_SHARE = 0.7  # Of its usual traffic. A sample with less, next to a fall, holds a part of the outage.
+USED_WITHIN_SAMPLES, USED_WITHIN_S = 4, 60  # Traffic this near an outage shows that the link was in use.
+BEST_BINS_SHARE = 0.9  # An outage that fills no bin by half still marks those that hold most of it.
 
 
 @finds(Cause.LINK_DOWN, order=10)
@@ -34,7 +36,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
     fell = window.link_falls(ends)
-    dark = counters.gbps(ends) < 1e-6
+    dark = counters.gbps(ends) < DOWN_GBPS
     logged, still_down = logged_outages(window.cluster.events, topology)
     for port, since in still_down.items():
         if window.start <= since < window.end and _stays_silent(window, port, since):
@@ -67,7 +69,7 @@ def _as_felt(window: StepWindow, outages: list[Span]) -> Mask:
     """A pace that comes from samples shows an outage smeared over them."""
     smear = window.pace.resolution_s / 2 if window.pace and not window.iteration_s else 0
     covered = window.grid.cover((start - smear, end + smear) for start, end in outages)
-    felt: Mask = covered > min(0.499, 0.9 * covered.max())
+    felt: Mask = covered > min(MOST_OF_BIN_SHARE, BEST_BINS_SHARE * covered.max())
     return felt
 
 
@@ -102,18 +104,20 @@ def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, da
     """Without events: the samples that counted a fall, and those after it that carried little."""
     grid, layout = window.grid, window.layout
     sent = np.nansum(window.counters.sent(cable), axis=0)
-    weak = dark | (sent < 0.7 * grid.mean(sent, window.quiet))
+    weak = dark | (sent < WEAK_SHARE * grid.mean(sent, window.quiet))
     # The samples at the step's two ends also count what happened to the jobs before and after it.
     own = grid.mask([(layout.start + window.interval_s, min(layout.end - window.interval_s, window.end))])
     return [span for span in grid.spans(fell | weak) if (grid.mask([span]) & own & (fell | dark)).any()]
 
 
 def _was_in_use(window: StepWindow, cable: tuple[Port, ...], outage: Span) -> bool:
-    reach = 4 * window.interval_s + 60
+    reach = USED_WITHIN_SAMPLES * window.interval_s + USED_WITHIN_S
     around = window.grid.cover([(outage[0] - reach, outage[1] + reach)]) > 0
     load = window.counters.load(cable)[:, around]
     # A bond that was a member short from the start never used it, and is the slower for that.
-    return bool((load > IN_USE).any() or np.isnan(load).all() or window.topology.bond_mates(cable[0]))
+    return bool(
+        (load > IDLE_LOAD_SHARE).any() or np.isnan(load).all() or window.topology.bond_mates(cable[0])
+    )
 
 
 def _explain(

@@ -13,6 +13,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_evidence,
 )
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
+from fabriclens.correlator.thresholds import MIN_PACKETS_SHARE
 from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -21,9 +22,10 @@ from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.causes import Cause
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
-MIN_ERROR_SHARE = 1e-5
-STEADY_ERROR_SHARE = 1e-4
-MIN_ERRORS = 20
+MIN_ERROR_SHARE, STEADY_ERROR_SHARE = 1e-5, 1e-4
+MIN_ERRORS = 20  # Frames. A handful gives no share to go by.
+IDLE_PACKETS_PER_S = 10  # A link with no more carries only control traffic.
+MIN_RESENT_SHARE = 0.05  # Of the damaged frames. If the job resent this many, it was on the link.
 
 
 @finds(Cause.LINK_ERRORS, order=30)
@@ -33,8 +35,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     errors, packets = counters.far_end("rx_errors", senders), counters.packets(senders)
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
     typical = grid.mean(packets, window.judged)[:, None]
-    share = ratio(errors, np.maximum(packets, 0.3 * typical))
-    share[window.link_falls(senders) | ~(typical > 10)] = np.nan
+    share = ratio(errors, np.maximum(packets, MIN_PACKETS_SHARE * typical))
+    share[window.link_falls(senders) | ~(typical > IDLE_PACKETS_PER_S)] = np.nan
     for row in np.flatnonzero((share >= MIN_ERROR_SHARE).any(axis=1)):
         active = when_high(share[row], MIN_ERROR_SHARE, grid, window.judged)
         during = active & window.judged
@@ -43,7 +45,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         if basis := window.traffic.basis(senders[row], during):
             level = window.mean(share[row], during)
             resent = np.nansum(grid.mean(counters.own("retransmits", window.watched_nics), during))
-            felt = bool(resent >= 0.05 * grid.mean(errors[row], during))
+            felt = bool(resent >= MIN_RESENT_SHARE * grid.mean(errors[row], during))
             shown_basis = None if felt and basis == "possible" else basis
             yield Suspect(
                 Cause.LINK_ERRORS,

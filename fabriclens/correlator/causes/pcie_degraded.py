@@ -14,6 +14,7 @@ from fabriclens.correlator.causes.common.suspects import (
     peer_level,
     when_high,
 )
+from fabriclens.correlator.thresholds import MIN_SEVERE_S
 from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.formats.gpu.pci import NARROW_LINK
@@ -21,8 +22,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
-# One generation less, or half the lanes.
-MIN_SHORTFALL = 0.4
+MIN_SHORTFALL = 0.4  # A share of its peers' speed: one generation less, or half the lanes.
 # A quarter of its peers' speed is no other model or slot, and hurts also where no NIC is fed through it.
 SEVERE_SHORTFALL = 0.7
 
@@ -74,7 +74,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
                 places[row],
                 active,
                 explain,
-                severe=(severe or len(layout.hosts) > 1) and grid.seconds(active) >= 60,
+                severe=(severe or len(layout.hosts) > 1) and grid.seconds(active) >= MIN_SEVERE_S,
                 glimpsed=brief and bool(active[seen].all()),
             )
 

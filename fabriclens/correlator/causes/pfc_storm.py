@@ -23,15 +23,15 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import Cause
 
-# The root holds its link at least this much, against the worst link that its pauses reach.
-ROOT_SHARE = 0.3
-# A switch whose own ports are held this much, against the pauses it sends, only passes them on.
-PASSED_ON = 0.3
-MIN_TIMED_PAUSE = 0.03
-# The strength of a port that is full and queues.
-PLAINLY_OVERFED = 1.0
+ROOT_SHARE = 0.3  # The root holds its link at least this much, against the worst link that it reaches.
+PASSED_ON_SHARE = 0.3  # A switch whose ports are held this much, against the pauses it sends, passes them on.
+MIN_PAUSE_SHARE = 0.03  # Of time. A storm is far above the few thousandths of a healthy link.
+ONSET_SHARE = 0.3  # Of its rise. A sample with this much holds a part of the storm.
+MAX_UNSEEN_SHARE = 0.1  # Of a switch's ports. An unseen one could be the one that explains its pauses.
+# A port that is full and queues has this strength, and explains a storm if it was so for most of it.
+OVERFED_STRENGTH, OVERFED_TIME_SHARE = 1.0, 0.8
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
-MAX_COST, MAX_COST_UNTIMED = 4, 100
+MAX_COST_FACTOR, UNTIMED_COST_FACTOR = 4, 100
 
 
 @finds(Cause.PFC_STORM, order=50)
@@ -47,7 +47,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
     tree = trace(window, during, steady=steady)
     for port, rise in tree.held.items():
         timed = np.isfinite(window.counters.paused([port])).any()
-        if rise < max(ROOT_SHARE * tree.strongest, MIN_TIMED_PAUSE if timed else 0):
+        if rise < max(ROOT_SHARE * tree.strongest, MIN_PAUSE_SHARE if timed else 0):
             continue
         at_host = window.topology.faces_host(port)
         if at_host or (not steady and _starts_at_switch(window, port, tree, during)):
@@ -56,10 +56,10 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
             yield Suspect(
                 Cause.PFC_STORM,
                 window.topology.peers[port].location,
-                when_high(held, usual + 0.3 * rise, window.grid, window.judged | during),
+                when_high(held, usual + ONSET_SHARE * rise, window.grid, window.judged | during),
                 partial(_explain, window, port, tree),
                 strength=rise,
-                most_deficit=rise * (MAX_COST if timed else MAX_COST_UNTIMED),
+                most_deficit=rise * (MAX_COST_FACTOR if timed else UNTIMED_COST_FACTOR),
                 severe=steady
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
@@ -76,17 +76,17 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     rises = np.nan_to_num(notable_rise(window, pausing, seconds, during, steady))
     # Where the job's NICs are held far more than this one pauses, the root lies elsewhere.
     strongest = np.nanmax([*rises, *hold_rise(window, window.watched_nics, during, steady)])
-    least = np.maximum(ROOT_SHARE * strongest, MIN_TIMED_PAUSE * timed)
+    least = np.maximum(ROOT_SHARE * strongest, MIN_PAUSE_SHARE * timed)
     for row in np.flatnonzero((rises > 0) & (rises >= least)):
         rise = float(rises[row])
         usual = 0 if steady else float(np.nan_to_num(window.contrast(pausing[row], during)[1]))
         yield Suspect(
             Cause.PFC_STORM,
             nics[row].location,
-            when_high(pausing[row], usual + 0.3 * rise, window.grid, window.judged | during),
+            when_high(pausing[row], usual + ONSET_SHARE * rise, window.grid, window.judged | during),
             partial(_explain_uncabled, window, nics[row]),
             strength=rise,
-            most_deficit=rise * (MAX_COST if timed[row] else MAX_COST_UNTIMED),
+            most_deficit=rise * (MAX_COST_FACTOR if timed[row] else UNTIMED_COST_FACTOR),
             severe=steady,
         )
 
@@ -99,8 +99,8 @@ def has_a_queue_behind_it(storm: Suspect, others: Sequence[Suspect]) -> bool:
         other.cause is Cause.CONGESTION
         and other.location
         and other.location.device == storm.location.device
-        and (other.active & storm.active).sum() >= 0.8 * storm.active.sum()
-        and other.strength >= PLAINLY_OVERFED
+        and (other.active & storm.active).sum() >= OVERFED_TIME_SHARE * storm.active.sum()
+        and other.strength >= OVERFED_STRENGTH
         for other in others
     )
 
@@ -111,9 +111,8 @@ def _starts_at_switch(window: StepWindow, port: Port, tree: PauseTree, during: M
     onward = window.topology.ports_of(switch)
     rises = hold_rise(window, onward, during, steady=False)
     own_counters = np.isfinite(window.grid.mean(window.counters.own("tx_bytes", onward), during))
-    # An unseen port could be the one that explains it.
-    unseen = np.isnan(rises).mean() > 0.1 or own_counters.mean() < 0.9
-    passed_on = np.nansum(rises) >= PASSED_ON * tree.held[port]
+    unseen = np.isnan(rises).mean() > MAX_UNSEEN_SHARE or own_counters.mean() < 1 - MAX_UNSEEN_SHARE
+    passed_on = np.nansum(rises) >= PASSED_ON_SHARE * tree.held[port]
     return not (unseen or passed_on or overfed_ports(window, onward, tree, during))
 
 

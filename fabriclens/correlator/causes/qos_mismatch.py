@@ -13,14 +13,10 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import Cause
 
-# A NIC that sends less than this share of its speed carries only control traffic.
-IN_USE = 0.01
-# Of its bytes, or of its congestion notices.
-MOSTLY = 0.5
-# Packets a second.
-MIN_LOSS = 1
-# Among fewer NICs there is no telling which is the odd one.
-MIN_PEERS = 3
+MIN_LOAD = 0.01  # A NIC that sends less than this share of its speed carries only control traffic.
+MOST_SHARE = 0.5  # Of its bytes, or of its congestion notices.
+MIN_LOST_PER_S = 1  # Packets. A wrong setting that loses none does no harm.
+MIN_PEERS = 3  # Among fewer NICs there is no telling which is the odd one.
 
 _LOSSES = ("tx_discards", "rx_discards", "retransmits")
 
@@ -37,7 +33,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         rate = float(np.nan_to_num(window.mean(np.asarray(lost), active)))
         explain = partial(_explain, window, port, text, rate)
         yield Suspect(
-            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= MIN_LOSS
+            Cause.QOS_MISMATCH, port.location, active, explain, strength=rate, severe=rate >= MIN_LOST_PER_S
         )
 
 
@@ -55,16 +51,16 @@ def _measured(window: StepWindow) -> Iterator[Mismatch]:
     ignored = counters.own("cnp_ignored", nics)
     notices = ignored + np.nan_to_num(counters.own("cnp_received", nics))
     unpaused = ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
-    unpaused[counters.load(nics) < IN_USE] = np.nan
+    unpaused[counters.load(nics) < MIN_LOAD] = np.nan
     for shares, wording in (
         (unpaused, "{} of its traffic is in a priority without PFC"),
         (ratio(ignored, notices), "it ignores {} of its congestion notices"),
     ):
-        for row in np.flatnonzero((shares >= MOSTLY).any(axis=1)):
-            active = when_high(shares[row], MOSTLY, grid, window.judged)
+        for row in np.flatnonzero((shares >= MOST_SHARE).any(axis=1)):
+            active = when_high(shares[row], MOST_SHARE, grid, window.judged)
             # A setting holds also while there is no traffic to show it.
-            active = np.ones_like(active) if not (shares[row] < MOSTLY).any() else active
-            if grid.seconds(shares[row] >= MOSTLY) >= 2 * window.interval_s:
+            active = np.ones_like(active) if not (shares[row] < MOST_SHARE).any() else active
+            if grid.seconds(shares[row] >= MOST_SHARE) >= 2 * window.interval_s:
                 share = min(1, window.mean(shares[row], active))
                 yield nics[row], active, wording.format(units.percent(share))
 
@@ -78,7 +74,7 @@ def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
         odd = known & (values != typical) & settled
         for row in np.flatnonzero(odd.any(axis=1)):
             own, others = (round(float(quantile(series[odd[row]], 0.5))) for series in (values[row], typical))
-            active = when_high(np.where(known[row], odd[row], np.nan), MOSTLY, window.grid, window.judged)
+            active = when_high(np.where(known[row], odd[row], np.nan), MOST_SHARE, window.grid, window.judged)
             yield window.watched_nics[row], active, f"its {name} {show(own)} (its peers: {show(others)})"
 
 

@@ -12,6 +12,7 @@ from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.evidence import exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.causes.link_errors import replace_cable, retransmit_evidence
+from fabriclens.correlator.thresholds import MIN_PACKETS_SHARE
 from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
@@ -19,12 +20,20 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
-MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005
-MIN_MISSING_PACKETS = 50
+MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005  # Of packets. With no healthy time it takes more.
+MIN_MISSING_PACKETS = 50  # A handful gives no share to go by.
 # The ends are polled at different moments, so their difference wobbles. A loss must outgrow that.
 WOBBLES, WOBBLE_SAMPLES = 2.5, 30
-MIN_RESENT_SHARE, STEADY_RESENT_SHARE, MIN_RESENT_RISE = 1e-5, 1e-4, 5
-MAX_SENDERS = 16
+WOBBLE_REACH_FACTOR = 3  # Times the stretch. Further away, an earlier loss would pass for wobble.
+# Two clocks that disagree lose packets at a stretch's edges; a cable loses them in every part of it.
+PARTS, MAX_DIP_SHARE = 3, 0.7
+CONFINED_FACTOR = 3  # A loss that is this many times worse in the slowdowns belongs to them.
+MATCHING_SHARE = 0.2  # Losses and retransmits never agree exactly; this much of one vouches for the other.
+MIN_RESENT_SHARE, STEADY_RESENT_SHARE = 1e-5, 1e-4  # Of packets, as for damaged frames.
+RESENT_RISE_FACTOR = 5  # TCP always resends a little.
+AFFECTED_SHARE, SPARED_SHARE = 0.1, 0.02  # Of the worst sender's loss. One in between is no witness.
+MAX_SENDERS = 16  # Each costs a search of its paths.
+WELL_SAMPLED = 60  # Flow samples of a sender. With fewer, a link that none shows may still be crossed.
 
 
 @finds(Cause.LINK_ERRORS, order=40)
@@ -56,7 +65,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
             both = excess[row] + excess[back]
             evident = _outgrows_wobble(window, missing[row] + missing[back], both, during)
         # What is lost is sent again, unless the NICs do not say.
-        confirmed = unaccounted >= 0.2 * excess[row] or (np.isnan(resent).all() and not steady)
+        confirmed = unaccounted >= MATCHING_SHARE * excess[row] or (np.isnan(resent).all() and not steady)
         if evident and confirmed and not lost_bytes[row] <= 0:
             active = _when_lossy(window, missing[row], sent[row]) if steady else _whole(window, during)
             confined = steady and not active.all()
@@ -74,12 +83,12 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
 
 def _outgrows_wobble(window: StepWindow, missing: Floats, excess: float, during: Mask) -> bool:
     grid, seconds = window.grid, window.grid.seconds(during)
-    # Further away, an earlier loss would pass for wobble.
-    nearby = grid.widen(during, max(3 * seconds, WOBBLE_SAMPLES * window.interval_s))
+    nearby = grid.widen(during, max(WOBBLE_REACH_FACTOR * seconds, WOBBLE_SAMPLES * window.interval_s))
     wobble = max(_wobble(window, missing, mask) for mask in (during, window.quiet & nearby & ~during))
-    # Two clocks that disagree lose packets at a stretch's edges; a cable loses them all through it.
-    thirds = (np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), 3))
-    lasting = all(grid.mean(missing, third) >= grid.mean(missing, during) - 0.7 * excess for third in thirds)
+    thirds = (np.isin(np.arange(grid.size), part) for part in np.array_split(np.flatnonzero(during), PARTS))
+    lasting = all(
+        grid.mean(missing, third) >= grid.mean(missing, during) - MAX_DIP_SHARE * excess for third in thirds
+    )
     return lasting and excess * seconds >= max(MIN_MISSING_PACKETS, WOBBLES * wobble)
 
 
@@ -90,7 +99,9 @@ def _share(window: StepWindow, missing: Floats, sent: Floats, during: Mask) -> f
 def _when_lossy(window: StepWindow, missing: Floats, sent: Floats) -> Mask:
     """A loss that only the whole window makes plain may still belong to its slowdowns."""
     slow: Mask = np.any([np.zeros(window.grid.size, bool), *window.stretches], axis=0)
-    confined = _share(window, missing, sent, window.quiet) < _share(window, missing, sent, slow) / 3
+    confined = (
+        _share(window, missing, sent, window.quiet) < _share(window, missing, sent, slow) / CONFINED_FACTOR
+    )
     return slow if confined else np.ones_like(slow)
 
 
@@ -132,20 +143,24 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     if len(window.layout.hosts) < 2:
         return
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
-    share = ratio(resent, np.fmax(packets, 0.3 * grid.mean(packets, window.judged)[:, None]))
+    share = ratio(resent, np.fmax(packets, MIN_PACKETS_SHARE * grid.mean(packets, window.judged)[:, None]))
     worst = np.nan_to_num(share).max(axis=0, initial=0)
     active = when_high(worst, MIN_RESENT_SHARE, grid, window.judged)
     during = active & window.judged
     if not during.any():
         return
     now, usual = window.contrast(share, during)
-    affected = (now >= 0.1 * np.nanmax(now)) & ~(now < MIN_RESENT_RISE * usual)
+    affected = (now >= AFFECTED_SHARE * np.nanmax(now)) & ~(now < RESENT_RISE_FACTOR * usual)
     visible = _counted_losses(window, during)
     total = np.nansum(grid.mean(resent[affected], during))
-    if not affected.any() or visible >= 0.2 * total or total * grid.seconds(during) < MIN_MISSING_PACKETS:
+    if (
+        not affected.any()
+        or visible >= MATCHING_SHARE * total
+        or total * grid.seconds(during) < MIN_MISSING_PACKETS
+    ):
         return
     senders = [nic for nic, hit in zip(nics, affected, strict=True) if hit]
-    spared = [nic for nic, value in zip(nics, now, strict=True) if value < 0.02 * np.nanmax(now)]
+    spared = [nic for nic, value in zip(nics, now, strict=True) if value < SPARED_SHARE * np.nanmax(now)]
     links = _common_links(window, senders, spared, during)
     yield Suspect(
         Cause.LINK_ERRORS,
@@ -177,7 +192,7 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
         exposure = traffic.exposure_from([sender], during)
         own = [s for s in seen if s.source in (sender, *window.topology.bond_mates(sender))]
         crossed = {s.port for s in own}
-        well_sampled = sum(s.samples for s in own) >= 60
+        well_sampled = sum(s.samples for s in own) >= WELL_SAMPLED
         common &= {
             port
             for port in exposure.shares

@@ -14,9 +14,8 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
-MIN_RISE = 3
-# Requests outstanding, on average. Fewer cannot keep a rank waiting for much of its time.
-MIN_REQUESTS = 0.1
+MIN_RISE_FACTOR = 3  # Times the usual latency, which wavers with the server's other load.
+MIN_REQUESTS = 0.1  # Outstanding, on average. Fewer cannot keep a rank waiting for much of its time.
 
 
 @finds(Cause.IO_STALL, order=120)
@@ -24,10 +23,10 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     latency, requests = window.hosts["storage_latency_s"], window.hosts["storage_requests"]
     rise = ratio(latency, quantile(latency[:, window.quiet].T, 0.5)[:, None])
     rise = np.where(requests < MIN_REQUESTS, 0, rise)
-    rows = np.flatnonzero((rise[:, window.judged] >= MIN_RISE).any(axis=1)).tolist()
+    rows = np.flatnonzero((rise[:, window.judged] >= MIN_RISE_FACTOR).any(axis=1)).tolist()
     everyone = len(rows) > max(1, len(rise) / 2)
     for group in [rows] if everyone else [[row] for row in rows]:
-        active = when_high(quantile(rise[group], 0.5), MIN_RISE, window.grid, window.judged)
+        active = when_high(quantile(rise[group], 0.5), MIN_RISE_FACTOR, window.grid, window.judged)
         yield Suspect(
             Cause.IO_STALL,
             None if everyone else Location(device=window.layout.hosts[group[0]]),

@@ -36,11 +36,9 @@ from fabriclens.store.schema import BUCKET_S
 
 log = logging.getLogger(__name__)
 
-# The time around a bucket that serves as its baseline.
-BEFORE_S, AFTER_S = 6 * 3600, 1800
-BUCKETS_PER_PASS = 8
-# Trouble that pauses for less than this is one episode.
-JOIN_S = 20
+BEFORE_S, AFTER_S = 6 * 3600, 1800  # The time around a bucket that serves as its baseline.
+BUCKETS_PER_PASS = 8  # Neighbours share the reading of their baseline.
+JOIN_S = 20  # Trouble that pauses for less than this is one episode.
 _STORED = TypeAdapter(list[Episode])
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.causes.link_down import is_logged, logged_outages
 from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.topology.graph import Port
@@ -13,6 +14,7 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 from fabriclens.store.queries.port_faults import FaultThresholds, read_faulty_samples
 
+LAST_SAMPLE_S = 60  # A sample is stamped at its end, so one that began in the span may lie this far past it.
 # Stricter than the limits of the causes, which have a job's slowdown to confirm them.
 LIMITS = FaultThresholds(error_share=10 * MIN_ERROR_SHARE, pause_share=0.15, busy_share=0.92)
 
@@ -28,11 +30,11 @@ def find_trouble(cluster: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     logged, down_since = logged_outages(cluster.events, topology)
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
-    for sample in read_faulty_samples(cluster.engine, cluster.name, span[0], span[1] + 60, LIMITS):
+    for sample in read_faulty_samples(cluster.engine, cluster.name, span[0], span[1] + LAST_SAMPLE_S, LIMITS):
         port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
         if "fell" in sample.signs:
             end = topology.cable(port)[0]
-            if not is_logged(time, logged[end], 5):
+            if not is_logged(time, logged[end], CLOCK_SKEW_S):
                 sampled[Cause.LINK_DOWN, end].append(time)
         elif "errors" in sample.signs:
             sampled[Cause.LINK_ERRORS, port].append(time)

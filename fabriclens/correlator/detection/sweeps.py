@@ -12,19 +12,19 @@ from fabriclens.correlator.diagnosis.failures import MIN_SILENCE_S
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.thresholds import STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.store.queries.job_paces import JobPace, read_job_paces
 
-# On one host, a job is small if it has one GPU at most, or has ended within this time.
-BRIEF_S = 600
-SAMPLED, MAX_SUSPECTED = 4, 24
-MIN_SLOWNESS = 1.05
+BRIEF_S = 600  # On one host, a job is small if it has one GPU at most, or has ended within this time.
+SAMPLED_TASKS, MAX_SUSPECTED_TASKS = 4, 24  # Of each sweep, so that a pass stays short however large it is.
+MIN_SLOWNESS_FACTOR = 1.05  # Less is within what a healthy job does by itself.
 
 
 def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
     """Every run of this time; but of a sweep, only the tasks that stand out and a few others."""
     runs = [run for run in cluster.runs if overlap((run.start, run.end), span)]
-    if len(runs) <= 2 * SAMPLED:
+    if len(runs) <= 2 * SAMPLED_TASKS:
         yield from runs
         return
     hosts, gpus = defaultdict(set), defaultdict(set)
@@ -40,7 +40,7 @@ def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
             yield run
     paces = None
     for tasks in alike.values():
-        if len(tasks) <= 2 * SAMPLED:
+        if len(tasks) <= 2 * SAMPLED_TASKS:
             yield from tasks
             continue
         if paces is None:
@@ -66,7 +66,9 @@ def _chosen(
         quick_s, silent_s = min(pace.quick_s, usual_s), min(task.end, latest) - pace.last
         # A log of every Nth iteration is silent in between.
         between_s = (pace.last - pace.first) / max(1, pace.count - 1)
-        stopped = (task.failed or math.isinf(task.end)) and silent_s > max(MIN_SILENCE_S, 3 * between_s)
+        stopped = (task.failed or math.isinf(task.end)) and silent_s > max(
+            MIN_SILENCE_S, STOPPED_AFTER_READINGS * between_s
+        )
         return (silent_s if stopped else pace.mean_s) / quick_s
 
     suspicions = {task: suspicion(task) for task in tasks}
@@ -75,6 +77,6 @@ def _chosen(
         by_host[host_of[task.job]].append(task)
     # Each host's worst come first, so that one bad host hides no other.
     ranked = [task for turn in itertools.zip_longest(*by_host.values()) for task in turn if task]
-    suspected = [task for task in ranked if suspicions[task] >= MIN_SLOWNESS]
-    others = [task for task in ranked if suspicions[task] < MIN_SLOWNESS]
-    return suspected[:MAX_SUSPECTED] + others[:SAMPLED]
+    suspected = [task for task in ranked if suspicions[task] >= MIN_SLOWNESS_FACTOR]
+    others = [task for task in ranked if suspicions[task] < MIN_SLOWNESS_FACTOR]
+    return suspected[:MAX_SUSPECTED_TASKS] + others[:SAMPLED_TASKS]

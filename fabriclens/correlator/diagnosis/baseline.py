@@ -20,12 +20,11 @@ from fabriclens.model.messages import TOTAL_STEPS
 from fabriclens.model.times import moment
 from fabriclens.store.queries.facts import read_facts
 
-MAX_RUNS, MAX_CANDIDATES = 3, 20
+MAX_RUNS, MAX_CANDIDATES = 3, 20  # Each earlier run that is tried costs queries.
 # A name such as "sweep" covers many workloads. The same model sends the same bytes per iteration.
-SAME_WORK = 0.05
-MIN_SLOWER = 0.08
-# The end of an earlier run says enough about its usual pace.
-BASELINE_S = 6 * 3600
+SAME_WORK_SHARE = 0.05
+MIN_SLOWER_SHARE = 0.08  # Two healthy runs differ a little.
+BASELINE_S = 6 * 3600  # The end of an earlier run says enough about its usual pace.
 
 
 def compare(window: StepWindow, run: Run, chosen: Run | None) -> Comparison | None:
@@ -79,7 +78,7 @@ def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -
     elif window.iteration_s and other.iteration_s:
         slower_by = window.iteration_s / other.iteration_s - 1
         if now > 0 and then > 0:
-            same_work = abs(now / then * (1 + slower_by) - 1) <= SAME_WORK
+            same_work = abs(now / then * (1 + slower_by) - 1) <= SAME_WORK_SHARE
     elif now > 0 and then > 0:
         slower_by = then / now - 1
     old, new = _settings(other, earlier), _settings(window, run)
@@ -106,7 +105,7 @@ def _settings(window: StepWindow, run: Run) -> dict[str, str]:
 def slower_than_baseline(window: StepWindow, comparison: Comparison, *, chosen: bool) -> bool:
     """Traffic alone cannot tell a slower run from another workload, so it counts only if the user says so."""
     comparable = chosen or (comparison.same_work is not False and window.iteration_s is not None)
-    return comparable and (comparison.slower_by or 0) >= MIN_SLOWER
+    return comparable and (comparison.slower_by or 0) >= MIN_SLOWER_SHARE
 
 
 def account_for(

@@ -17,6 +17,9 @@ from fabriclens.model.times import clock
 
 # A hole shorter than this is a lost sample or two, which the samples around it speak for.
 LONG_HOLE_S, LONG_HOLE_READINGS = 45, 3.5
+LONG_HOLE_SHARE = 0.9  # But none speak for a hole that is nearly all of the time asked about.
+# With no pace, only GPUs that are used this much, and are seen for this much of the time, show full work.
+IDLE_GPU_SHARE, WORKING_GPU_SHARE, MIN_MEASURED_SHARE = 0.1, 0.7, 0.8
 _NOTHING_OUTSIDE = (
     "No counters of its hosts, GPUs or network. Run `fabriclens agent` on the nodes, "
     "or `fabriclens record --job ID` while it runs."
@@ -33,7 +36,7 @@ def pace_holes(window: StepWindow, until: float) -> list[Span]:
         return []
     first, last = max(pace.progress.began, window.focus[0]), min(until, window.focus[1])
     unknown = np.isnan(pace.speed) & pace.grid.mask([(first, last)])
-    long_s = min(max(LONG_HOLE_S, LONG_HOLE_READINGS * pace.resolution_s), 0.9 * (last - first))
+    long_s = min(max(LONG_HOLE_S, LONG_HOLE_READINGS * pace.resolution_s), LONG_HOLE_SHARE * (last - first))
     return [(start, end) for start, end in pace.grid.spans(unknown) if end - start >= long_s]
 
 
@@ -211,9 +214,11 @@ def plain_state(window: StepWindow) -> tuple[str, bool]:
     busy, cpu, io = (window.mean(average(series), asked) for series in gauges)
     parts = []
     if np.isfinite(busy):
-        state = "idle" if busy < 0.1 else "partly idle" if busy < 0.7 else "busy"
+        state = "idle" if busy < IDLE_GPU_SHARE else "partly idle" if busy < WORKING_GPU_SHARE else "busy"
         parts.append(f"its GPUs are {state} ({units.percent(busy)} used)")
     if np.isfinite(cpu) and np.isfinite(io):
         parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")
     measured = min(measured_share(window, series) for series in gauges[:2])
-    return "; ".join(parts), busy >= 0.7 and measured >= 0.8 and len(window.layout.hosts) == 1
+    return "; ".join(parts), busy >= WORKING_GPU_SHARE and measured >= MIN_MEASURED_SHARE and len(
+        window.layout.hosts
+    ) == 1

@@ -14,6 +14,7 @@ from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.diagnosis.hangs import NO_TIMEOUT, lost_connection, reported_hang
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
+from fabriclens.correlator.thresholds import DOWN_GBPS, FEW_RANKS_SHARE, STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, longest_s
 from fabriclens.correlator.window import BUSY_GPU, StepWindow
 from fabriclens.model import units
@@ -21,12 +22,12 @@ from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
-MIN_SILENCE_S, MIN_SILENCE_CUT_OFF_S = 60, 3
+MIN_SILENCE_S, MIN_SILENCE_CUT_OFF_S = 60, 3  # A shorter one may be a checkpoint, unless a link fell with it.
+CAUSE_WITHIN_S = 120  # How long before the last progress, or before a crash, its cause may lie.
+SILENT_NIC_SHARE = 0.05  # Of its usual traffic. A hung job still sends heartbeats and logs.
+SPINNING_SHARE = 0.7  # Of a GPU's time. A rank that waits in a collective keeps its GPU spinning.
+# An iteration may be long by itself, whereas a sample spans many.
 SILENT_READINGS = {"iterations": 8, "collectives": 4, "throughput": 3}
-# How long before the last progress, or before a crash, its cause may lie.
-CAUSE_WITHIN_S = 120
-# A rank that waits in a collective keeps its GPU spinning.
-SPINNING = 0.7
 
 _Root = tuple[Cause, Location | None, Explanation]
 
@@ -83,7 +84,7 @@ def _silence(window: StepWindow) -> Span | None:
     longest_stop = longest_s(pace.stops)
     needed = max(MIN_SILENCE_S, SILENT_READINGS[pace.progress.signal] * pace.resolution_s, 2 * longest_stop)
     if MIN_SILENCE_CUT_OFF_S <= window.end - since < needed and _is_cut_off(window, since):
-        needed = max(MIN_SILENCE_CUT_OFF_S, 3 * pace.resolution_s)
+        needed = max(MIN_SILENCE_CUT_OFF_S, STOPPED_AFTER_READINGS * pace.resolution_s)
     if window.end - since < needed or since >= window.focus[1]:
         return None
     grid = window.grid
@@ -93,7 +94,7 @@ def _silence(window: StepWindow) -> Span | None:
         # Most, not all: another job may be using some of the NICs.
         watched = np.isfinite(window.counters.sent(window.watched_nics)).any(axis=0)
         used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
-        silent = used.any() and (sent[used] < 0.05 * usually[used]).mean() > 0.5
+        silent = used.any() and (sent[used] < SILENT_NIC_SHARE * usually[used]).mean() > 0.5
         silent = silent and grid.seconds(after & watched) >= needed / 2
     else:
         # A log that ends proves nothing while every GPU works on.
@@ -115,7 +116,7 @@ def _is_cut_off(window: StepWindow, since: float) -> bool:
     topology = window.topology
     links = sorted(link for link in known if not any(map(topology.bond_mates, topology.cable(link))))
     used = grid.mean(counters.sent(links), before) > IDLE_BYTES_PER_S
-    return bool((used & (grid.mean(counters.gbps(links), after) < 1e-6)).any())
+    return bool((used & (grid.mean(counters.gbps(links), after) < DOWN_GBPS)).any())
 
 
 def _hardware_root(window: StepWindow, span: Span, after: Mask) -> _Root | None:
@@ -134,7 +135,7 @@ def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
     for what, reached in window.last_numbers.items():
         furthest = max(reached.values())
         behind = sorted(rank for rank, number in reached.items() if number < furthest)
-        if behind and len(behind) <= max(1, len(reached) // 4):
+        if behind and len(behind) <= max(1, FEW_RANKS_SHARE * len(reached)):
             return behind, f"they last finished {what} number {reached[behind[0]]} (the others: {furthest})"
     return None
 
@@ -142,7 +143,7 @@ def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
 def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
     layout = window.layout
     now, before = window.contrast(window.gpus["utilization"], after)
-    spinning = now >= SPINNING
+    spinning = now >= SPINNING_SHARE
     stopped = [window.watched_gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
     evidence = [f"no progress since {clock(span[0])}, {units.duration(span[1] - span[0])} so far"]
     ranks, hosts = [], []

@@ -12,15 +12,15 @@ from fabriclens.correlator.diagnosis.failures import Ending, find_ending
 from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
 from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
 from fabriclens.correlator.timegrid import TimeGrid, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Finding, Interval, StepPace
 from fabriclens.model.times import clock
 
-# Of the time asked about, this much may be unseen in a step that is called healthy.
-MAX_UNSEEN = 0.1
-MAX_NOISE, STEADY_OVER_READINGS = 0.09, 8
-MIN_NETWORK_SEEN = 0.5
+MAX_UNSEEN_SHARE = 0.1  # Of the time asked about, this much may be unseen in a step that is called healthy.
+MAX_NOISE_SHARE, STEADY_OVER_READINGS = 0.09, 8  # A pace that wavers more could hide a slowdown.
+MIN_NETWORK_SEEN_SHARE = 0.5  # Of its NICs' samples. With fewer, the network may have held it back all along.
 SPARK_POINTS = 48
 
 
@@ -67,14 +67,14 @@ class StepJudgement:
             return None if at_work else "its pace is not measured" + (f"; {state}" if state else "")
         holes = self.holes
         stale = math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - pace.resolution_s
-        if stale or sum(end - start for start, end in holes) > MAX_UNSEEN * self.seconds:
+        if stale or sum(end - start for start, end in holes) > MAX_UNSEEN_SHARE * self.seconds:
             return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
         if not pace.grid.seconds(np.isfinite(pace.speed) & pace.grid.mask([window.focus])):
             return "it was still starting up"
-        if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE:
+        if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
             return "its pace is too irregular to show a slowdown"
         seen = blind_spots.measured_share(window, window.counters.sent(window.watched_nics))
-        if len(window.layout.hosts) != 1 and seen < MIN_NETWORK_SEEN and window.lateness is None:
+        if len(window.layout.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
 
@@ -91,7 +91,10 @@ class StepJudgement:
             window=Interval.between(start, end),
             signal=pace.progress.signal,
             usual_s=window.iteration_s and round(window.iteration_s, 4),
-            slowness=[None if np.isnan(v) else round(float(v), 3) for v in ratio(1, np.maximum(means, 0.1))],
+            slowness=[
+                None if np.isnan(v) else round(float(v), 3)
+                for v in ratio(1, np.maximum(means, STANDSTILL_SPEED_SHARE))
+            ],
         )
 
 

@@ -4,7 +4,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Finding, Trend, Verdict
 from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause, traits_of
 
-WEEK_S = 6 * 86_400
+WEEKDAY_SUFFICES_S = 6 * 86_400  # Further back, a weekday's name could mean two days.
 
 
 def summarise(verdict: Verdict, remark: str) -> str:
@@ -56,7 +56,7 @@ def _root(finding: Finding) -> str:
 
 
 def _describe_trend(trend: Trend, verdict: Verdict) -> str:
-    recent = (verdict.window.end - trend.since).total_seconds() < WEEK_S
+    recent = (verdict.window.end - trend.since).total_seconds() < WEEKDAY_SUFFICES_S
     since = f"{trend.since:%A %H:%M}" if recent else f"{trend.since:%A %d %B %H:%M}"
     drifting = ", and drifting" if trend.shape == "drift" else ""
     return f"{units.percent(trend.slower_by)} slower since {since} UTC{drifting}"

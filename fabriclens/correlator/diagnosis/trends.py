@@ -10,13 +10,14 @@ from fabriclens.model.answers.verdict import Trend
 from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock, moment
 
-LASTING_S = 600
+LASTING_S = 600  # A shorter slowdown is an episode, and no trend.
+MAX_GAP_SHARE = 0.1  # Of its length. An earlier slowdown this near is the same one.
+OVER_AFTER_READINGS, OVER_AFTER_SHARE = 4, 0.03  # Recovered for this long, or this share of it, it is over.
+MAX_DEFICIT_SHARE = 0.95  # A job that loses more has stopped.
+DRIFT_SHARE = 0.7  # In a drift, the first third of the slow time is this much milder than the last.
+NEAR_S, MAX_CHANGES = 120, 6  # Only the changes nearest to its start are likely to bear on it.
 # On a shared host these may be from the log of another user's job.
 _FROM_JOBS_LOGS = (Cause.TRANSPORT_FALLBACK, "watchdog_timeout", "rdma_error")
-# In a drift, the first third of the slow time is this much milder than the last.
-DRIFT_SHARE = 0.7
-NEAR_S = 120
-MAX_CHANGES = 6
 
 
 def find_trend(window: StepWindow) -> Trend | None:
@@ -26,21 +27,21 @@ def find_trend(window: StepWindow) -> Trend | None:
     grid, last = pace.grid, pace.progress.last_seen
     start, end = pace.slowdowns[-1]
     for earlier_start, earlier_end in reversed(pace.slowdowns[:-1]):
-        if start - earlier_end > min(0.1 * (end - start), earlier_end - earlier_start):
+        if start - earlier_end > min(MAX_GAP_SHARE * (end - start), earlier_end - earlier_start):
             break
         start = earlier_start
-    is_over = last - end > max(4 * pace.resolution_s, 0.03 * (end - start))
+    is_over = last - end > max(OVER_AFTER_READINGS * pace.resolution_s, OVER_AFTER_SHARE * (end - start))
     if is_over or end - start < LASTING_S or start >= window.focus[1]:
         return None
     deficit = np.where(grid.mask(pace.stops), np.nan, 1 - pace.speed)
     third = (end - start) / 3
     early, late = (float(grid.mean(deficit, grid.mask([(at, at + third)]))) for at in (start, end - third))
-    if not MIN_SLOWDOWN <= late < 0.95:
+    if not MIN_SLOWDOWN <= late < MAX_DEFICIT_SHARE:
         return None
     if early < DRIFT_SHARE * late:
         slope = (late - early) / (2 * third)
         since = max(pace.progress.began, start + third / 2 - early / slope)
-        now = min(0.95, late + slope * third / 2)
+        now = min(MAX_DEFICIT_SHARE, late + slope * third / 2)
         return Trend(
             shape="drift", since=moment(round(since)), slower_by=round(now / (1 - now), 3), changes=[]
         )

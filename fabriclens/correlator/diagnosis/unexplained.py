@@ -8,19 +8,20 @@ from fabriclens.correlator.diagnosis.attribution import AttributedSuspect
 from fabriclens.correlator.diagnosis.findings import StepFinding, charge
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.pace.slowdowns import Pace, regular
+from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import NETWORK_CAUSES, Cause
 
 # With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
-MIN_DEFICIT, MIN_S = 0.08, 45
-SEVERE_DEFICIT, SEVERE_S = 0.22, 12
-LASTING_DEFICIT, LASTING_S = 0.05, 1800
-MIN_READINGS = 3
-# A shorter stop may be a checkpoint or an evaluation that left no other trace.
-MIN_STOP_S = 120
-MAX_WARM_UP_S = 90
+MIN_LOST_SHARE, MIN_SLOW_S, MIN_READINGS, STANDARD_ERRORS = 0.08, 45, 3, 5
+SEVERE_LOST_SHARE, SEVERE_S, SEVERE_READINGS = 0.22, 12, 8  # A deep one may be briefer...
+LASTING_LOST_SHARE, LASTING_S = 0.05, 1800  # ...and a long one milder.
+MIN_LEFT_SHARE = 0.2  # Of a slowdown. A smaller rest is the fringe of the cause that explains the most of it.
+MIN_STOP_S = 120  # A shorter stop may be a checkpoint or an evaluation that left no other trace.
+MAX_ROUTINE_SHARE = 0.15  # Of the window. Slowdowns that fill more are no routine, however regular.
+MAX_WARM_UP_S = 90  # A job that is slow from its start for no longer was still warming up.
 
 
 def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> StepFinding | None:
@@ -37,13 +38,13 @@ def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> Ste
         whole = grid.mask([span]) & window.judged
         rest = whole & ~claimed
         seconds, deficit = grid.seconds(rest), window.mean(window.deficit, rest)
-        least = LASTING_DEFICIT if seconds >= LASTING_S else MIN_DEFICIT
-        enough = seconds >= max(MIN_READINGS * pace.resolution_s, 0.2 * grid.seconds(whole))
-        if enough and deficit >= max(least, 5 * pace.noise(seconds)):
+        least = LASTING_LOST_SHARE if seconds >= LASTING_S else MIN_LOST_SHARE
+        enough = seconds >= max(MIN_READINGS * pace.resolution_s, MIN_LEFT_SHARE * grid.seconds(whole))
+        if enough and deficit >= max(least, STANDARD_ERRORS * pace.noise(seconds)):
             left |= grid.mask([span]) & ~claimed
     slow_s = grid.seconds(left & window.judged)
-    severe = window.mean(window.deficit, left) >= SEVERE_DEFICIT
-    if slow_s < MIN_S and not (severe and slow_s >= max(SEVERE_S, 8 * pace.resolution_s)):
+    severe = window.mean(window.deficit, left) >= SEVERE_LOST_SHARE
+    if slow_s < MIN_SLOW_S and not (severe and slow_s >= max(SEVERE_S, SEVERE_READINGS * pace.resolution_s)):
         return None
     lost = np.nan_to_num(window.deficit) * window.judged_s * left
     explanation = Explanation(
@@ -72,7 +73,7 @@ def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
         return []
     middles = step_times.end - step_times.duration / 2
     # A span's edges are rounded to bins, and may take in a neighbour of the usual length.
-    longer = (step_times.number >= 0) & (step_times.duration * (1 - LASTING_DEFICIT) > (usual_s or 0))
+    longer = (step_times.number >= 0) & (step_times.duration * (1 - LASTING_LOST_SHARE) > (usual_s or 0))
     slow = (step_times.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
     ranges = [f"{numbers[0]:.0f}-{numbers[-1]:.0f}" for numbers in slow if len(numbers)]
     return [f"the slow iterations were {units.listing(ranges)}"] if ranges else []
@@ -82,7 +83,7 @@ def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
     routine = {*window.checkpoints, *pace.regular_stops}
     # A brief slowdown that recurs like clockwork is an evaluation or an asynchronous checkpoint.
     recurring = regular(pace.slowdowns, pace.progress)
-    if sum(end - start for start, end in recurring) < 0.15 * (window.end - window.start):
+    if sum(end - start for start, end in recurring) < MAX_ROUTINE_SHARE * (window.end - window.start):
         routine.update(recurring)
     if window.start <= window.layout.start + CLOCK_SKEW_S:
         began = pace.progress.began
@@ -96,7 +97,7 @@ def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
 def describe_slowdown(window: StepWindow, during: Mask) -> str:
     pace, judged_s = window.pace, window.judged_s[during]
     speed = 1 - float(np.nansum(window.deficit[during] * judged_s) / judged_s.sum())
-    if speed < 0.1:
+    if speed < STANDSTILL_SPEED_SHARE:
         return "the job all but stood still"
     if usual_s := window.iteration_s:
         return f"iterations took {units.step_time(usual_s / speed)} (usually {units.step_time(usual_s)})"

@@ -30,10 +30,9 @@ from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import read_rolled_until
 from fabriclens.store.queries.timings import StepScope
 
-MAX_STEPS = 24
-# Of a job's time, this much may lie in steps that cannot be judged, such as a short set-up.
-MAX_UNJUDGED = 0.25
-STALE_S = 300
+MAX_STEPS = 24  # Each step that is judged costs queries.
+MAX_UNJUDGED_SHARE = 0.25  # Of a job's time, this much may lie in steps that cannot be judged, as a set-up.
+STALE_S = 300  # Records that end longer ago are not merely on their way.
 
 
 def why(engine: Engine, reference: str, query: WhyQuery) -> Verdict:
@@ -235,7 +234,7 @@ def _status(
     fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.layout.end) and last.holes
     if last.ending.idle_since or fell_silent:
         return "unknown", reasons[-1][1] or ""
-    if seen_s < (1 - MAX_UNJUDGED) * total_s:
+    if seen_s < (1 - MAX_UNJUDGED_SHARE) * total_s:
         worst = max(reasons, key=lambda item: item[0].seconds * (item[1] is not None))
         return "unknown", worst[1] or "most of its steps went unjudged"
     if any(step.window.pace for step in judged):

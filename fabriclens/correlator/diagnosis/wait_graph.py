@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from fabriclens.correlator.thresholds import FEW_RANKS_SHARE
 from fabriclens.model import units
 from fabriclens.model.ranges import unfold
 from fabriclens.store.queries.rank_states import RankState
 
-# Ranks that are named only for their silence must be this few. Otherwise reports are simply missing.
-MAX_SILENT = 0.25
 # A broadcast's sender, or gloo after a time-out, may finish this many collectives that others never began.
-MAX_AHEAD = 4
+MAX_AHEAD_COLLECTIVES = 4
 _BEST_SOURCES_FIRST = ("flight-recorder", "ras", "watchdog")
 
 Operation = tuple[str, int | None]
@@ -77,7 +76,7 @@ class _Waits:
                     least_launched.get(state.communicator, state.launched), state.launched
                 )
         return all(
-            state.completed <= least_launched.get(state.communicator, state.completed) + MAX_AHEAD
+            state.completed <= least_launched.get(state.communicator, state.completed) + MAX_AHEAD_COLLECTIVES
             for state in self._states
             if state.completed is not None
         )
@@ -132,7 +131,7 @@ class _Waits:
         return StuckRanks(sorted(roots), self._evidence(roots, awaited), doubts)
 
     def _few(self, ranks: Iterable[int]) -> bool:
-        return len(set(ranks)) <= max(1, MAX_SILENT * len(self._world))
+        return len(set(ranks)) <= max(1, FEW_RANKS_SHARE * len(self._world))
 
     def _odd_ones_out(self, awaited: dict[Operation, frozenset[int]]) -> frozenset[int]:
         """Those awaited by the largest group, if they are fewer than it."""

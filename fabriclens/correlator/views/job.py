@@ -8,6 +8,7 @@ import numpy as np
 from fabriclens.arrays import Floats
 from fabriclens.correlator.diagnosis.verdict import judge_job
 from fabriclens.correlator.jobs.placement import StepPlacement
+from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
 from fabriclens.correlator.timegrid import TimeGrid, average, quantile, ratio
 from fabriclens.correlator.topology.graph import Topology
 from fabriclens.correlator.views.panels import Panel, place_panels
@@ -78,7 +79,7 @@ def _pace(window: StepWindow) -> Panel | None:
     if not (pace := window.pace):
         return None
     speed = np.where(pace.grid.mask(window.checkpoints), np.nan, pace.speed)
-    slowness = ratio(1, np.maximum(pace.grid.smooth(speed, pace.resolution_s), 0.1))
+    slowness = ratio(1, np.maximum(pace.grid.smooth(speed, pace.resolution_s), STANDSTILL_SPEED_SHARE))
     edges, values = _peaks(pace.grid, slowness, window.focus, MAX_POINTS)
     if usual := window.iteration_s:
         return Panel("pace", "Iteration time", "s", edges, {"": values * usual})

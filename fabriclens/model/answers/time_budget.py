@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from fabriclens.model.causes import cause_in_words
 
+MIN_PART_S, MIN_NOT_SEEN_S = 1e-3, 0.02  # Less is left over from rounding to milliseconds.
 Budget = dict[str, float]
 
 
@@ -59,10 +60,12 @@ def settled(budgets: Iterable[Budget], total_s: float) -> Budget:
         parts[name] += max(0.0, seconds)
     scale = min(1.0, total_s / (sum(parts.values()) or 1))
     kept = {
-        str(name): round(seconds * scale, 3) for name, seconds in parts.items() if seconds * scale >= 1e-3
+        str(name): round(seconds * scale, 3)
+        for name, seconds in parts.items()
+        if seconds * scale >= MIN_PART_S
     }
     left = total_s - sum(kept.values())
-    rest = Spent.NOT_SEEN.value if left >= 0.02 or not kept else max(kept, key=kept.__getitem__)
+    rest = Spent.NOT_SEEN.value if left >= MIN_NOT_SEEN_S or not kept else max(kept, key=kept.__getitem__)
     kept[rest] = round(kept.get(rest, 0) + left, 3)
     return dict(
         sorted(kept.items(), key=lambda part: _ORDER.index(part[0]) if part[0] in _ORDER else len(_ORDER))

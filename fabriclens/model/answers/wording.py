@@ -6,11 +6,10 @@ from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Spent, in_words, is_lost
 from fabriclens.model.answers.verdict import Finding, StepPace, Verdict
 
-MAX_INTERVALS = 5
-MOMENT_S = 2.5
-MAX_RANKS = 8
-# Of the window. Smaller parts of the time budget are in the JSON alone.
-MIN_SHOWN = 0.001
+MAX_INTERVALS, MAX_RANKS = 5, 8
+MOMENT_S = 2.5  # Files that hold no time at all get a window of a moment.
+MIN_SHOWN_SHARE = 0.001  # Of the window. Smaller parts of the time budget are in the JSON alone.
+BRIEF_WINDOW_S = 10  # In a shorter one, even the parts that last a moment are shown.
 _OWNERS = {
     "job": "in the job itself",
     "setup": "in the job's or the nodes' set-up",
@@ -27,7 +26,6 @@ def facts(verdict: Verdict) -> str:
         verdict.hosts and units.count(verdict.hosts, "host"),
         verdict.gpus and units.count(verdict.gpus, "GPU"),
         verdict.steps and (verdict.user or verdict.steps != ["0"]) and f"step {units.listing(verdict.steps)}",
-        # Files that hold no time at all get a window of a moment.
         (window.seconds > MOMENT_S or verdict.rank_times)
         and f"{units.duration(window.seconds)} from {window.start:%Y-%m-%d %H:%M:%S} UTC",
     ]
@@ -59,9 +57,9 @@ def budget_parts(verdict: Verdict) -> list[BudgetPart]:
             in_words(name), share, f"{units.duration(seconds)} ({units.percent(share)})", is_lost(name)
         )
         for name, seconds in verdict.time_budget.items()
-        if (share := seconds / total) >= MIN_SHOWN
+        if (share := seconds / total) >= MIN_SHOWN_SHARE
         and (name != Spent.NOT_SEEN or share < 1)
-        and (seconds > MOMENT_S / 2 or total < 10)
+        and (seconds > MOMENT_S / 2 or total < BRIEF_WINDOW_S)
     ]
 
 

@@ -13,12 +13,15 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 
-# Of the port's traffic.
-MIN_SHARE = 0.08
-MIN_SLOWDOWN = 0.06
-MAX_NICS = 128
-# Against the NIC that felt the port's queue most.
-MIN_FELT = 0.2
+MIN_SENT_SHARE = 0.08  # Of the port's traffic. A job that sends less did not fill it.
+MAX_NICS = 128  # Of each other job, to bound what is read.
+# A NIC is in a port's queue if its notices rose this much, and by this share of the largest rise.
+QUEUED_RISE_FACTOR, MIN_QUEUED_SHARE = 1.3, 0.2
+# A job joined in if it sends this much more than usual, and that is this share of what the port gained.
+SENT_RISE_FACTOR, MIN_GAIN_SHARE = 1.5, 0.3
+NOTICES_RISE_FACTOR, MIN_NOTICES_PER_S = 3, 10.0  # Some congestion notices are everyday.
+BYSTANDER_SHARE = 0.1  # Of the pauses or notices of the job that got most. With fewer, a job only stood by.
+MIN_SLOWED_SHARE = 0.06  # Of its usual traffic. A job that shares the queue slows with it.
 
 
 @dataclass(frozen=True)
@@ -48,19 +51,19 @@ def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
     seen = window.traffic.seen_shares(port, during)
     if seen is not None:
         others = {job: share for job, share in sorted(seen.items()) if job != window.layout.job}
-        shares = {job: share for job, share in others.items() if share >= MIN_SHARE}
+        shares = {job: share for job, share in others.items() if share >= MIN_SENT_SHARE}
         lines = [f"job {job} sent {units.percent(shares[job])} of its sampled traffic" for job in shares]
-        if shares or sum(seen.values()) > 1 - MIN_SHARE:
+        if shares or sum(seen.values()) > 1 - MIN_SENT_SHARE:
             lines = lines or ["the sampled traffic on it is all this job's own"]
             return Aggressors(list(shares), bool(shares), lines, [])
     carried = window.mean(window.counters.sent([port])[0], during)
-    senders = [sender for sender in _senders(window, port, during) if sender.sent >= MIN_SHARE * carried]
+    senders = [sender for sender in _senders(window, port, during) if sender.sent >= MIN_SENT_SHARE * carried]
     routed = [sender for sender in senders if sender.routed]
     lines = [f"job {s.job} is routed over it and sent {units.bit_rate(s.sent)}" for s in routed]
     unrouted = [sender for sender in senders if not sender.routed]
     inferred, reasons = _infer(window, port, unrouted, bool(routed), during)
     for sender in unrouted:
-        if sender not in inferred and sender.sent_into_queue >= MIN_SHARE * carried:
+        if sender not in inferred and sender.sent_into_queue >= MIN_SENT_SHARE * carried:
             inferred.append(sender)
             reasons.append(
                 f"job {sender.job} sent {units.bit_rate(sender.sent_into_queue)} from NICs on {port.device} "
@@ -113,9 +116,9 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
         return set()
     counters = window.counters_for(("cnp_received", *PACKET_MEASURES))
     notified, usually = window.contrast(counters.per_packet("cnp_received", nics), during)
-    more_notified = np.where(notified > 1.3 * usually, notified - usually, 0)
+    more_notified = np.where(notified > QUEUED_RISE_FACTOR * usually, notified - usually, 0)
     rises = more_notified if more_notified.any() else np.nan_to_num(hold_rise(window, nics, during, False))
-    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > MIN_FELT * rises.max()}
+    return {nic for nic, rise in zip(nics, rises, strict=True) if rise > MIN_QUEUED_SHARE * rises.max()}
 
 
 def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) -> list[Port]:
@@ -135,10 +138,13 @@ def _infer(
     now, usual = window.contrast(window.counters.sent([port])[0], during)
     if np.isnan(usual) and len(senders) == 1 and not explained:
         return senders, [f"job {senders[0].job} is the only other job that may cross it"]
-    risen = [s for s in senders if s.sent > 1.5 * s.usually_sent]
-    if risen := [s for s in risen if s.sent - s.usually_sent > 0.3 * (now - usual)]:
+    risen = [s for s in senders if s.sent > SENT_RISE_FACTOR * s.usually_sent]
+    if risen := [s for s in risen if s.sent - s.usually_sent > MIN_GAIN_SHARE * (now - usual)]:
         # Pauses reach the NICs of jobs that feed the port, and so do its congestion notices.
-        held, notices = 0.1 * max(s.held for s in risen), 0.1 * max(s.notified for s in risen)
+        held, notices = (
+            BYSTANDER_SHARE * max(s.held for s in risen),
+            BYSTANDER_SHARE * max(s.notified for s in risen),
+        )
         named = [s for s in risen if s.held > held or s.notified > notices] or risen
         return named, [
             f"job {s.job} may cross it and sent {units.bit_rate(s.sent)} (usually "
@@ -147,15 +153,19 @@ def _infer(
         ]
     if explained:
         return [], []
-    notified = [s for s in senders if s.notified > max(10.0, 3 * s.usually_notified)]
-    notified = [s for s in notified if s.notified >= 0.1 * max(other.notified for other in notified)]
+    notified = [
+        s for s in senders if s.notified > max(MIN_NOTICES_PER_S, NOTICES_RISE_FACTOR * s.usually_notified)
+    ]
+    notified = [
+        s for s in notified if s.notified >= BYSTANDER_SHARE * max(other.notified for other in notified)
+    ]
     if notified:
         return notified, [
             f"job {s.job} may cross it and got {units.number(s.notified)} congestion notices/s "
             f"(usually {units.number(s.usually_notified)})"
             for s in notified
         ]
-    slowed = [s for s in senders if s.sent < (1 - MIN_SLOWDOWN) * s.usually_sent]
+    slowed = [s for s in senders if s.sent < (1 - MIN_SLOWED_SHARE) * s.usually_sent]
     if len(slowed) == 1:
         return slowed, [
             f"job {s.job} may cross it and slowed with it, by {units.percent(1 - s.sent / s.usually_sent)}"

@@ -9,20 +9,18 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import when_high
+from fabriclens.correlator.thresholds import IDLE_LOAD_SHARE, STEADY_QUANTILE
 from fabriclens.correlator.timegrid import average, quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 
-# As a share of time. Healthy RoCE links are paused for a few thousandths.
-MIN_PAUSE = 0.01
+MIN_PAUSE_SHARE = 0.01  # Of time. Healthy RoCE links are paused for a few thousandths.
 # Ticks and frames have no known length, so their rise over the usual level has to decide.
-MIN_UNTIMED = 1e-4
-MIN_RISE = 2.0
-# With no healthy time to compare with, only this much counts.
-STEADY_HOLD, STEADY_NIC_HOLD = 0.12, 0.025
-# Pauses thin out as they spread, but a port with far less is not where they came from.
-FOLLOW_SHARE = 0.15
+MIN_UNTIMED_SHARE, MIN_RISE_FACTOR = 1e-4, 2.0
+STEADY_HOLD_SHARE, STEADY_NIC_HOLD = 0.12, 0.025  # Of time. With no healthy time, only this much counts.
+START_SHARE = 0.02  # Of the rise on the step's most held link. One with less is not worth following.
+FOLLOW_SHARE = 0.15  # Pauses thin out as they spread, but a port with far less is not where they came from.
 
 
 @dataclass
@@ -45,12 +43,14 @@ def hold_rise(window: StepWindow, ports: Sequence[Port], during: Mask, steady: b
 def notable_rise(window: StepWindow, held: Floats, paused: Floats, during: Mask, steady: bool) -> Floats:
     """`paused` is known where `held` is a measured share of time."""
     if steady:
-        level = quantile(held[:, during].T, 0.25)
-        return np.where(level < STEADY_HOLD, 0, level)
+        level = quantile(held[:, during].T, STEADY_QUANTILE)
+        return np.where(level < STEADY_HOLD_SHARE, 0, level)
     now, usual = window.contrast(held, during)
     usual = np.nan_to_num(usual)
     timed = np.isfinite(paused).any(axis=1)
-    slight = (now - usual < np.where(timed, MIN_PAUSE, MIN_UNTIMED)) | (now < MIN_RISE * usual)
+    slight = (now - usual < np.where(timed, MIN_PAUSE_SHARE, MIN_UNTIMED_SHARE)) | (
+        now < MIN_RISE_FACTOR * usual
+    )
     return np.where(slight, 0, now - usual)
 
 
@@ -69,7 +69,7 @@ def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
     topology, tree = window.topology, PauseTree()
     ports = [port for port in window.watched_in(window.traffic.exposure(during)) if port in topology.peers]
     rises = hold_rise(window, ports, during, steady)
-    least = 0.02 * float(np.nan_to_num(rises).max(initial=0))
+    least = START_SHARE * float(np.nan_to_num(rises).max(initial=0))
     reached = {port: float(rise) for port, rise in zip(ports, rises, strict=True) if rise > least}
     while reached:
         tree.held |= reached
@@ -98,7 +98,9 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
 
 def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
     """Whether the step's NICs are held all the time. Unlike a held uplink, they have no room to spare."""
-    held = quantile(window.counters.held(window.watched_nics if nics is None else nics)[:, during].T, 0.25)
+    held = quantile(
+        window.counters.held(window.watched_nics if nics is None else nics)[:, during].T, STEADY_QUANTILE
+    )
     return bool((held >= STEADY_NIC_HOLD).any())
 
 
@@ -116,7 +118,7 @@ def ports_beyond(window: StepWindow, devices: set[str], apart_from: Container[Po
 
 def _has_traffic(window: StepWindow, port: Port) -> bool:
     """A paused port with nothing to send holds nobody up."""
-    return not average(window.counters.load([port])[0]) <= 0.002
+    return not average(window.counters.load([port])[0]) <= IDLE_LOAD_SHARE
 
 
 def describe_hold(window: StepWindow, port: Port, during: Mask) -> str:

@@ -16,19 +16,29 @@ from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 
-# Each sign of a queue: the level from which it is faint, and that from which it is plain.
+# The levels from which each sign of a queue is faint and plain: shares of the packets, and bytes.
 SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
-# A link that merely got busier shows faint signs too, so those must rise much further.
-FAINT_RISE, PLAIN_RISE = 10, 1.8
-BUSY, FULL = 0.6, 0.88
-# A port can fill only the time in which it is not paused.
-MAX_HELD_OF_FULL = 0.15
-MIN_FOREIGN = 0.17
-WAS_IDLE = 0.1
-# A port that is held this much, against the pauses that its switch sends, only passes them on.
-PASSED_ON = 0.6
-MIN_ADDED = 0.5
+FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR = 10, 1.8  # A link that merely got busier shows faint signs too.
+# A load is a share of the link's speed. Up to the first two, a link is too empty to be a root or a peer.
+MIN_LOAD, PEER_LOAD, BUSY_LOAD, FULL_LOAD = 0.02, 0.05, 0.6, 0.88
+# With no queue to show, the load must have grown: at a host, behind pauses, and on any other full link.
+HOST_GROWTH_LOAD, PRESSED_GROWTH_LOAD, FULL_GROWTH_LOAD = 0.05, 0.03, 0.04
+PRESSED_GROWTH_SHARE = 0.1  # Of the usual load, as a busier link wavers more.
+MIN_KEPT_SHARE = 0.93  # Of the usual load. A link whose load fell with the job's pace is only a victim.
+MIN_ADDED_SHARE = 0.5  # A bottleneck is busier than before, by a good part of the time that the job lost.
+MAX_HELD_SHARE = 0.15  # A port can fill only the time in which it is not paused, so this much adds to it.
+MIN_FOREIGN_SHARE = 0.17  # Of its traffic. A job that fills a link by itself is not congested.
+# A link that was idle has no usual signs of its own; the busy links show what is everyday here.
+WAS_IDLE_SHARE, EVERYDAY_QUANTILE = 0.1, 0.9
+PASSED_ON_SHARE = 0.6  # A port held this much, against the pauses that its switch sends, passes them on.
+# Of the tree's strongest hold: less than the first is no hold, and from the second a switch is a source.
+FREE_SHARE, PRESSED_SHARE = 0.03, 0.25
+FAR_FULLER_FACTOR = 3  # A port that is a little held but far fuller is a bottleneck of its own.
+BOND_SKEW_FACTOR = 1.3  # A member with this much more of its bond's traffic has drawn the others' flows.
+ONSET_SHARE, SMOOTHING_SAMPLES = 0.3, 3  # Of the rise in a smoothed load. Waits below it are another port's.
+# A strength is about a load. These part links that are equally full, and put a skewed bond before them all.
 TIE_BREAK = 0.3
+HEAD_START, BOND_LEAD = TIE_BREAK / 4, 4 * TIE_BREAK
 
 
 @dataclass(frozen=True)
@@ -42,12 +52,12 @@ class Bottleneck:
 
 
 def pressed(tree: PauseTree, port: Port) -> bool:
-    return tree.pressure.get(port.device, 0) > 0.25 * tree.strongest
+    return tree.pressure.get(port.device, 0) > PRESSED_SHARE * tree.strongest
 
 
 def head_start(window: StepWindow, port: Port) -> float:
     """Of two equally full links on one path, the first holds the queue and sends the pauses."""
-    return TIE_BREAK / 4 * (window.topology.cable(port)[0] == port)
+    return HEAD_START * (window.topology.cable(port)[0] == port)
 
 
 def queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
@@ -68,21 +78,18 @@ def overfed_ports(
     deficit = window.mean(window.deficit, during)
     pressure = np.array([tree.pressure.get(port.device, 0) for port in ports])
     held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
-    # A bottleneck is busier than before, by a good part of the time that the job lost.
     added = load - usual_load * (1 - deficit)
-    fuller = (load >= 0.93 * usual_load) & (added >= MIN_ADDED * deficit) & (load > 0.02)
+    fuller = (load >= MIN_KEPT_SHARE * usual_load) & (added >= MIN_ADDED_SHARE * deficit) & (load > MIN_LOAD)
     on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
-    # A port that is a little held but far fuller is a bottleneck of its own.
-    free = on_host | (held <= np.maximum(PASSED_ON * pressure, 0.03 * tree.strongest))
-    free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(3 * held, deficit))
-    free |= (load + held >= FULL) & (load - usual_load >= 2 * held) & (added >= deficit)
+    free = on_host | (held <= np.maximum(PASSED_ON_SHARE * pressure, FREE_SHARE * tree.strongest))
+    free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(FAR_FULLER_FACTOR * held, deficit))
+    free |= (load + held >= FULL_LOAD) & (load - usual_load >= 2 * held) & (added >= deficit)
     crossed = window.traffic.exposure(during).shares
     signs = queue_signs(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
-    # A link that was idle has no usual signs of its own; the busy links show what is everyday here.
-    was_idle, busy = usual_load < WAS_IDLE * load, usual_load > 0.05
+    was_idle, busy = usual_load < WAS_IDLE_SHARE * load, usual_load > PEER_LOAD
     for _, usual in contrasts.values():
-        usual[was_idle] = np.fmax(usual[was_idle], quantile(usual[busy], 0.9))
+        usual[was_idle] = np.fmax(usual[was_idle], quantile(usual[busy], EVERYDAY_QUANTILE))
     candidates = fuller & free
     amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
     queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
@@ -93,7 +100,8 @@ def overfed_ports(
             name
             for name, (now, usual) in contrasts.items()
             if now[row] >= SIGNS[name][0]
-            and not now[row] < (PLAIN_RISE if now[row] >= SIGNS[name][1] else FAINT_RISE) * usual[row]
+            and not now[row]
+            < (PLAIN_RISE_FACTOR if now[row] >= SIGNS[name][1] else FAINT_RISE_FACTOR) * usual[row]
         ]
         grew = load[row] - usual_load[row]
         strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
@@ -113,15 +121,19 @@ def overfed_ports(
             found.append(Bottleneck(port, timing, strength, direct=True))
         elif port.device in window.topology.hosts:
             if (skew := _bond_skew(window, port, during)) is not None:
-                found.append(Bottleneck(port, [skew], strength + 4 * TIE_BREAK, direct=True))
-            elif load[row] >= FULL and grew >= 0.05 and not held[row]:
+                found.append(Bottleneck(port, [skew], strength + BOND_LEAD, direct=True))
+            elif load[row] >= FULL_LOAD and grew >= HOST_GROWTH_LOAD and not held[row]:
                 found.append(Bottleneck(port, [loads[row]], strength, direct=False))
-        elif pressed(tree, port) and not queue_measured and grew >= max(0.03, 0.1 * usual_load[row]):
+        elif (
+            pressed(tree, port)
+            and not queue_measured
+            and grew >= max(PRESSED_GROWTH_LOAD, PRESSED_GROWTH_SHARE * usual_load[row])
+        ):
             waits = _pressure_signal(window, port, tree, loads[row], during)
             found.append(Bottleneck(port, [waits], strength, direct=True))
-        elif not queue_measured and load[row] >= BUSY and _joined_by_others(window, port, during):
+        elif not queue_measured and load[row] >= BUSY_LOAD and _joined_by_others(window, port, during):
             found.append(Bottleneck(port, [foreign_share(window, port)], strength, direct=False))
-        elif load[row] + min(held[row], MAX_HELD_OF_FULL) >= FULL and grew >= 0.04:
+        elif load[row] + min(held[row], MAX_HELD_SHARE) >= FULL_LOAD and grew >= FULL_GROWTH_LOAD:
             found.append(Bottleneck(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
 
@@ -131,7 +143,12 @@ def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floa
     inbound = [held for held in tree.held if window.topology.peers[held].device == port.device]
     waits = window.counters.held([max(inbound, key=lambda held: tree.held[held])])[0]
     now, usual = window.contrast(load, during)
-    return np.where(window.grid.smooth(load, 3 * window.interval_s) < 0.7 * usual + 0.3 * now, 0, waits)
+    return np.where(
+        window.grid.smooth(load, SMOOTHING_SAMPLES * window.interval_s)
+        < (1 - ONSET_SHARE) * usual + ONSET_SHARE * now,
+        0,
+        waits,
+    )
 
 
 def _bond_skew(window: StepWindow, port: Port, during: Mask) -> Floats | None:
@@ -141,7 +158,7 @@ def _bond_skew(window: StepWindow, port: Port, during: Mask) -> Floats | None:
     sent = window.counters.sent([port, *mates])
     share = ratio(sent[0], sent.sum(axis=0))
     now, usual = window.contrast(share, during)
-    return share if now >= 1.3 * usual else None
+    return share if now >= BOND_SKEW_FACTOR * usual else None
 
 
 def foreign_share(window: StepWindow, port: Port) -> Floats:
@@ -165,4 +182,4 @@ def foreign_share(window: StepWindow, port: Port) -> Floats:
 
 def _joined_by_others(window: StepWindow, port: Port, during: Mask) -> bool:
     now, usual = window.contrast(foreign_share(window, port), during)
-    return bool(now - usual >= MIN_FOREIGN)
+    return bool(now - usual >= MIN_FOREIGN_SHARE)

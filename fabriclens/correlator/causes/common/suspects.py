@@ -8,14 +8,20 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.thresholds import OVER_ONE_SAMPLE
 from fabriclens.correlator.timegrid import Span, TimeGrid, quantile, runs
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 
-AGREEMENT = 0.85
-# Samples of less than this share of a step's time cannot show when something came and went.
-GLIMPSE_SHARE = 0.5
+AGREEMENT_SHARE = 0.85  # Of their time. Two sightings that share less tell different stories.
+GLIMPSE_SHARE = 0.5  # Samples of less of a step's time cannot show when something came and went.
+HIGH_QUANTILE, NEAR_HIGH_SHARE = 0.75, 0.4  # Far below its own high level, a signal is only its smeared edge.
+PEER_QUANTILE, MIN_PEERS = 0.75, 5  # Among fewer, the quantile could be a faulty one's, so the best counts.
+RAISED_SHARE = 0.45  # Of the way up from the usual level: about halfway.
+SMOOTHING_READINGS, MIN_CLEARER_SHARE = (1, 2, 4, 8), 0.03  # Smoothing blurs edges, so it must gain this.
+# Bursts this long, that fill this much of the stretch and this little of other time, are not noise.
+BURST_READINGS, MIN_HIT_SHARE, MAX_FALSE_SHARE = 3, 0.55, 0.05
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ def when_high(level: Floats, floor: float, grid: TimeGrid, judged: Mask) -> Mask
     above = (level >= floor) & judged
     if not above.any():
         return above
-    active = level >= max(floor, 0.4 * float(quantile(level[above], 0.75)))
+    active = level >= max(floor, NEAR_HIGH_SHARE * float(quantile(level[above], HIGH_QUANTILE)))
     for first, last in runs(np.isnan(level)):
         if first > 0 and last < grid.size and active[first - 1] and active[last]:
             active[first:last] = True
@@ -99,12 +105,12 @@ def when_high(level: Floats, floor: float, grid: TimeGrid, judged: Mask) -> Mask
 
 def peer_level(values: Floats) -> Floats:
     """What a healthy one of these GPUs or NICs shows."""
-    return quantile(values, 1 if len(values) < 5 else 0.75)
+    return quantile(values, 1 if len(values) < MIN_PEERS else PEER_QUANTILE)
 
 
 def is_glimpse(seen: Mask, grid: TimeGrid, spacing_s: float) -> bool:
     """One sample is a glimpse however short the step."""
-    return grid.seconds(seen) < max(GLIMPSE_SHARE * float(grid.widths.sum()), 1.5 * spacing_s)
+    return grid.seconds(seen) < max(GLIMPSE_SHARE * float(grid.widths.sum()), OVER_ONE_SAMPLE * spacing_s)
 
 
 def when_raised(
@@ -115,20 +121,20 @@ def when_raised(
     Takes the signal that parts the two times most cleanly, smoothed no more than its noise demands.
     """
     best, clearest = during, 0.0
-    for reach in (1, 2, 4, 8):
+    for reach in SMOOTHING_READINGS:
         for signal in signals if reach == 1 or 2 * reach * reading_s <= grid.seconds(during) else ():
             smooth = grid.smooth(signal, reach * reading_s)
             high, low = (float(quantile(smooth[mask], 0.5)) for mask in (during, usual))
-            raised = smooth > low + 0.45 * (high - low)
+            raised = smooth > low + RAISED_SHARE * (high - low)
             if high > low:
                 known = np.isfinite(smooth)
                 hits, false = (float(raised[mask & known].mean()) for mask in (during, usual))
                 # A signal that comes in whole bursts needs no smoothing, even if the stretch holds several.
                 bursts = len(runs(raised & grid.widen(during, 0)))
-                whole = grid.seconds(raised & during) >= 3 * reading_s * bursts
-                if whole and false < 0.05 and hits > 0.55 and reach == 1:
+                whole = grid.seconds(raised & during) >= BURST_READINGS * reading_s * bursts
+                if whole and false < MAX_FALSE_SHARE and hits > MIN_HIT_SHARE and reach == 1:
                     return raised
-                if hits - false > clearest + 0.03:
+                if hits - false > clearest + MIN_CLEARER_SHARE:
                     best, clearest = raised, hits - false
     return best if clearest else np.zeros_like(during)
 
@@ -143,7 +149,7 @@ def merged(suspects: Iterable[Suspect]) -> list[Suspect]:
         known = by_root[suspect.cause, suspect.location, suspect.subject, suspect.indirect]
         for position, other in enumerate(known):
             both, either = (suspect.active & other.active).sum(), suspect.active | other.active
-            if not both or both >= AGREEMENT * either.sum():
+            if not both or both >= AGREEMENT_SHARE * either.sum():
                 known[position] = replace(other, active=other.active if both else either)
                 break
         else:
