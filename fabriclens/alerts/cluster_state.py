@@ -21,34 +21,34 @@ DARK_DBM = -40.0  # What optics report when they see nothing.
 
 
 class ClusterState:
-    def __init__(self, cluster: ClusterSnapshot, heartbeats: Heartbeats) -> None:
-        self.cluster, self.heartbeats, self.now = cluster, heartbeats, cluster.end
-        heartbeats.listen(cluster, self.now)
+    def __init__(self, snapshot: ClusterSnapshot, heartbeats: Heartbeats) -> None:
+        self.snapshot, self.heartbeats, self.now = snapshot, heartbeats, snapshot.end
+        heartbeats.listen(snapshot, self.now)
         self._states: dict[Port, list[PortState]] = {}
 
     @cached_property
     def topology(self) -> Topology:
-        return self.cluster.fabric.last_known(self.cluster.start, self.now)
+        return self.snapshot.fabric.last_known(self.snapshot.start, self.now)
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        return {run.job: run for run in self.cluster.runs}
+        return {run.job: run for run in self.snapshot.runs}
 
     @cached_property
     def hosts_of(self) -> dict[str, set[str]]:
         """By job."""
         hosts = defaultdict(set)
-        for layout in self.cluster.layouts:
-            hosts[layout.job].update(layout.hosts)
+        for placement in self.snapshot.layouts:
+            hosts[placement.job].update(placement.hosts)
         return dict(hosts)
 
     def episodes(self) -> list[Episode]:
         """Each silent device counts as one. A full link that slowed no job is a busy link."""
-        found = read_episodes(self.cluster.engine, self.cluster.name, (self.cluster.start, self.now))
+        found = read_episodes(self.snapshot.engine, self.snapshot.name, (self.snapshot.start, self.now))
         silences = [
             Episode(
                 id=f"silent {device} {since:.0f}",
-                cluster=self.cluster.name,
+                cluster=self.snapshot.name,
                 cause=TELEMETRY_LOST,
                 location=Location(device=device),
                 start=moment(since),
@@ -69,16 +69,16 @@ class ClusterState:
 
     @cached_property
     def _node_failures(self) -> list[Run]:
-        return [run for run in self.cluster.runs if (run.state or "").upper().startswith("NODE_FAIL")]
+        return [run for run in self.snapshot.runs if (run.state or "").upper().startswith("NODE_FAIL")]
 
     def fetch(self, ports: Sequence[Port]) -> None:
         """Read these ports' states in one query."""
-        names = self.cluster.fabric.names
+        names = self.snapshot.fabric.names
         spellings = {p: [p, *names.other_spellings(p)] for p in ports if p not in self._states}
         if spellings:
             every = [spelling for group in spellings.values() for spelling in group]
             span = (self.now - LOOK_BACK_S, self.now + LOOK_BACK_S)
-            read = read_port_states(self.cluster.engine, self.cluster.name, every, *span)
+            read = read_port_states(self.snapshot.engine, self.snapshot.name, every, *span)
             self._states |= {p: [read[s] for s in group if s in read] for p, group in spellings.items()}
 
     def is_up(self, ends: Sequence[Port], fell: float) -> bool:
@@ -87,7 +87,7 @@ class ClusterState:
         news = [(state.ts, state.up) for end in ends for state in self._states[end] if state.up is not None]
         news += [
             (event.ts, event.kind == "link_up")
-            for event in self.cluster.events
+            for event in self.snapshot.events
             if event.kind in ("link_up", "link_down") and (event.device, event.component) in ends
         ]
         return max([(fell, False), *news])[1]

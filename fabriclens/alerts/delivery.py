@@ -1,4 +1,4 @@
-"""Empty the outbox: one courier for each destination, so that a slow one delays no other."""
+"""Empty the outbox: one worker for each destination, so that a slow one delays no other."""
 
 import logging
 import os
@@ -161,7 +161,7 @@ class DeliveryWorker:
     def _reminders(self, now: float) -> Iterator[Message]:
         name = self._destination.name
         for tracked in self._alert_state.tracked(now - REPEAT_RESOLVED_S):
-            if told := tracked.told.get(name):
+            if notified := tracked.told.get(name):
                 yield message(
-                    name, "resolved" if tracked.incident.resolved else "opened", tracked.incident, told
+                    name, "resolved" if tracked.incident.resolved else "opened", tracked.incident, notified
                 )

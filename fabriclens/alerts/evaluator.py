@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class AlertEvaluator:
     def __init__(self, engine: Engine, alert_state: AlertState, config: AlertsConfig) -> None:
         self._engine, self._alert_state, self._config = engine, alert_state, config
-        self._hearings: dict[str, Heartbeats] = {}
+        self._heartbeats: dict[str, Heartbeats] = {}
         self._fingerprints = {d.label: TYPES[d.type](d).fingerprint for d in config.destinations}
 
     def look(self, name: str, now: float) -> None:
@@ -29,7 +29,7 @@ class AlertEvaluator:
         self._alert_state.follow_destinations(self._fingerprints)
         since = max(0, now - memory_s(self._config))
         known = self._alert_state.tracked(since, name)
-        if name not in self._hearings:
+        if name not in self._heartbeats:
             if not known and not read_buckets(self._engine, name, since, now):
                 return
             silent = [
@@ -38,8 +38,8 @@ class AlertEvaluator:
                 for episode in tracked.episodes
                 if episode.cause == TELEMETRY_LOST and episode.location and episode.location.device
             ]
-            self._hearings[name] = Heartbeats(self._config.silent_after_s, silent)
-        cluster_state = ClusterState(ClusterSnapshot(self._engine, name, since, now), self._hearings[name])
+            self._heartbeats[name] = Heartbeats(self._config.silent_after_s, silent)
+        cluster_state = ClusterState(ClusterSnapshot(self._engine, name, since, now), self._heartbeats[name])
         advanced, silences = advance(known, cluster_state, self._config), self._alert_state.silences(now)
         messages = [m for tracked in advanced for m in announce(tracked, self._config.destinations, silences)]
         before = {tracked.incident.id: tracked for tracked in known}

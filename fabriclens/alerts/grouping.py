@@ -64,11 +64,11 @@ def find_outages(episodes: Sequence[Episode], topology: Topology, heartbeats: He
     for device, times in falls.items():
         for start, ports in _together(sorted(times)):
             # Only a neighbour that reports could have told of its link.
-            watched = ports | {
+            reported = ports | {
                 port for port in topology.ports_of(device) if heartbeats.reports(topology.peers[port].device)
             }
-            if len(ports) >= max(2, DOWN_SHARE * len(watched)) and _is_its_own(device, ports, topology):
-                candidates.append((len(ports), len(ports) / len(watched), Outage(device, start), ports))
+            if len(ports) >= max(2, DOWN_SHARE * len(reported)) and _is_its_own(device, ports, topology):
+                candidates.append((len(ports), len(ports) / len(reported), Outage(device, start), ports))
     outages: list[Outage] = []
     for _, _, outage, ports in sorted(candidates, key=lambda candidate: candidate[:2], reverse=True):
         known = {other.device for other in outages if abs(other.start - outage.start) <= TOGETHER_S}
@@ -88,7 +88,7 @@ def _together(falls: list[tuple[float, Port]]) -> Iterator[tuple[float, set[Port
 
 
 def _is_its_own(device: str, fallen: set[Port], topology: Topology) -> bool:
-    """A switch that keeps its uplinks is not to blame for hosts that lost their power."""
+    """A switch that keeps its uplinks is not the cause of hosts that lost their power."""
     uplinks = [port for port in topology.ports_of(device) if not topology.faces_host(port)]
     return device in topology.hosts or not uplinks or not fallen.isdisjoint(uplinks)
 
@@ -126,7 +126,7 @@ def ties(
 
 
 def placings(vague: Sequence[Episode], episodes: Sequence[Episode]) -> Iterator[tuple[str, str]]:
-    """A loss may be felt before its cable is known. Pairs its root with that cable's."""
+    """A loss may slow a job before its cable is known. Pairs its root with that cable's."""
     for episode in vague:
         jobs = {victim.job for victim in episode.victims}
         for other in episodes:

@@ -29,11 +29,11 @@ class Heartbeats:
         self.silent: dict[str, float] = {}
         """The time of each one's last sample."""
 
-    def listen(self, cluster: ClusterSnapshot, now: float) -> None:
-        polls = read_last_polls(cluster.engine, cluster.name, now - self._look_back_s, now + LOOK_BACK_S)
+    def listen(self, snapshot: ClusterSnapshot, now: float) -> None:
+        polls = read_last_polls(snapshot.engine, snapshot.name, now - self._look_back_s, now + LOOK_BACK_S)
         self._look_back_s = LOOK_BACK_S
         for spelling, stamp, interval_s in polls:
-            device = cluster.fabric.names.device(spelling)
+            device = snapshot.fabric.names.device(spelling)
             if device != spelling:
                 self.heard.pop(spelling, None)
             if device not in self.heard or stamp > self.heard[device].stamp + SAME_POLL_S:

@@ -93,7 +93,7 @@ def _current(
         episode.id: episode
         for tracked in still_open
         for episode in tracked.episodes
-        if episode.cause == TELEMETRY_LOST or episode.end.timestamp() < now.cluster.start
+        if episode.cause == TELEMETRY_LOST or episode.end.timestamp() < now.snapshot.start
     }
     followed = {episode.id for tracked in still_open for episode in tracked.episodes}
     for episode in now.episodes():

@@ -9,14 +9,18 @@ from fabriclens.model.answers.alerts import DEVICE_DOWN, Incident, Silence, grav
 
 
 def message(
-    destination: str, event: Event, incident: Incident, told: LastNotified, before: LastNotified | None = None
+    destination: str,
+    event: Event,
+    incident: Incident,
+    notified: LastNotified,
+    before: LastNotified | None = None,
 ) -> Message:
     return Message(
         id=f"msg_{uuid.uuid4().hex}",
         destination=destination,
         event=event,
         incident=incident,
-        told=told,
+        told=notified,
         before=before,
     )
 
@@ -27,7 +31,7 @@ def announce(
     """Notes in `tracked` what was told. Whoever heard of an incident hears of its end, silenced or not."""
     incident = tracked.incident
     if incident.resolved:
-        return [message(name, "resolved", incident, told) for name, told in tracked.told.items()]
+        return [message(name, "resolved", incident, notified) for name, notified in tracked.told.items()]
     if tracked.is_silenced(silences):
         return []
     messages, news = [], LastNotified.of(incident)

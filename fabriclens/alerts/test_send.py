@@ -40,10 +40,10 @@ def _try(destination: Destination, link: str) -> str | None:
         link=link,
     )
     ended = incident.model_copy(update={"resolved": now, "resolution": "The test is over."})
-    told = LastNotified.of(incident)
+    notified = LastNotified.of(incident)
     with closing(Sender(destination)) as sender:
-        failure = sender.send(message(destination.name, "opened", incident, told), time.time())
+        failure = sender.send(message(destination.name, "opened", incident, notified), time.time())
         if not failure:
             time.sleep(destination.gap_s)
-            failure = sender.send(message(destination.name, "resolved", ended, told), time.time())
+            failure = sender.send(message(destination.name, "resolved", ended, notified), time.time())
     return failure.reason if failure else None

@@ -169,7 +169,7 @@ def _devices(names: Sequence[str]) -> str:
 
 
 def _cost(incident: Incident) -> str:
-    told = [
+    parts = [
         f"{units.jobs(jobs)} {fate}"
         for fate in ("failed", "hung")
         if (jobs := [victim.job for victim in incident.victims if victim.fate == fate])
@@ -179,10 +179,10 @@ def _cost(incident: Incident) -> str:
         lost_s = round(sum(victim.lost_s or 0 for victim in slowed), 1)
         gpu_hours = round(sum(victim.gpu_hours for victim in slowed), 3)
         hours = f" ({units.number(gpu_hours)} GPU-hours)" if gpu_hours else ""
-        told.append(
+        parts.append(
             f"{jobs_in_words} lost {units.duration(lost_s)}{hours}" if lost_s else f"it slows {jobs_in_words}"
         )
-    return f": {'; '.join(told)}" if told else ""
+    return f": {'; '.join(parts)}" if parts else ""
 
 
 def _facts(trouble: RootEpisodes, cause: str) -> list[str]:

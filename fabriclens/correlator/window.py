@@ -57,26 +57,26 @@ class Lateness:
 
 
 class StepWindow:
-    def __init__(self, cluster: ClusterSnapshot, layout: StepPlacement, focus: Span) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, placement: StepPlacement, focus: Span) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
         self._is_widened, self._screens_gpus = False, True
-        self.cluster, self.layout, self.focus = cluster, layout, focus
-        self.start, self.end = max(layout.start, cluster.start), min(layout.end, cluster.end)
-        self._scope = StepScope(cluster.name, layout.job, layout.step, self.start, self.end)
-        self._epochs = cluster.fabric.epochs(self.start, self.end)
+        self.snapshot, self.layout, self.focus = snapshot, placement, focus
+        self.start, self.end = max(placement.start, snapshot.start), min(placement.end, snapshot.end)
+        self._scope = StepScope(snapshot.name, placement.job, placement.step, self.start, self.end)
+        self._epochs = snapshot.fabric.epochs(self.start, self.end)
         self.asked: Span = (max(self.start, focus[0]), min(self.end, focus[1]))
         _, router = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))
         self.topology = router.topology
-        self.nics = layout.nics(self.topology)
-        spellings = cluster.fabric.names.device_spellings
+        self.nics = placement.nics(self.topology)
+        spellings = snapshot.fabric.names.device_spellings
         at_hosts, at_leaves = (
-            read_interval(cluster.engine, cluster.name, spellings(devices), self.start, self.end)
-            for devices in (layout.hosts, sorted(self.leaves_of(self.nics)))
+            read_interval(snapshot.engine, snapshot.name, spellings(devices), self.start, self.end)
+            for devices in (placement.hosts, sorted(self.leaves_of(self.nics)))
         )
         hosts_s = at_hosts or at_leaves or ASSUMED_INTERVAL_S
         polling = Polling(hosts_s, at_leaves or hosts_s)
         self.interval_s = max(polling)
-        progress = read_progress(cluster, layout, self._scope, polling)
+        progress = read_progress(snapshot, placement, self._scope, polling)
         self.pace = find_pace(progress) if progress and np.isfinite(progress.rate).any() else None
 
     def closer(self, *, links: bool) -> "StepWindow":
@@ -94,7 +94,7 @@ class StepWindow:
 
     @cached_property
     def exposures(self) -> list[tuple[Span, Exposure]]:
-        return [(span, self.cluster.exposure(self.layout, router)) for span, router in self._epochs]
+        return [(span, self.snapshot.exposure(self.layout, router)) for span, router in self._epochs]
 
     @cached_property
     def ports(self) -> list[Port]:
@@ -121,24 +121,24 @@ class StepWindow:
         return self._screen.gpus(self.layout.gpus) if self.screens_gpus else Screened(self.layout.gpus)
 
     @property
-    def watched(self) -> list[Port]:
+    def examined(self) -> list[Port]:
         """Those of `ports` whose counters the causes go through."""
         return self.screened_links.watched
 
     @cached_property
-    def watched_nics(self) -> list[Port]:
-        return sorted(set(self.watched).intersection(self.nics)) if self.screens_links else self.nics
+    def examined_nics(self) -> list[Port]:
+        return sorted(set(self.examined).intersection(self.nics)) if self.screens_links else self.nics
 
     @property
     def watched_gpus(self) -> list[tuple[str, str]]:
         return self.screened_gpus.watched
 
-    def watched_in(self, exposure: Exposure) -> list[Port]:
-        ports = self.watched if self.screens_links else exposure.shares
+    def examined_in(self, exposure: Exposure) -> list[Port]:
+        ports = self.examined if self.screens_links else exposure.shares
         return [port for port in ports if port in exposure.shares]
 
     def worth_reading(self, ports: list[Port]) -> list[Port]:
-        """Of ports that the analysis reaches beyond the watched ones."""
+        """Of ports that the analysis reaches beyond the examined ones."""
         many = self.screens_links and len(ports) > MIN_SCREENED_SERIES
         return self._screen.links(ports).watched if many else ports
 
@@ -185,33 +185,33 @@ class StepWindow:
             for part in ([(start, end)] if end - start <= MAX_IN_DETAIL_S else [(start, start), (end, end)])
         ]
         coarse = buckets_of([(self.start, self.end)], 0) - buckets_of(detailed, MAX_CHECKPOINT_S)
-        digests = self.cluster.overviews.digests
+        digests = self.snapshot.overviews.digests
         return [digests[bucket] for bucket in sorted(coarse & digests.keys()) if digests[bucket].is_whole]
 
     @cached_property
     def counters(self) -> PortCounters:
         counters = self._new_counters(tuple(PORT_MEASURES))
-        counters.fetch([*self.watched, *self.watched_nics])
+        counters.fetch([*self.examined, *self.examined_nics])
         return counters
 
     def counters_for(self, measures: tuple[str, ...]) -> PortCounters:
-        """For ports beyond the watched ones, of which nothing else is wanted."""
+        """For ports beyond the examined ones, of which nothing else is wanted."""
         if not self.screens_links:
             return self.counters
         return self._few_counters.setdefault(measures, self._new_counters(measures))
 
     def _new_counters(self, measures: tuple[str, ...]) -> PortCounters:
-        read = partial(self.cluster.read_ports, bins=self.grid, measures=measures)
+        read = partial(self.snapshot.read_ports, bins=self.grid, measures=measures)
         return PortCounters(self.grid, self.topology, read)
 
     @cached_property
     def traffic(self) -> LinkTraffic:
-        return LinkTraffic(self.cluster, self.layout, self.grid, self.topology, self._epochs)
+        return LinkTraffic(self.snapshot, self.layout, self.grid, self.topology, self._epochs)
 
     @cached_property
     def gpus(self) -> Gauges:
         """One row for each of `watched_gpus`."""
-        readings = self.cluster.read_of_hosts("gpu_samples", read_gpus, self.watched_gpus, self.grid)
+        readings = self.snapshot.read_of_hosts("gpu_samples", read_gpus, self.watched_gpus, self.grid)
         return Gauges.lay(self.grid, readings, len(self.watched_gpus), self.interval_s)
 
     @cached_property
@@ -219,7 +219,7 @@ class StepWindow:
         """One row for each of `layout.hosts`: the job's own waits where measured, else the host's."""
         hosts = self.layout.hosts
         names = [(host, job) for job in (self.layout.job, "") for host in hosts]
-        readings = self.cluster.read_of_hosts("host_samples", read_hosts, names, self.grid)
+        readings = self.snapshot.read_of_hosts("host_samples", read_hosts, names, self.grid)
         both = Gauges.lay(self.grid, readings, len(names), self.interval_s)
         values = {name: first_known(*np.split(rows, 2)) for name, rows in both.values.items()}
         return Gauges(values, both.spacing_s)
@@ -227,7 +227,7 @@ class StepWindow:
     @cached_property
     def lateness(self) -> Lateness | None:
         for signal in ("compute", "waits"):
-            readings = read_lateness(self.cluster.engine, self._scope, self.grid, signal)
+            readings = read_lateness(self.snapshot.engine, self._scope, self.grid, signal)
             if len(readings.series):
                 ranks, rows = np.unique(readings.series, return_inverse=True)
                 laid = Gauges.lay(self.grid, replace(readings, series=rows), len(ranks), self.interval_s)
@@ -236,20 +236,20 @@ class StepWindow:
 
     @cached_property
     def last_numbers(self) -> dict[str, dict[int, int]]:
-        return read_last_numbers(self.cluster.engine, self._scope)
+        return read_last_numbers(self.snapshot.engine, self._scope)
 
     @cached_property
     def log(self) -> StepLog | None:
-        return read_log(self.cluster.engine, self._scope, self.focus)
+        return read_log(self.snapshot.engine, self._scope, self.focus)
 
     @cached_property
     def rank_states(self) -> list[RankState]:
-        return read_rank_states(self.cluster.engine, replace(self._scope, end=self.end + LAST_WORDS_S))
+        return read_rank_states(self.snapshot.engine, replace(self._scope, end=self.end + LAST_WORDS_S))
 
     @cached_property
     def events(self) -> list[Event]:
         """Those of the step's own time. What happened to its hosts before is not its trouble."""
-        return [event for event in self.cluster.events if self.start <= event.ts <= self.end + CLOCK_SKEW_S]
+        return [event for event in self.snapshot.events if self.start <= event.ts <= self.end + CLOCK_SKEW_S]
 
     @cached_property
     def checkpoints(self) -> list[Span]:
@@ -277,10 +277,10 @@ class StepWindow:
 
     @cached_property
     def regular_pauses(self) -> list[Span]:
-        """Regular stops at which no GPU or host was watched, so that nothing says what they were."""
-        watched = np.isfinite(np.concatenate([self.gpus["utilization"], self.hosts["io_pressure"]]))
+        """Regular stops at which no GPU or host was measured, so that nothing says what they were."""
+        measured = np.isfinite(np.concatenate([self.gpus["utilization"], self.hosts["io_pressure"]]))
         regular = self.pace.regular_stops if self.pace else []
-        return [stop for stop in regular if not watched[:, self.grid.cover([stop]) > 0].any()]
+        return [stop for stop in regular if not measured[:, self.grid.cover([stop]) > 0].any()]
 
     @cached_property
     def judged_s(self) -> Floats:
@@ -359,7 +359,7 @@ class StepWindow:
     @cached_property
     def _screen(self) -> Screen:
         widening = WIDER_FACTOR if self._is_widened else 1
-        return Screen(self.cluster, self.topology, self.asked, self._slow[:MAX_STRETCHES], widening)
+        return Screen(self.snapshot, self.topology, self.asked, self._slow[:MAX_STRETCHES], widening)
 
     def _is_large(self, series: int) -> bool:
         return series > MIN_SCREENED_SERIES and self._has_many_samples(series)

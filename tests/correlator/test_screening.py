@@ -52,7 +52,7 @@ def test_each_fault_is_found_among_few_ports_and_detection_agrees(backend):
     for fault in planned:
         verdict, seen = judged(backend, fault.job.id)
         assert fault.is_named_by(verdict.model_dump()), verdict.summary
-        assert len(seen.watched) < len(seen.ports) / 8
+        assert len(seen.examined) < len(seen.ports) / 8
     hit = {victim.job: it.cause for it in backend.impact(ImpactQuery()).episodes for victim in it.victims}
     assert hit == {fault.job.id: fault.cause for fault in planned}
 
@@ -89,11 +89,11 @@ def test_a_slowdown_that_screening_cannot_explain_gets_a_closer_look(backend, mo
     record(backend, only(lambda levels: None, speed=0.7))
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]
-    assert (len(seen.watched), len(seen.watched_gpus)) == (len(seen.ports), 288)
+    assert (len(seen.examined), len(seen.watched_gpus)) == (len(seen.ports), 288)
     monkeypatch.setattr(window, "MAX_IN_FULL", 1000)
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]
-    assert 256 <= len(seen.watched) < len(seen.ports)
+    assert 256 <= len(seen.examined) < len(seen.ports)
     assert [spot for spot in verdict.blind_spots if spot.startswith(f"Of its {len(seen.ports):,} links")]
 
 

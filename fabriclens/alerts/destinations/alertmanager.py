@@ -35,14 +35,14 @@ class Alertmanager(Destination):
         return Post(orjson.dumps(alerts))
 
 
-def _alert(incident: Incident, told: LastNotified, end: datetime) -> dict[str, object]:
+def _alert(incident: Incident, notified: LastNotified, end: datetime) -> dict[str, object]:
     labels = {
         "alertname": "FabriclensIncident",
         "incident": incident.id,
         "cluster": incident.cluster,
-        "cause": told.cause,
-        "severity": told.severity,
-        **(told.location.model_dump(exclude_none=True) if told.location else {}),
+        "cause": notified.cause,
+        "severity": notified.severity,
+        **(notified.location.model_dump(exclude_none=True) if notified.location else {}),
     }
     return {
         "labels": {name: printable(value) for name, value in labels.items()},

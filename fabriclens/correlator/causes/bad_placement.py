@@ -22,14 +22,14 @@ MAX_CARRIED_FACTOR = 1.1  # Uplinks that carry more than the job sends are fille
 
 @finds(Cause.BAD_PLACEMENT, order=150)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    layout, topology = window.layout, window.topology
+    placement, topology = window.layout, window.topology
     leaves = {
         rank: topology.peers[nic].device
-        for rank, seat in layout.by_rank.items()
-        for nic in seat_ports(seat, topology)[:1]
+        for rank, placed in placement.by_rank.items()
+        for nic in seat_ports(placed, topology)[:1]
         if nic in topology.peers
     }
-    rings = nx.DiGraph([pair for pair in layout.connections if pair[0] in leaves and pair[1] in leaves])
+    rings = nx.DiGraph([pair for pair in placement.connections if pair[0] in leaves and pair[1] in leaves])
     if not rings or max(degree for _, degree in rings.out_degree()) > MAX_PEERS:
         return
     crossing = sum(leaves[source] != leaves[target] for source, target in rings.edges)

@@ -21,9 +21,9 @@ from fabriclens.correlator.causes.common.bottlenecks import (
     MIN_FOREIGN_SHARE,
     foreign_share,
     head_start,
+    is_pausing,
     overfed_ports,
-    pressed,
-    queue_signs,
+    queue_counters,
 )
 from fabriclens.correlator.causes.common.evidence import (
     VALUE,
@@ -55,7 +55,7 @@ MIN_SPEED_SHARE = 0.05  # Keeps the iteration time of a job that stands still fi
 def find(window: StepWindow) -> Iterator[Suspect]:
     for during in stretches_to_trace(window):
         tree = trace(window, during)
-        if not _may_have_felt(window, tree, during) or _only_waited_for_ranks(window, during):
+        if not _may_have_slowed_senders(window, tree, during) or _only_waited_for_ranks(window, during):
             continue
         candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
         exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
@@ -74,9 +74,9 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     yield from _steadily_shared(window)
 
 
-def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
+def _may_have_slowed_senders(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
     """Congestion slows a sender by notices, pauses or loss. Where NICs count those, one must have risen."""
-    counters, nics = window.counters, window.watched_nics
+    counters, nics = window.counters, window.examined_nics
     counted = False
     for measure in ("cnp_received", "retransmits", "xmit_wait"):
         now, usual = window.contrast(counters.per_packet(measure, nics), during)
@@ -89,7 +89,7 @@ def _may_have_felt(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
     hosts = set(window.layout.hosts)
     shares = any(
         other.job != window.layout.job
-        for other in window.cluster.layouts_on(hosts)
+        for other in window.snapshot.layouts_on(hosts)
         if not hosts.isdisjoint(other.hosts) and window.grid.mask([(other.start, other.end)])[during].any()
     )
     return shares or any(window.topology.bond_mates(nic) for nic in nics)
@@ -110,11 +110,11 @@ def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
 def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
     topology = window.topology
     beyond = ports_beyond(window, set(tree.pressure) - topology.hosts)
-    return sorted({*window.watched_in(window.traffic.exposure(during)), *beyond} & topology.peers.keys())
+    return sorted({*window.examined_in(window.traffic.exposure(during)), *beyond} & topology.peers.keys())
 
 
 def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
-    return pressed(tree, port) or window.traffic.basis(port, during) is not None
+    return is_pausing(tree, port) or window.traffic.basis(port, during) is not None
 
 
 def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
@@ -149,7 +149,7 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
     for row in np.flatnonzero(load >= FULL_LOAD):
         port = ports[row]
         basis = window.traffic.basis(port, during)
-        held = pressed(tree, port) and holds_own_nics(window, during)
+        held = is_pausing(tree, port) and holds_own_nics(window, during)
         exposed = (
             held or basis in ("seen", "routed") or (basis and _holds_nics_on(window, port.device, during))
         )
@@ -174,15 +174,15 @@ def _holds_nics_on(window: StepWindow, switch: str, during: Mask) -> bool:
 
 
 def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
-    topology, signs = window.topology, queue_signs(window, [port])
+    topology, queues = window.topology, queue_counters(window, [port])
     load = window.counters.load([port])[0]
     basis, feeding = window.traffic.basis(port, during), find_aggressors(window, port, during)
     line = partial(against_usual, window, during)
     evidence = [
         *line(f"{topology.describe(port)} was {VALUE} full", load, units.percent),
-        *line(f"it marked {VALUE} of its packets", signs["marks"][0], units.percent),
-        *line(f"its queue reached {VALUE}", signs["queue"][0], units.size),
-        *line(f"it dropped {VALUE} of its packets", signs["drops"][0], units.percent),
+        *line(f"it marked {VALUE} of its packets", queues["marks"][0], units.percent),
+        *line(f"its queue reached {VALUE}", queues["queue"][0], units.size),
+        *line(f"it dropped {VALUE} of its packets", queues["drops"][0], units.percent),
     ]
     if inbound := [held for held in tree.held if topology.peers[held].device == port.device]:
         worst = max(inbound, key=lambda held: tree.held[held])
@@ -206,7 +206,7 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
         action = (
             f"Every path at {port.device} is full: keep jobs under one switch, move {culprits}, or add links."
         )
-    doubts = feeding.doubts + ([] if pressed(tree, port) else exposure_doubts(basis))
+    doubts = feeding.doubts + ([] if is_pausing(tree, port) else exposure_doubts(basis))
     if not direct and not feeding.certain:
         doubts.append(
             f"{port.device} reports no queue depth, marks or drops that would confirm the congestion."

@@ -150,7 +150,7 @@ def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, dur
         late = lateness.seconds["late"][lateness.ranks.index(timed[0])]
         return float(np.nan_to_num(window.mean(late, during))) / iteration_s or None
     # What is not spent communicating is spent computing, and that scales with the clock.
-    communicating = quantile(window.grid.mean(window.counters.load(window.watched_nics), during), 1)
+    communicating = quantile(window.grid.mean(window.counters.load(window.examined_nics), during), 1)
     return float(shortfall * (1 - communicating)) if np.isfinite(communicating) else None
 
 
@@ -179,5 +179,5 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
             f"Compare the power limit and application clocks of GPU {gpu} on {host} with "
             "its peers' (nvidia-smi -q)."
         )
-    evidence += window.cluster.gpu_names.as_listed(host, gpu)
+    evidence += window.snapshot.gpu_names.as_listed(host, gpu)
     return Explanation(evidence, action, window.layout.ranks_on(host, gpu))

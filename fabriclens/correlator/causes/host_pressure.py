@@ -57,7 +57,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _common(pressure: Floats) -> Floats:
-    """What most hosts feel. One host's sample, where the others' were lost, does not say."""
+    """What most hosts have. One host's sample, where the others' were lost, does not say."""
     enough = np.isfinite(pressure).sum(axis=0) >= 2
     return np.where(enough, quantile(pressure, 0 if len(pressure) <= FEW_HOSTS else COMMON_QUANTILE), np.nan)
 
@@ -65,7 +65,7 @@ def _common(pressure: Floats) -> Floats:
 def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
     grid, judged = window.grid, window.judged
     alone = len(pressure) == 1
-    # Against the other hosts, so that what all of them feel is not laid at one door.
+    # Against the other hosts, so that what all of them have is not attributed to one.
     peers = np.zeros(grid.size) if alone else np.nan_to_num(_common(pressure))
     # Hosts are polled at different moments, so a spike common to all shows on one of them first.
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))

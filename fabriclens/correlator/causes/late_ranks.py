@@ -56,12 +56,12 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             now, usual = window.contrast(signal, during)
             floor = float((1 - ONSET_SHARE) * np.nan_to_num(usual) + ONSET_SHARE * now)
             one = len(group) == 1
-            seat = window.layout.by_rank.get(lateness.ranks[group[0]]) if one else None
+            placed = window.layout.by_rank.get(lateness.ranks[group[0]]) if one else None
             # Spreading a heavy stage's work would make the other ranks a little slower.
             saved = float(now if one else now - window.grid.mean(average(late), during))
             yield Suspect(
                 Cause.SLOW_RANK if one else Cause.WORKLOAD_IMBALANCE,
-                Location(device=seat.host) if seat else None,
+                Location(device=placed.host) if placed else None,
                 np.ones_like(during) if steady else when_high(signal, floor, window.grid, window.judged),
                 partial(_explain, window, lateness, group, signal),
                 strength=float(now),
@@ -76,7 +76,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _groups(window: StepWindow, lateness: Lateness, rows: list[int]) -> list[list[int]]:
     """Two late ranks with nothing in common are two slow ranks; more, or neighbours, are a stage."""
     ranks = [lateness.ranks[row] for row in rows]
-    hosts = {seat and seat.host for seat in map(window.layout.by_rank.get, ranks)}
+    hosts = {placed and placed.host for placed in map(window.layout.by_rank.get, ranks)}
     unrelated = len(rows) == 2 and ranks[1] - ranks[0] > 1 and len(hosts) == 2
     return [[row] for row in rows] if unrelated and len(lateness.ranks) > FEW_RANKS else [rows]
 
@@ -104,7 +104,7 @@ def _explain(
     doubts, gauges = [], (window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"])
     if not all(np.isfinite(series[:, during]).any() for series in gauges):
         doubts.append("GPU clocks or CPU pressure were not measured, so a hardware cause is not excluded.")
-    resent = window.counters.own("retransmits", window.watched_nics)
+    resent = window.counters.own("retransmits", window.examined_nics)
     if not lateness.from_compute and not np.isfinite(resent).any():
         doubts.append(
             "A rank behind a lossy link also comes late, and the NICs' retransmits were not measured."

@@ -38,7 +38,7 @@ CROSSED_LOAD, PAUSING_LOAD = 0.05, 0.1
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     reached = ports_reached(window)
-    ends = sorted({topology.cable(port)[0] for port in (*window.watched, *reached)})
+    ends = sorted({topology.cable(port)[0] for port in (*window.examined, *reached)})
     gbps = counters.gbps(ends)
     planned = np.array([topology.nominal_gbps.get(end, np.nan) for end in ends])
     nominal = first_known(planned, quantile(gbps.T, 1))
@@ -79,7 +79,7 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
     """The step communicates for as long as its fullest link is busy: this one, or else its own NICs."""
     counters, topology, grid = window.counters, window.topology, window.grid
     cable = topology.cable(port)
-    others = [end for nic in window.watched_nics if nic not in cable for end in topology.cable(nic)]
+    others = [end for nic in window.examined_nics if nic not in cable for end in topology.cable(nic)]
     nic_load = float(np.nan_to_num(grid.mean(counters.load(others), during)).max(initial=0))
     inbound = [topology.peers[p] for p in topology.ports_of(port.device) if topology.peers[p] in window.ports]
     held = np.nan_to_num(grid.mean(counters.held(inbound), during)).max(initial=0)
@@ -91,8 +91,8 @@ def _steady_share(window: StepWindow, port: Port, load: float, during: Mask) -> 
 
 def _holds_up_bystander(window: StepWindow, port: Port, load: float) -> bool:
     """The step does not cross the link, but the queue behind it holds the step's own NICs all the time."""
-    pressed = port.device in trace(window, window.judged, steady=True).pressure
-    return pressed and load >= BYSTANDER_LOAD and holds_own_nics(window, window.judged)
+    is_pausing = port.device in trace(window, window.judged, steady=True).pressure
+    return is_pausing and load >= BYSTANDER_LOAD and holds_own_nics(window, window.judged)
 
 
 def _explain(

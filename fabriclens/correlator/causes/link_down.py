@@ -29,15 +29,15 @@ BEST_BINS_SHARE = 0.9  # An outage that fills no bin by half still marks those t
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology = window.topology
     # When a link falls, its traffic moves to the others, which this step may be using or be held by.
-    near = {*window.watched, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
+    near = {*window.examined, *ports_reached(window)} & topology.peers.keys() if window.stretches else set()
     beside = {other for port in near for other in topology.alternatives(port)}
-    ports = (*window.watched, *window.worth_reading(sorted(beside.difference(window.ports))))
+    ports = (*window.examined, *window.worth_reading(sorted(beside.difference(window.ports))))
     cables = sorted({topology.cable(port) for port in ports})
     ends = [cable[0] for cable in cables]
     counters, grid = window.counters, window.grid
     fell = window.link_falls(ends)
     dark = counters.gbps(ends) < DOWN_GBPS
-    logged, still_down = logged_outages(window.cluster.events, topology)
+    logged, still_down = logged_outages(window.snapshot.events, topology)
     for port, since in still_down.items():
         if window.start <= since < window.end and _stays_silent(window, port, since):
             logged[topology.cable(port)[0]].append((since, window.end))
@@ -56,7 +56,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             yield Suspect(
                 Cause.LINK_DOWN,
                 cable[0].location,
-                _as_felt(window, used),
+                _as_the_pace_shows(window, used),
                 partial(_explain, window, cable, used, basis),
                 strength={"possible": 1, None: 0}.get(basis, 2),
                 severe=basis in ("seen", "routed"),
@@ -65,12 +65,12 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             )
 
 
-def _as_felt(window: StepWindow, outages: list[Span]) -> Mask:
+def _as_the_pace_shows(window: StepWindow, outages: list[Span]) -> Mask:
     """A pace that comes from samples shows an outage smeared over them."""
     smear = window.pace.resolution_s / 2 if window.pace and not window.iteration_s else 0
     covered = window.grid.cover((start - smear, end + smear) for start, end in outages)
-    felt: Mask = covered > min(MOST_OF_BIN_SHARE, BEST_BINS_SHARE * covered.max())
-    return felt
+    shown: Mask = covered > min(MOST_OF_BIN_SHARE, BEST_BINS_SHARE * covered.max())
+    return shown
 
 
 def logged_outages(
@@ -102,11 +102,12 @@ def _stays_silent(window: StepWindow, port: Port, since: float) -> bool:
 
 def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, dark: Mask) -> list[Span]:
     """Without events: the samples that counted a fall, and those after it that carried little."""
-    grid, layout = window.grid, window.layout
+    grid = window.grid
     sent = np.nansum(window.counters.sent(cable), axis=0)
     weak = dark | (sent < WEAK_SHARE * grid.mean(sent, window.quiet))
     # The samples at the step's two ends also count what happened to the jobs before and after it.
-    own = grid.mask([(layout.start + window.interval_s, min(layout.end - window.interval_s, window.end))])
+    start, end = window.layout.start + window.interval_s, window.layout.end - window.interval_s
+    own = grid.mask([(start, min(end, window.end))])
     return [span for span in grid.spans(fell | weak) if (grid.mask([span]) & own & (fell | dark)).any()]
 
 

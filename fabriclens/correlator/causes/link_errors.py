@@ -31,7 +31,7 @@ MIN_RESENT_SHARE = 0.05  # Of the damaged frames. If the job resent this many, i
 @finds(Cause.LINK_ERRORS, order=30)
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
-    senders = [port for port in window.watched if port in topology.peers]
+    senders = [port for port in window.examined if port in topology.peers]
     errors, packets = counters.far_end("rx_errors", senders), counters.packets(senders)
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
     typical = grid.mean(packets, window.judged)[:, None]
@@ -44,21 +44,21 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         if basis := window.traffic.basis(senders[row], during):
             level = window.mean(share[row], during)
-            resent = np.nansum(grid.mean(counters.own("retransmits", window.watched_nics), during))
-            felt = bool(resent >= MIN_RESENT_SHARE * grid.mean(errors[row], during))
-            shown_basis = None if felt and basis == "possible" else basis
+            resent = np.nansum(grid.mean(counters.own("retransmits", window.examined_nics), during))
+            was_resent = bool(resent >= MIN_RESENT_SHARE * grid.mean(errors[row], during))
+            shown_basis = None if was_resent and basis == "possible" else basis
             yield Suspect(
                 Cause.LINK_ERRORS,
                 topology.peers[senders[row]].location,
                 active,
                 partial(_explain, window, senders[row], share[row], shown_basis),
                 strength=level,
-                severe=level >= STEADY_ERROR_SHARE and (felt or basis != "possible"),
+                severe=level >= STEADY_ERROR_SHARE and (was_resent or basis != "possible"),
             )
 
 
 def retransmit_evidence(window: StepWindow, during: Mask) -> list[str]:
-    resent = window.counters.own("retransmits", window.watched_nics)
+    resent = window.counters.own("retransmits", window.examined_nics)
     total = np.where(np.isfinite(resent).any(axis=0), np.nansum(resent, axis=0), np.nan)
     return against_usual(window, during, f"the job's NICs resent {VALUE} packets/s", total, units.number)
 

@@ -37,7 +37,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _narrow_links(window: StepWindow) -> Iterator[Suspect]:
     """Lanes that were lost stay lost until a reset, so one sighting speaks for the whole step."""
     for event in window.on_hosts([NARROW_LINK]):
-        gpu = window.cluster.gpu_names.of(event.device, event.component)
+        gpu = window.snapshot.gpu_names.of(event.device, event.component)
         if (event.device, gpu) in window.layout.gpus:
             place = Location(device=event.device, gpu=gpu)
             yield _throughout(window, place, partial(_explanation, window, place, event.text))
@@ -48,14 +48,14 @@ def _throughout(window: StepWindow, place: Location, explain: Callable[[], Expla
 
 
 def _slow_links(window: StepWindow) -> Iterator[Suspect]:
-    layout, grid = window.layout, window.grid
+    placement, grid = window.layout, window.grid
     # An idle GPU drops to the first generation to save power.
     gpus = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["pcie_gbps"])
-    nics = window.counters.own("pcie_gbps", window.watched_nics)
+    nics = window.counters.own("pcie_gbps", window.examined_nics)
     # An older or slower NIC needs less: a link that carries its port's speed is no fault.
-    ample = nics >= window.counters.gbps(window.watched_nics)
+    ample = nics >= window.counters.gbps(window.examined_nics)
     of_gpus = [Location(device=host, gpu=gpu) for host, gpu in window.watched_gpus]
-    of_nics = [nic.location for nic in window.watched_nics]
+    of_nics = [nic.location for nic in window.examined_nics]
     for places, speeds, enough in ((of_gpus, gpus, np.zeros(gpus.shape, bool)), (of_nics, nics, ample)):
         peers = peer_level(speeds)
         shortfall = np.where(enough, 0, 1 - ratio(speeds, peers))
@@ -74,7 +74,7 @@ def _slow_links(window: StepWindow) -> Iterator[Suspect]:
                 places[row],
                 active,
                 explain,
-                severe=(severe or len(layout.hosts) > 1) and grid.seconds(active) >= MIN_SEVERE_S,
+                severe=(severe or len(placement.hosts) > 1) and grid.seconds(active) >= MIN_SEVERE_S,
                 glimpsed=brief and bool(active[seen].all()),
             )
 
@@ -85,7 +85,7 @@ def _explain(window: StepWindow, place: Location, speed: Floats, peers: Floats, 
 
 
 def _explanation(window: StepWindow, place: Location, evidence: str) -> Explanation:
-    listed = window.cluster.gpu_names.as_listed(place.device or "", place.gpu or "")
+    listed = window.snapshot.gpu_names.as_listed(place.device or "", place.gpu or "")
     return Explanation(
         [evidence, *listed],
         f"Compare LnkSta with LnkCap for {place} (lspci -vv); reseat the card or riser, then reboot.",

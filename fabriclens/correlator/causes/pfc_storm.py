@@ -68,14 +68,14 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
 
 def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
     """With no cable to follow, a NIC's own count still shows a root: a host passes on nobody's pauses."""
-    nics = [nic for nic in window.watched_nics if nic not in window.topology.peers]
+    nics = [nic for nic in window.examined_nics if nic not in window.topology.peers]
     if not nics or len(window.layout.hosts) < 2:
         return
     pausing, seconds = window.counters.pausing(nics), window.counters.own("pause_sent_s", nics)
     timed = np.isfinite(seconds).sum(axis=1) > 0
     rises = np.nan_to_num(notable_rise(window, pausing, seconds, during, steady))
     # Where the job's NICs are held far more than this one pauses, the root lies elsewhere.
-    strongest = np.nanmax([*rises, *hold_rise(window, window.watched_nics, during, steady)])
+    strongest = np.nanmax([*rises, *hold_rise(window, window.examined_nics, during, steady)])
     least = np.maximum(ROOT_SHARE * strongest, MIN_PAUSE_SHARE * timed)
     for row in np.flatnonzero((rises > 0) & (rises >= least)):
         rise = float(rises[row])

@@ -38,7 +38,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _reported(window: StepWindow) -> Iterator[Mismatch]:
-    ends = {end for port in window.watched for end in window.topology.cable(port)}
+    ends = {end for port in window.examined for end in window.topology.cable(port)}
     for event in window.events:
         if event.kind == Cause.QOS_MISMATCH and (port := Port(event.device, event.component)) in ends:
             ends.remove(port)
@@ -47,7 +47,7 @@ def _reported(window: StepWindow) -> Iterator[Mismatch]:
 
 
 def _measured(window: StepWindow) -> Iterator[Mismatch]:
-    counters, nics, grid = window.counters, window.watched_nics, window.grid
+    counters, nics, grid = window.counters, window.examined_nics, window.grid
     ignored = counters.own("cnp_ignored", nics)
     notices = ignored + np.nan_to_num(counters.own("cnp_received", nics))
     unpaused = ratio(counters.own("unpaused_bytes", nics), counters.sent(nics))
@@ -67,7 +67,7 @@ def _measured(window: StepWindow) -> Iterator[Mismatch]:
 
 def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
     for measure, name, show in (("mtu", "MTU is", str), ("pfc_mask", "PFC priorities are", _priorities)):
-        values = np.rint(window.counters.own(measure, window.watched_nics))
+        values = np.rint(window.counters.own(measure, window.examined_nics))
         typical = quantile(values, 0.5)
         known = np.isfinite(values)
         settled = (values == typical).sum(axis=0) > np.maximum(known.sum(axis=0) / 2, MIN_PEERS - 2)
@@ -75,7 +75,7 @@ def _unlike_peers(window: StepWindow) -> Iterator[Mismatch]:
         for row in np.flatnonzero(odd.any(axis=1)):
             own, others = (round(float(quantile(series[odd[row]], 0.5))) for series in (values[row], typical))
             active = when_high(np.where(known[row], odd[row], np.nan), MOST_SHARE, window.grid, window.judged)
-            yield window.watched_nics[row], active, f"its {name} {show(own)} (its peers: {show(others)})"
+            yield window.examined_nics[row], active, f"its {name} {show(own)} (its peers: {show(others)})"
 
 
 def _priorities(mask: int) -> str:

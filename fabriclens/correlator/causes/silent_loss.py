@@ -44,7 +44,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
-    counters, grid, ports = window.counters, window.grid, window.watched
+    counters, grid, ports = window.counters, window.grid, window.examined
     sent = counters.own("tx_packets", ports)
     received, damaged = counters.far_end("rx_packets", ports), counters.far_end("rx_errors", ports)
     missing = sent - received - np.nan_to_num(damaged)
@@ -54,7 +54,7 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     excess = now if steady else now - np.fmax(ratio(usual, usual_packets), 0) * packets
     shares = ratio(excess, packets)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.far_end("rx_bytes", ports), during)
-    resent = grid.mean(counters.own("retransmits", window.watched_nics), during)
+    resent = grid.mean(counters.own("retransmits", window.examined_nics), during)
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else MIN_MISSING_SHARE)):
@@ -107,7 +107,7 @@ def _when_lossy(window: StepWindow, missing: Floats, sent: Floats) -> Mask:
 
 def _counted_losses(window: StepWindow, during: Mask) -> float:
     """Packets per second lost to full buffers and damage, which are other causes."""
-    counters, ports = window.counters, window.watched
+    counters, ports = window.counters, window.examined
     at_far_end = (counters.far_end(measure, ports) for measure in ("rx_discards", "rx_errors"))
     losses = (counters.own("tx_discards", ports), *at_far_end)
     return float(sum(np.nansum(window.grid.mean(series, during)) for series in losses))
@@ -139,7 +139,7 @@ def _explain_missing(window: StepWindow, port: Port, share: float, during: Mask)
 
 
 def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
-    counters, grid, nics = window.counters, window.grid, window.watched_nics
+    counters, grid, nics = window.counters, window.grid, window.examined_nics
     if len(window.layout.hosts) < 2:
         return
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
@@ -176,7 +176,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _is_rdma(window: StepWindow) -> bool:
-    return bool(np.isfinite(window.counters.held(window.watched_nics)).any())
+    return bool(np.isfinite(window.counters.held(window.examined_nics)).any())
 
 
 def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], during: Mask) -> list[Port]:

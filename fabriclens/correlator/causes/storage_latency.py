@@ -1,4 +1,4 @@
-"""A network file system answers slowly. Requests may overlap with work, so only the timing can blame it."""
+"""A network file system answers slowly. Requests may overlap with work, so only the timing can tell."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -80,13 +80,13 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     first, last = min(versions), max(versions)
     span = (first * BUCKET_S, (last + 1) * BUCKET_S)
     renew_digests(engine, name, first, last)
-    cluster = ClusterSnapshot(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
-    cluster.overviews.of_everything = True
-    found = [_episode(name, *trouble) for trouble in find_trouble(cluster, span)]
+    snapshot = ClusterSnapshot(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
+    snapshot.overviews.of_everything = True
+    found = [_episode(name, *trouble) for trouble in find_trouble(snapshot, span)]
     extent_of = cache(partial(read_extent, engine, name))
-    for run in worth_judging(cluster, span):
+    for run in worth_judging(snapshot, span):
         try:
-            found += _harm_to(cluster, run, span, extent_of)
+            found += _harm_to(snapshot, run, span, extent_of)
         except FabriclensError:
             raise
         except Exception:
@@ -106,19 +106,19 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     write_found(engine, name, texts, versions)
 
 
-def _harm_to(cluster: ClusterSnapshot, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
-    life = recorded_life(cluster.engine, run, extent_of) if overlap((run.start, run.end), span) else None
+def _harm_to(snapshot: ClusterSnapshot, run: Run, span: Span, extent_of: Extent) -> Iterator[Episode]:
+    life = recorded_life(snapshot.engine, run, extent_of) if overlap((run.start, run.end), span) else None
     if not life or not overlap(life, span):
         return
-    own = cluster.narrowed(*life)
+    own = snapshot.narrowed(*life)
     focus = (max(span[0], own.start), min(span[1], own.end))
-    layouts = [layout for layout in own.steps_of(run) if overlap((layout.start, layout.end), focus)]
-    judged = [judge_step(StepWindow(own, layout, focus), run) for layout in longest_steps(layouts, focus)]
-    gpus = len({gpu for layout in layouts for gpu in layout.gpus}) or run.gpus or 0
+    steps = [step for step in own.steps_of(run) if overlap((step.start, step.end), focus)]
+    judged = [judge_step(StepWindow(own, step, focus), run) for step in longest_steps(steps, focus)]
+    gpus = len({gpu for step in steps for gpu in step.gpus}) or run.gpus or 0
     for finding in findings_of(judged):
         for interval in finding.intervals:
             time = (interval.start.timestamp(), interval.end.timestamp())
-            episode = _episode(cluster.name, finding.cause, finding.location, finding.peer, time)
+            episode = _episode(snapshot.name, finding.cause, finding.location, finding.peer, time)
             fate = _fate(run, judged, finding, interval)
             episode.victims = [Victim(job=run.job, lost_s=interval.lost_s, gpus=gpus, fate=fate)]
             episode.aggressors, episode.confidence = finding.aggressors, finding.confidence
@@ -182,12 +182,12 @@ def combined(parts: list[Episode]) -> Episode:
         )
         for job, hits in sorted(by_job.items())
     ]
-    telling = max(parts, key=lambda part: (bool(part.victims), part.lost_s))
+    costliest = max(parts, key=lambda part: (bool(part.victims), part.lost_s))
     return parts[0].model_copy(
         update={
-            "confidence": telling.confidence,
-            "evidence": telling.evidence,
-            "action": telling.action,
+            "confidence": costliest.confidence,
+            "evidence": costliest.evidence,
+            "action": costliest.action,
             "start": min(part.start for part in parts),
             "end": max(part.end for part in parts),
             "victims": sorted(victims, key=lambda victim: -(victim.lost_s or 0)),

@@ -1,4 +1,4 @@
-"""Trouble that is plain in itself, found for the whole fabric whether or not a job felt it."""
+"""Trouble that is plain in itself, found for the whole fabric whether or not it slowed a job."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,17 +21,18 @@ LIMITS = FaultThresholds(error_share=10 * MIN_ERROR_SHARE, pause_share=0.15, bus
 Trouble = tuple[Cause, Location, Location | None, Span]
 
 
-def find_trouble(cluster: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
-    topology = cluster.fabric.last_known(cluster.start, span[1])
+def find_trouble(snapshot: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
+    topology = snapshot.fabric.last_known(snapshot.start, span[1])
     sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
-    for event in filter(is_hardware_fault, cluster.events):
+    for event in filter(is_hardware_fault, snapshot.events):
         gpu = Location(device=event.device, gpu=event.component or None)
         yield Cause.GPU_FAULT, gpu, None, (event.ts, event.ts + 1)
-    logged, down_since = logged_outages(cluster.events, topology)
+    logged, down_since = logged_outages(snapshot.events, topology)
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
-    for sample in read_faulty_samples(cluster.engine, cluster.name, span[0], span[1] + LAST_SAMPLE_S, LIMITS):
-        port, time = cluster.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
+    samples = read_faulty_samples(snapshot.engine, snapshot.name, span[0], span[1] + LAST_SAMPLE_S, LIMITS)
+    for sample in samples:
+        port, time = snapshot.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
         if "fell" in sample.signs:
             end = topology.cable(port)[0]
             if not is_logged(time, logged[end], CLOCK_SKEW_S):

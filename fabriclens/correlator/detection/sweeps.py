@@ -21,16 +21,16 @@ SAMPLED_TASKS, MAX_SUSPECTED_TASKS = 4, 24  # Of each sweep, so that a pass stay
 MIN_SLOWNESS_FACTOR = 1.05  # Less is within what a healthy job does by itself.
 
 
-def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
+def worth_judging(snapshot: ClusterSnapshot, span: Span) -> Iterator[Run]:
     """Every run of this time; but of a sweep, only the tasks that stand out and a few others."""
-    runs = [run for run in cluster.runs if overlap((run.start, run.end), span)]
+    runs = [run for run in snapshot.runs if overlap((run.start, run.end), span)]
     if len(runs) <= 2 * SAMPLED_TASKS:
         yield from runs
         return
     hosts, gpus = defaultdict(set), defaultdict(set)
-    for layout in cluster.layouts:
-        hosts[layout.job].update(layout.hosts)
-        gpus[layout.job].update(layout.gpus)
+    for placement in snapshot.layouts:
+        hosts[placement.job].update(placement.hosts)
+        gpus[placement.job].update(placement.gpus)
     alike = defaultdict(list)
     for run in runs:
         is_small = (len(gpus[run.job]) or run.gpus or 0) <= 1 or run.end - run.start <= BRIEF_S
@@ -44,17 +44,18 @@ def worth_judging(cluster: ClusterSnapshot, span: Span) -> Iterator[Run]:
             yield from tasks
             continue
         if paces is None:
-            paces = read_job_paces(cluster.engine, cluster.name, max(0, span[0] - BRIEF_S), span[1] + BRIEF_S)
-        yield from _chosen(cluster, tasks, {task.job: min(hosts[task.job]) for task in tasks}, paces)
+            around = (max(0, span[0] - BRIEF_S), span[1] + BRIEF_S)
+            paces = read_job_paces(snapshot.engine, snapshot.name, *around)
+        yield from _chosen(snapshot, tasks, {task.job: min(hosts[task.job]) for task in tasks}, paces)
 
 
 def _chosen(
-    cluster: ClusterSnapshot, tasks: Sequence[Run], host_of: Mapping[str, str], paces: Mapping[str, JobPace]
+    snapshot: ClusterSnapshot, tasks: Sequence[Run], host_of: Mapping[str, str], paces: Mapping[str, JobPace]
 ) -> list[Run]:
     usual_s = statistics.median([paces[task.job].quick_s for task in tasks if task.job in paces] or [0])
     latest = max((pace.last for pace in paces.values()), default=0)
     faults = defaultdict(list)
-    for event in filter(is_hardware_fault, cluster.events):
+    for event in filter(is_hardware_fault, snapshot.events):
         faults[event.device].append(event.ts)
 
     def suspicion(task: Run) -> float:

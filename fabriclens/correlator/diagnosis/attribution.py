@@ -1,4 +1,4 @@
-"""Blame a suspect only if the step slowed when it came and recovered when it went.
+"""Confirm a suspect only if the step slowed when it came and recovered when it went.
 
 Suspects are taken one at a time, the best fit first, each against what those before it left
 unexplained. No lost second is counted twice.
@@ -44,12 +44,12 @@ class AttributedSuspect:
 
 @dataclass
 class Attribution:
-    blamed: list[AttributedSuspect] = field(default_factory=list)
+    confirmed: list[AttributedSuspect] = field(default_factory=list)
     harmless: list[Suspect] = field(default_factory=list)
     coinciding: list[Suspect] = field(default_factory=list)
     """Present only while something nearer the root was."""
     unproven: list[Suspect] = field(default_factory=list)
-    """Too mild to blame, with no healthy time to compare with."""
+    """Too mild to confirm, with no healthy time to compare with."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
     waiting = [s for s in suspects if _comparable(window, s)]
     if window.pace:
         fits = _choose(window, window.pace, waiting)
-        result.blamed = _share_out(window, window.pace, fits)
+        result.confirmed = _share_out(window, window.pace, fits)
         taken = np.any([np.zeros(window.grid.size, bool), *(fit.during for fit in fits)], axis=0)
         for suspect in waiting:
             if any(fit.suspect is suspect for fit in fits):
@@ -90,13 +90,13 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
                 hidden = (suspect.active & taken).sum() > 0.7 * suspect.active.sum()
                 (result.coinciding if hidden else result.harmless).append(suspect)
     for suspect in sorted(steady, key=_precedence):
-        earlier = [blame for blame in result.blamed if not blame.compared]
+        earlier = [culprit for culprit in result.confirmed if not culprit.compared]
         if not suspect.severe:
             result.unproven.append(suspect)
-        elif any(_is_symptom(suspect, blame.suspect) for blame in earlier) or len(earlier) >= MAX_FINDINGS:
+        elif any(_is_symptom(suspect, root.suspect) for root in earlier) or len(earlier) >= MAX_FINDINGS:
             result.coinciding.append(suspect)
         else:
-            result.blamed.append(_steady_blame(window, suspect, result.blamed))
+            result.confirmed.append(_steady_culprit(window, suspect, result.confirmed))
     return result
 
 
@@ -155,7 +155,7 @@ def _close_fit(rival: Suspect, best: Suspect) -> float:
 def _fit(
     window: StepWindow, pace: Pace, suspect: Suspect, residual: Floats, claimed: Mask, others: Mask
 ) -> _Fit | None:
-    """`claimed` is the time of the suspects already blamed, `others` that of those that may yet be."""
+    """`claimed` is the time of the suspects already confirmed, `others` that of those that may yet be."""
     grid, blur = window.grid, _blur(window, suspect)
     weight = np.where(np.isnan(residual) | _routine(window, suspect), 0, window.judged_s)
     bursts = _bursts(window, pace, suspect, np.nan_to_num(residual), weight, others)
@@ -319,14 +319,14 @@ def _spans(window: StepWindow, pace: Pace, fit: _Fit) -> list[Span]:
     return merge_spans(new if new[1] > new[0] else old for new, old in zip(sharp, spans, strict=True))
 
 
-def _steady_blame(
+def _steady_culprit(
     window: StepWindow, suspect: Suspect, earlier: list[AttributedSuspect]
 ) -> AttributedSuspect:
     lost = None
     if suspect.steady_share is not None:
         working = window.judged_s if window.pace else window.grid.widths
         left = working - sum(
-            (blame.lost for blame in earlier if blame.lost is not None), np.zeros_like(working)
+            (culprit.lost for culprit in earlier if culprit.lost is not None), np.zeros_like(working)
         )
         lost = np.where(suspect.active, np.maximum(left, 0) * min(suspect.steady_share, 0.95), 0)
     spans = merge_spans(window.grid.spans(suspect.active), gap=4 * _blur(window, suspect))

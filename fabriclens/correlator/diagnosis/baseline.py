@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.diagnosis.findings import StepFinding, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.correlator.pace.signals import MAX_NICS
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
-from fabriclens.correlator.timegrid import evenly
+from fabriclens.correlator.timegrid import evenly, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Comparison, Finding
@@ -40,7 +40,8 @@ def compare(window: StepWindow, run: Run, chosen: Run | None) -> Comparison | No
 def _earlier_runs(window: StepWindow, run: Run) -> Iterator[tuple[Run, StepWindow]]:
     if not (run.user and run.name and window.pace):
         return
-    namesakes = list_runs(window.cluster.engine, {"cluster": run.cluster, "user": run.user, "name": run.name})
+    equal = {"cluster": run.cluster, "user": run.user, "name": run.name}
+    namesakes = list_runs(window.snapshot.engine, equal)
     candidates = [other for other in namesakes if other.end <= run.start and other != run]
     for earlier in reversed(candidates[-MAX_CANDIDATES:]):
         if (other := _main_window(window, earlier, same_size=True)) and other.pace:
@@ -48,18 +49,19 @@ def _earlier_runs(window: StepWindow, run: Run) -> Iterator[tuple[Run, StepWindo
 
 
 def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> StepWindow | None:
-    engine = window.cluster.engine
+    engine = window.snapshot.engine
     if not (life := recorded_life(engine, run)):
         return None
     start = life[0] if window.log and not same_size else max(life[0], life[1] - BASELINE_S)
-    cluster = ClusterSnapshot(engine, run.cluster, start, life[1])
-    layout = max(
-        cluster.steps_of(run), key=lambda step: min(step.end, cluster.end) - max(step.start, cluster.start)
+    snapshot = ClusterSnapshot(engine, run.cluster, start, life[1])
+    placement = max(
+        snapshot.steps_of(run), key=lambda step: min(step.end, snapshot.end) - max(step.start, snapshot.start)
     )
-    sizes = {(len(step.hosts), len(step.gpus)) for step in (layout, window.layout)}
-    if (same_size and len(sizes) > 1) or min(layout.end, cluster.end) <= max(layout.start, cluster.start):
+    sizes = {(len(step.hosts), len(step.gpus)) for step in (placement, window.layout)}
+    recorded_s = overlap((placement.start, placement.end), (snapshot.start, snapshot.end))
+    if not recorded_s or (same_size and len(sizes) > 1):
         return None
-    return StepWindow(cluster, layout, life)
+    return StepWindow(snapshot, placement, life)
 
 
 def _bytes_per_s(window: StepWindow) -> float:
@@ -97,7 +99,7 @@ def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -
 
 def _settings(window: StepWindow, run: Run) -> dict[str, str]:
     equal = {"cluster": run.cluster, "job": run.job, "step": window.layout.step}
-    facts = read_facts(window.cluster.engine, "settings", start=run.start, end=run.end, equal=equal)
+    facts = read_facts(window.snapshot.engine, "settings", start=run.start, end=run.end, equal=equal)
     settings = {fact["name"]: fact["value"] or "" for fact in facts}
     return settings | ({"partition": run.partition} if run.partition else {})
 
@@ -109,9 +111,9 @@ def slower_than_baseline(window: StepWindow, comparison: Comparison, *, chosen: 
 
 
 def account_for(
-    window: StepWindow, comparison: Comparison, charges: list[StepFinding], steady: list[Finding]
-) -> list[StepFinding]:
-    """Lay the difference on what was wrong throughout; if nothing was, it is unexplained."""
+    window: StepWindow, comparison: Comparison, step_findings: list[StepFinding], steady: list[Finding]
+) -> None:
+    """Lay the difference on what was wrong throughout; if nothing was, add it as unexplained."""
     slower_by = comparison.slower_by or 0
     at_work = window.judged_s * (1 - np.nan_to_num(window.deficit))
     slower = f"{units.percent(slower_by)} slower than job {comparison.job}"
@@ -128,7 +130,7 @@ def account_for(
         first.evidence += evidence
         for interval in first.intervals:
             interval.lost_s = round(total * interval.seconds / sum(i.seconds for i in first.intervals), 2)
-        return charges
+        return
     if new_hosts := units.listing(comparison.new_hosts, 8):
         evidence.append(f"hosts that job {comparison.job} did not use: {new_hosts}")
     evidence += [f"setting {setting}" for setting in comparison.settings]
@@ -139,7 +141,7 @@ def account_for(
     if not comparison.settings and not comparison.new_hosts:
         action = "No setting or host is known to differ. Compare the two runs' code, data and environment."
     explanation = Explanation(evidence, action, doubts=doubts)
-    found = charge(window, Cause.UNEXPLAINED, None, explanation, [(window.start, window.end)], lost)
+    found = step_finding(window, Cause.UNEXPLAINED, None, explanation, [(window.start, window.end)], lost)
     if found and window.log:
         found.finding.title = f"running {slower}"
-    return [*charges, found] if found else charges
+    step_findings += [found] if found else []

@@ -57,8 +57,8 @@ def no_iterations(window: StepWindow) -> str:
 
 
 def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
-    layout, spots = window.layout, []
-    if not layout.seats:
+    placement, spots = window.layout, []
+    if not placement.seats:
         return [
             "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or set NCCL_DEBUG=INFO.",
             _NOTHING_OUTSIDE,
@@ -66,21 +66,21 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     if window.iteration_s is None and not (window.log and (window.log.history or window.log.bandwidth)):
         spots.append(no_iterations(window))
     spots += [f"The job's pace is unknown from {clock(start)} to {clock(end)}." for start, end in holes[-3:]]
-    if len(layout.seats) > 1 and window.lateness is None:
+    if len(placement.seats) > 1 and window.lateness is None:
         spots.append(
             "No per-rank timings, so a slow rank cannot be named. "
             "Load NCCL's Inspector plugin in the job (docs/sources/overview.md)."
         )
     clocks, pressure = window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"]
-    outside = (clocks, pressure, window.counters.sent(window.watched))
+    outside = (clocks, pressure, window.counters.sent(window.examined))
     if not any(np.isfinite(series).any() for series in outside):
         return [*spots, _NOTHING_OUTSIDE]
-    if not layout.gpus:
+    if not placement.gpus:
         spots.append("No GPUs are recorded for the job, so none were checked.")
-    hosts, remedy = Screened([(host, "") for host in layout.hosts]), "Run `fabriclens agent` there."
+    hosts, remedy = Screened([(host, "") for host in placement.hosts]), "Run `fabriclens agent` there."
     spots += _silent(window, "GPU samples", window.screened_gpus, clocks, remedy)
     spots += _silent(window, "CPU and I/O pressure", hosts, pressure, remedy)
-    return spots + (_network_spots(window) if len(layout.hosts) > 1 else [])
+    return spots + (_network_spots(window) if len(placement.hosts) > 1 else [])
 
 
 def _network_spots(window: StepWindow) -> list[str]:
@@ -91,9 +91,9 @@ def _network_spots(window: StepWindow) -> list[str]:
             f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
             "or import `links`."
         )
-    sent = counters.own("tx_bytes", window.watched)
+    sent = counters.own("tx_bytes", window.examined)
     spots += _silent(window, "port counters", window.screened_links, sent, "Check the collector there.")
-    switch_ports = [port for port in window.watched if port.device not in topology.hosts]
+    switch_ports = [port for port in window.examined if port.device not in topology.hosts]
     queues = (counters.own(measure, switch_ports) for measure in ("ecn_marked", "queue_max_bytes"))
     if switch_ports and not any(np.isfinite(s).any() for s in (counters.held(switch_ports), *queues)):
         spots.append(
@@ -130,8 +130,8 @@ def _silent(
 
 
 def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
-    """Trouble nearby that is not blamed."""
-    told = {_root(window, blame.suspect) for blame in attribution.blamed}
+    """Trouble nearby that is not confirmed."""
+    listed = {_root(window, culprit.suspect) for culprit in attribution.confirmed}
     notes = []
     for suspects, reason in (
         (attribution.harmless, "the job did not slow with it"),
@@ -141,8 +141,8 @@ def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
         places: dict[Cause, list[str]] = defaultdict(list)
         for suspect in suspects:
             notable = suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
-            if suspect.location and notable and _root(window, suspect) not in told:
-                told.add(_root(window, suspect))
+            if suspect.location and notable and _root(window, suspect) not in listed:
+                listed.add(_root(window, suspect))
                 places[suspect.cause].append(str(suspect.location))
         notes += [
             f"Signs of {cause_in_words(cause)} on {units.listing(names, 3)}: {reason}."
@@ -158,11 +158,11 @@ def _root(window: StepWindow, suspect: Suspect) -> tuple[Cause, object]:
     return suspect.cause, place
 
 
-def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> list[str]:
+def in_order(window: StepWindow, attribution: Attribution, confirmed: set[str]) -> list[str]:
     """What was measured and raised no suspicion."""
     notes, grid, asked = [], window.grid, _asked(window) & window.judged
     cleared = (*attribution.harmless, *attribution.coinciding, *attribution.unproven)
-    suspected = blamed | {suspect.cause for suspect in cleared if suspect.notable}
+    suspected = confirmed | {suspect.cause for suspect in cleared if suspect.notable}
     for pauses, what in (
         (window.checkpoints, "taken for checkpoints"),
         (window.regular_pauses, "came at regular times, as checkpoints and evaluations do"),
@@ -171,7 +171,7 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
             notes.append(f"{units.count(len(stops), 'pause')} {what}.")
     clocks = grid.mean(window.gpus["sm_clock_mhz"], asked)
     if is_glimpse(np.isfinite(average(window.gpus["sm_clock_mhz"])), grid, window.gpus.spacing_s):
-        # A snapshot can convict a GPU, but not clear it.
+        # One look can show that a GPU is slow, but not that it is healthy.
         clocks = clocks[:0]
     of_gpus = {Cause.GPU_THROTTLE, Cause.GPU_FAULT, Cause.STALLED_RANK}
     if np.isfinite(clocks).sum() > 1 and not suspected & of_gpus:
@@ -196,10 +196,10 @@ def in_order(window: StepWindow, attribution: Attribution, blamed: set[str]) -> 
             "Cables: no harmful errors, outage or low speed on "
             f"{units.count(int(checked), 'link')} of its paths."
         )
-    load = grid.mean(window.counters.load(window.watched), asked)
-    if np.isfinite(load).any() and not blamed and window.pace:
+    load = grid.mean(window.counters.load(window.examined), asked)
+    if np.isfinite(load).any() and not confirmed and window.pace:
         row = int(np.nanargmax(load))
-        busiest = window.topology.describe(window.watched[row])
+        busiest = window.topology.describe(window.examined[row])
         notes.append(
             f"Congestion: its pace did not suffer; its fullest link, {busiest}, "
             f"ran at {units.percent(load[row])}."

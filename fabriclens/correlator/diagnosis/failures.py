@@ -10,7 +10,7 @@ from fabriclens.correlator.causes import link_down
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
 from fabriclens.correlator.causes.pfc_storm import storms
-from fabriclens.correlator.diagnosis.findings import StepFinding, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.hangs import NO_TIMEOUT, lost_connection, reported_hang
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
@@ -34,7 +34,7 @@ _Root = tuple[Cause, Location | None, Explanation]
 
 @dataclass(frozen=True)
 class Ending:
-    charge: StepFinding | None = None
+    found: StepFinding | None = None
     hung: bool = False
     broke: bool = False
     """It logged an error that it cannot survive."""
@@ -51,13 +51,13 @@ def find_ending(window: StepWindow, run: Run) -> Ending:
     if not (silence or crashed or hang or broken):
         return Ending()
     stopped = window.pace.progress.last_seen if window.pace else window.end
-    told = hang or broken
-    span = silence or (told[0] if told else (min(stopped, window.end - 1), window.end))
+    reported = hang or broken
+    span = silence or (reported[0] if reported else (min(stopped, window.end - 1), window.end))
     after = window.grid.cover([(min(span[0] + window.interval_s, span[1] - 1), span[1])]) > 0
 
     def stopped_by(root: _Root, *, timed: bool = True) -> StepFinding | None:
         lost = window.grid.cover([span]) * window.grid.widths if timed else None
-        return charge(window, *root, [span], lost)
+        return step_finding(window, *root, [span], lost)
 
     if root := _hardware_root(window, span, after):
         return Ending(stopped_by(root), hung=bool(silence or hang))
@@ -77,7 +77,7 @@ def find_ending(window: StepWindow, run: Run) -> Ending:
 
 
 def _silence(window: StepWindow) -> Span | None:
-    """The time since the last progress, if the collectors were watching and saw none."""
+    """The time since the last progress, if the collectors were running and saw none."""
     if not (pace := window.pace):
         return None
     since = pace.progress.last_seen
@@ -89,13 +89,13 @@ def _silence(window: StepWindow) -> Span | None:
         return None
     grid = window.grid
     after = grid.mask([(since + window.interval_s, window.end)])
-    sent, usually = window.contrast(window.counters.sent(window.watched_nics), after)
+    sent, usually = window.contrast(window.counters.sent(window.examined_nics), after)
     if len(window.layout.hosts) > 1 and np.isfinite(sent).any():
         # Most, not all: another job may be using some of the NICs.
-        watched = np.isfinite(window.counters.sent(window.watched_nics)).any(axis=0)
+        measured = np.isfinite(window.counters.sent(window.examined_nics)).any(axis=0)
         used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
         silent = used.any() and (sent[used] < SILENT_NIC_SHARE * usually[used]).mean() > 0.5
-        silent = silent and grid.seconds(after & watched) >= needed / 2
+        silent = silent and grid.seconds(after & measured) >= needed / 2
     else:
         # A log that ends proves nothing while every GPU works on.
         utilization = grid.mean(window.gpus["utilization"], after)
@@ -112,7 +112,7 @@ def _is_cut_off(window: StepWindow, since: float) -> bool:
     after = grid.mask([(since + reach, window.end)])
     if not before.any() or not after.any() or not window.ports:
         return False
-    known = {*window.nics, *window.traffic.exposure(before).certain}.intersection(window.watched)
+    known = {*window.nics, *window.traffic.exposure(before).certain}.intersection(window.examined)
     topology = window.topology
     links = sorted(link for link in known if not any(map(topology.bond_mates, topology.cable(link))))
     used = grid.mean(counters.sent(links), before) > IDLE_BYTES_PER_S
@@ -141,7 +141,7 @@ def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
 
 
 def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
-    layout = window.layout
+    placement = window.layout
     now, before = window.contrast(window.gpus["utilization"], after)
     spinning = now >= SPINNING_SHARE
     stopped = [window.watched_gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
@@ -149,7 +149,7 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
     ranks, hosts = [], []
     if stopped and spinning.sum() >= len(stopped):
         hosts = sorted({host for host, _ in stopped})
-        ranks = sorted(rank for host, gpu in stopped for rank in layout.ranks_on(host, gpu))
+        ranks = sorted(rank for host, gpu in stopped for rank in placement.ranks_on(host, gpu))
         names = units.listing([f"{host} GPU {gpu}" for host, gpu in stopped])
         evidence.append(
             f"{names} went idle or silent; the other {spinning.sum()} spin at "

@@ -1,4 +1,4 @@
-"""Turn blame into findings: clipped to the window asked about, and one per root."""
+"""Turn confirmed suspects into findings: clipped to the window asked about, and one per root."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from fabriclens.model.causes import CABLE_CAUSES, Cause
 from fabriclens.model.times import moment
 
 _CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
-# For ordering only: what a convincing cause is taken to cost where the loss cannot be measured.
+# For ordering only: what a confirmed cause is taken to cost where the loss cannot be measured.
 ASSUMED_SHARE = 0.2
 
 
@@ -27,7 +27,7 @@ class StepFinding:
     doubts: list[str]
 
 
-def charge(
+def step_finding(
     window: StepWindow,
     cause: Cause,
     location: Location | None,

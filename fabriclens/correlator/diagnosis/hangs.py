@@ -38,7 +38,7 @@ def lost_connection(window: StepWindow) -> tuple[Span, Explanation] | None:
     shared = any(
         other.job != window.layout.job
         for e in errors
-        for other in window.cluster.tenants.get(e.device, ())
+        for other in window.snapshot.tenants.get(e.device, ())
         if other.start <= e.ts <= other.end
     )
     if not errors or shared:

@@ -9,7 +9,7 @@ from fabriclens.correlator.causes import find_suspects
 from fabriclens.correlator.diagnosis import blind_spots
 from fabriclens.correlator.diagnosis.attribution import AttributedSuspect, Attribution, attribute
 from fabriclens.correlator.diagnosis.failures import Ending, find_ending
-from fabriclens.correlator.diagnosis.findings import StepFinding, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
@@ -28,7 +28,7 @@ SPARK_POINTS = 48
 class StepJudgement:
     window: StepWindow
     attribution: Attribution
-    charges: list[StepFinding]
+    step_findings: list[StepFinding]
     ending: Ending
 
     @property
@@ -37,24 +37,24 @@ class StepJudgement:
 
     @property
     def findings(self) -> list[Finding]:
-        return [charge.finding for charge in self.charges]
+        return [found.finding for found in self.step_findings]
 
     @property
     def stopped(self) -> Finding | None:
         """What ended it."""
-        return self.ending.charge.finding if self.ending.charge else None
+        return self.ending.found.finding if self.ending.found else None
 
     @property
     def holes(self) -> list[tuple[float, float]]:
         if self.window.log and self.window.log.history:
             return []
-        stopped = self.ending.charge or self.ending.idle_since
+        stopped = self.ending.found or self.ending.idle_since
         until = self.window.pace.progress.last_seen if stopped and self.window.pace else self.window.end
         return blind_spots.pace_holes(self.window, until)
 
     def steady_findings(self) -> list[Finding]:
         """Those that were present throughout."""
-        roots = {(b.suspect.cause, b.suspect.location) for b in self.attribution.blamed if not b.compared}
+        roots = {(b.suspect.cause, b.suspect.location) for b in self.attribution.confirmed if not b.compared}
         return [finding for finding in self.findings if (finding.cause, finding.location) in roots]
 
     def why_not_healthy(self) -> str | None:
@@ -73,7 +73,7 @@ class StepJudgement:
             return "it was still starting up"
         if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
             return "its pace is too irregular to show a slowdown"
-        seen = blind_spots.measured_share(window, window.counters.sent(window.watched_nics))
+        seen = blind_spots.measured_share(window, window.counters.sent(window.examined_nics))
         if len(window.layout.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
@@ -104,20 +104,20 @@ def judge_step(window: StepWindow, run: Run) -> StepJudgement:
     if ending != Ending() and window.screens_gpus:
         return judge_step(window.closer(links=False), run)
     attribution = attribute(window, find_suspects(window))
-    charges = [_charge_blame(window, blame) for blame in attribution.blamed]
-    unexplained = find_unexplained(window, attribution.blamed)
-    unsure = unexplained or any(blame.suspect.indirect for blame in attribution.blamed)
+    step_findings = [_finding_of(window, culprit) for culprit in attribution.confirmed]
+    unexplained = find_unexplained(window, attribution.confirmed)
+    unsure = unexplained or any(culprit.suspect.indirect for culprit in attribution.confirmed)
     if unsure and window.can_look_closer:
         return judge_step(window.closer(links=True), run)
-    charges += [unexplained, ending.charge]
-    return StepJudgement(window, attribution, [found for found in charges if found], ending)
+    step_findings += [unexplained, ending.found]
+    return StepJudgement(window, attribution, [found for found in step_findings if found], ending)
 
 
-def _charge_blame(window: StepWindow, blame: AttributedSuspect) -> StepFinding | None:
-    suspect = blame.suspect
-    explanation, doubts = suspect.explain(blame.during), []
-    if blame.compared:
-        explanation.evidence.append(describe_slowdown(window, blame.during))
+def _finding_of(window: StepWindow, culprit: AttributedSuspect) -> StepFinding | None:
+    suspect = culprit.suspect
+    explanation, doubts = suspect.explain(culprit.during), []
+    if culprit.compared:
+        explanation.evidence.append(describe_slowdown(window, culprit.during))
     elif not suspect.stated:
         doubts.append(
             "There is no healthy time to compare with; --baseline JOB names a run that was healthy."
@@ -125,4 +125,4 @@ def _charge_blame(window: StepWindow, blame: AttributedSuspect) -> StepFinding |
     if window.iteration_s is None and not suspect.stated:
         doubts.append(blind_spots.no_iterations(window))
     explanation = replace(explanation, doubts=[*explanation.doubts, *doubts])
-    return charge(window, suspect.cause, suspect.location, explanation, blame.spans, blame.lost)
+    return step_finding(window, suspect.cause, suspect.location, explanation, culprit.spans, culprit.lost)

@@ -53,7 +53,7 @@ def find_trend(window: StepWindow) -> Trend | None:
 
 
 def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
-    topology, fabric = window.topology, window.cluster.fabric
+    topology, fabric = window.topology, window.snapshot.fabric
     devices = {*window.layout.hosts, *(port.device for port in window.ports)}
     leaves = window.leaves_of(window.nics)
     changes = [
@@ -68,7 +68,7 @@ def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
     routes = (route for route in fabric.routes if route["device"] in devices)
     changes += [(route["start"], f"a route changed on {route['device']}") for route in routes]
     nearby = {topology.peers[port].device for leaf in leaves for port in topology.ports_of(leaf)}
-    for other in window.cluster.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
+    for other in window.snapshot.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
         if other.job != window.layout.job and abs(other.start - time) <= near_s:
             shared = leaves & window.leaves_of(other.nics(topology))
             if shared := shared | (set(other.hosts) & set(window.layout.hosts)):

@@ -5,7 +5,7 @@ import numpy as np
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation
 from fabriclens.correlator.diagnosis.attribution import AttributedSuspect
-from fabriclens.correlator.diagnosis.findings import StepFinding, charge
+from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.pace.slowdowns import Pace, regular
 from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
@@ -24,15 +24,16 @@ MAX_ROUTINE_SHARE = 0.15  # Of the window. Slowdowns that fill more are no routi
 MAX_WARM_UP_S = 90  # A job that is slow from its start for no longer was still warming up.
 
 
-def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> StepFinding | None:
+def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:
     pace, grid = window.pace, window.grid
     # What a lasting fault in the network costs varies with the other jobs' traffic.
-    if not pace or any(not blame.compared and blame.suspect.cause in NETWORK_CAUSES for blame in blamed):
+    steady = {culprit.suspect.cause for culprit in confirmed if not culprit.compared}
+    if not pace or steady & NETWORK_CAUSES:
         return None
     claimed = np.zeros(grid.size, bool)
-    for blame in blamed:
-        if blame.compared:
-            claimed |= grid.widen(blame.during, max(window.interval_s, 2 * pace.resolution_s))
+    for culprit in confirmed:
+        if culprit.compared:
+            claimed |= grid.widen(culprit.during, max(window.interval_s, 2 * pace.resolution_s))
     left = np.zeros(grid.size, bool)
     for span in _candidates(window, pace):
         whole = grid.mask([span]) & window.judged
@@ -59,12 +60,12 @@ def find_unexplained(window: StepWindow, blamed: list[AttributedSuspect]) -> Ste
     )
     if window.screens_links:
         explanation.doubts.append(
-            f"Of its {len(window.ports):,} links, {len(window.watched):,} were read sample by sample. "
+            f"Of its {len(window.ports):,} links, {len(window.examined):,} were read sample by sample. "
             "A brief loss that no counter shows could hide in the others."
         )
     if window.iteration_s is None:
         explanation.doubts.append("The drop in traffic may be a change in the job's own work.")
-    return charge(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost)
+    return step_finding(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost)
 
 
 def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:

@@ -47,10 +47,10 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
         else None
     )
     life = recorded_life(engine, run)
-    cluster, focus, layouts = scope(engine, run, step, query, life)
+    snapshot, focus, placements = scope(engine, run, step, query, life)
     submission = None
-    if run.state == FROM_LOGS and query.start is None and len(layouts) == 1:
-        submission = read_last_submission(engine, StepScope(run.cluster, run.job, layouts[0].step, *focus))
+    if run.state == FROM_LOGS and query.start is None and len(placements) == 1:
+        submission = read_last_submission(engine, StepScope(run.cluster, run.job, placements[0].step, *focus))
         focus = (submission.start, focus[1]) if submission else focus
     verdict = Verdict(
         job=run.job,
@@ -59,14 +59,14 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
         window=Interval.between(*focus),
         name=run.name,
         user=run.user,
-        steps=[layout.step for layout in layouts],
-        hosts=len({host for layout in layouts for host in layout.hosts}),
-        gpus=len({gpu for layout in layouts for gpu in layout.gpus}),
+        steps=[placement.step for placement in placements],
+        hosts=len({host for placement in placements for host in placement.hosts}),
+        gpus=len({gpu for placement in placements for gpu in placement.gpus}),
         status="unknown",
         summary="",
     )
-    longest = longest_steps(layouts, focus) if life else []
-    judged = [judge_step(StepWindow(cluster, layout, focus), run) for layout in longest]
+    longest = longest_steps(placements, focus) if life else []
+    judged = [judge_step(StepWindow(snapshot, placement, focus), run) for placement in longest]
     budgets: list[Budget] = []
     if not judged:
         verdict.blind_spots = [
@@ -77,9 +77,9 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
         )
     else:
         logs = _fill(verdict, run, judged, chosen)
-        verdict.blind_spots += _gaps_in_life(run, cluster, query, len(layouts) - len(longest))
-        verdict.blind_spots += _rolled_up(cluster, layouts[-1], focus)
-        total_s = sum(overlap((layout.start, layout.end), focus) for layout in layouts)
+        verdict.blind_spots += _gaps_in_life(run, snapshot, query, len(placements) - len(longest))
+        verdict.blind_spots += _rolled_up(snapshot, placements[-1], focus)
+        total_s = sum(overlap((placement.start, placement.end), focus) for placement in placements)
         verdict.status, remark = _status(run, judged, logs, verdict.findings, total_s)
         budgets = [step_budget(step, log) for step, log in zip(judged, logs, strict=True)]
     verdict.time_budget = settled(budgets, verdict.window.seconds)
@@ -96,30 +96,30 @@ def scope(
     """The run's cluster over its life, the part of that life asked about, and the steps in that part."""
     last_known = run.end if math.isfinite(run.end) else max(run.start, run.observed or 0) + 1
     start, end = life or (run.start, last_known)
-    cluster = ClusterSnapshot(engine, run.cluster, start, end)
-    layouts = cluster.steps_of(run)
+    snapshot = ClusterSnapshot(engine, run.cluster, start, end)
+    placements = snapshot.steps_of(run)
     if step is not None:
-        if step not in (names := [layout.step for layout in layouts]):
+        if step not in (names := [placement.step for placement in placements]):
             raise NotFoundError(
                 f"job {run.job} has no working step '{step}'; its steps are {units.listing(names, 12)}"
             )
-        layouts = [layout for layout in layouts if layout.step == step]
-        start, end = max(start, layouts[0].start), min(end, layouts[0].end)
+        placements = [placement for placement in placements if placement.step == step]
+        start, end = max(start, placements[0].start), min(end, placements[0].end)
     first, last = max(start, query.start or -math.inf), min(end, query.end or math.inf)
     focus = (first, max(first, last))
-    return cluster, focus, [layout for layout in layouts if overlap((layout.start, layout.end), focus)]
+    return snapshot, focus, [one for one in placements if overlap((one.start, one.end), focus)]
 
 
-def longest_steps(layouts: list[StepPlacement], focus: Span) -> list[StepPlacement]:
+def longest_steps(placements: list[StepPlacement], focus: Span) -> list[StepPlacement]:
     """In order. The last step is always among them, as that is where a job hangs or fails."""
-    by_length = sorted(layouts[:-1], key=lambda layout: -overlap((layout.start, layout.end), focus))
-    return sorted([*by_length[: MAX_STEPS - 1], *layouts[-1:]], key=lambda layout: layout.start)
+    by_length = sorted(placements[:-1], key=lambda step: -overlap((step.start, step.end), focus))
+    return sorted([*by_length[: MAX_STEPS - 1], *placements[-1:]], key=lambda placement: placement.start)
 
 
 def findings_of(judged: list[StepJudgement]) -> list[Finding]:
     """The costliest first, after whatever stopped the job."""
-    findings = combine(charge.finding for step in judged for charge in step.charges)
-    fatal = {(c.finding.cause, c.finding.location) for step in judged if (c := step.ending.charge)}
+    findings = combine(found.finding for step in judged for found in step.step_findings)
+    fatal = {(last.cause, last.location) for step in judged if (last := step.stopped)}
     return sorted(findings, key=lambda finding: (finding.cause, finding.location) not in fatal)
 
 
@@ -129,10 +129,10 @@ def _fill(
     main = max(judged, key=lambda step: (step.window.pace is not None, step.seconds))
     for step in (step for step in judged if step.window.log):
         # The log tells a slowdown from the job's own pauses better.
-        step.charges[:] = [charge for charge in step.charges if charge.finding.cause != Cause.UNEXPLAINED]
+        step.step_findings[:] = [f for f in step.step_findings if f.finding.cause != Cause.UNEXPLAINED]
     verdict.baseline = compared = baseline.compare(main.window, run, chosen)
     if compared and baseline.slower_than_baseline(main.window, compared, chosen=chosen is not None):
-        main.charges[:] = baseline.account_for(main.window, compared, main.charges, main.steady_findings())
+        baseline.account_for(main.window, compared, main.step_findings, main.steady_findings())
     elif chosen and (not compared or compared.slower_by is None):
         verdict.blind_spots.append(f"The pace of job {chosen.job} cannot be compared with this job's.")
     logs = [_judge_log(step, run, compared=verdict.baseline is not None) for step in judged]
@@ -155,22 +155,23 @@ def _fill(
         verdict.lost_s = rounded(min(lost_s, verdict.window.seconds))
     elif verdict.pace and not verdict.findings:
         verdict.lost_s = 0.0
-    blamed = {finding.cause for finding in verdict.findings}
-    telling = [step for step in judged if step is main or step.charges]
+    confirmed = {finding.cause for finding in verdict.findings}
+    notable = [step for step in judged if step is main or step.step_findings]
     dismissed = dict.fromkeys(
         note for step in judged for note in blind_spots.dismissed(step.window, step.attribution)
     )
     verdict.ruled_out = [
         *(note for log in logs if log for note in log.ruled_out),
         *dismissed,
-        *blind_spots.in_order(main.window, main.attribution, blamed),
+        *blind_spots.in_order(main.window, main.attribution, confirmed),
     ]
     doubted = {finding.cause for finding in verdict.findings if not finding.signature}
     doubted.add(Cause.TRANSPORT_FALLBACK)
-    doubts = [d for step in judged for c in step.charges if c.finding.cause in doubted for d in c.doubts]
+    step_findings = (found for step in judged for found in step.step_findings)
+    doubts = [doubt for found in step_findings if found.finding.cause in doubted for doubt in found.doubts]
     spots = [spot for log in logs if log for spot in log.blind_spots]
     if not any(log and log.settles_it for log in logs):
-        spots += [spot for step in telling for spot in blind_spots.blind_spots(step.window, step.holes)]
+        spots += [spot for step in notable for spot in blind_spots.blind_spots(step.window, step.holes)]
     verdict.blind_spots = list(dict.fromkeys([*verdict.blind_spots, *doubts, *spots]))
     return logs
 
@@ -183,14 +184,13 @@ def _judge_log(step: StepJudgement, run: Run, *, compared: bool) -> LogJudgement
     return LogJudgement(log, step.findings, step.stopped, nics, completed=completed, compared=compared)
 
 
-def _gaps_in_life(run: Run, cluster: ClusterSnapshot, query: WhyQuery, steps_left_out: int) -> list[str]:
+def _gaps_in_life(run: Run, snapshot: ClusterSnapshot, query: WhyQuery, steps_left_out: int) -> list[str]:
     gaps = []
-    if cluster.start > max(run.start, query.start or 0):
-        gaps.append(f"Nothing was recorded in the job's first {units.duration(cluster.start - run.start)}.")
-    if math.isinf(run.end) and query.end is None and time.time() - cluster.end > STALE_S:
-        gaps.append(
-            f"The job was still running when the records end, at {moment(cluster.end):%Y-%m-%d %H:%M:%S} UTC."
-        )
+    if snapshot.start > max(run.start, query.start or 0):
+        gaps.append(f"Nothing was recorded in the job's first {units.duration(snapshot.start - run.start)}.")
+    if math.isinf(run.end) and query.end is None and time.time() - snapshot.end > STALE_S:
+        last = moment(snapshot.end)
+        gaps.append(f"The job was still running when the records end, at {last:%Y-%m-%d %H:%M:%S} UTC.")
     if steps_left_out:
         gaps.append(
             f"The job's {units.count(steps_left_out, 'shortest step')} went unjudged; "
@@ -199,8 +199,8 @@ def _gaps_in_life(run: Run, cluster: ClusterSnapshot, query: WhyQuery, steps_lef
     return gaps
 
 
-def _rolled_up(cluster: ClusterSnapshot, layout: StepPlacement, focus: Span) -> list[str]:
-    if not (until := read_rolled_until(cluster.engine, cluster.name, layout.hosts[:4], *focus)):
+def _rolled_up(snapshot: ClusterSnapshot, placement: StepPlacement, focus: Span) -> list[str]:
+    if not (until := read_rolled_until(snapshot.engine, snapshot.name, placement.hosts[:4], *focus)):
         return []
     return [
         f"Counters up to {moment(until):%Y-%m-%d %H:%M} UTC are rolled up into minutes, which hides short "
@@ -215,19 +215,19 @@ def _status(
     findings: list[Finding],
     total_s: float,
 ) -> tuple[Status, str]:
-    last, told = judged[-1], logs[-1]
-    if told and told.failure and told.failure.status:
-        return "failed" if run.failed else told.failure.status, told.failure.when
-    if last.ending.broke or (run.failed and last.window.focus[1] >= min(run.end, last.window.cluster.end)):
-        if last.ending.charge:
-            return "failed", f"after {last.ending.charge.finding}"
+    last, log = judged[-1], logs[-1]
+    if log and log.failure and log.failure.status:
+        return "failed" if run.failed else log.failure.status, log.failure.when
+    if last.ending.broke or (run.failed and last.window.focus[1] >= min(run.end, last.window.snapshot.end)):
+        if last.ending.found:
+            return "failed", f"after {last.ending.found.finding}"
         return "failed", f"({run.state}), and no hardware fault or hang was seen at its end"
-    if any(step.ending.hung and step.ending.charge for step in judged):
+    if any(step.ending.hung and step.ending.found for step in judged):
         return "hung", ""
     if findings:
         return "slow", ""
-    if told and len(judged) == 1 and (told.paced or not last.window.pace) and not last.ending.idle_since:
-        return told.status, told.remark
+    if log and len(judged) == 1 and (log.paced or not last.window.pace) and not last.ending.idle_since:
+        return log.status, log.remark
     reasons = [(step, step.why_not_healthy()) for step in judged]
     seen_s = sum(step.seconds for step, reason in reasons if reason is None)
     # A step that ran and then fell silent is never outweighed by those before it.

@@ -20,7 +20,7 @@ Operation = tuple[str, int | None]
 @dataclass(frozen=True)
 class StuckRanks:
     ranks: list[int]
-    """Those to blame; none where that cannot be told."""
+    """Those that cause the hang; none where that cannot be told."""
     evidence: list[str]
     doubts: list[str] = field(default_factory=list)
 
@@ -102,8 +102,8 @@ class _Waits:
             return None
         roots = (wanted & self._heard) - held_up
         silent, doubts = wanted - self._heard, []
-        told_members = any(self._members.values())
-        if not told_members:
+        knows_members = any(self._members.values())
+        if not knows_members:
             # A watchdog's silence is all that there is to go by.
             roots = wanted if self._few(wanted) else frozenset()
             doubts.append(
@@ -123,10 +123,10 @@ class _Waits:
                 "The ranks wait for each other in a circle, "
                 "as when they call collectives in different orders."
             )
-        mostly_silent = told_members and len(silent) > len(self._heard)
+        mostly_silent = knows_members and len(silent) > len(self._heard)
         if not roots or 2 * len(roots) > len(self._world) or mostly_silent:
             unclear = "No rank stands out; flight recorder dumps of every rank would show more."
-            doubts = doubts[-1:] if told_members and silent else [unclear]
+            doubts = doubts[-1:] if knows_members and silent else [unclear]
             return StuckRanks([], self._describe(list(self._inside)[:3]), doubts)
         return StuckRanks(sorted(roots), self._evidence(roots, awaited), doubts)
 

@@ -18,9 +18,9 @@ MAX_SLOTS = 20_000
 MAX_NICS = 64
 # A job with more has fewer read, once their samples would be this many.
 MIN_NICS, MAX_SAMPLES = 20, 20_000
-MIN_BEATS = 8
+MIN_ITERATIONS = 8
 MIN_SAMPLES = 6
-WARM_UP_BEATS = 12
+WARM_UP_ITERATIONS = 12
 MAX_LOST_RECORDS = 4
 # Below this a NIC carries only heartbeats and logs.
 IDLE_BYTES_PER_S = 500e3
@@ -54,22 +54,22 @@ class Polling(NamedTuple):
 
 
 def read_progress(
-    cluster: ClusterSnapshot, layout: StepPlacement, scope: StepScope, polling: Polling
+    snapshot: ClusterSnapshot, placement: StepPlacement, scope: StepScope, polling: Polling
 ) -> Progress | None:
     """Iterations where there are any, with NIC throughput where the job's log falls silent."""
     interval_s = min(polling)
     grid = TimeGrid.even(scope.start, scope.end, min(1.0, interval_s / 2), MAX_SLOTS)
-    inside = _from_iterations(read_iterations(cluster.engine, scope), grid, layout)
+    inside = _from_iterations(read_iterations(snapshot.engine, scope), grid, placement)
     if inside and np.isnan(inside.rate).mean() < 0.02:
         return inside
-    outside = _from_throughput(cluster, layout, grid, polling)
+    outside = _from_throughput(snapshot, placement, grid, polling)
     if inside and outside:
         return _joined(inside, outside)
-    return inside or outside or _from_collectives(read_collectives(cluster.engine, scope), grid, interval_s)
+    return inside or outside or _from_collectives(read_collectives(snapshot.engine, scope), grid, interval_s)
 
 
-def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacement) -> Progress | None:
-    if len(step_times.end) < MIN_BEATS:
+def _from_iterations(step_times: StepTimes, grid: TimeGrid, placement: StepPlacement) -> Progress | None:
+    if len(step_times.end) < MIN_ITERATIONS:
         return None
     end, duration = step_times.end, step_times.duration
     usual = float(np.median(duration))
@@ -81,7 +81,7 @@ def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacemen
     start = np.append(end[0] - duration[0], np.where(bridged, end[:-1], end[1:] - duration[1:]))
     # The numbers say how much was done in a gap: nothing, or what a few lost records held.
     counted = ~bridged & (advanced >= 1) & (advanced <= MAX_LOST_RECORDS * stride)
-    first = _after_warm_up(duration) if grid.origin <= layout.start + CLOCK_SKEW_S else 0
+    first = _after_warm_up(duration) if grid.origin <= placement.start + CLOCK_SKEW_S else 0
     counted[:first] = False
     rate = grid.spread(
         np.zeros(len(end) - first + counted.sum(), np.int64),
@@ -95,7 +95,7 @@ def _from_iterations(step_times: StepTimes, grid: TimeGrid, layout: StepPlacemen
 
 
 def _after_warm_up(duration: Floats) -> int:
-    early = min(WARM_UP_BEATS, len(duration) // 3)
+    early = min(WARM_UP_ITERATIONS, len(duration) // 3)
     settled = np.median(duration[early : 2 * early + 1])
     return int(np.argmax(np.append(duration[:early] <= 1.05 * settled, True)))
 
@@ -103,8 +103,8 @@ def _after_warm_up(duration: Floats) -> int:
 def _from_collectives(step_times: StepTimes, grid: TimeGrid, interval_s: float) -> Progress | None:
     advanced, elapsed = np.diff(step_times.number), np.diff(step_times.end)
     usable = (advanced > 0) & (elapsed > 0)
-    usable[: WARM_UP_BEATS // 2] = False
-    if usable.sum() < MIN_BEATS:
+    usable[: WARM_UP_ITERATIONS // 2] = False
+    if usable.sum() < MIN_ITERATIONS:
         return None
     start, end = step_times.end[:-1][usable], step_times.end[1:][usable]
     rate = grid.spread(np.zeros(len(end), np.int64), start, end, advanced[usable] / elapsed[usable], 1)[0]
@@ -116,24 +116,24 @@ def _from_collectives(step_times: StepTimes, grid: TimeGrid, interval_s: float) 
 
 
 def _from_throughput(
-    cluster: ClusterSnapshot, layout: StepPlacement, grid: TimeGrid, polling: Polling
+    snapshot: ClusterSnapshot, placement: StepPlacement, grid: TimeGrid, polling: Polling
 ) -> Progress | None:
-    if len(layout.hosts) < 2:
+    if len(placement.hosts) < 2:
         return None
     interval_s = min(polling)
-    topology = cluster.fabric.epochs(grid.origin, grid.end)[-1][1].topology
-    groups = _nic_groups(layout, topology)
+    topology = snapshot.fabric.epochs(grid.origin, grid.end)[-1][1].topology
+    groups = _nic_groups(placement, topology)
     many = len(groups) > MAX_NICS and MAX_NICS * (grid.end - grid.origin) / interval_s > MAX_SAMPLES
     chosen = evenly(groups, MIN_NICS if many else MAX_NICS)
     if not chosen:
         return None
     coarse = grid.coarser(interval_s / 4, MAX_SLOTS, ())
-    sent, received = _traffic(cluster, chosen, coarse, topology, polling)
-    tenants = cluster.layouts_on({group[0].device for group in chosen})
+    sent, received = _traffic(snapshot, chosen, coarse, topology, polling)
+    tenants = snapshot.layouts_on({group[0].device for group in chosen})
     for row, group in enumerate(chosen):
-        shared = _shared(tenants, layout, group, topology, coarse, interval_s)
+        shared = _shared(tenants, placement, group, topology, coarse, interval_s)
         sent[row, shared] = received[row, shared] = np.nan
-    sent[:, _straddling(layout, coarse, interval_s)] = np.nan
+    sent[:, _straddling(placement, coarse, interval_s)] = np.nan
     if len(chosen) == len(groups) and _mostly_storage(sent, received):
         return None
     usual = quantile(sent.T, 0.75)
@@ -144,7 +144,7 @@ def _from_throughput(
     working = np.flatnonzero(rate > 0.25)
     began = float(coarse.edges[working[0]])
     last_seen = float(coarse.edges[np.flatnonzero(rate > 0.02)[-1] + 1])
-    if grid.origin <= layout.start + CLOCK_SKEW_S:
+    if grid.origin <= placement.start + CLOCK_SKEW_S:
         began += interval_s + 10
         rate[coarse.edges[:-1] < began] = np.nan
     active = coarse.mask([(began, last_seen)]) & np.isfinite(rate)
@@ -155,14 +155,14 @@ def _from_throughput(
     return Progress(grid, fine, "throughput", max(interval_s, grid.slot_s), began, last_seen)
 
 
-def _nic_groups(layout: StepPlacement, topology: Topology) -> list[tuple[Port, ...]]:
+def _nic_groups(placement: StepPlacement, topology: Topology) -> list[tuple[Port, ...]]:
     """A bond's members are added up: when one fails, the other's traffic doubles."""
-    nics = (nic for nic in layout.nics(topology) if topology.label(nic).network in (None, "compute"))
+    nics = (nic for nic in placement.nics(topology) if topology.label(nic).network in (None, "compute"))
     return sorted({tuple(sorted([nic, *topology.bond_mates(nic)])) for nic in nics})
 
 
 def _traffic(
-    cluster: ClusterSnapshot,
+    snapshot: ClusterSnapshot,
     groups: list[tuple[Port, ...]],
     grid: TimeGrid,
     topology: Topology,
@@ -171,7 +171,7 @@ def _traffic(
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
     ports = list(dict.fromkeys([*nics, *(topology.peers[nic] for nic in nics if nic in topology.peers)]))
-    laid = grid.lay(cluster.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
+    laid = grid.lay(snapshot.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
     row = {port: position for position, port in enumerate(ports)}
 
     def total(group: tuple[Port, ...], own: str, far_end: str) -> Floats:
@@ -196,7 +196,7 @@ def _traffic(
 
 def _shared(
     tenants: list[StepPlacement],
-    layout: StepPlacement,
+    placement: StepPlacement,
     nics: tuple[Port, ...],
     topology: Topology,
     grid: TimeGrid,
@@ -206,19 +206,17 @@ def _shared(
     others = (
         other
         for other in tenants
-        if (other.job, other.step) != (layout.job, layout.step)
-        and (len(other.hosts) > 1 or other.job != layout.job)
+        if (other.job, other.step) != (placement.job, placement.step)
+        and (len(other.hosts) > 1 or other.job != placement.job)
         and any(s.host == nics[0].device and set(seat_ports(s, topology)) & set(nics) for s in other.seats)
     )
     return grid.cover((other.start - interval_s, other.end + interval_s) for other in others) > 0
 
 
-def _straddling(layout: StepPlacement, grid: TimeGrid, interval_s: float) -> Mask:
+def _straddling(placement: StepPlacement, grid: TimeGrid, interval_s: float) -> Mask:
     """Samples that reach past the step's end, or into its shutdown."""
-    return (
-        grid.cover([(layout.end - interval_s - CLOCK_SKEW_S, math.inf)] if math.isfinite(layout.end) else [])
-        > 0
-    )
+    last = [(placement.end - interval_s - CLOCK_SKEW_S, math.inf)] if math.isfinite(placement.end) else []
+    return grid.cover(last) > 0
 
 
 def _mostly_storage(sent: Floats, received: Floats) -> bool:

@@ -44,7 +44,7 @@ class _Sender:
     usually_notified: float
     held: float
     sent_into_queue: float
-    """By those of its NICs that felt the port's queue."""
+    """By those of its NICs that the port's queue slowed."""
 
 
 def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
@@ -90,8 +90,8 @@ def _senders(window: StepWindow, port: Port, during: Mask) -> list[_Sender]:
             if basis != "possible":
                 routed.add(other.job)
     senders, queued = [], nics_in_queue(window, port, during) if steps else set()
-    for job, layouts in steps.items():
-        nics = _feeding_nics(window, port, layouts)
+    for job, placements in steps.items():
+        nics = _feeding_nics(window, port, placements)
         alive = grid.cover((s.start, s.end) for s in traffic.steps_near(port) if s.job == job) > 0
         sent, usually_sent, notified, usually_notified, held, usually_held = (
             float(np.nansum(mean))
@@ -121,10 +121,10 @@ def nics_in_queue(window: StepWindow, port: Port, during: Mask) -> set[Port]:
     return {nic for nic, rise in zip(nics, rises, strict=True) if rise > MIN_QUEUED_SHARE * rises.max()}
 
 
-def _feeding_nics(window: StepWindow, port: Port, layouts: list[StepPlacement]) -> list[Port]:
+def _feeding_nics(window: StepWindow, port: Port, placements: list[StepPlacement]) -> list[Port]:
     """The job's NICs on the sending side of the port; NICs that it shares with this job tell nothing."""
     topology, peers = window.topology, window.topology.peers
-    nics = sorted({nic for step in layouts for nic in window.traffic.nics_of(step) if nic in peers})
+    nics = sorted({nic for step in placements for nic in window.traffic.nics_of(step) if nic in peers})
     nics = [nic for nic in nics if nic not in window.nics] or nics
     behind = [nic for nic in nics if peers[nic].device == port.device and not topology.faces_host(port)]
     elsewhere = [nic for nic in nics if nic != peers[port] and peers[nic].device != peers[port].device]

@@ -67,7 +67,7 @@ def trace(window: StepWindow, during: Mask, *, steady: bool = False) -> PauseTre
 
 def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
     topology, tree = window.topology, PauseTree()
-    ports = [port for port in window.watched_in(window.traffic.exposure(during)) if port in topology.peers]
+    ports = [port for port in window.examined_in(window.traffic.exposure(during)) if port in topology.peers]
     rises = hold_rise(window, ports, during, steady)
     least = START_SHARE * float(np.nan_to_num(rises).max(initial=0))
     reached = {port: float(rise) for port, rise in zip(ports, rises, strict=True) if rise > least}
@@ -89,7 +89,7 @@ def _trace(window: StepWindow, during: Mask, steady: bool) -> PauseTree:
 
 def stretches_to_trace(window: StepWindow) -> list[Mask]:
     """The slowdowns, and bursts of back-pressure in which a coarse pace shows none by itself."""
-    held = np.nan_to_num(window.counters.held(window.watched))
+    held = np.nan_to_num(window.counters.held(window.examined))
     worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
     bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
     unnoticed = window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum()
@@ -99,7 +99,7 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
 def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None = None) -> bool:
     """Whether the step's NICs are held all the time. Unlike a held uplink, they have no room to spare."""
     held = quantile(
-        window.counters.held(window.watched_nics if nics is None else nics)[:, during].T, STEADY_QUANTILE
+        window.counters.held(window.examined_nics if nics is None else nics)[:, during].T, STEADY_QUANTILE
     )
     return bool((held >= STEADY_NIC_HOLD).any())
 

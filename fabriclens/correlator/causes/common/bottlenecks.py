@@ -17,13 +17,13 @@ from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 
 # The levels from which each sign of a queue is faint and plain: shares of the packets, and bytes.
-SIGNS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
+QUEUE_LEVELS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
 FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR = 10, 1.8  # A link that merely got busier shows faint signs too.
 # A load is a share of the link's speed. Up to the first two, a link is too empty to be a root or a peer.
 MIN_LOAD, PEER_LOAD, BUSY_LOAD, FULL_LOAD = 0.02, 0.05, 0.6, 0.88
 # With no queue to show, the load must have grown: at a host, behind pauses, and on any other full link.
-HOST_GROWTH_LOAD, PRESSED_GROWTH_LOAD, FULL_GROWTH_LOAD = 0.05, 0.03, 0.04
-PRESSED_GROWTH_SHARE = 0.1  # Of the usual load, as a busier link wavers more.
+HOST_GROWTH_LOAD, PAUSING_GROWTH_LOAD, FULL_GROWTH_LOAD = 0.05, 0.03, 0.04
+PAUSING_GROWTH_SHARE = 0.1  # Of the usual load, as a busier link wavers more.
 MIN_KEPT_SHARE = 0.93  # Of the usual load. A link whose load fell with the job's pace is only a victim.
 MIN_ADDED_SHARE = 0.5  # A bottleneck is busier than before, by a good part of the time that the job lost.
 MAX_HELD_SHARE = 0.15  # A port can fill only the time in which it is not paused, so this much adds to it.
@@ -32,7 +32,7 @@ MIN_FOREIGN_SHARE = 0.17  # Of its traffic. A job that fills a link by itself is
 WAS_IDLE_SHARE, EVERYDAY_QUANTILE = 0.1, 0.9
 PASSED_ON_SHARE = 0.6  # A port held this much, against the pauses that its switch sends, passes them on.
 # Of the tree's strongest hold: less than the first is no hold, and from the second a switch is a source.
-FREE_SHARE, PRESSED_SHARE = 0.03, 0.25
+FREE_SHARE, PAUSING_SHARE = 0.03, 0.25
 FAR_FULLER_FACTOR = 3  # A port that is a little held but far fuller is a bottleneck of its own.
 BOND_SKEW_FACTOR = 1.3  # A member with this much more of its bond's traffic has drawn the others' flows.
 ONSET_SHARE, SMOOTHING_SAMPLES = 0.3, 3  # Of the rise in a smoothed load. Waits below it are another port's.
@@ -51,8 +51,8 @@ class Bottleneck:
     """Its own queue was measured."""
 
 
-def pressed(tree: PauseTree, port: Port) -> bool:
-    return tree.pressure.get(port.device, 0) > PRESSED_SHARE * tree.strongest
+def is_pausing(tree: PauseTree, port: Port) -> bool:
+    return tree.pressure.get(port.device, 0) > PAUSING_SHARE * tree.strongest
 
 
 def head_start(window: StepWindow, port: Port) -> float:
@@ -60,7 +60,7 @@ def head_start(window: StepWindow, port: Port) -> float:
     return HEAD_START * (window.topology.cable(port)[0] == port)
 
 
-def queue_signs(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
+def queue_counters(window: StepWindow, ports: Sequence[Port]) -> dict[str, Floats]:
     counters = window.counters
     return {
         "marks": counters.per_packet("ecn_marked", ports),
@@ -85,8 +85,8 @@ def overfed_ports(
     free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(FAR_FULLER_FACTOR * held, deficit))
     free |= (load + held >= FULL_LOAD) & (load - usual_load >= 2 * held) & (added >= deficit)
     crossed = window.traffic.exposure(during).shares
-    signs = queue_signs(window, ports)
-    contrasts = {name: window.contrast(series, during) for name, series in signs.items()}
+    queues = queue_counters(window, ports)
+    contrasts = {name: window.contrast(series, during) for name, series in queues.items()}
     was_idle, busy = usual_load < WAS_IDLE_SHARE * load, usual_load > PEER_LOAD
     for _, usual in contrasts.values():
         usual[was_idle] = np.fmax(usual[was_idle], quantile(usual[busy], EVERYDAY_QUANTILE))
@@ -99,14 +99,14 @@ def overfed_ports(
         rises = [
             name
             for name, (now, usual) in contrasts.items()
-            if now[row] >= SIGNS[name][0]
+            if now[row] >= QUEUE_LEVELS[name][0]
             and not now[row]
-            < (PLAIN_RISE_FACTOR if now[row] >= SIGNS[name][1] else FAINT_RISE_FACTOR) * usual[row]
+            < (PLAIN_RISE_FACTOR if now[row] >= QUEUE_LEVELS[name][1] else FAINT_RISE_FACTOR) * usual[row]
         ]
         grew = load[row] - usual_load[row]
         strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
         strength += head_start(window, port)
-        # The job's NICs feel a queue at their own switch first hand; weak pauses from afar explain little.
+        # A queue at their own switch slows the job's NICs directly; weak pauses from afar explain little.
         if port in crossed and (own := nics_in_queue(window, port, during).intersection(window.nics)):
             paused_here = max(tree.held.get(nic, 0) for nic in own) > 2 * held[row]
             strength += TIE_BREAK * (1 + bool(paused_here))
@@ -114,8 +114,8 @@ def overfed_ports(
         queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
         if rises:
             # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
-            amounts_first = [signs[name][row] * loads[row] for name in rises if name != "queue"]
-            timing = [*amounts_first, loads[row], *(signs[name][row] for name in rises)]
+            amounts_first = [queues[name][row] * loads[row] for name in rises if name != "queue"]
+            timing = [*amounts_first, loads[row], *(queues[name][row] for name in rises)]
             if not queue_measured:
                 timing.insert(0, foreign_share(window, port))
             found.append(Bottleneck(port, timing, strength, direct=True))
@@ -125,9 +125,9 @@ def overfed_ports(
             elif load[row] >= FULL_LOAD and grew >= HOST_GROWTH_LOAD and not held[row]:
                 found.append(Bottleneck(port, [loads[row]], strength, direct=False))
         elif (
-            pressed(tree, port)
+            is_pausing(tree, port)
             and not queue_measured
-            and grew >= max(PRESSED_GROWTH_LOAD, PRESSED_GROWTH_SHARE * usual_load[row])
+            and grew >= max(PAUSING_GROWTH_LOAD, PAUSING_GROWTH_SHARE * usual_load[row])
         ):
             waits = _pressure_signal(window, port, tree, loads[row], during)
             found.append(Bottleneck(port, [waits], strength, direct=True))
@@ -174,8 +174,8 @@ def foreign_share(window: StepWindow, port: Port) -> Floats:
     carried = counters.sent([port])[0]
     if not near and window.screens_links:
         # A few of a large job's NICs usually send more than the link carries, and the rest need not be read.
-        few = counters.sent(window.watched_nics).sum(axis=0)
-        links = links if (few < carried).any() else window.watched_nics
+        few = counters.sent(window.examined_nics).sum(axis=0)
+        links = links if (few < carried).any() else window.examined_nics
     own = counters.sent(links).sum(axis=0)
     return np.maximum(1 - ratio(own, carried), 0)
 

@@ -41,11 +41,11 @@ class Suspect:
     location: Location | None
     active: Mask
     explain: Callable[[Mask], Explanation]
-    """Called with the time that it is blamed for, and only if it is."""
+    """Called with the time that is attributed to it, and only if any is."""
     strength: float = 0
     """Decides between suspects of one cause that fit equally well."""
     severe: bool = False
-    """Bad enough to be blamed where the step has no healthy time to compare with."""
+    """Bad enough to be a finding where the step has no healthy time to compare with."""
     steady_share: float | None = None
     """The share of time that it then costs, where that can be worked out."""
     unseen: Mask | None = None
@@ -61,7 +61,7 @@ class Suspect:
     plain: bool = False
     """Of a kind that is usually circumstantial, but too marked to be everyday noise."""
     notable: bool = True
-    """Worth a line under "ruled out" if it is not blamed."""
+    """Worth a line under "ruled out" if it is no finding."""
     blur_s: float = 0
     """The spacing of the samples that show it, if other than that of the ports."""
     subject: str = ""
