@@ -9,11 +9,11 @@ import pytest
 from fabriclens.alerts.grouping import is_infrastructure, root_of
 from fabriclens.correlator.causes import FINDERS
 from fabriclens.correlator.causes.common.suspects import Suspect, finds
-from fabriclens.correlator.views import panels
 from fabriclens.dashboards.palette import look_of
 from fabriclens.model.answers.reports import Episode, Victim
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import EPISODE_CAUSES, Cause, traits_of
+from fabriclens.model.records import KINDS
 from fabriclens.questions.reading import read_question
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -24,7 +24,7 @@ LOG_ROWS = {
     for row in REFERENCE.partition("| `cause` |")[2].splitlines()[1:]
     for name in re.findall(r"`(\w+)`", row.partition(" | ")[0])
 }
-PANELS = {"load", *panels._OF_PORTS, *panels._OF_GPUS, *panels._OF_HOSTS}
+PANELS = {"load", *(column.name for kind in KINDS.values() for column in kind.own_columns if column.chart)}
 FOUND = [cause for cause in Cause if cause.traits.found_by == "finder"]
 # With which of an episode's neighbours it shares an incident, for each way of grouping.
 SHARES_INCIDENT = {
