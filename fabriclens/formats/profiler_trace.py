@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import InstanceOf
 
 from fabriclens.formats.parsed import Origin, Parsed, whole_number
-from fabriclens.formats.progress.timing import UNIX_TIMES_FROM
+from fabriclens.formats.progress.step_clock import UNIX_TIMES_FROM_S
 from fabriclens.formats.shapes import JsonObject, Real, Whole, at, checked
 from fabriclens.model.messages import Milestone
 from fabriclens.model.records import Record
@@ -68,7 +68,7 @@ def read_trace(document: object, origin: Origin) -> Parsed:
     first, last = min(start for start, _ in busy), max(end for _, end in busy)
     shift = trace.base_ns / 1000
     # Some versions count from the machine's start.
-    shift = shift if (last + shift) / MICROS > UNIX_TIMES_FROM else origin.time * MICROS - last
+    shift = shift if (last + shift) / MICROS > UNIX_TIMES_FROM_S else origin.time * MICROS - last
     named = _RANK_IN_NAME.search(origin.file)
     rank = whole_number(trace.rank or (named and named[1])) or 0
     whose: Record = {**origin.in_step, "rank": rank}

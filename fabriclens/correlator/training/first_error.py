@@ -142,7 +142,7 @@ def find_first_error(
     while behind := [
         message
         for message in (*told, *candidates)
-        if _of(message).is_behind(chain[0].kind, at_start=at_start)
+        if _of(message).is_cause_of(chain[0].kind, at_start=at_start)
         and message.kind not in {m.kind for m in chain}
     ]:
         chain.insert(0, min(behind, key=lambda message: _of(message).role != "error"))

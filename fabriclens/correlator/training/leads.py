@@ -45,7 +45,7 @@ def find_leads(log: StepLog, nics: Collection[str]) -> list[Finding]:
 def explain_fallback(log: StepLog, finding: Finding) -> None:
     """NCCL's earlier lines say why it took sockets. The table lists the more telling ones first."""
     seen = {message.kind: message for message in reversed(log.messages)}
-    signs = (s for s in signatures().values() if s.id in seen and s.is_behind(Cause.TRANSPORT_FALLBACK))
+    signs = (s for s in signatures().values() if s.id in seen and s.is_cause_of(Cause.TRANSPORT_FALLBACK))
     if "TCP" in finding.evidence[0] and (sign := next(signs, None)):
         finding.title, finding.signature, finding.is_not = sign.title, sign.id, sign.is_not or None
         finding.evidence += [seen[sign.id].text, sign.meaning]

@@ -9,6 +9,9 @@ from fabriclens.formats.timestamps import PREFIX_LENGTH, in_turn
 from fabriclens.model.times import LATEST_S
 
 DAY_S = 86_400
+STAMP_LENGTH = 40  # the longest time stamp
+# A date without its year lies at most half a year after the log's last, and a leap day four years back.
+MAX_DAYS_AHEAD, MAX_YEARS_BACK = 180, 4
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})"
 _TIME = (
@@ -45,10 +48,10 @@ class LogClock:
         if not _HAS_TIME.search(line):
             return None, line
         # In a line of JSON, any field may hold it.
-        reach = len(line) if line.startswith("{") else PREFIX_LENGTH + 40
+        reach = len(line) if line.startswith("{") else PREFIX_LENGTH + STAMP_LENGTH
         if found := _DATED.search(line, 0, reach):
-            foretold = found.start() > 3 and _FORECAST.search(line, 0, found.start())
-            day = None if foretold else self._date(f"{found['date']} {found['year'] or ''}".strip())
+            is_forecast = _FORECAST.search(line, 0, found.start())
+            day = None if is_forecast else self._date(f"{found['date']} {found['year'] or ''}".strip())
         elif found := _TIME_ALONE.match(line):
             day = self._day or self._written
         if not found or not day or (stamp := self._at(day, found)) is None:
@@ -74,12 +77,12 @@ class LogClock:
         last_text, last_day = self._last_text.get(form, ("", None))
         if text == last_text:
             return last_day
-        near = self._day + timedelta(days=180) if self._day and self.has_dates else self._written
-        readings = _readings(text, near + timedelta(days=1))
-        day = next(iter(readings.values()), None)
-        if last_day and len(readings) + len(earlier := _readings(last_text, near + timedelta(days=1))) > 2:
+        near = self._day + timedelta(days=MAX_DAYS_AHEAD) if self._day and self.has_dates else self._written
+        dates = _possible_dates(text, latest := near + timedelta(days=1))
+        day = next(iter(dates.values()), None)
+        if last_day and len(dates) + len(earlier := _possible_dates(last_text, latest)) > 2:
             # 02/03 may be in February or in March. The right order makes the shortest move.
-            moves = [readings[order] - earlier[order] for order in readings if order in earlier]
+            moves = [dates[order] - earlier[order] for order in dates if order in earlier]
             day = last_day + min(moves, key=abs) if moves else day
         if day:
             self._last_text[form] = (text, day)
@@ -98,7 +101,7 @@ def _starts_of_hour(
     return None
 
 
-def _readings(text: str, latest: date) -> dict[str, date]:
+def _possible_dates(text: str, latest: date) -> dict[str, date]:
     """The dates that it may mean, the likeliest first."""
     numbers = re.findall(r"\d+", text)
     orders: tuple[str, ...]
@@ -112,14 +115,18 @@ def _readings(text: str, latest: date) -> dict[str, date]:
     else:
         dated_last = len(numbers) == 2 or len(numbers[2]) == 4
         orders = tuple(o for o in _ORDERS[text[len(numbers[0])]] if not (dated_last and o == "ymd"))
-    readings = {}
+    dates = {}
     for order in orders:
         parts = dict(zip(order, map(int, numbers), strict=False))
-        years = [parts["y"] % 100 + 2000] if "y" in parts else range(latest.year, latest.year - 5, -1)
+        year = parts.get("y")
+        if year is None:
+            years, is_certain = [latest.year - back for back in range(MAX_YEARS_BACK + 1)], False
+        else:
+            has_century = year > 1000
+            years, is_certain = [year if has_century else 2000 + year % 100], has_century or len(orders) == 1
         for year in years:
             with suppress(ValueError):
-                day = date(parts["y"] if parts.get("y", 0) > 1000 else year, parts["m"], parts["d"])
-                if day <= latest or (len(orders) == 1 and "y" in parts) or parts.get("y", 0) > 1000:
-                    readings[order] = day
+                if (day := date(year, parts["m"], parts["d"])) <= latest or is_certain:
+                    dates[order] = day
                     break
-    return readings
+    return dates

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from fabriclens.formats.logs.job_log import JobLog
 from fabriclens.formats.logs.job_output import JobOutput
-from fabriclens.formats.logs.messages import place
+from fabriclens.formats.logs.messages import fill_ranks_and_hosts
 from fabriclens.formats.nccl import debug_log
 from fabriclens.formats.nccl.leads import find_leads
 from fabriclens.formats.parsed import Origin, Parsed, Part
-from fabriclens.formats.signatures import signatures
+from fabriclens.formats.progress.wall_clock import APART_S
 from fabriclens.model.names import host_in_name
-from fabriclens.model.records import Record
 
 # Beside a log of a training that finished, an exception further from its file's end than this was survived.
 LAST_LINES = 50
+BEFORE_ERROR_S = 0.01  # undated steps end just before the error that stopped them
 
 
 class JobLogs:
@@ -31,7 +31,7 @@ class JobLogs:
 
     def keep(self, path: Path, log: JobLog) -> bool:
         """False if it holds nothing."""
-        if not (log.tells_of_a_job or log.formats):
+        if not (log.has_steps_or_errors or log.formats):
             return False
         self._logs[path] = log
         for name in log.formats:
@@ -39,7 +39,7 @@ class JobLogs:
         return True
 
     def holds_only_messages(self, path: Path) -> bool:
-        return not (self._logs[path].account or self._logs[path].formats)
+        return not (self._logs[path].series or self._logs[path].formats)
 
     def parts(self, origin: Origin, others: Sequence[Part]) -> list[Part]:
         """`others` are the files that are no logs. The origin's time is when any file last changed."""
@@ -54,7 +54,7 @@ class JobLogs:
             for rows in part.parsed.records.values()
             for row in rows
         )
-        stamps = (log.dated_lines[-1].stamp for log in self._logs.values() if log.dated_lines)
+        stamps = (log.last_stamp for log in self._logs.values() if log.last_stamp)
         origin = replace(origin, time=max(times, default=0) or max(stamps, default=origin.time))
         return parts + [
             Part(self.fed[parsed.format], parsed)
@@ -66,50 +66,48 @@ class JobLogs:
         hosts = {
             rank: host for log in self._logs.values() for rank, host in log.messages.hosts_of_ranks.items()
         }
-        hosts |= {rank: process.host for rank, (process, _) in ranks.holders.items()}
+        hosts |= {rank: process.host for rank, (process, _) in ranks.processes.items()}
         by_pid: dict[tuple[str, int], list[int]] = defaultdict(list)
-        for (host, pid, _), rank in ranks.of.items():
+        for (host, pid, _), rank in ranks.by_device.items():
             by_pid[host, pid].append(rank)
         messages = [message for log in self._logs.values() for message in log.messages.all()]
         known = {host for host, _ in self.output.nccl.processes} | {m.host for m in messages if m.host}
-        known.update(hosts.values(), *(log.benchmark.hosts for log in self._logs.values()))
+        known.update(hosts.values(), *(log.nccl_tests.hosts for log in self._logs.values()))
         for path, log in self._logs.items():
             # A host's own log may say whose it is only in its name.
-            unplaced = [] if log.account else [message for message in log.messages.all() if not message.host]
+            unplaced = [] if log.series else [message for message in log.messages.all() if not message.host]
             named = host_in_name(path, known) if unplaced else None
             for message in unplaced:
                 message.host = named
-        place(messages, hosts, {process: own[0] for process, own in by_pid.items() if len(own) == 1})
+        ranks_of_pids = {process: own[0] for process, own in by_pid.items() if len(own) == 1}
+        fill_ranks_and_hosts(messages, hosts, ranks_of_pids)
 
     def _each_file(self) -> Iterator[Part]:
         """Those with steps first: the others' undated lines belong at their end."""
         logs = self._logs
-        years = [log.dated_lines[-1].stamp for log in logs.values() if log.dated_lines and log.has_years]
-        stamps = [log.dated_lines[-1].stamp for log in logs.values() if log.dated_lines]
+        years = [log.last_stamp for log in logs.values() if log.last_stamp and log.has_years]
+        stamps = [log.last_stamp for log in logs.values() if log.last_stamp]
         stepless = {path: log for path, log in logs.items() if not log.steps}
         if any(log.finished for log in logs.values()):
             for log in stepless.values():
                 log.messages.drop_exceptions(before=log.length - LAST_LINES)
         ends: dict[str, float] = {}
         timed: list[Part] = []
-        for path, log in sorted(logs.items(), key=lambda item: (not item[1].steps, not item[1].dated_lines)):
+        for path, log in sorted(logs.items(), key=lambda item: (not item[1].steps, not item[1].last_stamp)):
             near = None if log.has_years else max(years, default=None)
-            latest = (
-                ends.get(path.stem)
-                or max(ends.values(), default=0)
-                or max(years or stamps, default=log.origin.time)
-            )
+            steps_ended = ends.get(path.stem) or max(ends.values(), default=0)
+            latest = steps_ended or max(years or stamps, default=log.origin.time)
             if log.steps and not any(part.parsed.is_dated for part in timed):
                 siblings = [other for at, other in stepless.items() if at.stem == path.stem]
                 latest = _when_steps_stopped(siblings or list(stepless.values())) or log.origin.time
-            if log.tells_of_a_job:
+            if log.has_steps_or_errors:
                 part = Part([path], log.read(latest, near))
                 if log.steps:
                     timed.append(part)
                     rows = (*part.parsed.records["iterations"][-1:], *part.parsed.records["job_messages"])
-                    ends[path.stem] = max(float(row["ts"] or 0) for row in rows) + 1e-3
+                    ends[path.stem] = max(float(row["ts"] or 0) for row in rows) + APART_S
                 yield part
-            for parsed in (log.kernel.whole(), log.benchmark.whole(log.origin, str(path))):
+            for parsed in (log.kernel.whole(), log.nccl_tests.whole(log.origin, str(path))):
                 if parsed.format in log.formats:
                     yield Part([path], parsed)
 
@@ -118,51 +116,32 @@ class JobLogs:
     ) -> Iterator[Parsed]:
         output = self.output
         watchdog = output.watchdog.take(origin)
-        timings = output.inspector.take(
-            origin, {place[:2]: rank for place, rank in ranks.of.items()}, ranks.size
-        )
+        ranks_of_pids = {(host, pid): rank for (host, pid, _), rank in ranks.by_device.items()}
+        timings = output.inspector.take(origin, ranks_of_pids, ranks.size)
         yield from (watchdog, timings)
         # Lines without a date belong with those that have one.
-        dated = [
-            float(row["ts"] or 0)
-            for row in (*watchdog.records["rank_states"], *timings.records["collectives"])
-        ]
-        origin = replace(origin, time=max(dated, default=origin.time))
+        dated = (*watchdog.records["rank_states"], *timings.records["collectives"])
+        origin = replace(origin, time=max((float(row["ts"] or 0) for row in dated), default=origin.time))
         nccl = debug_log.whole_log(output.nccl, ranks, origin)
-        ways = [
-            way
-            for part in others
-            if part.parsed.format == "nvidia-smi-topology"
-            for gpu in part.parsed.details["gpus"]
-            for way in gpu["ways_to_gpus"]
-        ]
-        has_nvlink = (
-            all(way.startswith("NV") for way in ways)
-            if ways
-            else any(log.has_nvlink for log in self._logs.values())
-        )
-        when: Record = {"ts": origin.time, **origin.in_step}
         nccl.records["job_messages"] = [
-            when
-            | {
-                "line": number,
-                "kind": lead.kind,
-                "host": lead.host,
-                "subject": lead.subject,
-                "text": lead.text,
-            }
-            for number, lead in enumerate(find_leads(output.nccl, has_nvlink=has_nvlink))
+            {"ts": origin.time, **origin.in_step, **lead.record(), "line": number}
+            for number, lead in enumerate(find_leads(output.nccl, has_nvlink=self._has_nvlink(others)))
         ]
         yield nccl
+
+    def _has_nvlink(self, others: Sequence[Part]) -> bool:
+        topologies = (part.parsed.details for part in others if part.parsed.format == "nvidia-smi-topology")
+        if ways := [way for host in topologies for gpu in host["gpus"] for way in gpu["ways_to_gpus"]]:
+            return all(way.startswith("NV") for way in ways)
+        return any(log.settings.has_nvlink for log in self._logs.values())
 
 
 def _when_steps_stopped(logs: Sequence[JobLog]) -> float | None:
     """By the first dated error of a job's other files."""
-    table = signatures()
     times = [
         message.stamp - (message.waited_s or 0)
         for log in logs
         for message in log.messages.all()
-        if message.stamp and message.kind in table and table[message.kind].ends_a_job
+        if message.stamp and message.signature and message.signature.ends_a_job
     ]
-    return min(times) - 1e-2 if times else None
+    return min(times) - BEFORE_ERROR_S if times else None

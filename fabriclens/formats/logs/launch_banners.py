@@ -10,11 +10,11 @@ from fabriclens.formats.logs.messages import Message
 from fabriclens.model.messages import Milestone
 
 # Each of a log's first lines shows a launch. Of the rest of its start-up, it takes this many and this share.
-FIRST_LINES, MIN_WORDINGS, MIN_SHARE = 5, 5, 0.4
-MAX_WORDINGS, MAX_RETURNS = 200, 2000
-WORDING_LENGTH, MIN_LETTERS, MAX_LETTERS = 100, 10, 30
-# A line that comes with a larger share of the reports is none of start-up's.
-MAX_OF_REPORTS = 0.05
+FIRST_LINES, MIN_WORDINGS, MIN_WORDINGS_SHARE = 5, 5, 0.4
+MAX_WORDINGS, MAX_RETURNS = 200, 2000  # bound the memory
+WORDING_LENGTH, MIN_LETTERS, MAX_LETTERS = 100, 10, 30  # a line is known by its first letters; few say little
+MAX_REPORTS_SHARE = 0.05  # a line that comes with a larger share of the reports is none of start-up's
+LINES_PER_REPORT = 10  # assumed in a log with no steps
 _NOT_WORDS = re.compile(r"[\W\d]+")
 _ROUTINE = re.compile(r"(?i)epoch|loss|eval|warn|NCCL|Traceback|^File|Error")
 
@@ -28,8 +28,8 @@ class LaunchBanners:
         self._length = line.position
         words = _NOT_WORDS.sub("", line.undated[:WORDING_LENGTH])[:MAX_LETTERS]
         if (known := self._lines.get(words)) is None:
-            is_telling = len(words) > MIN_LETTERS and not _ROUTINE.search(words)
-            if not (is_starting and is_telling and len(self._lines) < MAX_WORDINGS):
+            is_distinctive = len(words) > MIN_LETTERS and not _ROUTINE.search(words)
+            if not (is_starting and is_distinctive and len(self._lines) < MAX_WORDINGS):
                 return
             known = self._lines[words] = []
         if len(known) < MAX_RETURNS:
@@ -37,7 +37,7 @@ class LaunchBanners:
 
     def launches(self, steps: Sequence[int]) -> list[Message]:
         """Of all but the first. `steps` are the positions of the log's steps."""
-        most = 1 + (len(steps) or self._length / 10) * MAX_OF_REPORTS
+        most = 1 + (len(steps) or self._length / LINES_PER_REPORT) * MAX_REPORTS_SHARE
         found: list[Message] = []
         returns: dict[int, list[Message]] = defaultdict(list)
         wordings = 0
@@ -50,7 +50,7 @@ class LaunchBanners:
                 wordings += 1
                 for gap in by_gap.keys() - {0}:
                     returns[gap].append(by_gap[gap])
-        needed = max(MIN_WORDINGS, MIN_SHARE * wordings)
+        needed = max(MIN_WORDINGS, MIN_WORDINGS_SHARE * wordings)
         # The middle one, as the first may be in the last words of the launch before.
         return found + [
             sorted(lines, key=lambda message: message.position)[len(lines) // 2]

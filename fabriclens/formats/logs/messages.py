@@ -2,20 +2,20 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from fabriclens.formats import signatures
 from fabriclens.formats.gpu.pci import pci_name
 from fabriclens.formats.logs.lines import Line
+from fabriclens.formats.nccl.debug_lines import MAX_TEXT_LENGTH
 from fabriclens.formats.nccl.debug_lines import PREFIX as NCCL_PREFIX
+from fabriclens.formats.signatures import Match, Signature, match, signatures
 from fabriclens.model import units
+from fabriclens.model.records import Record
 
-MAX_LINE, MAX_TEXT = 4000, 400
-# Of each signature, this many lines are kept from the log's start and as many from its end.
-MAX_OF_A_KIND = 1000
-# From a traceback's last frame to its exception.
-FRAME_LINES, SOURCE_LINES = 6, 3
+MAX_LINE_LENGTH = 4000  # bounds the work on a line
+MAX_OF_A_KIND = 1000  # of each signature, this many lines are kept from the log's start, and from its end
+FRAME_LINES, SOURCE_LINES = 6, 3  # from a traceback's last frame to a known exception, and to any other
+SYSLOG_PREFIX_LENGTH, PCI_ADDRESS_LENGTH, RANK_DIGITS = 80, 19, 7  # what is longer is something else
 # An exception need not be called one.
 _RAISED = re.compile(r"(?!\S*Warning)(?:\w+\.)*(?:[A-Z]+[a-z\d]+){2,}: \S")
 # Python prints these tracebacks and carries on.
@@ -24,7 +24,7 @@ _SOURCE_CODE = re.compile(
     r"\s*(?:raise|print\w*|log\w*\.\w+|except|assert|if|elif|return|echo|\+|#(?! Out)|\"|')[ (\w]"
 )
 _SYSLOG_HOST = re.compile(r"\d\S* ([\w-]+)\S* [\w-]+(?:\[\d+\])?:")
-_OWN_RANK = re.compile(r"\[(?:PG [^\]]*)?Rank (\d{1,7})\]")
+_RANK_IN_GROUP = re.compile(r"\[(?:PG [^\]]*)?Rank (\d{1,7})\]")
 _WAITED = re.compile(r"ran for (\d{1,12}) milliseconds|(?:after|waiting) (\d{1,12}) ?ms\b")
 # A message may be glued to the end of a bar.
 _BAR = re.compile(r"^[^%]*%\|.*?(?:it/s|s/it)[^\]]*\]")
@@ -50,6 +50,14 @@ class Message:
     raised: bool = False
     """It ends a traceback."""
 
+    @property
+    def signature(self) -> Signature | None:
+        return signatures().get(self.kind)
+
+    def record(self) -> Record:
+        place: Record = {"line": self.position, "kind": self.kind, "rank": self.rank, "host": self.host}
+        return place | {"subject": self.subject, "waited_s": self.waited_s, "text": self.text}
+
 
 class Messages:
     """Of one file."""
@@ -74,16 +82,14 @@ class Messages:
 
     def drop_exceptions(self, before: int) -> None:
         """Unless a launcher confirms a death."""
-        table = signatures.signatures()
-        if any(kind in table and table[kind].role == "exit" for kind in self._first):
-            return
-        for kind in (kind for kind in self._first if kind in table and table[kind].role == "exception"):
-            self._first[kind] = [
-                m for m in (*self._first[kind], *self._last.pop(kind, ())) if m.position >= before
-            ]
+        roles = {kind: signatures()[kind].role for kind in self._first if kind in signatures()}
+        if "exit" not in roles.values():
+            for kind in (kind for kind, role in roles.items() if role == "exception"):
+                kept = (*self._first[kind], *self._last.pop(kind, ()))
+                self._first[kind] = [message for message in kept if message.position >= before]
 
-    def feed(self, line: Line) -> signatures.Signature | None:
-        text = line.text[:MAX_LINE]
+    def feed(self, line: Line) -> Signature | None:
+        text = line.text[:MAX_LINE_LENGTH]
         while "%|" in text and (bar := _BAR.match(text)):
             text = text[bar.end() :]
         self._in_root_cause = text.startswith(_ROOT_CAUSE) or (self._in_root_cause and text[:1] != "=")
@@ -98,9 +104,9 @@ class Messages:
             self._surviving[line.writer] += 1
         if self._in_root_cause:
             text, line = text.removeprefix("  "), replace(line, rank=self._reported_rank)
-        found = signatures.match(text)
+        found = match(text)
         if not found and line.position - self._last_frame <= SOURCE_LINES and _RAISED.match(text):
-            found = signatures.Match(signatures.signatures()["python_exception"], {"subject": text})
+            found = Match(signatures()["python_exception"], {"subject": text})
         if not found or (found.signature.role != "hint" and _SOURCE_CODE.match(text)):
             return None
         if self._surviving[line.writer] and found.signature.ends_a_job:
@@ -114,64 +120,67 @@ class Messages:
     def _note_report(self, name: str, value: str) -> None:
         if name == "host":
             self._reported_host = value
-        elif self._reported_host and value.isdecimal() and len(value) < 8:
-            self._reported_rank = int(value)
-            self.hosts_of_ranks[int(value)] = self._reported_host
+        elif self._reported_host and (rank := _rank(value)) is not None:
+            self._reported_rank, self.hosts_of_ranks[rank] = rank, self._reported_host
 
 
-def _message(line: Line, text: str, found: signatures.Match) -> Message:
+def _rank(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) <= RANK_DIGITS else None
+
+
+def _message(line: Line, text: str, found: Match) -> Message:
     groups, nccl = found.groups, NCCL_PREFIX.search(text)
-    syslog = _SYSLOG_HOST.search(text[:80]) if "kernel:" in text else None
-    own_rank, waited = _OWN_RANK.search(text), _WAITED.search(text)
-    said = groups.get("rank", "")
+    syslog = _SYSLOG_HOST.search(text[:SYSLOG_PREFIX_LENGTH]) if "kernel:" in text else None
+    in_group, waited, role = _RANK_IN_GROUP.search(text), _WAITED.search(text), found.signature.role
+    named = _rank(groups.get("rank", ""))
     # A launcher's line speaks of another process; PyTorch's own "[Rank 1]" counts within a group.
-    ranks = [int(said) if said.isdecimal() and len(said) < 8 else None, line.rank]
-    ranks = ranks if found.signature.role == "exit" else [*reversed(ranks), own_rank and int(own_rank[1])]
+    ranks = [named, line.rank] if role == "exit" else [line.rank, named, in_group and int(in_group[1])]
     subject = groups.get("subject", "").strip()
+    address = len(subject) <= PCI_ADDRESS_LENGTH and pci_name(subject)
+    words = _GLOG_HEADING.sub("", text[nccl.end("device") + 1 if nccl else 0 :]).split()
     return Message(
         line.position,
         found.signature.id,
         line.stamp,
-        units.shortened(
-            " ".join(_GLOG_HEADING.sub("", text[nccl.end(3) + 1 if nccl else 0 :]).split()), MAX_TEXT
-        ),
-        next((rank for rank in ranks if rank is not None), None),
-        groups.get("host") or (nccl and nccl[1]) or line.host or (syslog and syslog[1]) or None,
-        (len(subject) < 20 and pci_name(subject)) or units.shortened(subject, MAX_TEXT // 2) or None,
-        int(waited[1] or waited[2]) / 1000 if waited and found.signature.role == "victim" else None,
-        line.task,
-        int(nccl[2]) if nccl else None,
+        text=units.shortened(" ".join(words), MAX_TEXT_LENGTH),
+        rank=next((rank for rank in ranks if rank is not None), None),
+        host=groups.get("host") or (nccl and nccl["host"]) or line.host or (syslog and syslog[1]) or None,
+        subject=address or units.shortened(subject, MAX_TEXT_LENGTH // 2) or None,
+        waited_s=int(waited[1] or waited[2]) / 1000 if waited and role == "victim" else None,
+        task=line.task,
+        pid=int(nccl["pid"]) if nccl else None,
     )
 
 
-def place(
-    messages: Iterable[Message],
-    hosts_of_ranks: Mapping[int, str],
-    ranks_of_pids: Mapping[tuple[str, int], int],
+def fill_ranks_and_hosts(
+    messages: list[Message], hosts_of_ranks: dict[int, str], ranks_of_pids: dict[tuple[str, int], int]
 ) -> None:
-    """Fill in each rank and host that the job's other lines give."""
-    messages = list(messages)
+    """From what the job's other lines give."""
     # Slurm says on which host a task ended. A task is a rank, unless it is a launcher of several.
-    hosts_of_tasks = {m.rank: m.host for m in messages if (m.text or "").startswith("srun:") and m.host}
+    hosts_of_tasks = {m.rank: m.host for m in messages if _is_from_srun(m) and m.host}
     labelled = [m for m in messages if m.task is not None and m.rank is not None]
-    launched = any("torch.distributed.elastic" in (m.text or "") for m in messages)
-    tasks_are_ranks = all(m.task == m.rank for m in labelled) if labelled else not launched
-    hosts = {m.host for m in messages if m.host} | set(hosts_of_ranks.values())
+    has_launcher = any(map(_is_from_torchrun, messages))
+    tasks_are_ranks = all(m.task == m.rank for m in labelled) if labelled else not has_launcher
     reported = set(hosts_of_ranks.values())
+    is_one_host = len({m.host for m in messages if m.host} | reported) == 1
     for message in messages:
-        if len(reported) == 1 and "torch.distributed.elastic" in (message.text or ""):
+        if len(reported) == 1 and _is_from_torchrun(message):
             [message.host] = reported
         if message.rank is None and message.host and message.pid:
             message.rank = ranks_of_pids.get((message.host, message.pid))
         if message.rank is None and labelled and tasks_are_ranks:
             message.rank = message.task
-        if (message.text or "").startswith("srun:"):
+        if _is_from_srun(message):
             message.rank = message.rank if tasks_are_ranks else None
-        elif not message.host and (message.rank is not None or message.task is not None):
-            by_rank = hosts_of_ranks.get(-1 if message.rank is None else message.rank)
-            task = (
-                message.rank
-                if message.task is None and (tasks_are_ranks or len(hosts) == 1)
-                else message.task
-            )
-            message.host = by_rank or (hosts_of_tasks.get(task) if task is not None else None)
+        elif not message.host:
+            task = message.rank if message.task is None and (tasks_are_ranks or is_one_host) else message.task
+            by_rank = None if message.rank is None else hosts_of_ranks.get(message.rank)
+            message.host = by_rank or (None if task is None else hosts_of_tasks.get(task))
+
+
+def _is_from_srun(message: Message) -> bool:
+    return (message.text or "").startswith("srun:")
+
+
+def _is_from_torchrun(message: Message) -> bool:
+    return "torch.distributed.elastic" in (message.text or "")

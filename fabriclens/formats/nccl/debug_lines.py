@@ -10,13 +10,12 @@ from fabriclens.formats.job_environment import is_setting
 from fabriclens.formats.rdma.names import nic_name
 from fabriclens.model.records import Record
 
-MAX_TEXT = 400
-MAX_WARNINGS = 20
-# In containers, the processes of many hosts have one pid.
-MAX_NAMESAKES = 64
+MAX_TEXT_LENGTH, MAX_WARNINGS = 400, 20  # bound what is stored of a log's lines
+MAX_HOSTS_OF_A_PID = 64  # in containers, the processes of many hosts have one pid
 
 PREFIX = re.compile(
-    r"(?<![\w.-])([\w.-]{1,128}):(\d{1,9}):\d+ \[(-?\d{1,4})\] (?:\S+:\d+ (?:\(\S+\) )?)?NCCL (INFO|WARN) "
+    r"(?<![\w.-])(?P<host>[\w.-]{1,128}):(?P<pid>\d{1,9}):\d+ \[(?P<device>-?\d{1,4})\] "
+    r"(?:\S+:\d+ (?:\(\S+\) )?)?NCCL (?P<level>INFO|WARN) "
 )
 _VERSION = re.compile(r"([NR]CCL) version:? ?:? ?(\d+\.\d+\.\d+)")
 _INIT = re.compile(
@@ -121,23 +120,29 @@ class DebugLines:
         prefixes = list(PREFIX.finditer(line))
         self.skipped += line.count("NCCL INFO") + line.count("NCCL WARN") - len(prefixes)
         for position, prefix in enumerate(prefixes):
-            pid = int(prefix[2])
-            if position and (prefix[1], pid) not in self.processes:
+            pid = int(prefix["pid"])
+            if position and (prefix["host"], pid) not in self.processes:
                 # The host's name may be glued to the torn end of the line before.
                 self.skipped += 1
                 continue
-            host = self._host(prefix[1], pid)
+            host = self._host(prefix["host"], pid)
             self.lines += 1
             self._lines_of[host, pid] += 1
             process = self.processes.setdefault((host, pid), Process(host, pid, self.lines))
             process.last_line = self.lines
             end = prefixes[position + 1].start() if position + 1 < len(prefixes) else None
             text = line[prefix.end() : end].strip()
-            if prefix[4] == "WARN":
+            if prefix["level"] == "WARN":
                 self._warning(process, text, stamp)
-            elif not self._information(process, text, int(prefix[3])):
+            elif not self._information(process, text, int(prefix["device"])):
                 self.skipped += bool(_TORN.search(text))
         return bool(prefixes)
+
+    def by_host(self) -> dict[str, list[Process]]:
+        hosts: dict[str, list[Process]] = {host: [] for host, _ in sorted(self.processes)}
+        for process in self.processes.values():
+            hosts[process.host].append(process)
+        return hosts
 
     def _host(self, name: str, pid: int) -> str:
         """The torn end of other output may be glued to a host's name, or its own start be torn off."""
@@ -146,7 +151,7 @@ class DebugLines:
         known = self._hosts_by_pid.setdefault(pid, [])
         other = next((host for host in known if name.endswith(host) or host.endswith(name)), None)
         if not other:
-            known += [name][: MAX_NAMESAKES - len(known)]
+            known += [name][: MAX_HOSTS_OF_A_PID - len(known)]
         elif len(name) < len(other) and self._lines_of[other, pid] == 1:
             # That one was seen once, and was the torn one.
             known[known.index(other)] = name
@@ -193,7 +198,7 @@ class DebugLines:
         return True
 
     def _warning(self, process: Process, text: str, stamp: float | None) -> None:
-        text = text[:MAX_TEXT]
+        text = text[:MAX_TEXT_LENGTH]
         event: Record = {"ts": stamp, "device": process.host, "text": text}
         if "Got completion" in text and (status := _STATUS.search(text)):
             nic = re.search(r" hca (\S+)", text)
@@ -208,23 +213,19 @@ def _cpu_count(mask: str | None, ranges: str | None) -> int:
     """NCCL prints a mask in hexadecimal, and since 2.26 a list."""
     if mask:
         return int(mask.replace(",", ""), 16).bit_count()
-    ends = (
-        part.split("-") for part in (ranges or "").split(",") if re.fullmatch(r"\d{1,5}(-\d{1,5})?", part)
-    )
+    parts = (ranges or "").split(",")
+    ends = (part.split("-") for part in parts if re.fullmatch(r"\d{1,5}(-\d{1,5})?", part))
     return sum(int(part[-1]) - int(part[0]) + 1 for part in ends)
 
 
 def _read_rdma(process: Process, text: str, device: int) -> None:
     if " Using " in text:
         for number, name, port, link in _RDMA_DEVICE.findall(text):
-            process.adapters[int(number)] = (
-                nic_name(name, int(port)),
-                "roce" if link == "RoCE" else "infiniband",
-            )
+            transport = "roce" if link == "RoCE" else "infiniband"
+            process.adapters[int(number)] = (nic_name(name, int(port)), transport)
         for number, inside in _FUSED.findall(text):
-            process.fused[int(number)] = [
-                nic_name(n, int(port)) for _, n, port, _ in _RDMA_DEVICE.findall(inside)
-            ]
+            members = _RDMA_DEVICE.findall(inside)
+            process.fused[int(number)] = [nic_name(name, int(port)) for _, name, port, _ in members]
     elif "No device found" in text:
         process.no_rdma_device = True
     elif (found := _VIRTUAL.search(text)) and "+" in found[2]:
@@ -236,7 +237,7 @@ def _read_rdma(process: Process, text: str, device: int) -> None:
         known = process.queue_pairs.setdefault((name, int(found[3])), (device, {}))[1]
         known["transport"] = transport
         if found[4]:
-            known["mtu"] = 128 << int(found[4])
+            known["mtu"] = 128 << int(found[4])  # enum ibv_mtu
         if (gid := _GID.search(text)) and transport == "roce":
             halves = (int(half, 16).to_bytes(8, "little") for half in gid.groups())
             address = ipaddress.IPv6Address(b"".join(halves))

@@ -15,25 +15,26 @@ class Ranks:
     def __init__(self, lines: DebugLines, world_size: int | None = None) -> None:
         everyone = [(p, c) for p in lines.processes.values() for c in p.communicators]
         self.size = world_size or max((c.size for _, c in everyone), default=0)
-        self.holders: dict[int, tuple[Process, Communicator]] = {}
-        self.of: dict[tuple[str, int, int], int] = {}
+        self.processes: dict[int, tuple[Process, Communicator]] = {}
+        self.by_device: dict[tuple[str, int, int], int] = {}
         """By host, pid and CUDA device."""
         for process, communicator in everyone:
             place = (process.host, process.pid, communicator.device)
-            if communicator.size != self.size or place in self.of:
+            if communicator.size != self.size or place in self.by_device:
                 continue
-            earlier = self.holders.get(communicator.rank)
+            earlier = self.processes.get(communicator.rank)
             if earlier and not earlier[0].last_line < process.first_line - self.size // 2:
                 # Not a restart, but two groups of one size: no communicator holds the whole job.
-                self.holders, self.of, self.size = {}, {}, 0
+                self.processes, self.by_device, self.size = {}, {}, 0
                 break
             if earlier:
-                del self.of[earlier[0].host, earlier[0].pid, earlier[1].device]
-            self.holders[communicator.rank], self.of[place] = (process, communicator), communicator.rank
+                del self.by_device[earlier[0].host, earlier[0].pid, earlier[1].device]
+            self.processes[communicator.rank] = (process, communicator)
+            self.by_device[place] = communicator.rank
         self._members = {(c.id, c.rank): self.own(p, c) for p, c in everyone if c.id}
 
     def own(self, process: Process, communicator: Communicator) -> int | None:
-        return self.of.get((process.host, process.pid, communicator.device))
+        return self.by_device.get((process.host, process.pid, communicator.device))
 
     def ends(self, process: Process, channel: Channel) -> tuple[int | None, int | None, int | None]:
         """The job's numbers for its rank, its peer and its proxy; each None unless it is certain.
@@ -41,21 +42,18 @@ class Ranks:
         Only RCCL names a channel's communicator, so every one that fits is tried.
         """
         begun = process.communicators[: channel.communicators if process.announces_start else None]
-        readings = {
-            (
-                self.own(process, c),
-                self._member(process, c, channel.peer),
-                self._member(process, c, channel.proxy),
-            )
+        possible = {
+            (self.own(process, c), *(self._member(process, c, r) for r in (channel.peer, channel.proxy)))
             for c in begun
             if c.rank == channel.rank and channel.peer < c.size and channel.pointer in (None, c.pointer)
         }
-        remote = {
-            r for r in readings if r[1] not in self.holders or self.holders[r[1]][0].host != process.host
-        }
-        choices = [{reading[part] for reading in remote or readings} for part in range(3)]
+        remote = {ranks for ranks in possible if self._host_of(ranks[1]) != process.host}
+        choices = [{ranks[part] for ranks in remote or possible} for part in range(3)]
         own, peer, proxy = (next(iter(choice)) if len(choice) == 1 else None for choice in choices)
         return own, peer, proxy
+
+    def _host_of(self, rank: int | None) -> str | None:
+        return self.processes[rank][0].host if rank in self.processes else None
 
     def _member(self, process: Process, communicator: Communicator, rank: int | None) -> int | None:
         if rank is None or (
@@ -80,12 +78,12 @@ def facts(lines: DebugLines, ranks: Ranks, origin: Origin) -> Records:
             elif own is not None and peer is not None:
                 connections.setdefault((peer, own), None)
         for (nic, number), (device, known) in process.queue_pairs.items():
-            rank = ranks.of.get((process.host, process.pid, device))
+            rank = ranks.by_device.get((process.host, process.pid, device))
             place: Record = {"host": process.host, "nic": nic, "qp": number, "pid": process.pid, "rank": rank}
             queue_pairs.append({**origin.in_step, **place, **known})
     placements: list[Record] = [
         {**origin.in_step, "host": process.host, "rank": rank, "gpu": communicator.gpu, "nic": nic or None}
-        for rank, (process, communicator) in sorted(ranks.holders.items())
+        for rank, (process, communicator) in sorted(ranks.processes.items())
         for nic in sorted(nics[rank]) or [""]
     ]
     if not placements:
@@ -105,18 +103,14 @@ def facts(lines: DebugLines, ranks: Ranks, origin: Origin) -> Records:
 
 def fallbacks(lines: DebugLines, origin: Origin) -> Iterator[Record]:
     """By host. A job on one host uses no network, and GPUDirect is often off for just its far NICs."""
-    by_host: dict[str, list[tuple[Process, Channel]]] = defaultdict(list)
-    for process in lines.processes.values():
-        by_host[process.host] += [(process, channel) for channel in process.channels]
-    for host, used in sorted(by_host.items()):
-        networks = sorted({channel.network for _, channel in used})
+    for host, processes in lines.by_host().items():
+        channels = [channel for process in processes for channel in process.channels]
+        networks = sorted({channel.network for channel in channels})
         if "Socket" in networks:
-            absent = any(process.no_rdma_device for process, _ in used)
-            code = "socket"
-            text = "NCCL sends over TCP sockets in place of RDMA" + (
-                "; it found no RDMA device" if absent else ""
-            )
-        elif used and not any(channel.direct for _, channel in used):
+            code, text = "socket", "NCCL sends over TCP sockets in place of RDMA"
+            if any(process.no_rdma_device and process.channels for process in processes):
+                text += "; it found no RDMA device"
+        elif channels and not any(channel.direct for channel in channels):
             code = "no_gpudirect"
             text = (
                 f"none of NCCL's connections over {networks[0]} uses GPUDirect RDMA, "
@@ -124,15 +118,8 @@ def fallbacks(lines: DebugLines, origin: Origin) -> Iterator[Record]:
             )
         else:
             continue
-        kind = Cause.TRANSPORT_FALLBACK.value
-        yield {
-            "ts": origin.time,
-            "device": host,
-            "kind": kind,
-            "component": origin.job,
-            "code": code,
-            "text": text,
-        }
+        event: Record = {"ts": origin.time, "device": host, "kind": Cause.TRANSPORT_FALLBACK.value}
+        yield event | {"component": origin.job, "code": code, "text": text}
 
 
 def take_events(lines: DebugLines, origin: Origin) -> list[Record]:
@@ -148,13 +135,10 @@ def whole_log(lines: DebugLines, ranks: Ranks, origin: Origin) -> Parsed:
     sends = [(channel, count) for channel, count in channels if channel.sends]
     devices: dict[str, dict[str, list[str]]] = {}
     for process in processes:
-        listed = (
-            process.fused if process.fused.keys() >= {0} else {n: [a[0]] for n, a in process.adapters.items()}
-        )
+        single = {} if 0 in process.fused else {n: [name] for n, (name, _) in process.adapters.items()}
         sockets = {n: [name] for n, name in process.sockets.items()} if process.network == "Socket" else {}
-        devices.setdefault(process.host, {}).update(
-            {str(n): v for n, v in (sockets or listed | process.fused).items()}
-        )
+        listed = sockets or single | process.fused
+        devices.setdefault(process.host, {}).update({str(number): nics for number, nics in listed.items()})
     used = {c.network + (" with GPUDirect" if c.direct else "") for c, _ in channels}
     summary = {"NCCL": lines.library, "transport": ", ".join(sorted(used))}
     parsed.records["settings"] += [{**origin.in_step, "name": n, "value": v} for n, v in summary.items() if v]

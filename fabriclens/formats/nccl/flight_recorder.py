@@ -70,11 +70,8 @@ def load_pickle(content: bytes) -> object:
 
 
 def is_dump(document: object) -> bool:
-    return (
-        isinstance(document, dict)
-        and "version" in document
-        and bool({"entries", "pg_config"} & document.keys())
-    )
+    keys = document.keys() if isinstance(document, dict) else ()
+    return "version" in keys and ("entries" in keys or "pg_config" in keys)
 
 
 def rank_in_name(name: str) -> int:
@@ -136,11 +133,8 @@ def read_dump(document: object, rank: int, origin: Origin) -> Parsed:
 
 def _ranks(listed: str | list[int]) -> list[int]:
     """In the group's own order. Newer dumps hold the list as text."""
-    return (
-        [int(rank) for rank in re.findall(r"\d{1,7}", str(listed))]
-        if "-" not in str(listed)
-        else unfold(str(listed))
-    )
+    text = str(listed)
+    return unfold(text) if "-" in text else [int(rank) for rank in re.findall(r"\d{1,7}", text)]
 
 
 def _op(entry: _Entry) -> str:

@@ -1,7 +1,6 @@
 """The records of NCCL's Inspector plugin."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import orjson
@@ -12,14 +11,8 @@ from fabriclens.model.errors import BadInputError
 from fabriclens.model.records import Record
 
 ProcessKey = tuple[str, int]
-MAX_DETAILS = 20
-
-
-@dataclass(frozen=True)
-class _Timing:
-    process: ProcessKey
-    row: Record
-    sequence: int
+MAX_SHOWN_RECORDS = 20  # by `inspect`
+MAX_STRIDE = 2**20  # ends the thinning where many records have the same number
 
 
 class _Kernel(JsonObject):
@@ -55,7 +48,8 @@ def is_record(document: object) -> bool:
 
 class Inspector:
     def __init__(self) -> None:
-        self._timings: list[_Timing] = []
+        self._timings: list[tuple[ProcessKey, int, Record]] = []
+        """Each with its sequence number."""
         self._largest: dict[ProcessKey, tuple[int, int]] = {}
         """The size of each process's largest communicator, and its rank there."""
         self._bandwidths: list[dict[str, Any]] = []
@@ -77,9 +71,8 @@ class Inspector:
             self._skipped += 1
             return
         process = (entry.host.split(".")[0], entry.pid)
-        self._largest[process] = max(
-            self._largest.get(process, (0, 0)), (entry.size, entry.rank), key=lambda c: c[0]
-        )
+        if entry.size > self._largest.setdefault(process, (0, 0))[0]:
+            self._largest[process] = (entry.size, entry.rank)
         if not (timing := entry.coll_perf):
             # A send and its receive share no number, so they say nothing of who was late.
             self._skipped += entry.p2p_perf is None
@@ -94,8 +87,8 @@ class Inspector:
             "duration_s": timing.coll_exec_time_us / 1e6,
             "bytes": timing.coll_msg_size_bytes,
         }
-        self._timings.append(_Timing(process, row, timing.coll_sn))
-        if len(self._bandwidths) < MAX_DETAILS:
+        self._timings.append((process, timing.coll_sn, row))
+        if len(self._bandwidths) < MAX_SHOWN_RECORDS:
             shown = timing.model_dump(include={"algbw_gbs", "busbw_gbs", "timing_source"})
             self._bandwidths.append({"op": timing.coll} | shown)
 
@@ -110,13 +103,15 @@ class Inspector:
         ranks |= {process: known[process] for process in self._largest if process in known}
         timings, self._timings = self._timings, []
         stride = 1
-        while most and len(timings) > most and stride < 2**20:
+        while most and len(timings) > most and stride < MAX_STRIDE:
             # By powers of two, so that what different nodes keep still overlaps.
             stride *= 2
-            timings = [timing for timing in timings if timing.sequence % stride == 0]
+            timings = [(process, number, row) for process, number, row in timings if number % stride == 0]
         parsed = Parsed("nccl-inspector", details={"first_records": self._bandwidths})
         parsed.records["collectives"] = [
-            {**origin.in_step, "rank": ranks[t.process], **t.row} for t in timings if t.process in ranks
+            {**origin.in_step, "rank": ranks[process], **row}
+            for process, _, row in timings
+            if process in ranks
         ]
         parsed.records["placements"] = [
             {**origin.in_step, "host": host, "rank": rank} for (host, _), rank in sorted(ranks.items())

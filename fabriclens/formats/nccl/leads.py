@@ -1,37 +1,29 @@
 """What NCCL's start-up lines show when they are compared: an odd NIC, an odd MTU, a process on one core."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from fabriclens.formats.logs.messages import Message
 from fabriclens.formats.nccl.debug_lines import DebugLines, Process
 from fabriclens.model import units
 
-# One core may be two hardware threads.
-MAX_CPUS_OF_ONE_CORE = 2
-GPUS_FOR_SEVERAL_NICS = 4
+MAX_CPUS_OF_ONE_CORE = 2  # one core may be two hardware threads
+GPUS_FOR_SEVERAL_NICS = 4  # a host with fewer often has only one
 _TRANSPORTS = {"roce": "RoCE", "infiniband": "InfiniBand"}
 
 
 def find_leads(lines: DebugLines, *, has_nvlink: bool) -> Iterator[Message]:
     """`has_nvlink` says that another file shows NVLink between all of a host's GPUs."""
-    by_host: dict[str, list[Process]] = defaultdict(list)
-    for process in lines.processes.values():
-        by_host[process.host].append(process)
+    by_host = lines.by_host()
     yield from _odd_mtus(by_host)
-    for host, processes in sorted(by_host.items()):
+    for host, processes in by_host.items():
         yield from _odd_nics(host, processes)
         if cpus := [p.cpus for p in processes if p.cpus and p.cpus <= MAX_CPUS_OF_ONE_CORE]:
             text = f"NCCL's affinity mask holds {units.count(cpus[0], 'CPU')}"
             yield Message(0, "one_core", host=host, text=text)
         nics = {adapter[0] for process in processes for adapter in process.adapters.values()}
-        sends = any(process.channels for process in processes)
-        if (
-            "NCCL_IB_HCA" in lines.settings
-            and len(nics) == 1
-            and sends
-            and len(processes) >= GPUS_FOR_SEVERAL_NICS
-        ):
+        shares_one_nic = len(nics) == 1 and len(processes) >= GPUS_FOR_SEVERAL_NICS
+        if "NCCL_IB_HCA" in lines.settings and shares_one_nic and any(p.channels for p in processes):
             text = f"NCCL_IB_HCA={lines.settings['NCCL_IB_HCA']}, for {len(processes)} GPUs"
             yield Message(0, "one_nic", host=host, text=text)
         paths = {path for process in processes for path in process.local_paths}
@@ -61,13 +53,12 @@ def _odd_mtus(by_host: dict[str, list[Process]]) -> Iterator[Message]:
         host: {
             int(known["mtu"] or 0) for p in processes for _, known in p.queue_pairs.values() if "mtu" in known
         }
-        for host, processes in sorted(by_host.items())
+        for host, processes in by_host.items()
     }
     votes = Counter(mtu for found in mtus.values() for mtu in found)
     usual = max(votes, key=lambda mtu: (votes[mtu], mtu), default=0)
     for host, found in mtus.items():
         if odd := found - {usual}:
             subject = f"{min(odd)} (its peers: {usual})"
-            yield Message(
-                0, "mtu_mismatch", host=host, subject=subject, text=f"its queue pairs' MTU is {subject}"
-            )
+            text = f"its queue pairs' MTU is {subject}"
+            yield Message(0, "mtu_mismatch", host=host, subject=subject, text=text)

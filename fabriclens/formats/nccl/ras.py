@@ -14,13 +14,16 @@ from fabriclens.formats.timestamps import iso_stamp
 from fabriclens.model.ranges import fold
 from fabriclens.model.records import Record
 
-# Ranks are always an operation apart; only counts that stay so mean anything.
-FROZEN_S = 60
+FROZEN_S = 60  # ranks are always an operation apart; only counts that stay so mean anything
 
 _GROUP = re.compile(
-    r"^ *(\d+) +(\d{1,9}) +(\S+) +(\S+) +(\d{1,7}) +(\d+) +([A-Z,]+) +([A-Z,]+) *$", re.MULTILINE
+    r"^ *(?P<group>\d+) +(?P<communicators>\d{1,9}) +\S+ +(?P<ranks_per_node>\S+) +(?P<size>\d{1,7}) +\d+ +"
+    r"(?P<status>[A-Z,]+) +(?P<errors>[A-Z,]+) *$",
+    re.MULTILINE,
 )
-_TOTALS = re.compile(r"\(total\) *\n *(\d{1,7}) +\S+ +\S+ +(\d{1,7}) +(\d{1,7})")
+_TOTALS = re.compile(
+    r"\(total\) *\n *(?P<nodes>\d{1,7}) +\S+ +\S+ +(?P<processes>\d{1,7}) +(?P<gpus>\d{1,7})"
+)
 _PROBLEM = re.compile(r"^#(\d+)-\d+ \((\w+)\) ([A-Z]+) *\n((?: .*\n?)*)", re.MULTILINE)
 _RANK = re.compile(r"Rank (\d{1,7})\b.* -- GPU (\d{1,4}) managed by process (\d{1,9}) on node (\S+)")
 
@@ -55,7 +58,7 @@ class _Communicator(JsonObject):
     size: Whole
     ranks: tuple[_Rank, ...]
     missing_ranks: tuple[_Rank, ...] = ()
-    missing_as_told: Annotated[JsonValue, at("missing_ranks")] = Field(default_factory=list)
+    raw_missing_ranks: Annotated[JsonValue, at("missing_ranks")] = Field(default_factory=list)
 
 
 class _Status(JsonObject):
@@ -78,35 +81,22 @@ def _where(host: object, pid: object, gpu: object) -> str:
 
 def parse_text(text: str, origin: Origin) -> Report:
     version, totals = re.search(r"([NR]CCL) version (\S+)", text), _TOTALS.search(text)
-    groups = {row[0]: row for row in _GROUP.findall(text)}
-    report = Report(
-        origin.time,
-        {
-            "library": version and f"{version[1]} {version[2]}",
-            **dict(
-                zip(("nodes", "processes", "gpus"), map(int, totals.groups() if totals else ()), strict=False)
-            ),
-            "groups": [
-                {
-                    "communicators": int(row[1]),
-                    "size": int(row[4]),
-                    "ranks_per_node": row[3],
-                    "status": row[6],
-                    "errors": row[7],
-                }
-                for row in groups.values()
-            ],
-            "problems": [],
-        },
-    )
-    largest = max((int(row[4]) for row in groups.values()), default=0)
+    groups: dict[str, dict[str, Any]] = {
+        row["group"]: {name: int(row[name]) for name in ("communicators", "size")}
+        | {name: row[name] for name in ("ranks_per_node", "status", "errors")}
+        for row in _GROUP.finditer(text)
+    }
+    report = Report(origin.time, {"library": version and f"{version[1]} {version[2]}"})
+    report.details |= {name: int(count) for name, count in totals.groupdict().items()} if totals else {}
+    report.details |= {"groups": list(groups.values()), "problems": []}
+    largest = max((group["size"] for group in groups.values()), default=0)
     for group, communicator, label, lines in _PROBLEM.findall(text):
         ranks = {int(rank): _where(host, pid, gpu) for rank, gpu, pid, host in _RANK.findall(lines)}
         report.details["problems"].append(
             {"communicator": communicator, "problem": label, "ranks": {str(r): at for r, at in ranks.items()}}
         )
         # A smaller communicator numbers its ranks anew.
-        if label in ("INCOMPLETE", "DEAD") and group in groups and int(groups[group][4]) == largest:
+        if label in ("INCOMPLETE", "DEAD") and group in groups and groups[group]["size"] == largest:
             report.unresponsive |= ranks
     return report
 
@@ -114,7 +104,7 @@ def parse_text(text: str, origin: Origin) -> Report:
 def parse_json(document: object, origin: Origin) -> Report:
     status = checked(_Status, document, "a report of NCCL's RAS")
     summaries = [
-        {"communicator": c.hash, "size": c.size, "answered": len(c.ranks), "missing": c.missing_as_told}
+        {"communicator": c.hash, "size": c.size, "answered": len(c.ranks), "missing": c.raw_missing_ranks}
         for c in status.communicators
     ]
     report = Report(

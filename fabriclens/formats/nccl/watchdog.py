@@ -7,13 +7,13 @@ from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.model.records import Record
 
-MAX_TEXT = 200
-
+MAX_QUOTE_LENGTH, MAX_SEARCHED_LENGTH = 200, 500  # an exception is named at the start of its line
 _TIMEOUT = re.compile(
     r"\[Rank (\d{1,7})\] Watchdog caught collective operation timeout: "
     r"WorkNCCL\((?:SeqNum=(\d{1,18}), )?OpType=(\w+),.*?\) ran for (\d{1,12}) milliseconds"
 )
 _PROGRESS = re.compile(r"ast enqueued (?:NCCL )?work: (\d{1,18}), last completed (?:NCCL )?work: (\d{1,18})")
+# These only pick the words to quote for a rank that is not waiting. The signatures say what an error means.
 _FATAL = re.compile(r"(?:CUDA|HIP) (?:out of memory|error).*|Segmentation fault.*")
 _EXCEPTION = re.compile(r"\b\w+Error: .*")
 
@@ -32,8 +32,8 @@ class Watchdog:
         self._waits: dict[int, _Wait] = {}
         self._unlabelled: dict[int, _Wait] = {}
         """By the rank in its group, for a PyTorch too old to print the rank in the job."""
-        self._heard: set[int] = set()
-        self._complaints: dict[tuple[str, int], tuple[bool, str]] = {}
+        self._seen_ranks: set[int] = set()
+        self._errors: dict[tuple[str, int], tuple[bool, str]] = {}
         self._tasks_are_ranks: bool | None = None
         self._changed = False
         self._skipped = 0
@@ -41,7 +41,7 @@ class Watchdog:
     def feed(self, line: Line) -> bool:
         rank, task, text = line.rank, line.task, line.text
         if rank is not None:
-            self._heard.add(rank)
+            self._seen_ranks.add(rank)
             if task is not None:
                 self._tasks_are_ranks = self._tasks_are_ranks is not False and task == rank
         if "Watchdog caught" in text:
@@ -52,9 +52,9 @@ class Watchdog:
                 self._waits.setdefault(rank, _Wait(line.stamp)).completed = int(found[2])
                 self._changed = True
         elif rank is not None:
-            self._note_complaint(("rank", rank), text)
+            self._note_error(("rank", rank), text)
         elif task is not None:
-            self._note_complaint(("task", task), text)
+            self._note_error(("task", task), text)
         return False
 
     def _timeout(self, line: str, stamp: float | None, rank: int | None) -> None:
@@ -69,12 +69,12 @@ class Watchdog:
             waits[rank] = _Wait(stamp, found[3], sequence, int(found[4]) / 1000, completed)
             self._changed = True
 
-    def _note_complaint(self, who: tuple[str, int], line: str) -> None:
+    def _note_error(self, process: tuple[str, int], line: str) -> None:
         fatal = _FATAL.search(line) if "CUDA" in line or "HIP" in line or "fault" in line else None
-        found = fatal or (_EXCEPTION.search(line, 0, 500) if "Error: " in line else None)
+        found = fatal or (_EXCEPTION.search(line, 0, MAX_SEARCHED_LENGTH) if "Error: " in line else None)
         # The first fatal one is the cause of those after it.
-        if found and not self._complaints.get(who, (False,))[0]:
-            self._complaints[who] = (bool(fatal), found[0].strip()[:MAX_TEXT])
+        if found and not self._errors.get(process, (False,))[0]:
+            self._errors[process] = (bool(fatal), found[0].strip()[:MAX_QUOTE_LENGTH])
 
     def take(self, origin: Origin) -> Parsed:
         """Nothing, unless a time-out has been read since the last call."""
@@ -102,17 +102,10 @@ class Watchdog:
             if wait.waited_s is not None
         ]
         labels = ("rank", "task") if self._tasks_are_ranks else ("rank",)
-        complaining = {rank for kind, rank in self._complaints if kind in labels}
-        for rank in sorted((self._heard | complaining) - waits.keys()):
-            said = [self._complaints[kind, rank] for kind in labels if (kind, rank) in self._complaints]
-            parsed.records["rank_states"].append(
-                {
-                    "ts": max(times.values()),
-                    **label,
-                    "rank": rank,
-                    "state": "outside",
-                    "text": max(said, default=(0, None))[1],
-                }
-            )
+        failing = {rank for kind, rank in self._errors if kind in labels}
+        for rank in sorted((self._seen_ranks | failing) - waits.keys()):
+            errors = [self._errors[kind, rank] for kind in labels if (kind, rank) in self._errors]
+            state: Record = {"rank": rank, "state": "outside", "text": max(errors, default=(0, None))[1]}
+            parsed.records["rank_states"].append({"ts": max(times.values()), **label, **state})
         parsed.details = {"timed_out": sorted(rank for rank, wait in waits.items() if wait.op)}
         return parsed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fabriclens.formats.progress import spellings
 from fabriclens.formats.progress.spellings import A_STEP, SECONDS_IN, UNIT, WORK, Role
 
-MAX_NAME = 80
+MAX_NAME_LENGTH, MAX_HEADING_LENGTH = 80, 200  # words further back are about something else
 # Marks the first number before a loss, which is taken for the counter in a line that has no other.
 UNKNOWN_NAME = "? "
 # A digit in a name, as in top1 or fp16, is no value.
@@ -23,7 +23,7 @@ _NUMBER = re.compile(
 _SEPARATOR = re.compile(r"[|,;{}]| - |\t(?=\w)")
 _UNIT_AFTER = re.compile(
     rf"(?i) ?\(?(?:(?P<time>{UNIT})(?P<each> ?(?:/|per) ?{A_STEP})?"
-    rf"|(?P<many>[kM])? ?(?:(?P<steps>{A_STEP})|(?P<work>{WORK}|))"
+    rf"|(?P<prefix>[kM])? ?(?:(?P<steps>{A_STEP})|(?P<work>{WORK}|))"
     r" ?(?:/|per) ?(?:s|sec|second)(?:/\w+)*)(?![\w/])"
 )
 # As in 3epoch, or "100 steps took".
@@ -35,7 +35,7 @@ _UNIT_IN_NAME = re.compile(rf"(?:^|(?<!per) )(?:in )?({UNIT})$")
 _PER = re.compile(
     rf"(?i)(?<![a-z])((?:{UNIT}|{A_STEP}|{WORK}|time|gpu)) ?/ ?(?=(?:{UNIT}|{A_STEP}|gpu|device|epoch)\b)"
 )
-_MANY = {"k": 1e3, "m": 1e6}
+_SI_PREFIXES = {"k": 1e3, "m": 1e6}
 _TIMES = frozenset(role for role in Role if role.name.endswith("TIME") or role is Role.CLOCK)
 
 
@@ -63,25 +63,24 @@ class LineTemplate:
     """The first counter of steps, or else of epochs."""
     heading: str
     """The words before that counter."""
-    follower: str
+    next_name: str
     """The name after it, which tells lines of one counter apart."""
-    trains: bool
+    is_training: bool
 
 
 def read_fields(text: str) -> tuple[LineTemplate, dict[Field, float]]:
     parts = _NUMBER.split(text)
-    layout = _layout(tuple(parts[::2]))
+    template = _template(tuple(parts[::2]))
     values: dict[Field, float] = {}
-    for index, field, scale in layout.fields:
+    for index, field, scale in template.fields:
         number = parts[2 * index + 1]
         if ":" in number or number[-1].isalpha():
             if field.role in _TIMES:
                 values.setdefault(Field(field.role, field.name, True), clock_seconds(number))
         elif field.name or field.role is not Role.CLOCK:
             # One line may say 999ms, and the next 1s.
-            amount = float(number.replace(",", "")) * (scale or 1)
-            values.setdefault(field, amount)
-    return layout, values
+            values.setdefault(field, float(number.replace(",", "")) * (scale or 1))
+    return template, values
 
 
 def role_of(name: str) -> Role:
@@ -91,9 +90,8 @@ def role_of(name: str) -> Role:
 def clock_seconds(text: str) -> float:
     """Of 1:02:03, "2 days, 1:02:03" or 1h 2m."""
     if text[-1].isalpha():
-        return sum(
-            float(amount) * SECONDS_IN[unit] for amount, unit in re.findall(r"([\d.]+) ?([dhms])", text)
-        )
+        amounts = re.findall(r"([\d.]+) ?([dhms])", text)
+        return sum(float(amount) * SECONDS_IN[unit] for amount, unit in amounts)
     days, _, clock = text.rpartition(", ")
     seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
     return float(seconds) + (int(days.split()[0]) * SECONDS_IN["d"] if days else 0)
@@ -101,7 +99,7 @@ def clock_seconds(text: str) -> float:
 
 @lru_cache(maxsize=4096)
 def _words(text: str) -> str:
-    name = _SEPARATOR.split(text[-MAX_NAME:].rstrip(" \t:=\"'[(.-"))[-1]
+    name = _SEPARATOR.split(text[-MAX_NAME_LENGTH:].rstrip(" \t:=\"'[(.-"))[-1]
     name = _PER.sub(r"\1 per ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     return " ".join(re.findall(r"[a-zµ][a-zµ\d]*", name.lower()))
 
@@ -111,25 +109,27 @@ def _named(words: str) -> _Named:
     unit = _UNIT_IN_NAME.search(words)
     name = words[: unit.start()] if unit else words
     rate_unit = re.search(rf"(?:^| )({UNIT}) (?:per )?{A_STEP}$", name)
-    said = SECONDS_IN[found[1]] if (found := unit or rate_unit) else None
+    unit_s = SECONDS_IN[found[1]] if (found := unit or rate_unit) else None
     for role, scale, pattern in spellings.NAMES:
         if match := pattern.search(name):
             if role is Role.STEP and unit:
-                return _Named(Role.STEP_TIME, match[0].strip(), said)
+                return _Named(Role.STEP_TIME, match[0].strip(), unit_s)
             # "global step" and "micro step" are two counters.
             known = " ".join(name.split()[-2:]) if role is Role.STEP else match[0].strip()
-            return _Named(role, known, (said or scale) if role in _TIMES else None)
+            return _Named(role, known, (unit_s or scale) if role in _TIMES else None)
     # A unit alone, as in "seconds: 2.0".
-    return _Named(Role.TIME, "", said) if unit and not name and len(unit[1]) > 1 else _Named(Role.OTHER, name)
+    return (
+        _Named(Role.TIME, "", unit_s) if unit and not name and len(unit[1]) > 1 else _Named(Role.OTHER, name)
+    )
 
 
 def _with_unit(field: _Named, unit: re.Match[str]) -> _Named:
     if not unit["time"]:
-        name, scale = (
-            unit[0].strip().removeprefix(unit["many"] or "").strip(),
-            _MANY.get((unit["many"] or "").lower()),
+        prefix = unit["prefix"] or ""
+        name = unit[0].strip().removeprefix(prefix).strip()
+        return _Named(
+            Role.STEP_RATE if unit["steps"] else Role.WORK_RATE, name, _SI_PREFIXES.get(prefix.lower())
         )
-        return _Named(Role.STEP_RATE if unit["steps"] else Role.WORK_RATE, name, scale)
     scale = SECONDS_IN.get(unit["time"]) or SECONDS_IN.get(unit["time"].lower() * (len(unit["time"]) > 1))
     if not scale:
         return field
@@ -170,17 +170,15 @@ def _by_its_place(named: _Named, last: _Named | None, before: str, later: Sequen
     return named if _words(before) else _Named(Role.CLOCK, "")
 
 
-@lru_cache(maxsize=2048)
-def _layout(texts: tuple[str, ...]) -> LineTemplate:
-    """`texts` are what stands before, between and after the numbers."""
+def _name_numbers(texts: tuple[str, ...]) -> tuple[list[_Named], list[str]]:
+    """What each number is, and the words before it."""
     fields: list[_Named] = []
     names: list[str] = []
     before = texts[0]
     for index, after in enumerate(texts[1:]):
         names.append(_words(before))
-        field = _by_its_place(
-            _named(names[-1]), fields[-1] if fields else None, before, texts[index + 1 : index + 3]
-        )
+        last = fields[-1] if fields else None
+        field = _by_its_place(_named(names[-1]), last, before, texts[index + 1 : index + 3])
         unit = _UNIT_AFTER.match(after)
         # In "loss 2.1 ms/step 45", it is the next number's name.
         if unit and after[0] == " " and index + 2 < len(texts) and not after[unit.end() :].strip(" :="):
@@ -191,34 +189,34 @@ def _layout(texts: tuple[str, ...]) -> LineTemplate:
             field = _named(unit[0].strip())
         fields.append(field)
         before = after[unit.end() :] if unit else after
+    return fields, names
+
+
+@lru_cache(maxsize=2048)
+def _template(texts: tuple[str, ...]) -> LineTemplate:
+    """`texts` are what stands before, between and after the numbers."""
+    fields, names = _name_numbers(texts)
+    # Of two bare fractions, the first counts the epochs.
     bare = [index for index, field in enumerate(fields) if field == _Named(Role.STEP, "")]
     if len(bare) > 1 and not any(field.role is Role.EPOCH for field in fields):
         fields[bare[0] : bare[0] + 2] = [_Named(Role.EPOCH, "epoch"), _Named(Role.TOTAL, "epoch")]
     roles = [field.role for field in fields]
     if Role.LEARNING in roles and not {Role.STEP, Role.EPOCH} & set(roles):
-        named = (
-            i
-            for i in range(roles.index(Role.LEARNING))
-            if roles[i] in (Role.OTHER, Role.CONSUMED) and names[i]
-        )
-        if (first := next(named, None)) is not None:
+        before_loss = enumerate(roles[: roles.index(Role.LEARNING)])
+        unknown = (i for i, role in before_loss if role in (Role.OTHER, Role.CONSUMED) and names[i])
+        if (first := next(unknown, None)) is not None:
             fields[first] = _Named(Role.STEP, f"{UNKNOWN_NAME}{names[first].split()[-1]}")
     at = next((i for role in (Role.STEP, Role.EPOCH) for i, f in enumerate(fields) if f.role is role), None)
-    # After the counter, it is a device's number or a unit.
-    unused = {
-        i
-        for i, f in enumerate(fields)
-        if f.role in (Role.OTHER, Role.LEARNING) or (f.role is Role.RANK and i > (at or 0))
-    }
     later = [] if at is None else [name for name in names[at + 1 :] if name not in ("", "of")]
     return LineTemplate(
         fields=tuple(
             (i, Field(f.role, f.name, bool(f.scale) and f.role in _TIMES), f.scale)
             for i, f in enumerate(fields)
-            if i not in unused
+            # A rank after the counter is a device's number or a unit.
+            if f.role not in (Role.OTHER, Role.LEARNING) and not (f.role is Role.RANK and i > (at or 0))
         ),
         counter=None if at is None else Field(*fields[at][:2]),
-        heading="" if at is None else " ".join(texts[: at + 1])[-200:],
-        follower=later[0] if later else "",
-        trains=any(field.role is Role.LEARNING for field in fields),
+        heading="" if at is None else " ".join(texts[: at + 1])[-MAX_HEADING_LENGTH:],
+        next_name=later[0] if later else "",
+        is_training=any(field.role is Role.LEARNING for field in fields),
     )

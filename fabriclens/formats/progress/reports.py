@@ -12,7 +12,8 @@ from fabriclens.formats.progress import spellings
 from fabriclens.formats.progress.fields import Field, clock_seconds, read_fields
 from fabriclens.formats.progress.spellings import Role
 
-MAX_LINE = 8000
+MAX_LINE_LENGTH, MAX_WORDING_LENGTH = 8000, 80  # bound the work on a line, and what is kept of it
+# The user's pattern; a count of steps; tqdm; a count of epochs; timers with no count; a dated loss alone.
 Style = Literal["pattern", "steps", "bar", "epochs", "detail", "uncounted"]
 
 _BAR = re.compile(
@@ -21,7 +22,7 @@ _BAR = re.compile(
     r"(?:(?P<rate>\d+\.?\d*)|\?) ?(?P<unit>[\w ]+/[\w ]+)(?P<postfix>[^\]]*)\]?"
 )
 _BAR_OF_DATA = re.compile(r"(?i)examples|files?|B/|rows|docs|lines|shards?|ba\b|obj")
-_WORTH_A_LOOK = re.compile(r"\d ?/ ?\d|step|it|epo|ep\b|batch|update|time|sec|data|/s|latency|loss")
+_MAY_BE_A_REPORT = re.compile(r"\d ?/ ?\d|step|it|epo|ep\b|batch|update|time|sec|data|/s|latency|loss")
 _UP_TO_A_NUMBER = re.compile(r"\d+\.\d.*|\d")
 _BAR_STEP, _BAR_TOTAL = Field(Role.STEP, ""), Field(Role.TOTAL, "")
 _EPOCH, _EPOCHS = Field(Role.EPOCH, "epoch"), Field(Role.TOTAL, "epoch")
@@ -39,7 +40,7 @@ class LineKind(NamedTuple):
 
     style: Style
     words: str = ""
-    evaluates: bool = False
+    is_evaluation: bool = False
     total: float | None = None
     writer: str = ""
 
@@ -50,7 +51,7 @@ class Report:
     position: int
     stamp: float | None
     values: dict[Field, float]
-    trains: bool = False
+    is_training: bool = False
     epoch_lines: int = 0
     """How many lines had told of a new epoch by then."""
 
@@ -62,7 +63,7 @@ class ReportParser:
     def parse(self, line: Line) -> Iterator[Report]:
         """Several, where other output is glued to the end of a bar."""
         for pattern in self._patterns:
-            if match := pattern.search(line.plain[:MAX_LINE]):
+            if match := pattern.search(line.plain[:MAX_LINE_LENGTH]):
                 with suppress(ValueError):
                     found = {name: text for name, text in match.groupdict().items() if text}
                     values = {
@@ -70,24 +71,23 @@ class ReportParser:
                         for name, (field, scale) in _PATTERN_GROUPS.items()
                         if name in found
                     }
-                    yield Report(LineKind("pattern"), line.position, line.stamp, values, trains=True)
+                    yield Report(LineKind("pattern"), line.position, line.stamp, values, is_training=True)
                 return
-        text, start = line.undated[:MAX_LINE], 0
+        text, start = line.undated[:MAX_LINE_LENGTH], 0
         for bar in _BAR.finditer(text) if " [" in text and "/" in text else ():
-            if report := _bar(line, text[start : bar.start()], bar):
+            if report := _bar_report(line, text[start : bar.start()], bar):
                 yield report
             start = bar.end()
-        if _WORTH_A_LOOK.search(text.lower(), start) and (report := _named(line, text[start:])):
+        if _MAY_BE_A_REPORT.search(text.lower(), start) and (report := _fields_report(line, text[start:])):
             yield report
 
 
-def _bar(line: Line, before: str, bar: re.Match[str]) -> Report | None:
+def _bar_report(line: Line, before: str, bar: re.Match[str]) -> Report | None:
     label = re.sub(r"\d+%\|.*", "", before)
-    trains = bool(spellings.OF_TRAINING.search(label + bar["postfix"]))
-    prepares = spellings.PREPARATION.search(label.replace("DataLoader", "")) or _BAR_OF_DATA.search(
-        bar["unit"]
-    )
-    if not int(bar["done"]) or (prepares and "loss" not in (label + bar["postfix"]).lower()):
+    is_training = bool(spellings.TRAINING_WORDS.search(label + bar["postfix"]))
+    prepares = spellings.PREPARATION_WORDS.search(label.replace("DataLoader", ""))
+    counts_data = _BAR_OF_DATA.search(bar["unit"])
+    if not int(bar["done"]) or ((prepares or counts_data) and "loss" not in (label + bar["postfix"]).lower()):
         return None
     named = read_fields(label)[1]
     values = {f: v for f, v in named.items() if v.is_integer() and (f.role is Role.EPOCH or f == _EPOCHS)}
@@ -99,47 +99,49 @@ def _bar(line: Line, before: str, bar: re.Match[str]) -> Report | None:
         values[_BAR_TOTAL] = total
     if rate := float(bar["rate"] or 0):
         values[_BAR_TIME] = rate if bar["unit"].startswith("s/") else 1 / rate
-    evaluates = bool(spellings.OF_EVALUATION.search(label)) and "train" not in label.lower()
+    is_evaluation = bool(spellings.EVALUATION_WORDS.search(label)) and "train" not in label.lower()
     # A time after the bar is that of other output.
     stamp = line.stamp if line.undated is line.text or " | " in label else None
-    return Report(LineKind("bar", "", evaluates, total, line.writer), line.position, stamp, values, trains)
+    return Report(
+        LineKind("bar", "", is_evaluation, total, line.writer), line.position, stamp, values, is_training
+    )
 
 
 @lru_cache(maxsize=1024)
-def _other_work(heading: str, follower: str) -> tuple[bool, bool]:
+def _other_work(heading: str, next_name: str) -> tuple[bool, bool]:
     """Whether the words around a counter are of preparation, and of an evaluation. Paths do not count."""
     words = re.sub(r"\S*[/.]\w\S*", "", heading)
-    return bool(spellings.PREPARATION.search(words)), bool(
-        spellings.OF_EVALUATION.search(f"{words} {follower}")
-    )
+    prepares = bool(spellings.PREPARATION_WORDS.search(words))
+    return prepares, bool(spellings.EVALUATION_WORDS.search(f"{words} {next_name}"))
 
 
-def _named(line: Line, text: str) -> Report | None:
-    layout, values = read_fields(text)
-    counter = layout.counter
-    if not counter or (
-        counter.role is Role.STEP and not values.get(counter, 0.0).is_integer() and not layout.trains
-    ):
-        roles = {field.role for field in values}
-        if spellings.OF_EVALUATION.search(text):
-            return None
-        if any(field.role in _DETAILS and field.name for field in values):
-            kind = LineKind("detail", " ".join(field.name for field in values), writer=line.writer)
-            return Report(kind, line.position, line.stamp, values, layout.trains)
-        if line.stamp and (layout.trains or Role.PART_TIME in roles):
-            kind = LineKind("uncounted", _UP_TO_A_NUMBER.sub("", text)[-80:], writer=line.writer)
-            return Report(kind, line.position, line.stamp, {}, trains=True)
+def _uncounted_report(
+    line: Line, text: str, values: dict[Field, float], *, is_training: bool
+) -> Report | None:
+    if spellings.EVALUATION_WORDS.search(text):
         return None
-    prepares, evaluates = _other_work(layout.heading, layout.follower)
+    if any(field.role in _DETAILS and field.name for field in values):
+        kind = LineKind("detail", " ".join(field.name for field in values), writer=line.writer)
+        return Report(kind, line.position, line.stamp, values, is_training)
+    if line.stamp and (is_training or any(field.role is Role.PART_TIME for field in values)):
+        kind = LineKind("uncounted", _UP_TO_A_NUMBER.sub("", text)[-MAX_WORDING_LENGTH:], writer=line.writer)
+        return Report(kind, line.position, line.stamp, {}, is_training=True)
+    return None
+
+
+def _fields_report(line: Line, text: str) -> Report | None:
+    template, values = read_fields(text)
+    counter = template.counter
+    is_fraction = counter and counter.role is Role.STEP and not values.get(counter, 0.0).is_integer()
+    if not counter or (is_fraction and not template.is_training):
+        return _uncounted_report(line, text, values, is_training=template.is_training)
+    prepares, is_evaluation = _other_work(template.heading, template.next_name)
     total = values.get(Field(Role.TOTAL, counter.name))
-    if counter not in values or total == 0 or (prepares and not layout.trains):
+    if counter not in values or total == 0 or (prepares and not template.is_training):
         return None
     rank = next((value for field, value in values.items() if field.role is Role.RANK), "")
+    style: Style = "steps" if counter.role is Role.STEP else "epochs"
     kind = LineKind(
-        "steps" if counter.role is Role.STEP else "epochs",
-        f"{counter.name}: {layout.follower}",
-        evaluates,
-        total,
-        f"{line.writer}{rank}",
+        style, f"{counter.name}: {template.next_name}", is_evaluation, total, f"{line.writer}{rank}"
     )
-    return Report(kind, line.position, line.stamp, values, layout.trains)
+    return Report(kind, line.position, line.stamp, values, template.is_training)

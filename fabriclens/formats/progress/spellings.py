@@ -99,15 +99,15 @@ GLOBAL_COUNTER = re.compile(r"global|num updates|gstep|current|total")
 MINOR_COUNTER = re.compile(r"micro|batch|local|inner|^$")
 
 # Work that is not training, by the words before a line's counter.
-PREPARATION = re.compile(
+PREPARATION_WORDS = re.compile(
     r"(?i)(?<![a-z])(?:load\w*|download\w*|upload\w*|fetch\w*|sav(?:e|ed|ing)|writing|map|filter\w*"
     r"|tokeniz\w+|generating|extract\w*|resolving|scanning|caching|index\w*|pars(?:e|ing)|prepar\w+"
     r"|convert\w+|captur\w+|install\w*|pack(?:ing|ages)|format\w+|shards?|prompts|resum\w+|restor\w+"
     r"|checkpoint|ckpt|overflow|grouping|reading|building|computing|sampling)(?![a-z])"
 )
-OF_EVALUATION = re.compile(rf"(?i)(?<![a-z])(?:{EVALUATION})(?![a-z])")
-OF_TOKENS = re.compile(r"tok|word|[tw]ps|tgs")
-OF_TRAINING = re.compile(r"(?i)train|epoch|loss|step")
+EVALUATION_WORDS = re.compile(rf"(?i)(?<![a-z])(?:{EVALUATION})(?![a-z])")
+TOKEN_WORDS = re.compile(r"tok|word|[tw]ps|tgs")
+TRAINING_WORDS = re.compile(r"(?i)train|epoch|loss|step")
 
 # What a line says that the job is doing besides its steps: words of which it must hold one, and a pattern.
 _ACTIVITIES = {

@@ -6,21 +6,27 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median, quantiles
 
 from fabriclens.formats.progress.fields import UNKNOWN_NAME, Field
 from fabriclens.formats.progress.reports import LineKind, Report, Style
 from fabriclens.formats.progress.spellings import Role
-from fabriclens.formats.progress.step_counters import Count, Counted, count_steps
+from fabriclens.formats.progress.step_counters import CountedReport, StepCount, count_steps, has_between
 from fabriclens.formats.progress.timing import Step, Timing, time_steps
 
 # Lines with no loss must recur this often before they are taken for steps; bare fractions, more often.
-MIN_PLAIN_REPORTS, MIN_FRACTIONS = 8, 32
-MIN_OF_A_SEQUEL = 5
-ENOUGH_REPORTS = 400
-BURST = 20
-LIKE_TOTAL = 0.005
-MAX_RUN_S = 365 * 86_400
+MIN_PLAIN_REPORTS, MIN_FRACTION_REPORTS = 8, 32
+MAX_RUN_S, MAX_RUN_STEPS = 365 * 86_400, 1e12  # more is a misread number
+LIKE_TOTAL_SHARE = 0.005  # epochs may differ in length by a few steps
+FIRST_REPORTS = 5  # they show which fields a kind of line has
+MAX_GAP_SPREAD = 3  # median over lowest tenth; lines that come in groups are of several ranks or losses
+# Another attempt has this many reports. Without a loss it also lasts this share of the chosen one.
+MIN_ATTEMPT_REPORTS, MIN_ATTEMPT_SHARE = 5, 0.25
+# A series scores by its style, by its reports up to this many, and by whether it has a duration and a loss.
+ENOUGH_REPORTS, DURATION_BONUS, NO_LOSS_PENALTY = 400, 1.5, 0.5
+MIN_COVERED_SHARE, MAX_COVERED_SHARE = 0.5, 1.5  # of the longest training's time; outside, the score falls
+BURST_TIMES = 20  # a count that moves several times at once, and then rests, is of what is logged
 _TRUST: dict[Style, float] = {
     "pattern": 1e6,
     "steps": 3,
@@ -29,6 +35,7 @@ _TRUST: dict[Style, float] = {
     "detail": 0.5,
     "uncounted": 0.5,
 }
+ReportsByKind = Mapping[LineKind, list[Report]]
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,9 @@ class StepSeries:
     """The steps that one kind of line tells of."""
 
     kind: LineKind
-    count: Count
+    count: StepCount
     timing: Timing
-    trains: bool
+    is_training: bool
     kinds: frozenset[LineKind]
     """With those of other attempts."""
 
@@ -46,7 +53,7 @@ class StepSeries:
     def steps(self) -> list[Step]:
         return self.timing.steps
 
-    @property
+    @cached_property
     def covered_s(self) -> float:
         return sum(step.spent_s for step in self.steps)
 
@@ -55,93 +62,82 @@ class StepSeries:
         left = 0 if self.kind.style == "bar" else self.count.stride
         return step.total is not None and step.iteration + left >= step.total
 
-    @property
-    def merit(self) -> float:
-        states = self.timing.duration or _has_a_rate(self.count.rows[0].report)
-        trust = _TRUST[self.kind.style] * (1.5 if states else 1) * (1 if self.trains else 0.5)
-        # A count that moves several times at once, and then rests, is of what is logged.
-        in_bursts = (
-            not states and median(s.spent_s for s in self.steps) * BURST * len(self.steps) < self.covered_s
-        )
-        return trust / (BURST if in_bursts else 1) * math.sqrt(min(len(self.steps), ENOUGH_REPORTS))
+    def score(self, longest_s: float) -> float:
+        has_duration = self.timing.duration or _has_a_rate(self.count.rows[0].report)
+        trust = _TRUST[self.kind.style] * (1 if self.is_training else NO_LOSS_PENALTY)
+        if has_duration:
+            trust *= DURATION_BONUS
+        elif median(step.spent_s for step in self.steps) * BURST_TIMES * len(self.steps) < self.covered_s:
+            trust /= BURST_TIMES
+        share = self.covered_s / longest_s if longest_s else 1
+        fit = min(1, share / MIN_COVERED_SHARE, MAX_COVERED_SHARE / (share or 1))
+        return trust * math.sqrt(min(len(self.steps), ENOUGH_REPORTS)) * fit**2
 
 
-def best_account(
-    series: Mapping[LineKind, list[Report]],
-    breaks: Sequence[int],
-    settings: Mapping[str, str],
-    *,
-    sampled: bool,
+def best_series(
+    by_kind: ReportsByKind, breaks: Sequence[int], settings: Mapping[str, str], *, sampled: bool
 ) -> StepSeries | None:
     """Perhaps with no timed step, where a count is all that there is."""
-    accounts = [
-        replace(found, kinds=frozenset(kinds))
-        for kinds, reports in _joined(series)
-        if (found := _account(kinds[0], reports, breaks, settings, sampled))
-    ]
-    timed = [account for account in accounts if account.steps]
+    found = (_series(kinds, reports, breaks, settings, sampled) for kinds, reports in _joined(by_kind))
+    candidates = [series for series in found if series]
+    timed = [series for series in candidates if series.steps]
     # Dated losses with no count are a last resort.
-    timed = [a for a in timed if a.kind.style != "uncounted"] or timed
+    timed = [s for s in timed if s.kind.style != "uncounted"] or timed
     # A line of an epoch may begin with its validation loss.
-    timed = [a for a in timed if not a.kind.evaluates] or [a for a in timed if a.trains or _times_training(a)]
-    if summary := None if timed else _from_summary(series):
-        return summary
+    timed = [s for s in timed if not s.kind.is_evaluation] or [
+        s for s in timed if s.is_training or _times_training(s)
+    ]
     if not timed:
-        counting = (
-            a for a in accounts if a.trains and (len(a.count.rows) > 2 or _has_a_rate(series[a.kind][0]))
-        )
-        return max(counting, key=lambda a: (not a.kind.evaluates, len(a.count.rows)), default=None)
+        untimed = [s for s in candidates if s.is_training]
+        untimed = [s for s in untimed if len(s.count.rows) > 2 or _has_a_rate(by_kind[s.kind][0])]
+        longest = max(untimed, key=lambda s: (not s.kind.is_evaluation, len(s.count.rows)), default=None)
+        return _from_summary(by_kind) or longest
     # A bar with no label may be an evaluation's, and outlast the training in a log that ends early.
-    telling = [a for a in timed if len(a.steps) > 2]
-    telling = [a for a in telling if a.trains and a.count.counter] or telling
-    longest = max((a.covered_s for a in telling), default=0)
-
-    def merit(account: StepSeries) -> float:
-        share = account.covered_s / longest if longest else 1
-        return account.merit * min(1, 2 * share, 1.5 / (share or 1)) ** 2
-
-    best = max(timed, key=merit)
-    for step in best.steps[-1:]:
-        ends = (a.steps[-1] for a in timed if a.steps[-1].iteration == step.iteration)
-        step.total = step.total or next((end.total for end in ends if end.total), None)
-    return _with_sequels(best, timed, breaks)
+    trainings = [s for s in timed if len(s.steps) > 2]
+    trainings = [s for s in trainings if s.is_training and s.count.counter] or trainings
+    longest_s = max((series.covered_s for series in trainings), default=0)
+    best = max(timed, key=lambda series: series.score(longest_s))
+    last = best.steps[-1]
+    totals = (s.steps[-1].total for s in timed if s.steps[-1].iteration == last.iteration)
+    last.total = last.total or next(filter(None, totals), None)
+    return _with_other_attempts(best, timed, breaks)
 
 
-def _joined(series: Mapping[LineKind, list[Report]]) -> Iterator[tuple[list[LineKind], list[Report]]]:
-    """Epochs may differ in length by a few steps."""
+def _joined(by_kind: ReportsByKind) -> Iterator[tuple[list[LineKind], list[Report]]]:
+    """Kinds that differ only slightly in their total."""
     groups: list[list[LineKind]] = []
-    for kind in series:
+    for kind in by_kind:
         alike = (
             group
             for group in groups
             if group[0]._replace(total=kind.total) == kind
-            if abs((group[0].total or 0) - (kind.total or 0)) <= LIKE_TOTAL * (kind.total or 0)
+            if abs((group[0].total or 0) - (kind.total or 0)) <= LIKE_TOTAL_SHARE * (kind.total or 0)
         )
         if (group := next(alike, None)) is None:
             groups.append(group := [])
         group.append(kind)
     for group in groups:
-        yield group, sorted((r for kind in group for r in series[kind]), key=lambda report: report.position)
+        yield group, sorted((r for kind in group for r in by_kind[kind]), key=lambda report: report.position)
 
 
-def _from_summary(series: Mapping[LineKind, list[Report]]) -> StepSeries | None:
+def _from_summary(by_kind: ReportsByKind) -> StepSeries | None:
     """A closing line may give the run's length and its mean rate."""
-    for kind, reports in series.items():
+    for kind, reports in by_kind.items():
         report = reports[-1]
         values = {field.role: value for field, value in report.values.items()}
         seconds, rate = values.get(Role.CLOCK, 0), values.get(Role.STEP_RATE, 0)
-        if not kind.evaluates and (steps := round(min(seconds * rate, 1e12))) >= 1 and seconds < MAX_RUN_S:
-            step = Step(
-                report.position, steps, seconds / steps, seconds, None, True, False, None, None, steps
-            )
-            count = Count([Counted(report, steps, steps, None)], Field(Role.STEP, "rate times run time"), 1)
-            return StepSeries(kind, count, Timing([step], "run time", None, False), True, frozenset({kind}))
+        steps = round(min(seconds * rate, MAX_RUN_STEPS))
+        if not kind.is_evaluation and steps >= 1 and seconds < MAX_RUN_S:
+            step = Step(report.position, steps, seconds / steps, seconds, total=steps)
+            counter = Field(Role.STEP, "rate times run time")
+            count = StepCount([CountedReport(report, steps, steps, None)], counter, 1)
+            return StepSeries(kind, count, Timing([step], "run time"), True, frozenset({kind}))
     return None
 
 
-def _times_training(account: StepSeries) -> bool:
+def _times_training(series: StepSeries) -> bool:
     """An evaluation's line may give the training's step and clock."""
-    return bool(account.count.counter and account.count.counter.name and account.timing.clock)
+    return bool(series.count.counter and series.count.counter.name and series.timing.clock)
 
 
 def _has_a_rate(report: Report) -> bool:
@@ -149,15 +145,18 @@ def _has_a_rate(report: Report) -> bool:
 
 
 def _come_one_by_one(reports: list[Report]) -> bool:
-    """Lines that come in groups are those of several ranks or losses."""
     gaps = [(b.stamp or 0) - (a.stamp or 0) for a, b in itertools.pairwise(reports)]
-    return len(gaps) >= MIN_FRACTIONS and 0 < median(gaps) < 3 * quantiles(gaps, n=10)[0]
+    return len(gaps) >= MIN_FRACTION_REPORTS and 0 < median(gaps) < MAX_GAP_SPREAD * quantiles(gaps, n=10)[0]
 
 
-def _account(
-    kind: LineKind, reports: list[Report], breaks: Sequence[int], settings: Mapping[str, str], sampled: bool
+def _series(
+    kinds: list[LineKind],
+    reports: list[Report],
+    breaks: Sequence[int],
+    settings: Mapping[str, str],
+    sampled: bool,
 ) -> StepSeries | None:
-    roles = {field.role for report in reports[:5] for field in report.values}
+    kind, roles = kinds[0], {field.role for report in reports[:FIRST_REPORTS] for field in report.values}
     if kind.style == "detail" and not roles & {Role.STEP_TIME, Role.MEAN_TIME}:
         return None
     if kind.style == "uncounted" and not _come_one_by_one(reports):
@@ -165,37 +164,42 @@ def _account(
     count = count_steps(reports, breaks)
     if not count.rows or (kind.words.startswith(UNKNOWN_NAME) and not count.counter):
         return None
-    timing, trains = time_steps(count, settings, sampled=sampled), any(report.trains for report in reports)
+    timing, is_training = (
+        time_steps(count, settings, sampled=sampled),
+        any(report.is_training for report in reports),
+    )
     if timing.counts_samples:
         count = count_steps(reports, breaks, batch=count.stride)
         timing = time_steps(count, settings, sampled=sampled)
     named = count.counter is not None and bool(count.counter.name)
-    trains |= named and _has_a_rate(reports[0])
-    evident = trains or kind.style == "bar" or (named and timing.duration)
-    if not evident and len(count.rows) < (MIN_PLAIN_REPORTS if named or timing.duration else MIN_FRACTIONS):
+    is_training |= named and _has_a_rate(reports[0])
+    evident = is_training or kind.style == "bar" or (named and timing.duration)
+    if not evident and len(count.rows) < (
+        MIN_PLAIN_REPORTS if named or timing.duration else MIN_FRACTION_REPORTS
+    ):
         return None
-    return StepSeries(kind, count, timing, trains, frozenset({kind}))
+    return StepSeries(kind, count, timing, is_training, frozenset(kinds))
 
 
-def _with_sequels(best: StepSeries, timed: list[StepSeries], breaks: Sequence[int]) -> StepSeries:
+def _with_other_attempts(best: StepSeries, timed: list[StepSeries], breaks: Sequence[int]) -> StepSeries:
     """Another attempt or run in the file may have other words, another total or another printing rank."""
     steps, kinds = list(best.steps), set(best.kinds)
-    for other in sorted((a for a in timed if _may_follow(a, best)), key=lambda a: -a.covered_s):
+    for other in sorted((s for s in timed if _may_follow(s, best)), key=lambda s: -s.covered_s):
         positions = [step.position for step in steps]
         between: dict[int, list[Step]] = defaultdict(list)
         for step in other.steps:
             between[bisect_left(positions, step.position)].append(step)
-        edges = {gap for gap in between if gap in (0, len(positions)) or steps[gap].begins}
+        edges = {gap for gap in between if gap in (0, len(positions)) or steps[gap].starts_attempt}
         # What also comes between the steps of one attempt is a part of it, such as its evaluation.
         is_apart = 2 * len(edges) > len(between)
+        has_same_words = other.kind._replace(total=best.kind.total, writer=best.kind.writer) == best.kind
+        by_another_rank = has_same_words and other.kind.total == best.kind.total and len(between) == 1
         for gap, own in between.items():
             # Before the first step, the start is that of the steps that follow.
             since, until = (positions[gap - 1], own[0].position) if gap else (own[-1].position, positions[0])
-            starts = bisect_left(breaks, since) < bisect_left(breaks, until)
-            is_break = starts or (other.kind[:3] == best.kind[:3] and is_apart and gap in edges)
-            by_another_rank = len(between) == 1 and other.kind[:4] == best.kind[:4]
-            if is_break and (len(own) >= MIN_OF_A_SEQUEL or (by_another_rank and len(own) > 1)):
-                own[0].begins = True
+            is_break = has_between(breaks, since, until) or (has_same_words and is_apart and gap in edges)
+            if is_break and (len(own) >= MIN_ATTEMPT_REPORTS or (by_another_rank and len(own) > 1)):
+                own[0].starts_attempt = True
                 steps += own
                 kinds |= other.kinds
         steps.sort(key=lambda step: step.position)
@@ -203,10 +207,11 @@ def _with_sequels(best: StepSeries, timed: list[StepSeries], breaks: Sequence[in
 
 
 def _may_follow(other: StepSeries, best: StepSeries) -> bool:
-    ours, theirs = ((a.kind.style, a.trains, a.timing.dated) for a in (best, other))
-    if other is best or ours != theirs or other.trains:
-        return other is not best and ours == theirs
+    ours, theirs = ((s.kind.style, s.is_training, s.timing.dated) for s in (best, other))
+    if other is best or ours != theirs:
+        return False
     # Without a loss it may be an evaluation's, which begins before the training's count is full.
-    first = min(best, other, key=lambda account: account.steps[0].position)
+    first = min(best, other, key=lambda series: series.steps[0].position)
     is_full = first.steps[-1].iteration % (first.kind.total or 1) == 0
-    return other.kind.words == best.kind.words and is_full and other.covered_s > best.covered_s / 4
+    is_long = other.covered_s > MIN_ATTEMPT_SHARE * best.covered_s
+    return other.is_training or (other.kind.words == best.kind.words and is_full and is_long)

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fabriclens.formats.progress.fields import role_of
-from fabriclens.formats.progress.spellings import OF_EVALUATION, Role
+from fabriclens.formats.progress.spellings import EVALUATION_WORDS, Role
 from fabriclens.formats.shapes import Real, checked
 from fabriclens.model.errors import BadInputError
 
-MAX_TITLE_ROWS = 5
+MAX_TITLE_ROWS = 5  # a table names its counter within its first rows
+MAX_CELL_LENGTH = 40  # a longer cell is no number
 _NUMBER = re.compile(r"-?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _COUNTERS = (Role.STEP, Role.EPOCH)
 
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
 def metric_line(metrics: Mapping[str, object]) -> str:
     """Counters first, then training's metrics, then an evaluation's. Most unknown names are left out."""
     known = {name: value for name, value in metrics.items() if value not in ("", None)}
-    names = sorted(known, key=lambda n: (role_of(n) not in _COUNTERS, bool(OF_EVALUATION.search(n)), n))
+    names = sorted(known, key=lambda n: (role_of(n) not in _COUNTERS, bool(EVALUATION_WORDS.search(n)), n))
     others = [name for name in names if role_of(name) is Role.OTHER]
     left_out = set(others[1:-1])
     return " | ".join(f"{name}: {_plain(known[name])}" for name in names if name not in left_out)
@@ -34,7 +35,7 @@ def metric_line(metrics: Mapping[str, object]) -> str:
 def _plain(value: object) -> str:
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.15g}"
-    return " ".join(str(value)[:40].split())
+    return " ".join(str(value)[:MAX_CELL_LENGTH].split())
 
 
 def _header(lines: Iterable[str]) -> tuple[int, str] | None:
@@ -71,7 +72,7 @@ def is_history(document: object) -> bool:
     rows = document.get("log_history") if isinstance(document, dict) else document
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         return False
-    return bool({role_of(name) for row in rows[:5] for name in row} & set(_COUNTERS))
+    return bool({role_of(name) for row in rows[:MAX_TITLE_ROWS] for name in row} & set(_COUNTERS))
 
 
 def history_entries(document: Any, end: float) -> Iterator[Entry]:

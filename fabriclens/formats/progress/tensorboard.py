@@ -8,8 +8,8 @@ from fabriclens.formats.progress.tables import Entry, metric_line
 
 _HEADER, _CHECKSUM_LENGTH = struct.Struct("<QI"), 4
 _WALL_TIME_TAG = b"\x09"
-# A larger event holds an image or a graph.
-MAX_SCALARS = 1 << 20
+_FLOAT_TYPES = (1, 2)  # DT_FLOAT and DT_DOUBLE
+MAX_SCALARS_BYTES = 1 << 20  # a larger event holds an image or a graph
 
 
 def is_event_file(start: bytes) -> bool:
@@ -21,7 +21,7 @@ def _records(stream: IO[bytes]) -> Iterator[bytes]:
     """TensorBoard's own loader works out each checksum in Python: minutes for a file with images."""
     while len(header := stream.read(_HEADER.size)) == _HEADER.size:
         length = _HEADER.unpack(header)[0]
-        if length > MAX_SCALARS:
+        if length > MAX_SCALARS_BYTES:
             stream.seek(min(length, 1 << 40) + _CHECKSUM_LENGTH, 1)
         elif len(record := stream.read(length + _CHECKSUM_LENGTH)) > length:
             yield record[:length]
@@ -53,11 +53,7 @@ def event_entries(stream: IO[bytes]) -> Iterator[Entry]:
         for value in event.summary.value:
             if value.HasField("simple_value"):
                 number = value.simple_value
-            elif (
-                value.HasField("tensor")
-                and not value.tensor.tensor_shape.dim
-                and value.tensor.dtype in (1, 2)
-            ):
+            elif value.tensor.dtype in _FLOAT_TYPES and not value.tensor.tensor_shape.dim:
                 number = float(make_ndarray(value.tensor))
             else:
                 continue

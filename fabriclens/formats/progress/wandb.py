@@ -4,16 +4,18 @@ import json
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from fabriclens.formats.progress.tables import Entry, metric_line
 
+MAX_UNFINISHED_LENGTH = 10_000  # output may never end its line
 _MAGIC, _FILE_HEADER_LENGTH = b":W&B", 7
 # LevelDB's log format. W&B's Python package has the records' definitions, but no reader of the file.
 _BLOCK, _CHUNK = 32_768, struct.Struct("<IHB")
 _WHOLE, _FIRST, _LAST = 1, 2, 4
-_INTERRUPTED = 255
+_INTERRUPTED = 255  # the exit code after Ctrl-C
 
 
 def is_run_file(start: bytes) -> bool:
@@ -23,14 +25,10 @@ def is_run_file(start: bytes) -> bool:
 def is_beside_run_file(file: Path) -> bool:
     """The rest of a run's folder repeats it, or is the log of W&B itself."""
     run = file.parent.parent
-    sizes = (
-        [found.stat().st_size for found in run.glob("*.wandb")]
-        if file.parent.name in ("files", "logs")
-        else []
-    )
-    own_log = re.fullmatch(r"debug(-\w+)?\.log", file.name) and {file.parent.name, run.parent.name} & {
-        "wandb"
-    }
+    run_files = run.glob("*.wandb") if file.parent.name in ("files", "logs") else ()
+    sizes = [found.stat().st_size for found in run_files]
+    in_wandb = "wandb" in (file.parent.name, run.parent.name)
+    own_log = in_wandb and re.fullmatch(r"debug(-\w+)?\.log", file.name)
     # A run file that is smaller than the console's copy cannot hold it.
     return bool(own_log or sizes) and not (file.name == "output.log" and file.stat().st_size > max(sizes))
 
@@ -66,12 +64,11 @@ def run_entries(stream: IO[bytes]) -> Iterator[Entry]:
             # A bar is drawn after its carriage return, and has no end of line.
             *lines, rest = re.split(r"[\r\n]", unfinished.pop(output.output_type, "") + output.line)
             is_whole = rest.rstrip().endswith(("]", "\x1b[A"))
-            unfinished[output.output_type] = "" if is_whole else rest[-10_000:]
+            unfinished[output.output_type] = "" if is_whole else rest[-MAX_UNFINISHED_LENGTH:]
             yield from (Entry(line, latest) for line in [*lines, rest * is_whole] if line)
         elif kind == "history":
-            row = {
-                name: value for name, value in _values(record.history.item) if isinstance(value, int | float)
-            }
+            metrics = _values(record.history.item)
+            row = {name: value for name, value in metrics if isinstance(value, int | float)}
             latest = row.pop("_timestamp", latest)
             row.pop("_runtime", None)
             yield Entry(metric_line(row), latest)
@@ -87,14 +84,12 @@ def run_entries(stream: IO[bytes]) -> Iterator[Entry]:
             yield from (Entry(line, latest) for line in unfinished.values() if line)
             unfinished.clear()
             code = record.exit.exit_code
-            said = "KeyboardInterrupt" if code == _INTERRUPTED else f"wandb: Program failed with code {code}."
-            yield Entry(said if code else "wandb: training finished", latest)
+            text = "KeyboardInterrupt" if code == _INTERRUPTED else f"wandb: Program failed with code {code}."
+            yield Entry(text if code else "wandb: training finished", latest)
     yield from (Entry(line, latest) for line in unfinished.values() if line)
 
 
 def _values(items: Any) -> Iterator[tuple[str, Any]]:
     for item in items:
-        try:
+        with suppress(ValueError):
             yield item.key or "/".join(item.nested_key), json.loads(item.value_json)
-        except ValueError:
-            continue

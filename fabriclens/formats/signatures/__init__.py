@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import re2
 from pydantic import BaseModel, ConfigDict
@@ -13,8 +13,9 @@ from pydantic import BaseModel, ConfigDict
 from fabriclens.model.causes import Cause
 
 # In the order in which they are believed, where several match a line.
-ROLES = ("error", "victim", "exit", "exception", "stop", "lead", "hint", "sign")
-_SET_MEMORY = 64 << 20
+SignatureRole = Literal["error", "victim", "exit", "exception", "stop", "lead", "hint", "context"]
+_ROLES = get_args(SignatureRole)
+_SET_MEMORY_BYTES = 64 << 20
 
 
 class Signature(BaseModel):
@@ -23,7 +24,7 @@ class Signature(BaseModel):
     id: str
     family: str
     """The name of its file."""
-    role: Literal["error", "victim", "exception", "exit", "stop", "lead", "hint", "sign"]
+    role: SignatureRole
     cause: Cause
     owner: Literal["job", "setup", "cluster", "unknown"]
     title: str
@@ -38,7 +39,7 @@ class Signature(BaseModel):
 
     @property
     def ends_a_job(self) -> bool:
-        return self.role not in ("lead", "hint", "sign")
+        return self.role not in ("lead", "hint", "context")
 
     @property
     def is_of_a_host(self) -> bool:
@@ -49,7 +50,7 @@ class Signature(BaseModel):
         """Before the first step, the same line often means something else."""
         return Signature.model_validate(self.model_dump() | self.at_start) if at_start else self
 
-    def is_behind(self, other: str, *, at_start: bool = False) -> bool:
+    def is_cause_of(self, other: str, *, at_start: bool = False) -> bool:
         return other in self.explains or (at_start and f"{other}@start" in self.explains)
 
 
@@ -74,26 +75,26 @@ def _patterns() -> list[tuple[Signature, str]]:
 
 
 @cache
-def _together(*, anchored: bool) -> re2.Set:
+def _pattern_set(*, anchored: bool) -> re2.Set:
     """RE2 tries them all in one pass over a line, in a time that no line can blow up."""
     options = re2.Options()
-    options.max_mem = _SET_MEMORY
-    together = re2.Set.SearchSet(options)
+    options.max_mem = _SET_MEMORY_BYTES
+    pattern_set = re2.Set.SearchSet(options)
     for _, pattern in _patterns():
-        together.Add(pattern if anchored else re.sub(r"(?<![\[\\])\^", "", pattern))
-    together.Compile()
-    return together
+        pattern_set.Add(pattern if anchored else re.sub(r"(?<![\[\\])\^", "", pattern))
+    pattern_set.Compile()
+    return pattern_set
 
 
 def may_match(raw: bytes) -> bool:
     """Of a line that still has its launcher's prefix."""
-    return bool(_together(anchored=False).Match(raw))
+    return bool(_pattern_set(anchored=False).Match(raw))
 
 
 def match(text: str) -> Match | None:
-    together, each = _together(anchored=True), _patterns()
-    hits = [(each[index][0], re2.search(each[index][1], text)) for index in together.Match(text) or ()]
+    matching = (_patterns()[index] for index in _pattern_set(anchored=True).Match(text) or ())
+    hits = [(signature, re2.search(pattern, text)) for signature, pattern in matching]
     if not hits:
         return None
-    signature, found = min(hits, key=lambda hit: (ROLES.index(hit[0].role), -len(hit[1][0])))
+    signature, found = min(hits, key=lambda hit: (_ROLES.index(hit[0].role), -len(hit[1][0])))
     return Match(signature, {name: value for name, value in found.groupdict().items() if value})

@@ -19,7 +19,7 @@ _AVERAGE = re.compile(rf"# Avg bus bandwidth *: *{_NUMBER}")
 _WRONG = re.compile(r"# Out of bounds values *: *(\d{1,18})")
 
 
-class Benchmark:
+class NcclTests:
     def __init__(self) -> None:
         self._runs: list[dict[str, Any]] = []
         self._name: str | None = None
@@ -39,12 +39,9 @@ class Benchmark:
         elif not self._inside or not (line := self._before_nccls_line(line)).strip():
             return False
         elif found := _RANK.search(line):
-            self.hosts.add(found[3])
-            self._runs[-1]["ranks"][found[1]] = {
-                "host": found[3],
-                "pid": int(found[2]),
-                "device": int(found[4]),
-            }
+            rank, pid, host, device = found.groups()
+            self.hosts.add(host)
+            self._runs[-1]["ranks"][rank] = {"host": host, "pid": int(pid), "device": int(device)}
         elif found := _WRONG.search(line):
             self._runs[-1]["wrong"] = int(found[1])
         elif found := _AVERAGE.search(line):
@@ -62,15 +59,10 @@ class Benchmark:
             return line
         if not (prefix := PREFIX.search(line)):
             return line.partition("NCCL version")[0] if "NCCL version" in line else ""
-        name = prefix[1]
-        host = next(
-            (
-                name[at:].partition(".")[0]
-                for at in range(len(name))
-                if name[at:].partition(".")[0] in self.hosts
-            ),
-            name,
-        )
+        # The end of the row may be glued to the host's name.
+        name = prefix["host"]
+        endings = (name[at:].partition(".")[0] for at in range(len(name)))
+        host = next((ending for ending in endings if ending in self.hosts), name)
         return line[: prefix.start() + name.index(host)]
 
     def _begin_row(self, text: str) -> None:
@@ -81,11 +73,10 @@ class Benchmark:
         found = _ROW.match(text)
         self._unfinished = "" if found else text
         if found:
-            measures = zip(
-                ("time_us", "algbw_gbs", "busbw_gbs"), map(float, found.groups()[2:5]), strict=True
-            )
-            self._runs[-1]["rows"].append({"bytes": int(found[1]), "type": found[2], **dict(measures)})
-            self._runs[-1]["wrong"] += sum(whole_number(found[column]) or 0 for column in (6, 10))
+            size, data_type, time_us, algbw, busbw, wrong, *_, wrong_in_place = found.groups()
+            measures = {"time_us": float(time_us), "algbw_gbs": float(algbw), "busbw_gbs": float(busbw)}
+            self._runs[-1]["rows"].append({"bytes": int(size), "type": data_type, **measures})
+            self._runs[-1]["wrong"] += (whole_number(wrong) or 0) + (whole_number(wrong_in_place) or 0)
 
     def whole(self, origin: Origin, file: str) -> Parsed:
         """The rows are the out-of-place results."""
@@ -96,17 +87,12 @@ class Benchmark:
         parsed.records["placements"] = [
             {**origin.in_step, "host": host, "rank": r} for r, host in sorted(places)
         ]
-        parsed.records["bandwidth_tests"] = [
-            {"ts": origin.time, **origin.in_step, "run": f"{file} #{number}", "test": run["test"]}
-            | {"hosts": ",".join(sorted({place["host"] for place in run["ranks"].values()}))}
-            | {
-                "ranks": len(run["ranks"]),
-                "wrong": run["wrong"],
-                "bytes": row["bytes"],
-                "busbw_gbs": row["busbw_gbs"],
-            }
-            for number, run in enumerate(self._runs, start=1)
-            for row in run["rows"]
-        ]
+        for number, run in enumerate(self._runs, start=1):
+            hosts = ",".join(sorted({place["host"] for place in run["ranks"].values()}))
+            label = {"ts": origin.time, **origin.in_step, "run": f"{file} #{number}", "test": run["test"]}
+            label |= {"hosts": hosts, "ranks": len(run["ranks"]), "wrong": run["wrong"]}
+            parsed.records["bandwidth_tests"] += [
+                label | {"bytes": row["bytes"], "busbw_gbs": row["busbw_gbs"]} for row in run["rows"]
+            ]
         parsed.records["job_messages"] = [{"ts": origin.time, **origin.in_step, "kind": Milestone.REPORT}]
         return parsed
