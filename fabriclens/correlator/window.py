@@ -21,6 +21,7 @@ from fabriclens.correlator.timegrid import Span, TimeGrid, average, first_known,
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.routing import Exposure
 from fabriclens.correlator.training.step_log import StepLog, read_log
+from fabriclens.correlator.training.submissions import StoredLog
 from fabriclens.model.events import Event
 from fabriclens.store.digests import Digest
 from fabriclens.store.queries.rank_states import RankState, read_rank_states
@@ -57,12 +58,15 @@ class Lateness:
 
 
 class StepWindow:
-    def __init__(self, snapshot: ClusterSnapshot, placement: StepPlacement, focus: Span) -> None:
+    def __init__(
+        self, snapshot: ClusterSnapshot, placement: StepPlacement, focus: Span, log: StoredLog | None = None
+    ) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
         self._is_widened, self._screens_gpus = False, True
         self.snapshot, self.layout, self.focus = snapshot, placement, focus
         self.start, self.end = max(placement.start, snapshot.start), min(placement.end, snapshot.end)
         self._scope = StepScope(snapshot.name, placement.job, placement.step, self.start, self.end)
+        self._stored_log = log
         self._epochs = snapshot.fabric.epochs(self.start, self.end)
         self.asked: Span = (max(self.start, focus[0]), min(self.end, focus[1]))
         _, router = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))
@@ -240,7 +244,7 @@ class StepWindow:
 
     @cached_property
     def log(self) -> StepLog | None:
-        return read_log(self.snapshot.engine, self._scope, self.focus)
+        return read_log(self.snapshot.engine, self._scope, self.focus, self._stored_log)
 
     @cached_property
     def rank_states(self) -> list[RankState]:

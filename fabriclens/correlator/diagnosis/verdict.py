@@ -15,7 +15,7 @@ from fabriclens.correlator.jobs.runs import Run, find_run
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.training.leads import hints
-from fabriclens.correlator.training.submissions import read_last_submission
+from fabriclens.correlator.training.submissions import StoredLog
 from fabriclens.correlator.training.verdict import LogJudgement
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -48,9 +48,10 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
     )
     life = recorded_life(engine, run)
     snapshot, focus, placements = scope(engine, run, step, query, life)
-    submission = None
+    stored = submission = None
     if run.state == FROM_LOGS and query.start is None and len(placements) == 1:
-        submission = read_last_submission(engine, StepScope(run.cluster, run.job, placements[0].step, *focus))
+        stored = StoredLog(engine, StepScope(run.cluster, run.job, placements[0].step, *focus))
+        submission = stored.last_submission()
         focus = (submission.start, focus[1]) if submission else focus
     verdict = Verdict(
         job=run.job,
@@ -66,7 +67,7 @@ def judge_job(engine: Engine, reference: str, query: WhyQuery) -> tuple[Verdict,
         summary="",
     )
     longest = longest_steps(placements, focus) if life else []
-    judged = [judge_step(StepWindow(snapshot, placement, focus), run) for placement in longest]
+    judged = [judge_step(StepWindow(snapshot, placement, focus, stored), run) for placement in longest]
     budgets: list[Budget] = []
     if not judged:
         verdict.blind_spots = [

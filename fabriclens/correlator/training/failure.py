@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fabriclens.correlator.training.attempts import deaths, has, is_fatal
+from fabriclens.correlator.training.deaths import find_deaths, has, is_fatal
 from fabriclens.correlator.training.first_error import FirstError, find_first_error
 from fabriclens.correlator.training.step_log import StepLog
+from fabriclens.correlator.training.step_times.pauses import MIN_TO_COMPARE
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Finding, Status
 from fabriclens.model.causes import Cause
@@ -19,14 +20,12 @@ from fabriclens.store.queries.job_logs import JobMessage
 
 # Output is buffered, and a job that is killed loses some; so a silence must be long to be a hang.
 MIN_SILENCE_S, SILENT_REPORTS, SILENT_PAUSES = 600, 20, 3
-# After an evaluation or a checkpoint has begun, or with no error to end it.
-MIN_SILENCE_AT_WORK_S = 3600
-# With no step in the log, an error this long after its first line may have come in mid-run.
-MAX_START_S = 3600
-FIRST_COLLECTIVES = 50
+MIN_SILENCE_AT_WORK_S = 3600  # after an evaluation or a checkpoint has begun, or with no error to end it
+MAX_START_S = 3600  # with no step in the log, a later error may have come in mid-run
+START_COLLECTIVES = 50  # a job's start-up takes a few of them
 _COLLECTIVE = re.compile(r"SeqNum=(\d+), OpType=(\w+), NumelIn=(\d+)")
 # Ranks may differ in these.
-_UNEVEN = ("SEND", "RECV", "ALLTOALL", "COALESCED")
+_UNEVEN_OPS = ("SEND", "RECV", "ALLTOALL", "COALESCED")
 
 
 @dataclass(frozen=True)
@@ -42,31 +41,30 @@ class Failure:
 def find_failure(log: StepLog) -> Failure | None:
     if log.focus[1] < log.span[1] - 1:
         return None
-    words, finished = log.last_words, bool(log.last_step) and has(log.last_words, Milestone.FINISH)
+    final, finished = log.final_messages, bool(log.last_step) and has(log.final_messages, Milestone.FINISH)
     since = log.last_step[0] if log.last_step else log.span[0]
-    groups = deaths(words)
+    groups = find_deaths(final)
     # What stopped the steps counts. Of launches that never got to one, the last does.
-    told = groups[0 if log.last_step else -1] if groups else []
-    at_start = not log.last_step and _was_starting(log, told)
-    error = find_first_error(_with_derived(log, told, finished), log.messages, since, at_start=at_start)
+    death = groups[0 if log.last_step else -1] if groups else []
+    at_start = not log.last_step and _was_starting(log, death)
+    error = find_first_error(
+        _with_compared_timeouts(log, death, finished), log.messages, since, at_start=at_start
+    )
     when = _when(log, error, finished=finished, at_start=at_start)
     outside = error is None or error.signature.cause in (Cause.TIME_LIMIT, Cause.CANCELLED, Cause.KILLED)
-    if outside and not finished and (silence := _silence(log, error)):
+    if outside and not finished and (silence := _silent_hang(log, error)):
         return Failure("hung", silence, when, None)
     if not error:
         return None
     waits = [message.ts - message.waited_s for message in error.timed_out if message.waited_s]
-    began = max(since, min(waits, default=since if error.timed_out and log.history else error.told[0].ts))
+    began = max(since, min(waits, default=since if error.timed_out and log.history else error.fatal[0].ts))
     span = (min(began, log.span[1] - 1), log.span[1])
     finding = error.finding(log.loss(span, round(log.seconds_of(span), 1) if waits else None))
-    others = (
-        find_first_error(group, log.messages, since, at_start=False) for group in groups if group is not told
-    )
-    # Without a sign of a launch, the same error again is the same death told twice.
-    is_relaunched = has(words, Milestone.LAUNCH)
-    if titles := [
-        o.signature.title for o in others if o and (is_relaunched or o.signature.id != error.signature.id)
-    ]:
+    others = (find_first_error(group, log.messages, since) for group in groups if group is not death)
+    # With no launch between them, the same error again is the same death.
+    is_relaunched = has(final, Milestone.LAUNCH)
+    others_died_of = [other.signature for other in others if other]
+    if titles := [other.title for other in others_died_of if is_relaunched or other.id != error.signature.id]:
         which = units.count(len(titles), f"{'later' if log.last_step else 'earlier'} attempt")
         finding.evidence.insert(-1, f"{which} died too, of {units.listing(list(dict.fromkeys(titles)), 3)}")
     # Once the training is over, a launcher ends what lingers, and many a program crashes as it exits.
@@ -79,26 +77,24 @@ def find_failure(log: StepLog) -> Failure | None:
 def _when(log: StepLog, error: FirstError | None, *, finished: bool, at_start: bool) -> str:
     if not log.last_step:
         return "at start-up" * at_start
-    launches = (m.line for m in log.last_words if m.kind in (Milestone.LAUNCH, "bad_command_line"))
-    if error and next(launches, math.inf) <= error.told[0].line:
+    launches = (m.line for m in log.final_messages if m.kind in (Milestone.LAUNCH, "bad_command_line"))
+    if error and next(launches, math.inf) <= error.fatal[0].line:
         return "in a later launch, before its first step,"
     return "after its last step" if finished else f"at {log.reached}"
 
 
-def _was_starting(log: StepLog, told: list[JobMessage]) -> bool:
+def _was_starting(log: StepLog, death: list[JobMessage]) -> bool:
     """An excerpt that holds only the error does not show that."""
-    fatal = [message for message in told if is_fatal(message)]
+    fatal = [message for message in death if is_fatal(message)]
     if numbers := [int(found[1]) for m in fatal if (found := re.search(r"SeqNum=(\d{1,18})", m.text))]:
-        return min(numbers) <= FIRST_COLLECTIVES
-    began = (
-        not log.settings.keys().isdisjoint({"NCCL", "transport"})
-        or any(message.is_a_start for message in log.messages)
-        or any(m.kind.startswith("nccl_test") for m in fatal)
-    )
+        return min(numbers) <= START_COLLECTIVES
+    nccl_began = not log.settings.keys().isdisjoint({"NCCL", "transport"})
+    is_nccl_test = any(message.kind.startswith("nccl_test") for message in fatal)
+    began = nccl_began or is_nccl_test or any(message.is_a_start for message in log.messages)
     return bool(fatal) and began and not log.bandwidth and fatal[0].ts - log.span[0] < MAX_START_S
 
 
-def _with_derived(log: StepLog, messages: list[JobMessage], finished: bool) -> list[JobMessage]:
+def _with_compared_timeouts(log: StepLog, messages: list[JobMessage], finished: bool) -> list[JobMessage]:
     """The ranks' time-outs, side by side, may show that they were not in the same collective."""
     waits = {m.rank: m for m in reversed(messages) if m.kind == "watchdog_timeout"}
     calls = {rank: found.groups() for rank, m in waits.items() if (found := _COLLECTIVE.search(m.text))}
@@ -108,49 +104,37 @@ def _with_derived(log: StepLog, messages: list[JobMessage], finished: bool) -> l
         "training had finished"
         return [*messages, replace(alone, kind="lone_collective", rank=None, text=text)]
     tally = Counter(calls.values())
-    if (
-        len(tally) > 1
-        and len({number for number, *_ in tally}) == 1
-        and not any(op.startswith(_UNEVEN) for _, op, _ in tally)
-    ):
+    is_one_collective = len({number for number, *_ in tally}) == 1
+    if len(tally) > 1 and is_one_collective and not any(op.startswith(_UNEVEN_OPS) for _, op, _ in tally):
         parts = (
             f"{units.ranks(sorted(r or 0 for r, own in calls.items() if own == call))}: {call[1]} "
             f"of {call[2]} elements"
             for call, _ in tally.most_common(3)
         )
         text = f"the ranks disagree on collective {next(iter(tally))[0]}; {'; '.join(parts)}"
-        return [
-            *messages,
-            replace(next(iter(waits.values())), kind="collective_mismatch", rank=None, host="", text=text),
-        ]
+        wait = next(iter(waits.values()))
+        return [*messages, replace(wait, kind="collective_mismatch", rank=None, host="", text=text)]
     return messages
 
 
-def _silence(log: StepLog, error: FirstError | None) -> Finding | None:
+def _silent_hang(log: StepLog, error: FirstError | None) -> Finding | None:
     """The log goes on, or the job is ended from outside, long after the last step."""
-    if not (history := log.history) or history.ordinary.sum() < 3:
+    if not (accounting := log.history) or accounting.ordinary.sum() < MIN_TO_COMPARE:
         return None
-    since = float(history.end[-1])
-    until = (
-        error.told[0].ts
-        if error
-        else max((m.ts for m in log.last_words if m.kind == Milestone.END), default=since)
-    )
-    pauses = history.spent[~history.begins]
-    at_work = has(log.last_words, Milestone.OTHER_WORK)
+    since = float(accounting.end[-1])
+    last_lines = (message.ts for message in log.final_messages if message.kind == Milestone.END)
+    until = error.fatal[0].ts if error else max(last_lines, default=since)
+    gaps = accounting.spent[~accounting.starts_attempt]
+    at_work = has(log.final_messages, Milestone.OTHER_WORK)
     # With no error and no known total, it may have been done.
     if not error and (at_work or TOTAL_STEPS not in log.settings):
         return None
     least_s = MIN_SILENCE_AT_WORK_S if at_work or not error else MIN_SILENCE_S
-    if until - since < max(
-        least_s, SILENT_REPORTS * float(np.median(pauses)), SILENT_PAUSES * float(pauses.max())
-    ):
+    if until - since < max(least_s, SILENT_REPORTS * float(np.median(gaps)), SILENT_PAUSES * gaps.max()):
         return None
     ended = f"it ended by {error.signature.title}" if error else "its log went on"
-    evidence = [
-        f"no step after {clock(since)}; {ended} {units.duration(until - since)} later, with no "
-        "error before that"
-    ]
+    later = units.duration(until - since)
+    evidence = [f"no step after {clock(since)}; {ended} {later} later, with no error before that"]
     evidence += ["an evaluation or a checkpoint had begun"] * at_work
     lost_s = round(log.seconds_of((since, until)), 1)
     return Finding(

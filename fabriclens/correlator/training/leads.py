@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from fabriclens.correlator.training.deaths import has_role
 from fabriclens.correlator.training.first_error import advice
 from fabriclens.correlator.training.step_log import StepLog
 from fabriclens.formats.signatures import signatures
@@ -18,10 +19,9 @@ def find_leads(log: StepLog, nics: Collection[str]) -> list[Finding]:
     """`nics` are those that the job sent through."""
     found: dict[str, list[JobMessage]] = defaultdict(list)
     for message in log.messages:
-        signature = signatures().get(message.kind)
         # Most hosts have a NIC of another kind, and do no harm by that.
         unused = message.kind == "unlike_nic" and not set(message.subject.split(",")) & set(nics)
-        if signature and signature.role == "lead" and not unused:
+        if has_role(message, "lead") and not unused:
             found[message.kind].append(message)
     findings = []
     for kind, messages in found.items():
@@ -43,13 +43,13 @@ def find_leads(log: StepLog, nics: Collection[str]) -> list[Finding]:
 
 
 def explain_fallback(log: StepLog, finding: Finding) -> None:
-    """NCCL's earlier lines say why it took sockets. The table lists the more telling ones first."""
+    """NCCL's earlier lines say why it took sockets. The table lists the more specific ones first."""
     seen = {message.kind: message for message in reversed(log.messages)}
-    signs = (s for s in signatures().values() if s.id in seen and s.is_cause_of(Cause.TRANSPORT_FALLBACK))
-    if "TCP" in finding.evidence[0] and (sign := next(signs, None)):
-        finding.title, finding.signature, finding.is_not = sign.title, sign.id, sign.is_not or None
-        finding.evidence += [seen[sign.id].text, sign.meaning]
-        finding.action = advice(sign, seen[sign.id])
+    reasons = (s for s in signatures().values() if s.id in seen and s.is_cause_of(Cause.TRANSPORT_FALLBACK))
+    if "TCP" in finding.evidence[0] and (reason := next(reasons, None)):
+        finding.title, finding.signature, finding.is_not = reason.title, reason.id, reason.is_not or None
+        finding.evidence += [seen[reason.id].text, reason.meaning]
+        finding.action = advice(reason, seen[reason.id])
 
 
 def hints(log: StepLog) -> list[str]:
@@ -58,7 +58,7 @@ def hints(log: StepLog) -> list[str]:
     return [f"It runs with {s.title}. {s.meaning} {s.action}" for s in seen if s and s.role == "hint"]
 
 
-def unconfirmed(log: StepLog) -> list[str]:
+def shared_memory_doubts(log: StepLog) -> list[str]:
     hosts = sorted({message.host for message in log.messages if message.kind == "shared_memory"})
     if not hosts:
         return []

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from fabriclens.model.answers.verdict import Confidence, Finding, Location
 from fabriclens.model.causes import Cause
 from fabriclens.store.queries.job_logs import BandwidthRow
 
-# Sound nodes differ by a few per cent.
-SLOW_SHARE = 0.8
+SLOW_SHARE = 0.8  # of the best run; sound nodes differ by a few per cent
+BEST_QUANTILE, MANY_RUNS = 0.9, 10  # among many runs, the very best may be a fluke
 # Bandwidth rises with the size of the messages and then stays. Smaller ones measure latency.
 FALLEN_SHARE, LARGE_BYTES = 0.5, 1 << 20
 
@@ -45,40 +46,36 @@ def judge_bandwidth(log: StepLog) -> tuple[list[Finding], str, bool]:
     alike: dict[object, list[_Run]] = defaultdict(list)
     for run in tests:
         alike[run.rows[0].test, run.rows[0].ranks, len(run.hosts), run.rows[-1].bytes].append(run)
-    findings = _wrong(log, tests)
+    findings = _corrupting_hosts(log, tests)
     compared = [runs for runs in alike.values() if len({run.hosts for run in runs}) > 1]
     for runs in compared:
         known = {finding.location for finding in findings if finding.cause == Cause.LOW_BANDWIDTH}
-        findings += [finding for finding in _slow(log, runs) if finding.location not in known]
+        findings += [finding for finding in _slow_hosts(log, runs) if finding.location not in known]
     if not any(finding.cause == Cause.LOW_BANDWIDTH for finding in findings):
-        findings += _fallen(log, tests)
+        findings += _falling_bandwidth(log, tests)
     speeds = sorted(run.gbs for run in max(alike.values(), key=len))
-    reach = (
-        _gbs(speeds[0]) if _gbs(speeds[0]) == _gbs(speeds[-1]) else f"{speeds[0]:.3g} to {_gbs(speeds[-1])}"
-    )
-    return (
-        findings,
-        f"{units.count(len(speeds), 'run')} of nccl-tests reached a bus bandwidth of {reach}",
-        bool(compared),
-    )
+    is_one_speed = _gbs(speeds[0]) == _gbs(speeds[-1])
+    reach = _gbs(speeds[0]) if is_one_speed else f"{speeds[0]:.3g} to {_gbs(speeds[-1])}"
+    measured = f"{units.count(len(speeds), 'run')} of nccl-tests reached a bus bandwidth of {reach}"
+    return findings, measured, bool(compared)
 
 
 def _gbs(value: float) -> str:
     return f"{value:.3g} GB/s"
 
 
-def _culprits(bad: Sequence[_Run], good: Sequence[_Run]) -> dict[str, list[_Run]]:
+def _bad_hosts(bad: Sequence[_Run], good: Sequence[_Run]) -> dict[str, list[_Run]]:
     """Hosts that are in no good run, and alone account for a bad one or are in several."""
     cleared = frozenset().union(*(run.hosts for run in good))
-    culprits, left = {}, list(bad)
+    bad_hosts, left = {}, list(bad)
     while left:
         tally = {host: [r for r in left if host in r.hosts] for run in left for host in run.hosts - cleared}
         ranked = sorted(tally, key=lambda host: (-len(tally[host]), host))
         if not ranked or (len(ranked) > 1 and tally[ranked[0]] == tally[ranked[1]]):
             break
-        culprits[ranked[0]] = tally[ranked[0]]
+        bad_hosts[ranked[0]] = tally[ranked[0]]
         left = [run for run in left if ranked[0] not in run.hosts]
-    return culprits | ({"": left} if left else {})
+    return bad_hosts | ({"": left} if left else {})
 
 
 def _finding(
@@ -93,14 +90,13 @@ def _finding(
         intervals=[log.loss(log.span)],
         confidence=confidence,
         evidence=[evidence, f"the runs were on {pairs}"],
-        action=action.format(host=host)
-        if host
-        else "Test each of these hosts against a sound one, to tell which it is.",
+        action=action if host else "Test each of these hosts against a sound one, to tell which it is.",
     )
 
 
-def _slow(log: StepLog, runs: list[_Run]) -> list[Finding]:
-    best = float(np.quantile([run.gbs for run in runs], 0.9, method="higher" if len(runs) < 10 else "lower"))
+def _slow_hosts(log: StepLog, runs: list[_Run]) -> list[Finding]:
+    method: Literal["higher", "lower"] = "higher" if len(runs) < MANY_RUNS else "lower"
+    best = float(np.quantile([run.gbs for run in runs], BEST_QUANTILE, method=method))
     bad, good = ([run for run in runs if (run.gbs < SLOW_SHARE * best) == slow] for slow in (True, False))
     usual = _gbs(float(np.median([run.gbs for run in good])))
     return [
@@ -112,14 +108,14 @@ def _slow(log: StepLog, runs: list[_Run]) -> list[Finding]:
             own,
             f"{units.count(len(own), 'run')} {f'with {host} ' * bool(host)}reached "
             f"{_gbs(float(np.median([run.gbs for run in own])))}, below the {usual} of the others",
-            "Check that all NICs of {host} are up at full speed (ibstat), and their PCIe links "
+            f"Check that all NICs of {host} are up at full speed (ibstat), and their PCIe links "
             "(lspci -vv). Drain it until then.",
         )
-        for host, own in _culprits(bad, good).items()
+        for host, own in _bad_hosts(bad, good).items()
     ]
 
 
-def _wrong(log: StepLog, runs: list[_Run]) -> list[Finding]:
+def _corrupting_hosts(log: StepLog, runs: list[_Run]) -> list[Finding]:
     bad, good = ([run for run in runs if bool(run.rows[0].wrong) == wrong] for wrong in (True, False))
     return [
         _finding(
@@ -130,13 +126,13 @@ def _wrong(log: StepLog, runs: list[_Run]) -> list[Finding]:
             own,
             f"nccl-tests counted wrong values in {units.count(len(own), 'run')}, and none in "
             f"{len(good)} others",
-            "Drain {host}: it corrupts data. Test its GPUs (dcgmi diag -r 3) and NICs.",
+            f"Drain {host}: it corrupts data. Test its GPUs (dcgmi diag -r 3) and NICs.",
         )
-        for host, own in _culprits(bad, good).items()
+        for host, own in _bad_hosts(bad, good).items()
     ]
 
 
-def _fallen(log: StepLog, runs: list[_Run]) -> list[Finding]:
+def _falling_bandwidth(log: StepLog, runs: list[_Run]) -> list[Finding]:
     fallen = [r for r in runs if r.gbs < FALLEN_SHARE * r.peak.busbw_gbs and r.peak.bytes >= LARGE_BYTES]
     if not fallen:
         return []
@@ -149,13 +145,11 @@ def _fallen(log: StepLog, runs: list[_Run]) -> list[Finding]:
             confidence="medium",
             evidence=[
                 f"on {units.listing(sorted(run.hosts))} it is {_gbs(run.peak.busbw_gbs)} at "
-                f"{units.size(run.peak.bytes)}, "
-                f"and {_gbs(run.gbs)} at {units.size(run.rows[-1].bytes)}",
+                f"{units.size(run.peak.bytes)}, and {_gbs(run.gbs)} at {units.size(run.rows[-1].bytes)}",
                 "larger messages should be no slower; sustained traffic that is dropped and sent "
                 "again does this",
             ],
             action="Compare the NICs' discard, pause and retransmit counters before and after a run "
-            "(ethtool -S), "
-            "and check PFC and ECN on the path.",
+            "(ethtool -S), and check PFC and ECN on the path.",
         )
     ]

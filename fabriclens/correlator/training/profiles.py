@@ -11,7 +11,8 @@ from fabriclens.model.causes import Cause
 from fabriclens.store.queries.job_logs import RankProfile
 
 # The late rank waits least: by this share of the trace, and this share of what the others wait.
-MIN_LATE_SHARE, MAX_OF_OTHERS = 0.1, 0.5
+MIN_LATE_SHARE, MAX_WAIT_SHARE = 0.1, 0.5
+MIN_EXPLAINED_SHARE = 0.5  # of their wait, by its longer computing or idling
 
 
 def rank_times(log: StepLog) -> list[RankTime]:
@@ -30,30 +31,20 @@ def rank_times(log: StepLog) -> list[RankTime]:
     ]
 
 
-def mean_shares(times: list[RankTime]) -> tuple[float, float, float]:
-    """Of compute, exposed communication and idleness."""
-    compute, waiting, idle = np.mean([time.shares for time in times], axis=0).tolist()
-    return compute, waiting, idle
-
-
 def find_late_rank(log: StepLog, times: list[RankTime]) -> Finding | None:
     if len(times) < 2:
         return None
     late = min(times, key=lambda time: time.exposed_communication_s)
     others = [time for time in times if time is not late]
-    compute, waited, idle = np.median(
-        [(t.compute_s, t.exposed_communication_s, t.idle_s) for t in others], axis=0
-    )
+    seconds = [(time.compute_s, time.exposed_communication_s, time.idle_s) for time in others]
+    compute, waited, idle = np.median(seconds, axis=0)
     lost_s = float(waited) - late.exposed_communication_s
-    runner_up = min(time.exposed_communication_s for time in others)
-    if (
-        lost_s < MIN_LATE_SHARE * (compute + waited + idle)
-        or late.exposed_communication_s > MAX_OF_OTHERS * runner_up
-    ):
+    waits_least = late.exposed_communication_s <= MAX_WAIT_SHARE * min(wait for _, wait, _ in seconds)
+    if lost_s < MIN_LATE_SHARE * (compute + waited + idle) or not waits_least:
         return None
     computes = late.compute_s - compute >= late.idle_s - idle
     own, usual = (late.compute_s, compute) if computes else (late.idle_s, idle)
-    if own - usual < MAX_OF_OTHERS * lost_s:
+    if own - usual < MIN_EXPLAINED_SHARE * lost_s:
         return None
     size = log.settings.get("world size", "")
     evidence = [

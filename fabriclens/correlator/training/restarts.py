@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from fabriclens.correlator.training.attempts import deaths, is_users_doing
+from fabriclens.correlator.training.deaths import find_deaths, is_users_doing, signature_of
 from fabriclens.correlator.training.first_error import FirstError, advice, find_first_error
 from fabriclens.correlator.training.step_log import StepLog
+from fabriclens.correlator.training.step_times.time_accounting import TimeAccounting
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent
@@ -13,38 +14,37 @@ from fabriclens.model.causes import ENDED_FROM_OUTSIDE, Cause
 from fabriclens.store.queries.job_logs import JobMessage
 
 MAX_REASONS = 4
-# False starts that put off the first step by less are only mentioned.
-MIN_DELAY_S = 300
+MIN_DELAY_S = 300  # false starts that put off the first step by less are only mentioned
+_LOSE_LESS = "Requeue it automatically, and checkpoint more often, to lose less each time."
 
 
-def find_restarts(log: StepLog) -> tuple[Finding | None, Budget]:
+def find_restarts(log: StepLog, accounting: TimeAccounting) -> tuple[Finding | None, Budget]:
     """The budget also has the time between separate runs, which is no loss."""
     budget: Budget = {Spent.DOWNTIME: 0, Spent.BETWEEN_RUNS: 0}
-    if not (history := log.history):
-        return None, {}
     gaps, errors = [], []
-    for attempt in history.attempts:
+    for attempt in accounting.attempts:
         first = attempt.rows.start
-        died = [group for group in deaths(attempt.before) if attempt.is_restart or _was_final(group)]
+        died = [group for group in find_deaths(attempt.before) if attempt.is_restart or _was_final(group)]
         if not first and not died:
             continue
-        since = float(history.end[first - 1]) if first else died[0][0].ts
-        gap = (since, float(history.end[first] - history.spent[first]))
+        since = float(accounting.end[first - 1]) if first else died[0][0].ts
+        gap = (since, accounting.span(attempt.rows)[0])
         if not attempt.is_restart and first:
             budget[Spent.BETWEEN_RUNS] += log.seconds_of(gap)
         elif log.focus[0] <= gap[1] and gap[0] <= log.focus[1]:
             gaps.append(log.loss(gap, log.seconds_of(gap)))
             budget[Spent.DOWNTIME] += log.seconds_of(gap)
-            found = [find_first_error(group, log.messages, since, at_start=False) for group in died]
+            found = [find_first_error(group, log.messages, since) for group in died]
             errors += found or [None]
     if not gaps:
         return None, budget
-    wasted = history.repeated * history.inside(log.focus)
-    budget[Spent.REPEATED_STEPS] = float(history.spent @ wasted)
+    wasted = accounting.repeated * accounting.inside(log.focus)
+    budget[Spent.REPEATED_STEPS] = float(accounting.spent @ wasted)
     known = [error for error in errors if error]
     if not known and budget[Spent.DOWNTIME] + budget[Spent.REPEATED_STEPS] < 1:
         return None, budget
-    if not any(attempt.is_restart for attempt in history.attempts) and budget[Spent.DOWNTIME] < MIN_DELAY_S:
+    has_restarted = any(attempt.is_restart for attempt in accounting.attempts)
+    if not has_restarted and budget[Spent.DOWNTIME] < MIN_DELAY_S:
         return None, budget | {Spent.DOWNTIME: 0}
     reasons = Counter(_reason(error) for error in errors)
     evidence = [
@@ -57,35 +57,32 @@ def find_restarts(log: StepLog) -> tuple[Finding | None, Budget]:
     else:
         evidence.append("the log's times do not show how long it was down")
     if budget[Spent.REPEATED_STEPS]:
-        redone = log.steps(float(history.count @ wasted))
+        redone = log.steps(float(accounting.count @ wasted))
         evidence.append(f"{redone} had to be done again ({units.duration(budget[Spent.REPEATED_STEPS])})")
-    causes = Counter(
-        error.signature.id for error in known if error.is_a_cause and error.signature.role != "stop"
-    )
-    worst = next((e for e in known if causes and e.signature.id == causes.most_common(1)[0][0]), None)
-    mend = (
-        advice(worst.signature, worst.message)
-        if worst
-        else "Find out why it stopped (sacct -j JOB, and its error output)."
-    )
-    shorten = " Requeue it automatically, and checkpoint more often, to lose less each time."
     return Finding(
         cause=Cause.RESTART.value,
         title=units.count(len(errors), "restart"),
         intervals=gaps,
         lost_s=round(budget[Spent.DOWNTIME] + budget[Spent.REPEATED_STEPS], 1),
-        confidence="high" if known or history.repeated.any() else "medium",
+        confidence="high" if known or accounting.repeated.any() else "medium",
         evidence=evidence,
-        action=mend + shorten,
+        action=f"{_remedy(known)} {_LOSE_LESS}",
     ), budget
+
+
+def _remedy(errors: list[FirstError]) -> str:
+    """For the commonest cause."""
+    causes = [error for error in errors if error.is_a_cause and error.signature.role != "stop"]
+    times = Counter(error.signature.id for error in causes)
+    if worst := max(causes, key=lambda error: times[error.signature.id], default=None):
+        return advice(worst.signature, worst.message)
+    return "Find out why it stopped (sacct -j JOB, and its error output)."
 
 
 def _was_final(group: list[JobMessage]) -> bool:
     """Before the first step, an error counts only if the launcher or the scheduler confirms the death."""
-    table = signatures()
-    return not is_users_doing(group) and any(
-        m.kind in table and (table[m.kind].role == "exit" or table[m.kind].family == "slurm") for m in group
-    )
+    known = [signature_of(message) for message in group if message.kind in signatures()]
+    return not is_users_doing(group) and any(s.role == "exit" or s.family == "slurm" for s in known)
 
 
 def _reason(error: FirstError | None) -> str:
@@ -93,15 +90,9 @@ def _reason(error: FirstError | None) -> str:
         return "it stopped with no error in these files"
     place = f" on {error.message.host}" if error.names_its_place and error.message.host else ""
     quote = f" ({units.shortened(error.message.subject, 80)})" if error.signature.role == "exception" else ""
-    verb = (
-        "was stopped"
-        if error.signature.cause in (*ENDED_FROM_OUTSIDE, Cause.KILLED)
-        else "hung"
-        if error.timed_out
-        else "crashed"
-    )
-    return (
-        f"it {verb} because of {error.signature.title}{place}{quote}"
-        if error.is_a_cause
-        else f"it {verb} ({error.signature.title}{place})"
-    )
+    verb = "hung" if error.timed_out else "crashed"
+    if error.signature.cause in (*ENDED_FROM_OUTSIDE, Cause.KILLED):
+        verb = "was stopped"
+    if error.is_a_cause:
+        return f"it {verb} because of {error.signature.title}{place}{quote}"
+    return f"it {verb} ({error.signature.title}{place})"

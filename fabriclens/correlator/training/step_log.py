@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fabriclens.correlator.timegrid import Span, overlap
-from fabriclens.correlator.training.submissions import Submission, find_submissions
-from fabriclens.correlator.training.time_accounting import TimeAccounting
+from fabriclens.correlator.training.attempts import find_attempts
+from fabriclens.correlator.training.step_times.time_accounting import TimeAccounting
+from fabriclens.correlator.training.submissions import StoredLog, Submission
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Loss
 from fabriclens.model.messages import COUNTED_UNIT, TOTAL_STEPS, Milestone
@@ -17,9 +18,7 @@ from fabriclens.store.queries.job_logs import (
     JobMessage,
     RankProfile,
     read_bandwidth_tests,
-    read_messages,
     read_profiles,
-    read_step_reports,
 )
 from fabriclens.store.queries.timings import StepScope
 
@@ -40,15 +39,11 @@ class StepLog:
         if self.history:
             number = int(self.history.number[-1])
             return float(self.history.end[-1]), number if number >= 0 else None
-        untimed = [message for message in self.messages if message.kind == Milestone.UNTIMED_STEP]
-        return (
-            (untimed[-1].ts, int(untimed[-1].subject) if untimed[-1].subject.isdecimal() else None)
-            if untimed
-            else None
-        )
+        last = next((m for m in reversed(self.messages) if m.kind == Milestone.UNTIMED_STEP), None)
+        return (last.ts, int(last.subject) if last.subject.isdecimal() else None) if last else None
 
     @cached_property
-    def last_words(self) -> list[JobMessage]:
+    def final_messages(self) -> list[JobMessage]:
         """The messages after the last step."""
         return [message for message in self.messages if not self.last_step or message.ts >= self.last_step[0]]
 
@@ -75,25 +70,23 @@ class StepLog:
 
     def loss(self, span: Span, lost_s: float | None = None) -> Loss:
         """Clipped to the window asked about."""
-        start, end = (min(max(edge, self.focus[0]), self.focus[1]) for edge in span)
-        return Loss(
-            start=moment(round(start, 3)), end=moment(round(end, 3)), lost_s=lost_s and round(lost_s, 2)
-        )
+        start, end = (moment(round(min(max(edge, self.focus[0]), self.focus[1]), 3)) for edge in span)
+        return Loss(start=start, end=end, lost_s=lost_s and round(lost_s, 2))
 
     def seconds_of(self, span: Span) -> float:
         return max(0.0, overlap(span, self.focus))
 
 
-def read_log(engine: Engine, scope: StepScope, focus: Span) -> StepLog | None:
-    """Of the submissions in focus. None unless files of the step were read."""
-    messages = read_messages(engine, scope)
-    if not messages:
+def read_log(engine: Engine, scope: StepScope, focus: Span, stored: StoredLog | None) -> StepLog | None:
+    """Of the submissions in focus. None unless files of the step were read. `stored` may save a query."""
+    if not stored or stored.scope != scope:
+        stored = StoredLog(engine, scope)
+    if not stored.messages:
         return None
-    reports = read_step_reports(engine, scope)
+    reports, messages, submissions = stored.reports, stored.messages, stored.submissions
     equal = {"cluster": scope.cluster, "job": scope.job, "step": scope.step}
     facts = read_facts(engine, "settings", start=scope.start, end=scope.end, equal=equal)
     settings = {fact["name"]: fact["value"] or "" for fact in facts}
-    submissions = find_submissions(reports, messages, scope.start)
     first = next((own for own in reversed(submissions) if own.start <= focus[0]), submissions[0])
     beyond = Submission(scope.end, len(reports.end), len(messages))
     following = next((own for own in submissions if own.start >= focus[1] > first.start), beyond)
@@ -101,11 +94,12 @@ def read_log(engine: Engine, scope: StepScope, focus: Span) -> StepLog | None:
         settings.pop(TOTAL_STEPS, None)
     reports = reports[first.first_row : following.first_row]
     messages = messages[first.first_message : following.first_message]
+    attempts = stored.attempts if len(submissions) == 1 else find_attempts(reports, messages)
     return StepLog(
         (first.start, following.start),
         (max(scope.start, focus[0]), min(scope.end, focus[1])),
         messages,
-        TimeAccounting(reports, messages) if len(reports.end) else None,
+        TimeAccounting(reports, messages, attempts) if attempts else None,
         read_profiles(engine, scope),
         read_bandwidth_tests(engine, scope),
         settings,

@@ -4,17 +4,22 @@ import itertools
 
 import numpy as np
 
-from fabriclens.arrays import Mask
+from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.timegrid import ratio, runs
 from fabriclens.correlator.training import leads
-from fabriclens.correlator.training.attempts import deaths, has, is_fatal
+from fabriclens.correlator.training.deaths import find_deaths, has, is_fatal
 from fabriclens.correlator.training.failure import Failure, find_failure
 from fabriclens.correlator.training.nccl_tests import judge_bandwidth
-from fabriclens.correlator.training.profiles import find_late_rank, mean_shares, rank_times
+from fabriclens.correlator.training.profiles import find_late_rank, rank_times
 from fabriclens.correlator.training.restarts import find_restarts
-from fabriclens.correlator.training.slowness import VARYING, judge_slowness
 from fabriclens.correlator.training.step_log import StepLog
-from fabriclens.correlator.training.time_accounting import MAX_LONE_PAUSE_S, OTHER_WORK, TimeAccounting
+from fabriclens.correlator.training.step_times.pauses import MIN_TO_COMPARE
+from fabriclens.correlator.training.step_times.slowness import Slowness, judge_slowness
+from fabriclens.correlator.training.step_times.time_accounting import (
+    MAX_LONE_PAUSE_S,
+    OTHER_WORK,
+    TimeAccounting,
+)
 from fabriclens.model import units
 from fabriclens.model.answers.time_budget import Budget, Spent, in_words
 from fabriclens.model.answers.verdict import Finding, Interval, RankTime, Status, StepPace
@@ -22,22 +27,13 @@ from fabriclens.model.causes import Cause
 from fabriclens.model.messages import Milestone
 from fabriclens.store.queries.job_logs import JobMessage
 
-SPARK_POINTS = 48
-MIN_REPORTS = 3
-MIN_BESIDE_A_TRACE = 30
-# Steps that differ by more than this from one report to the next are called noisy.
-NOISY, VERY_UNEVEN = 0.05, 0.5
-BATCH_CHANGE = 1.4
-# Routine work is named in the summary once it takes this share of the run.
-NOTABLE_SHARE = 0.2
-_ROUTINE = (
-    Spent.EVALUATION,
-    Spent.CHECKPOINTS,
-    Spent.EVALUATION_AND_CHECKPOINTS,
-    Spent.EPOCH_CHANGES,
-    Spent.OTHER_WORK,
-    Spent.REGULAR_PAUSES,
-)
+SPARK_POINTS, MAX_SPARK_SLOWNESS = 48, 10  # of the small chart of its pace
+MIN_REPORTS_BESIDE_A_TRACE = 30  # fewer are only the traced steps
+NOISY_SHARE, VERY_UNEVEN_SHARE = 0.05, 0.5  # the words for steps that differ this much from report to report
+BATCH_PARTS, BATCH_CHANGE_TIMES = 8, 1.4  # between parts of a run; a batch of uneven samples varies by less
+NOTABLE_SHARE = 0.2  # routine work is named in the summary once it takes this share of the run
+_ROUTINE = (*OTHER_WORK.values(), Spent.REGULAR_PAUSES)
+_RECURRING = "Pauses that recur at a fixed count of steps, as evaluations and checkpoints do"
 _ALL_ALONG = (
     "Whether it was slow all along: a log shows only changes of pace. "
     "Compare it with a run that was healthy (--baseline)."
@@ -68,22 +64,14 @@ class LogJudgement:
         self.remark = "these files hold no step times, and no error"
         """What the summary says of a job with no finding."""
         self.failure = None if completed else find_failure(log)
-        self.paced = log.history is not None and len(log.history.end) > MIN_BESIDE_A_TRACE * bool(
-            self.profiles
-        )
+        reports = len(log.history.end) if log.history else 0
+        self.paced = reports > (MIN_REPORTS_BESIDE_A_TRACE if self.profiles else 0)
         """By its log, and not only by a trace."""
         self._add_leads(nics)
         if log.history and self.paced:
             self._add_pace(log.history)
         elif log.last_step and not self.profiles:
-            self.remark = f"its log counts up to {log.reached}, but gives no time stamp, duration or rate"
-            if rate := next(
-                (m.text for m in log.messages if m.kind == Milestone.UNTIMED_STEP and m.text), None
-            ):
-                self.remark = f": {rate}, up to {log.reached}; its log gives no times"
-            self.blind_spots.append(
-                "Its pace in seconds. Log a step time, or give its TensorBoard or W&B files."
-            )
+            self._add_untimed_steps()
         if self.profiles:
             self._add_profiles()
         if log.bandwidth:
@@ -102,21 +90,21 @@ class LogJudgement:
         return bool(error and error.is_a_cause) or bool(self.log.bandwidth and not self.log.history)
 
     def pace(self, step: str) -> StepPace | None:
-        if not (history := self.log.history) or history.telling.sum() < MIN_REPORTS:
+        if not (accounting := self.log.history) or accounting.representative.sum() < MIN_TO_COMPARE:
             return None
         edges = np.linspace(*self.log.focus, SPARK_POINTS + 1)
-        routine = sum((history.excess[name] for name in _ROUTINE), history.excess[Spent.STARTUP])
-        slowness = (history.seconds - routine / history.count) / history.usual_s
+        routine = sum((accounting.excess[name] for name in _ROUTINE), accounting.excess[Spent.STARTUP])
+        slowness = (accounting.seconds - routine / accounting.count) / accounting.usual_s
         points = []
         for start, end in itertools.pairwise(edges):
-            weights = history.inside((start, end)) * history.spent * ~history.begins
+            weights = accounting.inside((start, end)) * accounting.spent * ~accounting.starts_attempt
             points.append(float(ratio(weights.sum(), weights @ (1 / slowness.clip(0.01)))))
         return StepPace(
             step=step,
             window=Interval.between(*self.log.focus),
             signal="iterations",
-            usual_s=round(history.usual_s, 4),
-            slowness=[None if np.isnan(point) else round(min(point, 10), 3) for point in points],
+            usual_s=round(accounting.usual_s, 4),
+            slowness=[None if np.isnan(p) else round(min(p, MAX_SPARK_SLOWNESS), 3) for p in points],
         )
 
     def _add_leads(self, nics: list[str]) -> None:
@@ -127,99 +115,111 @@ class LogJudgement:
         # Libfabric over TCP has no GPUDirect either.
         if any(lead.signature == "ofi_tcp_provider" for lead in found):
             self.findings = [f for f in self.findings if f.cause != Cause.TRANSPORT_FALLBACK or f.lost_s]
-        told = self.failure and self.failure.finding.signature
-        self.findings += (found := [lead for lead in found if lead.signature != told])
-        self.blind_spots += [leads.UNMEASURED] * bool(found) + leads.unconfirmed(self.log)
+        died_of = self.failure and self.failure.finding.signature
+        self.findings += (found := [lead for lead in found if lead.signature != died_of])
+        self.blind_spots += [leads.UNMEASURED] * bool(found) + leads.shared_memory_doubts(self.log)
 
-    def _explained(self, history: TimeAccounting) -> Mask:
-        explained = np.zeros(len(history.end), bool)
+    def _add_untimed_steps(self) -> None:
+        log = self.log
+        if rate := next((m.text for m in log.messages if m.kind == Milestone.UNTIMED_STEP and m.text), None):
+            self.remark = f": {rate}, up to {log.reached}; its log gives no times"
+        else:
+            self.remark = f"its log counts up to {log.reached}, but gives no time stamp, duration or rate"
+        self.blind_spots.append("Its pace in seconds. Log a step time, or give its TensorBoard or W&B files.")
+
+    def _explained(self, accounting: TimeAccounting) -> Mask:
+        explained = np.zeros(len(accounting.end), bool)
         for finding in self.findings:
             for span in finding.intervals if finding.lost_s and finding.cause != Cause.UNEXPLAINED else ():
-                explained |= history.inside((span.start.timestamp(), span.end.timestamp())) > 0
+                explained |= accounting.inside((span.start.timestamp(), span.end.timestamp())) > 0
         return explained
 
-    def _add_pace(self, history: TimeAccounting) -> None:
-        log = self.log
-        slowness = judge_slowness(log, history, self._explained(history))
-        restarts, self.budget = find_restarts(log)
-        inside = history.inside(log.focus) * ~history.repeated
-        self.budget |= {name: float(history.excess[name] @ inside) for name in (*_ROUTINE, Spent.STARTUP)}
-        first_began = float(history.end[0] - history.spent[0])
-        down_before = (
-            sum(gap.seconds for gap in restarts.intervals if gap.end.timestamp() <= first_began + 1e-2)
-            if restarts
-            else 0
-        )
-        self.budget[Spent.STARTUP] += max(0, log.seconds_of((log.span[0], first_began)) - down_before)
-        begun = [message.text for message in log.last_words if message.kind == Milestone.OTHER_WORK]
-        after_s = log.seconds_of((float(history.end[-1]), log.span[1]))
-        is_work = begun and not self.failure and after_s < MAX_LONE_PAUSE_S
-        after = OTHER_WORK.get(begun[0], Spent.SHUTDOWN) if is_work else Spent.SHUTDOWN
-        self.budget[Spent.SHUTDOWN] = 0
-        self.budget |= slowness.budget
+    def _add_pace(self, accounting: TimeAccounting) -> None:
+        slowness = judge_slowness(self.log, accounting, self._explained(accounting))
+        restarts, self.budget = find_restarts(self.log, accounting)
         self._budgeted += [*slowness.findings, *filter(None, [restarts])]
         self.findings += self._budgeted
-        self.ruled_out += [*self._routine(history, inside), *slowness.ruled_out]
-        self.budget[after] += after_s
-        counted = float(history.count @ inside)
-        pace = f"{log.steps(counted)} of {units.step_time(history.usual_s)}"
-        if (history.telling & (inside > 0)).sum() < MIN_REPORTS:
+        kept = accounting.kept_share(self.log.focus)
+        self.budget |= {name: float(accounting.excess[name] @ kept) for name in (*_ROUTINE, Spent.STARTUP)}
+        self.ruled_out += [*self._routine(accounting, kept), *slowness.ruled_out]
+        self._budget_the_ends(accounting, restarts)
+        self.budget |= slowness.budget
+        steps = self.log.steps(float(accounting.count @ kept))
+        if (accounting.representative & (kept > 0)).sum() >= MIN_TO_COMPARE:
+            self._describe_pace(accounting, steps, slowness, restarted=bool(restarts))
+        else:
+            pace = f"{steps} of {units.step_time(accounting.usual_s)}"
             self.remark = f": it did {pace} on average, and its files are too coarse to show a change of pace"
-            return
-        remarks = [f"{pace} each", *slowness.remarks]
-        if (noise := history.scatter) > NOISY:
-            remarks.insert(
-                1, f"though noisy (±{units.percent(noise)})" if noise < VERY_UNEVEN else "though very uneven"
+
+    def _budget_the_ends(self, accounting: TimeAccounting, restarts: Finding | None) -> None:
+        """The time before the first step, and after the last."""
+        log, (began, ended) = self.log, accounting.span(slice(0, len(accounting.end)))
+        gaps = restarts.intervals if restarts else []
+        down_s = sum(gap.seconds for gap in gaps if gap.end.timestamp() <= began + 1e-2)
+        self.budget[Spent.STARTUP] += max(0, log.seconds_of((log.span[0], began)) - down_s)
+        begun = [message.text for message in log.final_messages if message.kind == Milestone.OTHER_WORK]
+        after_s = log.seconds_of((ended, log.span[1]))
+        is_work = begun and not self.failure and after_s < MAX_LONE_PAUSE_S
+        self.budget[Spent.SHUTDOWN] = 0
+        self.budget[OTHER_WORK.get(begun[0], Spent.SHUTDOWN) if is_work else Spent.SHUTDOWN] += after_s
+
+    def _describe_pace(
+        self, accounting: TimeAccounting, steps: str, slowness: Slowness, *, restarted: bool
+    ) -> None:
+        log, separate = self.log, sum(not attempt.is_restart for attempt in accounting.attempts)
+        changed = " as its plan changed" if separate == 1 and log.changes_of_plan else ""
+        parts = [np.median(part) for part in np.array_split(accounting.known_work, BATCH_PARTS) if len(part)]
+        if parts and max(parts) > BATCH_CHANGE_TIMES * min(parts):
+            changed = " as its batch size changed"
+        if changed or slowness.is_planned:
+            mean_s = np.average(
+                accounting.seconds[accounting.representative],
+                weights=accounting.count[accounting.representative],
             )
-        works = history.reports.work[np.isfinite(history.reports.work)]
-        parts = [np.median(part) for part in np.array_split(works, 8) if len(part)]
-        changed = "its batch size" if parts and max(parts) > BATCH_CHANGE * min(parts) else None
-        separate = sum(not attempt.is_restart for attempt in history.attempts)
-        replanned = separate == 1 and log.changes_of_plan
-        if (changed := changed or ("its plan" if replanned else None)) or slowness.is_planned:
-            mean_s = np.average(history.seconds[history.telling], weights=history.count[history.telling])
-            remarks[0] = f"{log.steps(counted)} of {units.step_time(mean_s)} on average"
-            remarks[0] += f" as {changed} changed" * bool(changed)
-        if false_starts := [] if restarts else _false_starts(history):
+            remarks = [f"{steps} of {units.step_time(mean_s)} on average{changed}"]
+        else:
+            remarks = [f"{steps} of {units.step_time(accounting.usual_s)} each"]
+        if (noise := accounting.scatter) >= VERY_UNEVEN_SHARE:
+            remarks.append("though very uneven")
+        elif noise > NOISY_SHARE:
+            remarks.append(f"though noisy (±{units.percent(noise)})")
+        remarks += slowness.remarks
+        if not restarted and (false_starts := _false_starts(accounting)):
             remarks.append(f"after {units.count(len(false_starts), 'launch')} that died at start-up")
             self.ruled_out.append(f"An earlier launch died before its first step: {false_starts[-1].text}")
         if separate > 1:
             remarks.append(f"in {separate} separate runs")
-        is_steady = noise < VERY_UNEVEN and not any(remark.startswith(VARYING) for remark in remarks)
-        lead = "ran steadily" if is_steady else "kept up its earlier pace"
-        self.status, self.remark = "healthy", f"it {lead}, {', '.join(remarks)}"
+        is_steady = slowness.is_steady and noise < VERY_UNEVEN_SHARE
+        verb = "ran steadily" if is_steady else "kept up its earlier pace"
+        self.status, self.remark = "healthy", f"it {verb}, {', '.join(remarks)}"
         for name in (*_ROUTINE, Spent.STARTUP):
             if (share := self.budget[name] / (log.focus[1] - log.focus[0])) >= NOTABLE_SHARE:
                 self.remark += f"; {units.percent(share)} of its time went to {in_words(name)}"
 
-    def _routine(self, history: TimeAccounting, inside: np.ndarray) -> list[str]:
-        pauses = {
-            name: f"{len(runs(history.excess[name] * inside > 0)):,} for {in_words(name)} "
-            f"({units.duration(self.budget[name])})"
-            for name in _ROUTINE
-            if self.budget[name] >= 1
-        }
-        if regular := pauses.pop(Spent.REGULAR_PAUSES, None):
-            regular = regular.replace(f" for {in_words(Spent.REGULAR_PAUSES)}", "")
-        lines = [f"Pauses that the log announces: {units.together(list(pauses.values()))}."] * bool(pauses)
-        lines += [
-            f"Pauses that recur at a fixed count of steps, as evaluations and checkpoints do: {regular}."
-        ] * bool(regular)
+    def _routine(self, accounting: TimeAccounting, kept: Floats) -> list[str]:
+        announced, lines = [], []
+        for name in (name for name in _ROUTINE if self.budget[name] >= 1):
+            times, took = len(runs(accounting.excess[name] * kept > 0)), units.duration(self.budget[name])
+            if name is Spent.REGULAR_PAUSES:
+                lines.append(f"{_RECURRING}: {times:,} ({took}).")
+            else:
+                announced.append(f"{times:,} for {in_words(name)} ({took})")
+        if announced:
+            lines.insert(0, f"Pauses that the log announces: {units.together(announced)}.")
         if changes := self.log.changes_of_plan:
             lines.append(f"A change of plan is no slowdown: {units.listing(changes, 2)}.")
         return lines
 
     def _add_profiles(self) -> None:
-        compute, waiting, idle = mean_shares(self.profiles)
+        compute, waiting, idle = np.mean([time.shares for time in self.profiles], axis=0).tolist()
         traced_s = max(time.seconds for time in self.profiles)
         late = find_late_rank(self.log, self.profiles)
         self.findings += filter(None, [late])
         self._budgeted += filter(None, [late])
         where = "GPU" if self.log.profiles[0].processor == "gpu" else "CPU"
         shown = (
-            f"in a trace of {units.duration(traced_s)}, the {where} computed "
-            f"{units.percent(compute)} of the time, "
-            f"waited for communication {units.percent(waiting)} and was idle {units.percent(idle)}"
+            f"in a trace of {units.duration(traced_s)}, the {where} computed {units.percent(compute)} of the "
+            f"time, waited for communication {units.percent(waiting)} and was idle {units.percent(idle)}"
         )
         if not self.paced:
             self.remark = f": {shown}"
@@ -238,28 +238,22 @@ class LogJudgement:
     def _add_bandwidth(self) -> None:
         found, measured, compared = judge_bandwidth(self.log)
         self.findings += found
-        if (
-            any(finding.cause == Cause.DATA_CORRUPTION for finding in found)
-            and self.failure
-            and self.failure.finding.signature == "nccl_test_wrong_values"
-        ):
+        is_corrupt = any(finding.cause == Cause.DATA_CORRUPTION for finding in found)
+        if is_corrupt and self.failure and self.failure.finding.signature == "nccl_test_wrong_values":
             self.failure = None
         if not self.log.history:
             self.status = "healthy" if compared else "unknown"
-            self.remark = measured + (
-                "" if compared else ", and there is no run on other hosts to compare with"
-            )
+            self.remark = measured + ", and there is no run on other hosts to compare with" * (not compared)
         self.ruled_out += [f"{units.sentence(measured)}."] * bool(self.findings or self.log.history)
 
     def _add_ending(self) -> None:
         failure, log = self.failure, self.log
         if failure and failure.status:
-            self.stopped, self.status = _ending(failure, self.stopped), failure.status
+            self.stopped, self.status = _merged_ending(failure, self.stopped), failure.status
         elif failure:
-            self.remark += f". It ended {failure.when or 'early'} with {failure.finding.title}".replace(
-                "with being", "by being"
-            )
-        elif self.paced and not has(log.last_words, Milestone.FINISH) and not self.stopped:
+            ending = f". It ended {failure.when or 'early'} with {failure.finding.title}"
+            self.remark += ending.replace("with being", "by being")
+        elif self.paced and not has(log.final_messages, Milestone.FINISH) and not self.stopped:
             self.blind_spots.append(
                 f"How it ended. The log stops at {log.reached} with no error: it may be done, still running, "
                 "or have been killed without a word."
@@ -270,15 +264,15 @@ class LogJudgement:
             self.blind_spots.insert(0, _ALL_ALONG)
 
 
-def _false_starts(history: TimeAccounting) -> list[JobMessage]:
+def _false_starts(accounting: TimeAccounting) -> list[JobMessage]:
     """The first error of each launch before the one that trained."""
-    told = history.attempts[0].before
-    last_start = max((message.line for message in told if message.is_a_start), default=0)
-    errors = (next(filter(is_fatal, group)) for group in deaths(told))
+    before = accounting.attempts[0].before
+    last_start = max((message.line for message in before if message.is_a_start), default=0)
+    errors = (next(filter(is_fatal, group)) for group in find_deaths(before))
     return [error for error in errors if error.line < last_start]
 
 
-def _ending(failure: Failure, measured: Finding | None) -> Finding:
+def _merged_ending(failure: Failure, measured: Finding | None) -> Finding:
     """One finding from the log's first error and from what the counters or the ranks' states showed."""
     own, error = failure.finding, failure.error
     if not measured or measured.cause == Cause.LINK_ERRORS:
@@ -291,9 +285,8 @@ def _ending(failure: Failure, measured: Finding | None) -> Finding:
             return measured
         own.evidence[:1] = measured.evidence
         return own
-    own.lost_s, own.intervals = (
-        (own.lost_s, own.intervals) if own.lost_s else (measured.lost_s, measured.intervals)
-    )
+    if not own.lost_s:
+        own.lost_s, own.intervals = measured.lost_s, measured.intervals
     own.evidence[-1:-1] = [line for line in measured.evidence if " waited " in line]
     if own.ranks and set(own.ranks) <= set(measured.ranks):
         own.cause = measured.cause

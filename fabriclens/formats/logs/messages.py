@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from fabriclens.formats.gpu.pci import pci_name
 from fabriclens.formats.logs.lines import Line
-from fabriclens.formats.nccl.debug_lines import MAX_TEXT_LENGTH
-from fabriclens.formats.nccl.debug_lines import PREFIX as NCCL_PREFIX
+from fabriclens.formats.nccl.debug_lines import MAX_TEXT_LENGTH, NCCL_PREFIX
 from fabriclens.formats.signatures import Match, Signature, match, signatures
 from fabriclens.model import units
 from fabriclens.model.records import Record

@@ -13,7 +13,7 @@ from fabriclens.model.records import Record
 MAX_TEXT_LENGTH, MAX_WARNINGS = 400, 20  # bound what is stored of a log's lines
 MAX_HOSTS_OF_A_PID = 64  # in containers, the processes of many hosts have one pid
 
-PREFIX = re.compile(
+NCCL_PREFIX = re.compile(
     r"(?<![\w.-])(?P<host>[\w.-]{1,128}):(?P<pid>\d{1,9}):\d+ \[(?P<device>-?\d{1,4})\] "
     r"(?:\S+:\d+ (?:\(\S+\) )?)?NCCL (?P<level>INFO|WARN) "
 )
@@ -117,7 +117,7 @@ class DebugLines:
             return False
         if self.library is None and (version := _VERSION.search(line)):
             self.library = f"{version[1]} {version[2]}"
-        prefixes = list(PREFIX.finditer(line))
+        prefixes = list(NCCL_PREFIX.finditer(line))
         self.skipped += line.count("NCCL INFO") + line.count("NCCL WARN") - len(prefixes)
         for position, prefix in enumerate(prefixes):
             pid = int(prefix["pid"])
@@ -162,23 +162,25 @@ class DebugLines:
 
     def _information(self, process: Process, text: str, device: int) -> bool:
         if found := _CHANNEL.match(text):
-            source, target, sends = int(found[1]), int(found[2]), found[3] == "send"
+            source, target, way, network, nic, proxy, gpudirect, pointer = found.groups()
+            rank, peer = (source, target) if way == "send" else (target, source)
             channel = Channel(
-                rank=source if sends else target,
-                peer=target if sends else source,
-                sends=sends,
-                network=found[4],
-                device=int(found[5]),
-                proxy=int(found[6]) if found[6] else None,
-                direct=bool(found[7]),
-                pointer=found[8],
+                rank=int(rank),
+                peer=int(peer),
+                sends=way == "send",
+                network=network,
+                device=int(nic),
+                proxy=int(proxy) if proxy else None,
+                direct=bool(gpudirect),
+                pointer=pointer,
                 communicators=len(process.communicators),
             )
             process.channels[channel] += 1
         elif found := _INIT.search(text):
-            numbers = (int(found[2]), int(found[3]), int(found[4]))
-            communicator = Communicator(found[1], *numbers, pci_name_of_bus_id(found[5]), found[6])
-            process.announces_start |= found[7] == "START"
+            pointer, rank, size, gpu, bus_id, comm_id, stage = found.groups()
+            address = pci_name_of_bus_id(bus_id)
+            communicator = Communicator(pointer, int(rank), int(size), int(gpu), address, comm_id)
+            process.announces_start |= stage == "START"
             if communicator not in process.communicators:
                 process.communicators.append(communicator)
         elif found := _LOCAL_CHANNEL.match(text):

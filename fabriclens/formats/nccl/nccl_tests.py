@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fabriclens.formats.nccl.debug_lines import PREFIX
+from fabriclens.formats.nccl.debug_lines import NCCL_PREFIX
 from fabriclens.formats.parsed import Origin, Parsed, whole_number
 from fabriclens.model.messages import Milestone
 
@@ -57,7 +57,7 @@ class NcclTests:
         """A row is printed in three pieces, and NCCL's own lines land between them."""
         if "CCL " not in line:
             return line
-        if not (prefix := PREFIX.search(line)):
+        if not (prefix := NCCL_PREFIX.search(line)):
             return line.partition("NCCL version")[0] if "NCCL version" in line else ""
         # The end of the row may be glued to the host's name.
         name = prefix["host"]

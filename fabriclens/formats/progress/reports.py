@@ -53,33 +53,29 @@ class Report:
     values: dict[Field, float]
     is_training: bool = False
     epoch_lines: int = 0
-    """How many lines had told of a new epoch by then."""
+    """How many lines had announced a new epoch by then."""
 
 
-class ReportParser:
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self._patterns = [re.compile(pattern) for pattern in patterns]
-
-    def parse(self, line: Line) -> Iterator[Report]:
-        """Several, where other output is glued to the end of a bar."""
-        for pattern in self._patterns:
-            if match := pattern.search(line.plain[:MAX_LINE_LENGTH]):
-                with suppress(ValueError):
-                    found = {name: text for name, text in match.groupdict().items() if text}
-                    values = {
-                        field: float(found[name].replace(",", "")) * scale
-                        for name, (field, scale) in _PATTERN_GROUPS.items()
-                        if name in found
-                    }
-                    yield Report(LineKind("pattern"), line.position, line.stamp, values, is_training=True)
-                return
-        text, start = line.undated[:MAX_LINE_LENGTH], 0
-        for bar in _BAR.finditer(text) if " [" in text and "/" in text else ():
-            if report := _bar_report(line, text[start : bar.start()], bar):
-                yield report
-            start = bar.end()
-        if _MAY_BE_A_REPORT.search(text.lower(), start) and (report := _fields_report(line, text[start:])):
+def parse_reports(line: Line, patterns: Sequence[re.Pattern[str]]) -> Iterator[Report]:
+    """Several, where other output is glued to the end of a bar."""
+    for pattern in patterns:
+        if match := pattern.search(line.plain[:MAX_LINE_LENGTH]):
+            with suppress(ValueError):
+                found = {name: text for name, text in match.groupdict().items() if text}
+                values = {
+                    field: float(found[name].replace(",", "")) * scale
+                    for name, (field, scale) in _PATTERN_GROUPS.items()
+                    if name in found
+                }
+                yield Report(LineKind("pattern"), line.position, line.stamp, values, is_training=True)
+            return
+    text, start = line.undated[:MAX_LINE_LENGTH], 0
+    for bar in _BAR.finditer(text) if " [" in text and "/" in text else ():
+        if report := _bar_report(line, text[start : bar.start()], bar):
             yield report
+        start = bar.end()
+    if _MAY_BE_A_REPORT.search(text.lower(), start) and (report := _fields_report(line, text[start:])):
+        yield report
 
 
 def _bar_report(line: Line, before: str, bar: re.Match[str]) -> Report | None:

@@ -19,6 +19,7 @@ MIN_RESTART_S = 20  # no job is back at work sooner
 # and a restart if a clock has fallen this many times too.
 FEW_REPORTS, CLOCK_RESET_TIMES = 3, 10
 MAX_COUNT, MAX_TOTAL, MAX_EPOCH = 2**53, 2**40, 2**20  # so that a damaged number cannot overflow
+ROUND_STRIDE = 10  # people report at multiples of this many steps
 MIN_BATCH, MIN_BATCH_SHARE = 8, 0.7  # samples in a step, and the share of the counts that must fit it
 # The last report of an epoch may come this long before its end.
 EPOCH_SLACK_REPORTS, EPOCH_SLACK_SHARE = 2, 0.05
@@ -46,6 +47,12 @@ class StepCount:
     rows: list[CountedReport]
     counter: Field | None
     stride: int
+    """The usual count from one report to the next."""
+
+    @property
+    def stride_is_a_batch(self) -> bool:
+        """Nobody reports every 768 steps."""
+        return self.stride % MIN_BATCH == 0 and self.stride % ROUND_STRIDE != 0
 
 
 def known(values: Column) -> list[float]:
@@ -95,11 +102,7 @@ def count_steps(reports: Sequence[Report], breaks: Sequence[int], batch: int | N
             # Epochs differ in length, and so do the runs of one file.
             length = _epoch_length(counts[index - 1], from_zero, totals[-1], stride)
             offset = offsets[epochs[index]] = offset + passed * length
-        elif (
-            last
-            and not after_break
-            and _begins_an_epoch(last, report, counter, length, stride, only_ends=only_ends)
-        ):
+        elif last and not after_break and _begins_an_epoch(last, report, counter, length, stride, only_ends):
             offset += length
         iteration = max(0, offset + count)
         if not last or iteration > last.iteration:
@@ -136,7 +139,7 @@ def _batch_size(counts: Sequence[int]) -> int | None:
     """Where 16, 1616, 3216 are the samples after steps 1, 101 and 201."""
     stride = _stride(counts)
     batch, times = next(iter(Counter(count % stride for count in counts).most_common(1)), (0, 0))
-    fits = batch >= MIN_BATCH and batch % 2 == 0 and stride % (10 * batch) == 0
+    fits = batch >= MIN_BATCH and batch % 2 == 0 and stride % (ROUND_STRIDE * batch) == 0
     return batch if fits and times > max(2, MIN_BATCH_SHARE * len(counts)) else None
 
 
@@ -196,7 +199,7 @@ def _best_counter(reports: Sequence[Report], fields: Sequence[Field]) -> Field |
 def _epochs(reports: Sequence[Report], counter: Field, counts: Sequence[int]) -> list[int] | None:
     """Each report's epoch, from 0; None unless the count begins anew with each."""
     field = _epoch_field(reports[-1], counter)
-    if not field or not all(report.values.get(field, 0.5).is_integer() for report in reports):
+    if not field or not all(report.values.get(field, math.nan).is_integer() for report in reports):
         return None
     epochs = [min(int(report.values[field]), MAX_EPOCH) for report in reports]
     fell = [counts[i + 1] <= counts[i] for i in range(len(counts) - 1) if epochs[i + 1] > epochs[i]]
@@ -215,7 +218,7 @@ def _epoch_length(highest: int, from_zero: bool, total: float | None, stride: in
 
 
 def _begins_an_epoch(
-    last: CountedReport, report: Report, counter: Field, length: int, stride: int, *, only_ends: bool
+    last: CountedReport, report: Report, counter: Field, length: int, stride: int, only_ends: bool
 ) -> bool:
     """An epoch is over, in a line that does not count them."""
     count, reached = report.values[counter], last.report.values[counter]

@@ -164,15 +164,12 @@ def _series(
     count = count_steps(reports, breaks)
     if not count.rows or (kind.words.startswith(UNKNOWN_NAME) and not count.counter):
         return None
-    timing, is_training = (
-        time_steps(count, settings, sampled=sampled),
-        any(report.is_training for report in reports),
-    )
+    timing = time_steps(count, settings, sampled=sampled)
     if timing.counts_samples:
         count = count_steps(reports, breaks, batch=count.stride)
         timing = time_steps(count, settings, sampled=sampled)
     named = count.counter is not None and bool(count.counter.name)
-    is_training |= named and _has_a_rate(reports[0])
+    is_training = any(report.is_training for report in reports) or (named and _has_a_rate(reports[0]))
     evident = is_training or kind.style == "bar" or (named and timing.duration)
     if not evident and len(count.rows) < (
         MIN_PLAIN_REPORTS if named or timing.duration else MIN_FRACTION_REPORTS

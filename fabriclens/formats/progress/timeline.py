@@ -1,5 +1,6 @@
 """All the reports of one log, and what it says that the job did between them."""
 
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from functools import lru_cache
 from fabriclens.formats.logs.lines import Line
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.progress import spellings
-from fabriclens.formats.progress.reports import LineKind, Report, ReportParser
+from fabriclens.formats.progress.reports import LineKind, Report, parse_reports
 from fabriclens.formats.progress.spellings import Role
 from fabriclens.formats.progress.step_clock import UNIX_TIMES_FROM_S
 from fabriclens.formats.progress.step_series import StepSeries, best_series
@@ -29,7 +30,7 @@ _MILESTONES = (Milestone.START, Milestone.FINISH, Milestone.RESHAPE)
 
 class Timeline:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self._parser = ReportParser(patterns)
+        self._patterns = [re.compile(pattern) for pattern in patterns]
         self._reports: dict[LineKind, list[Report]] = {}
         self._writers: Counter[LineKind] = Counter()
         self._bars_drawn: set[object] = set()
@@ -49,7 +50,7 @@ class Timeline:
     def feed(self, line: Line) -> str | None:
         """Returns the milestone that the line tells of, if any."""
         kind = None
-        for report in self._parser.parse(line):
+        for report in parse_reports(line, self._patterns):
             self._add(report)
             kind = report.kind
         text = line.undated[:MAX_ACTIVITY_LENGTH]

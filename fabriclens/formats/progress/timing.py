@@ -12,7 +12,7 @@ from fabriclens.formats.progress.data_times import data_times
 from fabriclens.formats.progress.fields import Field
 from fabriclens.formats.progress.spellings import Role
 from fabriclens.formats.progress.step_clock import LoggedDuration, StepClock
-from fabriclens.formats.progress.step_counters import MIN_BATCH, Column, CountedReport, StepCount, known
+from fabriclens.formats.progress.step_counters import Column, CountedReport, StepCount, known
 
 MIN_STEP_S = 1e-3  # a bar that moves faster counts samples or lines
 MAX_STEP_S, MAX_ESTIMATED_STEP_S = 30 * 86_400, 86_400  # a longer one is a misread number
@@ -89,11 +89,10 @@ def time_steps(count: StepCount, settings: Mapping[str, str], *, sampled: bool) 
         seconds, last = mean_step_s(countdowns[0], rows), rows[-1]
         step = Step(last.report.position, last.iteration, seconds, seconds * last.iteration, last.total)
         return Timing([step] if MIN_STEP_S < seconds < MAX_ESTIMATED_STEP_S else [], "time to go")
-    # The clock shows one step between reports, and nobody reports every 768 steps.
+    # The clock shows one step between reports, yet the count moves by a batch.
     is_one_step = bool(duration and duration.is_of_interval and duration.field.role is Role.STEP_TIME)
-    counts_samples = is_one_step and count.stride % MIN_BATCH == 0 and count.stride % 10 != 0
     duration_name = (duration.field.name or "time") if duration else None
-    return Timing(steps, clock.name, duration_name, clock.is_unix, counts_samples)
+    return Timing(steps, clock.name, duration_name, clock.is_unix, is_one_step and count.stride_is_a_batch)
 
 
 def _is_the_count(field: Field, values: Column, rows: Sequence[CountedReport]) -> bool:

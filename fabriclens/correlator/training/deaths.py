@@ -1,0 +1,68 @@
+"""The messages that tell of a death, in one group for each launch that died."""
+
+import re
+from collections.abc import Sequence
+
+from fabriclens.formats.signatures import Signature, SignatureRole, signatures
+from fabriclens.model.causes import Cause
+from fabriclens.model.messages import Milestone
+from fabriclens.store.queries.job_logs import JobMessage
+
+LAUNCHES_APART_LINES = 100  # an error this far after a death is another launch's
+MIN_RELAUNCH_S = 1  # a start that follows sooner is another rank's, whose output came in one piece
+_NUMBERS = re.compile(r"\d+")
+
+
+def signature_of(message: JobMessage) -> Signature:
+    return signatures()[message.kind]
+
+
+def has_role(message: JobMessage, *roles: SignatureRole) -> bool:
+    return message.kind in signatures() and signature_of(message).role in roles
+
+
+def is_fatal(message: JobMessage) -> bool:
+    return message.kind in signatures() and signature_of(message).ends_a_job
+
+
+def has(messages: Sequence[JobMessage], milestone: Milestone) -> bool:
+    return any(message.kind == milestone for message in messages)
+
+
+def is_users_doing(messages: Sequence[JobMessage]) -> bool:
+    """A bug or a decision of theirs ended it, so that what they launch next may be something else."""
+    first = next((signature_of(m) for m in messages if has_role(m, "error", "exception", "stop")), None)
+    return first is not None and first.owner == "job" and first.cause is not Cause.TIME_LIMIT
+
+
+def find_deaths(messages: Sequence[JobMessage]) -> list[list[JobMessage]]:
+    """Of messages with no step between them, those of each attempt that died."""
+    groups: list[list[JobMessage]] = [[]]
+    died = False
+    for message in messages:
+        if died and (_is_another_launchs(message, groups[-1]) or _is_relaunch(message, groups[-1])):
+            groups.append([])
+            died = False
+        groups[-1].append(message)
+        if is_fatal(message):
+            # While other ranks live, one's error is not the end.
+            died = message.rank is None or has_role(message, "exit")
+    return [group for group in groups if any(map(is_fatal, group))]
+
+
+def _is_relaunch(message: JobMessage, since: Sequence[JobMessage]) -> bool:
+    if not message.is_a_start:
+        return False
+    is_over = any(has_role(earlier, "exit", "stop") for earlier in since)
+    return is_over or message.kind == Milestone.LAUNCH or message.ts - since[-1].ts > MIN_RELAUNCH_S
+
+
+def _is_another_launchs(error: JobMessage, since: Sequence[JobMessage]) -> bool:
+    if not has_role(error, "error", "exception") or error.rank is not None:
+        return False
+    last = next(filter(is_fatal, reversed(since)))
+    if signature_of(error).owner == "setup" and has_role(last, "exit"):
+        return True
+    # Each rank's traceback may be long.
+    is_repeated = _NUMBERS.sub("", error.text) == _NUMBERS.sub("", last.text)
+    return error.line - since[-1].line > LAUNCHES_APART_LINES and not is_repeated
