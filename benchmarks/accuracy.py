@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.cases import make_case
 from benchmarks.scoring import mark, totals
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import CASES_PER_DATABASE
 from benchmarks.cases import make_case
-from fabriclens.model.queries import HEALTH_WINDOW_S, NodesQuery
+from fabriclens.model.questions.queries import HEALTH_WINDOW_S, NodesQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 
@@ -20,8 +20,12 @@ def touched(scene, fault) -> set[str]:
     """The nodes whose own hardware the fault is in."""
     fabric = scene.fabric
     ports = [end for port in (*fault.speed, *fault.damage, *fault.loss) for end in (port, fabric.peer(port))]
-    seats = [*fault.pcie, *fault.clock, *([fault.lost_gpu] if fault.lost_gpu else ())]
-    return {*map(fabric.device, ports), *(fabric.hosts[h] for h, _ in seats), *(e[1] for e in fault.events)}
+    placed_ranks = [*fault.pcie, *fault.clock, *([fault.lost_gpu] if fault.lost_gpu else ())]
+    return {
+        *map(fabric.device, ports),
+        *(fabric.hosts[h] for h, _ in placed_ranks),
+        *(e[1] for e in fault.events),
+    }
 
 
 def score(seeds):

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.scoring import mark, totals
-from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import LocalBackend
 from tests.store.ageing import keep_house_until

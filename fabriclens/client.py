@@ -17,10 +17,10 @@ from fabriclens.model import errors
 from fabriclens.model.access import BACKLOG_HEADER, Credentials, Login, Serial, SerialState, is_loopback
 from fabriclens.model.answers.history import History
 from fabriclens.model.answers.reports import Health, Receipt
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.model.queries import ExportQuery, WindowQuery
-from fabriclens.model.question import API_PREFIX, A, P, Question
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.declaration import API_PREFIX, A, P, Question
+from fabriclens.model.questions.queries import ExportQuery, WindowQuery
 from fabriclens.model.records import Records
 
 # Trusts nobody, and spares plain HTTP the loading of all authorities.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fabriclens.model.queries import ExportQuery
+from fabriclens.model.questions.queries import ExportQuery
 from fabriclens.model.records import KINDS
 from tests.requirements import require
 

@@ -13,7 +13,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.answers.reports import OffendersQuery
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.queries import ExportQuery, ImpactQuery, JobsQuery
+from fabriclens.model.questions.queries import ExportQuery, ImpactQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from fabriclens.store import digests

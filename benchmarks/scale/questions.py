@@ -17,7 +17,7 @@ from benchmarks.scale.report import seconds, tell
 from fabriclens.correlator.diagnosis.step import judge_step
 from fabriclens.correlator.diagnosis.verdict import judge_job
 from fabriclens.correlator.jobs.runs import find_run
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from fabriclens.store.measures import PORTS
 from fabriclens.store.queries.series import name_table

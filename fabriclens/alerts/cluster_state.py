@@ -38,7 +38,7 @@ class ClusterState:
     def hosts_of(self) -> dict[str, set[str]]:
         """By job."""
         hosts = defaultdict(set)
-        for placement in self.snapshot.layouts:
+        for placement in self.snapshot.placements:
             hosts[placement.job].update(placement.hosts)
         return dict(hosts)
 

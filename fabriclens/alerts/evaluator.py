@@ -24,7 +24,7 @@ class AlertEvaluator:
         self._heartbeats: dict[str, Heartbeats] = {}
         self._fingerprints = {d.label: TYPES[d.type](d).fingerprint for d in config.destinations}
 
-    def look(self, name: str, now: float) -> None:
+    def evaluate(self, name: str, now: float) -> None:
         """The cluster's episodes must be up to date."""
         self._alert_state.follow_destinations(self._fingerprints)
         since = max(0, now - memory_s(self._config))

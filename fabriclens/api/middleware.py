@@ -19,9 +19,9 @@ from fabriclens.api.metrics import Metrics
 from fabriclens.api.sign_in_page import notice, sign_in_page
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.access import OPERATORS, PEOPLE, SENDERS, Caller, Role, require_role
-from fabriclens.model.backend import QUESTIONS
 from fabriclens.model.errors import BusyError, DeniedError, FabriclensError, TooLargeError, http_status
-from fabriclens.model.question import API_PREFIX
+from fabriclens.model.questions.backend import QUESTIONS
+from fabriclens.model.questions.declaration import API_PREFIX
 from fabriclens.store.engines.deadlines import time_limit
 
 RECORDS, HISTORY = f"{API_PREFIX}/records", f"{API_PREFIX}/history"
@@ -67,7 +67,7 @@ class AccessMiddleware:
         ingest: Ingest,
     ) -> None:
         self._ingest = ingest
-        self._app, self._identities, self._limits, self._metrics = app, authenticator, limits, metrics
+        self._app, self._authenticator, self._limits, self._metrics = app, authenticator, limits, metrics
         self._asked, self._answering = 0, asyncio.Semaphore(QUESTIONS_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +91,7 @@ class AccessMiddleware:
             if statuses:
                 # Cut the connection, so that half an export cannot pass for a whole one.
                 raise
-            await refusal(error, request, self._identities.challenge)(scope, receive, noting)
+            await refusal(error, request, self._authenticator.challenge)(scope, receive, noting)
         finally:
             status = statuses[0] if statuses else 500
             self._metrics.note_request("ingest" if writes else "other", status, time.monotonic() - began)
@@ -103,7 +103,7 @@ class AccessMiddleware:
             return
         if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
             raise DeniedError("a page of another site may not send this request")
-        scope["fabriclens.caller"] = caller = await self._identities.caller_of(request)
+        scope["fabriclens.caller"] = caller = await self._authenticator.caller_of(request)
         require_role(caller, roles := _roles_for(request.method, path))
         if writes:
             # Hundreds come each second, and the router would double the cost of each.

@@ -52,7 +52,7 @@ def serve(settings: Config) -> None:
             closing(LocalBackend.open(config.data, create=True, clickhouse=clickhouse))
         )
         listener = stack.enter_context(listen(config.host, config.port))
-        backend.longest_window_s = config.limits.range_days * DAY_S
+        backend.max_window_s = config.limits.range_days * DAY_S
         authenticator = Authenticator(config.access, config.data, settings.munge_socket)
         public_url = alerts.dashboard_url
         own_url = url_of(listener, for_others=True, tls=bool(tls))
@@ -112,9 +112,9 @@ def answer_on(listener: socket.socket, app: FastAPI, tls: ssl.SSLContext | None 
     settings.load()
     settings.ssl = tls
     # Each agent holds a socket, and the usual soft limit is 1,024.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     # A large fabric is millions of lasting objects, which each full collection would walk.
     gc.set_threshold(100_000, 20, 100)
     # A commit lets go of the GIL hundreds of times, and would wait 5 ms for it after each.

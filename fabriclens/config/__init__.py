@@ -28,7 +28,7 @@ from fabriclens.config.serve import DEFAULT_PORT as DEFAULT_PORT
 from fabriclens.config.serve import ServeConfig as ServeConfig
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import HEALTH_WINDOW_S, HealthWindow
+from fabriclens.model.questions.queries import HEALTH_WINDOW_S, HealthWindow
 from fabriclens.model.records import DEFAULT_CLUSTER
 
 SYSTEM_CONFIG = Path("/etc/fabriclens/fabriclens.toml")

@@ -24,19 +24,19 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class TimeGrid(Bins):
     @classmethod
-    def even(cls, start: float, end: float, finest_s: float, most_bins: int) -> "TimeGrid":
-        slots = max(1, min(most_bins, math.ceil((end - start) / finest_s - 1e-6)))
+    def even(cls, start: float, end: float, finest_s: float, max_bins: int) -> "TimeGrid":
+        slots = max(1, min(max_bins, math.ceil((end - start) / finest_s - 1e-6)))
         return cls(start, (end - start) / slots, np.arange(slots + 1))
 
-    def coarser(self, finest_s: float, most_bins: int, focus: Sequence[Span]) -> "TimeGrid":
+    def coarser(self, finest_s: float, max_bins: int, focus: Sequence[Span]) -> "TimeGrid":
         """Join bins. If they cannot all be `finest_s` wide, those around the focus stay narrowest."""
         stride = max(1, round(finest_s / self.slot_s))
-        if self.size <= stride * most_bins:
+        if self.size <= stride * max_bins:
             return TimeGrid(self.origin, self.slot_s, np.append(np.arange(0, self.size, stride), self.size))
-        focus = focus[: most_bins // BINS_PER_FOCUS]
+        focus = focus[: max_bins // BINS_PER_FOCUS]
         near = self.cover([(a - (b - a) / 2, b + (b - a) / 2) for a, b in focus]) > 0
         density = np.cumsum(1 / self.size + near / max(1, near.sum()))
-        levels = np.linspace(0, density[-1], most_bins - 2 * len(focus))
+        levels = np.linspace(0, density[-1], max_bins - 2 * len(focus))
         cuts = np.searchsorted(density, levels) // stride * stride
         borders = np.rint((np.array(focus).ravel() - self.origin) / self.slot_s)
         edges = np.unique(np.concatenate([cuts, borders, [0, self.size]]).clip(0, self.size))

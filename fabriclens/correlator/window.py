@@ -45,7 +45,6 @@ MIN_JUDGED_SHARE = 0.3  # Of a bin. With the pace known for less, its mean says 
 MAX_CHECKPOINT_S = 180  # A longer stop is a checkpoint only if it recurs.
 # Of a stop's time, a checkpoint adds this much to the waits for files or the GPUs' rest around it.
 WRITING_SHARE, RESTING_SHARE, AROUND_SAMPLES = 0.15, 0.35, 4
-BUSY_GPU = 0.3  # A share of its time. A GPU that is used less is idle, and lowers its clock.
 LAST_WORDS_S = 30  # A rank's last words may be read a poll after its end.
 
 
@@ -63,7 +62,7 @@ class StepWindow:
     ) -> None:
         """`focus` is what was asked about; the time around it serves as the baseline."""
         self._is_widened, self._screens_gpus = False, True
-        self.snapshot, self.layout, self.focus = snapshot, placement, focus
+        self.snapshot, self.placement, self.focus = snapshot, placement, focus
         self.start, self.end = max(placement.start, snapshot.start), min(placement.end, snapshot.end)
         self._scope = StepScope(snapshot.name, placement.job, placement.step, self.start, self.end)
         self._stored_log = log
@@ -98,14 +97,14 @@ class StepWindow:
 
     @cached_property
     def exposures(self) -> list[tuple[Span, Exposure]]:
-        return [(span, self.snapshot.exposure(self.layout, router)) for span, router in self._epochs]
+        return [(span, self.snapshot.exposure(self.placement, router)) for span, router in self._epochs]
 
     @cached_property
     def ports(self) -> list[Port]:
         """Every directed link that the step may have used."""
         # In a dict they stay nearly sorted.
         crossed = dict.fromkeys(port for _, exposure in self.exposures for port in exposure.shares)
-        return sorted(crossed | dict.fromkeys(self.nics)) if len(self.layout.hosts) > 1 else []
+        return sorted(crossed | dict.fromkeys(self.nics)) if len(self.placement.hosts) > 1 else []
 
     @property
     def screens_links(self) -> bool:
@@ -114,7 +113,7 @@ class StepWindow:
 
     @property
     def screens_gpus(self) -> bool:
-        return self._screens_gpus and self._is_large(len(self.layout.gpus))
+        return self._screens_gpus and self._is_large(len(self.placement.gpus))
 
     @cached_property
     def screened_links(self) -> Screened[Port]:
@@ -122,20 +121,20 @@ class StepWindow:
 
     @cached_property
     def screened_gpus(self) -> Screened[tuple[str, str]]:
-        return self._screen.gpus(self.layout.gpus) if self.screens_gpus else Screened(self.layout.gpus)
+        return self._screen.gpus(self.placement.gpus) if self.screens_gpus else Screened(self.placement.gpus)
 
     @property
     def examined(self) -> list[Port]:
         """Those of `ports` whose counters the causes go through."""
-        return self.screened_links.watched
+        return self.screened_links.examined
 
     @cached_property
     def examined_nics(self) -> list[Port]:
         return sorted(set(self.examined).intersection(self.nics)) if self.screens_links else self.nics
 
     @property
-    def watched_gpus(self) -> list[tuple[str, str]]:
-        return self.screened_gpus.watched
+    def examined_gpus(self) -> list[tuple[str, str]]:
+        return self.screened_gpus.examined
 
     def examined_in(self, exposure: Exposure) -> list[Port]:
         ports = self.examined if self.screens_links else exposure.shares
@@ -144,14 +143,16 @@ class StepWindow:
     def worth_reading(self, ports: list[Port]) -> list[Port]:
         """Of ports that the analysis reaches beyond the examined ones."""
         many = self.screens_links and len(ports) > MIN_SCREENED_SERIES
-        return self._screen.links(ports).watched if many else ports
+        return self._screen.links(ports).examined if many else ports
 
     @cached_property
     def grid(self) -> TimeGrid:
         fine = self.pace.grid if self.pace else TimeGrid.even(self.start, self.end, 1, MAX_SLOTS)
         rows = max(
             ROWS_WHEN_SCREENED if self.screens_links else 2 * len(self.ports),
-            ROWS_PER_HOST * len(self.layout.hosts) if self.screens_gpus else len(self.layout.seats),
+            ROWS_PER_HOST * len(self.placement.hosts)
+            if self.screens_gpus
+            else len(self.placement.placed_ranks),
         )
         bins = int(np.clip(MAX_CELLS // max(1, rows), MIN_BINS, MAX_BINS))
         finest = self.interval_s / BINS_PER_SAMPLE
@@ -176,7 +177,7 @@ class StepWindow:
     def _digests_to_read(self) -> list[Digest]:
         is_long = self.end - self.start > MAX_IN_DETAIL_S
         if not self._is_calm and not (
-            is_long and self._has_many_samples(len(self.ports) + len(self.layout.gpus))
+            is_long and self._has_many_samples(len(self.ports) + len(self.placement.gpus))
         ):
             return []
         spans = [(self.start, self.start), (self.end, self.end), *self._slow[:MAX_STRETCHES]]
@@ -189,7 +190,7 @@ class StepWindow:
             for part in ([(start, end)] if end - start <= MAX_IN_DETAIL_S else [(start, start), (end, end)])
         ]
         coarse = buckets_of([(self.start, self.end)], 0) - buckets_of(detailed, MAX_CHECKPOINT_S)
-        digests = self.snapshot.overviews.digests
+        digests = self.snapshot.summaries.digests
         return [digests[bucket] for bucket in sorted(coarse & digests.keys()) if digests[bucket].is_whole]
 
     @cached_property
@@ -210,19 +211,19 @@ class StepWindow:
 
     @cached_property
     def traffic(self) -> LinkTraffic:
-        return LinkTraffic(self.snapshot, self.layout, self.grid, self.topology, self._epochs)
+        return LinkTraffic(self.snapshot, self.placement, self.grid, self.topology, self._epochs)
 
     @cached_property
     def gpus(self) -> Gauges:
         """One row for each of `watched_gpus`."""
-        readings = self.snapshot.read_of_hosts("gpu_samples", read_gpus, self.watched_gpus, self.grid)
-        return Gauges.lay(self.grid, readings, len(self.watched_gpus), self.interval_s)
+        readings = self.snapshot.read_of_hosts("gpu_samples", read_gpus, self.examined_gpus, self.grid)
+        return Gauges.lay(self.grid, readings, len(self.examined_gpus), self.interval_s)
 
     @cached_property
     def hosts(self) -> Gauges:
         """One row for each of `layout.hosts`: the job's own waits where measured, else the host's."""
-        hosts = self.layout.hosts
-        names = [(host, job) for job in (self.layout.job, "") for host in hosts]
+        hosts = self.placement.hosts
+        names = [(host, job) for job in (self.placement.job, "") for host in hosts]
         readings = self.snapshot.read_of_hosts("host_samples", read_hosts, names, self.grid)
         both = Gauges.lay(self.grid, readings, len(names), self.interval_s)
         values = {name: first_known(*np.split(rows, 2)) for name, rows in both.values.items()}
@@ -343,7 +344,7 @@ class StepWindow:
         return {self.topology.peers[nic].device for nic in nics if nic in self.topology.peers}
 
     def on_hosts(self, kinds: Iterable[str]) -> Sequence[Event]:
-        hosts, wanted = set(self.layout.hosts), set(kinds)
+        hosts, wanted = set(self.placement.hosts), set(kinds)
         return [event for event in self.events if event.kind in wanted and event.device in hosts]
 
     @cached_property

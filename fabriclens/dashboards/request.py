@@ -15,7 +15,7 @@ from fabriclens.model.answers.reports import Impact
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.dashboard_urls import link, place_link, stamp
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.use_cases.impact import visible_impact

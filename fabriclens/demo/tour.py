@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fabriclens.demo.scenes import LAB_CLUSTER, LAB_RECORDING, SIMULATED_CLUSTER, simulated_cluster
 from fabriclens.model.answers.reports import Impact
 from fabriclens.model.answers.verdict import Verdict
-from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit

@@ -114,8 +114,8 @@ class Meter:
         )
         amounts = add_up({c: history.amount(c, total, ts) for c, total in reading.totals.items()})
         history.ts, gbps = ts, reading.levels.get("gbps")
-        most_bytes = MAX_OVER_SPEED * gbps * BYTES_PER_GBIT * elapsed if gbps else math.inf
-        if cleared or any(amounts.get(name, 0) > most_bytes for name in BYTES):
+        max_bytes = MAX_OVER_SPEED * gbps * BYTES_PER_GBIT * elapsed if gbps else math.inf
+        if cleared or any(amounts.get(name, 0) > max_bytes for name in BYTES):
             amounts = {}
         event: Record = {"ts": ts, "device": reading.device, "component": reading.port}
         if amounts.pop(WATCHDOG, 0):

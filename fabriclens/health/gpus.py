@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from fabriclens.correlator.causes import pcie_degraded
 from fabriclens.correlator.causes.gpu_fault import fault_name, is_hardware_fault
-from fabriclens.correlator.causes.gpu_throttle import MIN_SHORTFALL, STEADY_SHORTFALL
+from fabriclens.correlator.causes.gpu_throttle import MIN_SHORTFALL_SHARE, STEADY_SHORTFALL_SHARE
 from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.health.node_report import NodeReport, is_fresh
@@ -106,20 +106,23 @@ def _check_clocks(busy: Mapping[str, RecentGpu], report: NodeReport) -> None:
     for name, gpu in sorted(busy.items()):
         shortfall = 1 - gpu.clock_mhz / others if others and gpu.clock_mhz else None
         # The flag may be up while the clock holds.
-        if shares[name] < THROTTLED_SHARE or (shortfall is not None and shortfall < MIN_SHORTFALL):
+        if shares[name] < THROTTLED_SHARE or (shortfall is not None and shortfall < MIN_SHORTFALL_SHARE):
             continue
         why = "heat" if (gpu.hot_share or 0) >= THROTTLED_SHARE else "a hardware slowdown or the power brake"
         text = f"GPU {name} is throttled by {why}, to {units.number(gpu.clock_mhz or 0)} MHz"
         text += f" (the others: {units.number(others)})" if others else ""
         report.fail(
-            "gpu_throttle", name, text, "critical" if (shortfall or 0) >= STEADY_SHORTFALL else "warning"
+            "gpu_throttle",
+            name,
+            text,
+            "critical" if (shortfall or 0) >= STEADY_SHORTFALL_SHARE else "warning",
         )
 
 
 def _check_buses(busy: Mapping[str, RecentGpu], usual: float | None, report: NodeReport) -> None:
     speeds = {name: gpu.pcie_gbps for name, gpu in busy.items() if gpu.pcie_gbps}
     for name, gbps in sorted(speeds.items()):
-        if usual and gbps <= (1 - pcie_degraded.MIN_SHORTFALL) * usual:
+        if usual and gbps <= (1 - pcie_degraded.MIN_SHORTFALL_SHARE) * usual:
             text = (
                 f"the PCIe link of GPU {name} carries {units.number(gbps)} Gb/s under load, "
                 f"and on nodes like it {units.number(usual)}"

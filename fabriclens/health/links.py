@@ -104,7 +104,7 @@ class _Links:
     def check_speed(self, port: Port, siblings: list[Port], report: NodeReport) -> None:
         if not (speed := self.speed(port)):
             return
-        nics, kept = self._nics, 1 - link_degraded.MIN_SHORTFALL
+        nics, kept = self._nics, 1 - link_degraded.MIN_SHORTFALL_SHARE
         usual, nominal = self._usual.get(self._kind(port)), nics.topology.nominal_gbps.get(port)
         runs = f"{nics.name(port)} runs at {units.number(speed)} Gb/s"
         if nominal and speed <= kept * nominal:
@@ -126,7 +126,7 @@ class _Links:
         if not bus or not usual:
             return
         # A bus that carries the port's whole speed is no fault.
-        if bus > (1 - pcie_degraded.MIN_SHORTFALL) * usual or bus >= (self.speed(port) or np.inf):
+        if bus > (1 - pcie_degraded.MIN_SHORTFALL_SHARE) * usual or bus >= (self.speed(port) or np.inf):
             report.passes("nic_pcie", port.name)
             return
         alone = any(self._bus(other) == usual for other in siblings)

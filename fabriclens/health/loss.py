@@ -8,7 +8,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE, MIN_ERRORS, STEADY_ERROR_SHARE
-from fabriclens.correlator.causes.silent_loss import MIN_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLES
+from fabriclens.correlator.causes.silent_loss import MIN_MISSING_PACKETS, STEADY_MISSING_SHARE, WOBBLE_FACTOR
 from fabriclens.correlator.telemetry.counters import USUAL_PACKET_BYTES
 from fabriclens.correlator.timegrid import first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
@@ -118,7 +118,7 @@ class _Way:
         lost, bin_shares = np.nansum(missing, axis=1), ratio(missing, np.where(sent >= BUSY_PACKETS, sent, 0))
         share = ratio(lost, packets)
         lasting = (bin_shares >= STEADY_MISSING_SHARE).sum(axis=1) >= PROOF_BINS
-        evident = lost >= np.maximum(MIN_MISSING_PACKETS, WOBBLES * _wobble(missing, sent))
+        evident = lost >= np.maximum(MIN_MISSING_PACKETS, WOBBLE_FACTOR * _wobble(missing, sent))
         lost_bytes = self._sent_bytes - self._got_bytes
         byte_share = ratio(
             np.nansum(lost_bytes, axis=1), np.nansum(self._sent_bytes + 0 * lost_bytes, axis=1)

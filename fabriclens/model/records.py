@@ -20,6 +20,8 @@ HELPER_STEPS = frozenset({"batch", "extern", "interactive"})
 SAMPLER_STEP = "fabriclens-record"
 # Ends the source of a sample that stands for a minute of others.
 ROLLED_UP = "~1m"
+# Below this utilization a GPU counts as idle, and lowers its clock and its PCIe speed by design.
+BUSY_GPU_SHARE = 0.3
 
 
 class Type(Enum):

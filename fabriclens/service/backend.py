@@ -13,9 +13,9 @@ from fabriclens.correlator.detection.loop import Detection
 from fabriclens.model.answers.history import History
 from fabriclens.model.answers.reports import Receipt, Rejection
 from fabriclens.model.answers.verdict import Interval
-from fabriclens.model.backend import Backend
-from fabriclens.model.queries import ExportQuery, WindowQuery
-from fabriclens.model.question import A, P, Question
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.declaration import A, P, Question
+from fabriclens.model.questions.queries import ExportQuery, WindowQuery
 from fabriclens.model.times import LATEST_S
 from fabriclens.recordings.batches import Batch, check_bodies
 from fabriclens.service.detector_client import DetectorClient
@@ -61,7 +61,7 @@ class LocalBackend(Backend):
         self._writer, self._future, self._exports = Writer(engine), FutureSamples(engine), Exports(engine)
         self._damage = ttl_cache(ttl=DAMAGE_READ_EVERY_S)(lambda: read_damage(engine))
         # A server sets these three.
-        self.alerts_config, self.longest_window_s = AlertsConfig(), math.inf
+        self.alerts_config, self.max_window_s = AlertsConfig(), math.inf
         self.detector: DetectorClient | None = None
         """Answers for alerts, if another process keeps them."""
 

@@ -32,7 +32,7 @@ def working(
 
     def evaluate(cluster: str, now: float) -> None:
         try:
-            evaluator.look(cluster, now)
+            evaluator.evaluate(cluster, now)
         except FabriclensError as error:
             log.warning("incidents could not be brought up to date: %s", error)
         except Exception:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from fabriclens.model.access import Serial
 from fabriclens.model.answers.history import History
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, DeniedError, UnavailableError
-from fabriclens.model.queries import WindowQuery
-from fabriclens.model.question import A, P, Question
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.declaration import A, P, Question
+from fabriclens.model.questions.queries import WindowQuery
 
 if TYPE_CHECKING:
     from fabriclens.client import Client

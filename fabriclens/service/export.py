@@ -9,7 +9,7 @@ from fabriclens.correlator.diagnosis.verdict import why
 from fabriclens.correlator.jobs.lifetime import recorded_life
 from fabriclens.correlator.jobs.runs import Run, find_run, list_runs
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import ExportQuery, RunQuery, WhyQuery
+from fabriclens.model.questions.queries import ExportQuery, RunQuery, WhyQuery
 from fabriclens.model.records import KINDS
 from fabriclens.model.times import LATEST_S, moment
 from fabriclens.recordings.csv_files import csv_text

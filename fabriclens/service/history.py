@@ -12,7 +12,7 @@ from fabriclens.alerts.state import AlertState
 from fabriclens.model.answers.history import History, QuarterHour, Restored
 from fabriclens.model.answers.reports import Episode
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import WindowQuery
+from fabriclens.model.questions.queries import WindowQuery
 from fabriclens.model.times import LATEST_S
 from fabriclens.store.change_log import read_buckets, read_clusters, read_found, read_stale, restore_found
 from fabriclens.store.engines.base import Engine

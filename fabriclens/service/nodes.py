@@ -18,7 +18,7 @@ from fabriclens.model.answers.containers import Container, Containers, Container
 from fabriclens.model.answers.nodes import NodeHealth, Nodes, worst
 from fabriclens.model.errors import BadInputError, NotFoundError
 from fabriclens.model.names import short_name
-from fabriclens.model.queries import NodesQuery
+from fabriclens.model.questions.queries import NodesQuery
 from fabriclens.model.ranges import count_hosts
 from fabriclens.model.records import DEFAULT_CLUSTER
 from fabriclens.model.times import moment

@@ -32,7 +32,7 @@ def future_rows(batch: Batch) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Offence:
+class FutureSender:
     cluster: str
     sender: str
     rejected: int
@@ -72,11 +72,11 @@ class FutureSamples:
                 self._unsaved.clear()
 
 
-def read_offences(engine: Engine, since: float) -> list[Offence]:
+def read_future_senders(engine: Engine, since: float) -> list[FutureSender]:
     rows = engine.query(
         "SELECT cluster, sender, sum(samples) AS rejected, argMax(ahead_s, version) AS last_ahead_s "
         "FROM future_samples FINAL WHERE version >= {since} GROUP BY cluster, sender "
         "ORDER BY cluster, sender",
         {"since": int(since * NANOS)},
     )
-    return [Offence(*row.values()) for row in rows.to_pylist()]
+    return [FutureSender(*row.values()) for row in rows.to_pylist()]

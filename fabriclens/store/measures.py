@@ -3,11 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fabriclens.model.records import GPU_SAMPLES, HOST_SAMPLES, PORT_SAMPLES, Column
+from fabriclens.model.records import BUSY_GPU_SHARE, GPU_SAMPLES, HOST_SAMPLES, PORT_SAMPLES, Column
 from fabriclens.model.times import MICROS
-
-# Below this utilization a GPU counts as idle, and lowers its clock and its PCIe speed by design.
-BUSY_GPU_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,7 @@ class Watching:
         self._batches, self._fed = [batch for batch in batches if batch.kind.is_sample], -1e6
         return self
 
-    def look(self, *times):
+    def evaluate(self, *times):
         for time in times:
             due = (pc.field("ts") > int((T0 + self._fed) * MICROS)) & (
                 pc.field("ts") <= int((T0 + time) * MICROS)
@@ -45,11 +45,11 @@ class Watching:
             self.backend.store_all(Batch(batch.kind, batch.table.filter(due)) for batch in self._batches)
             self._fed = time
             catch_up(self.backend.engine, "default", (0, LATEST_S))
-            self._watch.look("default", T0 + time)
+            self._watch.evaluate("default", T0 + time)
 
     def at(self, *times):
         """Takes the messages that are queued after these looks."""
-        self.look(*times)
+        self.evaluate(*times)
         messages = []
         for destination in self.config.destinations:
             while waiting := self.backend.alert_state.next_for(destination.label):

@@ -6,7 +6,7 @@ import pytest
 
 from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.batches import check_rows
 from tests.alerts.helpers import Watching, events, hook
@@ -186,7 +186,7 @@ def reconfigure(watching, *destinations):
 def test_a_renamed_destination_carries_on(backend):
     watching = watch(backend, dead={"leaf0": (100, 300)})
     watching.at(95)
-    watching.look(110)
+    watching.evaluate(110)
     reconfigure(watching, hook("renamed"))
     assert [(m.destination, m.event) for m in watching.at(120, 310, 500)] == [
         ("renamed", "opened"),
@@ -198,7 +198,7 @@ def test_a_renamed_destination_carries_on(backend):
 def test_a_removed_destinations_messages_are_set_aside_in_plain_view(backend):
     watching = watch(backend, dead={"leaf0": FOR_EVER})
     watching.at(95)
-    watching.look(110)
+    watching.evaluate(110)
     reconfigure(watching, hook("another", url="http://127.0.0.1:9/another"))
     assert [m.destination for m in watching.at(120)] == ["another"]
     http = operators_client(backend)

@@ -20,7 +20,7 @@ from fabriclens.config.serve import AccessConfig
 from fabriclens.dashboards.app import PAGES
 from fabriclens.model.access import Node
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.model.sender_tokens import token_for
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit

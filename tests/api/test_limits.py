@@ -17,7 +17,7 @@ SAMPLE = {"ts": T0, "interval_s": 10, "device": "a", "port": "p"}
 
 def test_each_limit_gets_a_clear_refusal(backend):
     store(backend, port_samples=[SAMPLE, SAMPLE | {"ts": T0 + 3 * 86_400}])
-    backend.longest_window_s = 2 * 86_400
+    backend.max_window_s = 2 * 86_400
     http = operators_client(backend, limits=LimitsConfig(body_mb=1, rows=2))
     hasty = operators_client(backend, limits=LimitsConfig(query_s=1e-6))
     for reply, status, message in (

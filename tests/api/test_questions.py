@@ -7,9 +7,9 @@ import pytest
 
 from fabriclens.client import Client
 from fabriclens.model.access import PEOPLE, Caller
-from fabriclens.model.backend import QUESTIONS
 from fabriclens.model.errors import DeniedError, NotFoundError
-from fabriclens.model.question import API_PREFIX, question
+from fabriclens.model.questions.backend import QUESTIONS
+from fabriclens.model.questions.declaration import API_PREFIX, question
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.use_cases import NAMES_NO_JOB, load_use_cases, use_case
 from tests.api.test_access import ALLOWED, app, caller  # noqa: F401

@@ -11,7 +11,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.config.serve import LimitsConfig
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.model.records import KINDS
 from tests.support import T0, serving
 

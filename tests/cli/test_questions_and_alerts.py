@@ -17,7 +17,7 @@ from fabriclens.demo.scenes import LAB_RECORDING
 from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.answers.reports import AskQuery
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.questions.queries import JobsQuery
 from tests.alerts.receiver import SECRET, receiving
 from tests.support import answered, eventually, fabriclens, refused, serving
 

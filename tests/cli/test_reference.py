@@ -6,7 +6,7 @@ import typer
 
 from fabriclens.api.app import create_app
 from fabriclens.cli.main import app
-from fabriclens.model.question import API_PREFIX
+from fabriclens.model.questions.declaration import API_PREFIX
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs/reference/commands.md").read_text()

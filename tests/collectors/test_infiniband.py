@@ -16,7 +16,7 @@ from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
 from fabriclens.formats.infiniband.tables import read_trace
 from fabriclens.formats.parsed import Origin
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.queries import ImpactQuery, RunQuery, TopologyQuery
+from fabriclens.model.questions.queries import ImpactQuery, RunQuery, TopologyQuery
 from tests.collectors.helpers import started
 from tests.requirements import PATH, need
 from tests.support import FIXTURES, eventually, store
@@ -114,7 +114,7 @@ def replaying(asked, change=str, summary="## Summary", **settings):
         return summary if command[0] == "ibqueryerrors" else change((LAB / f"{command[0]}.txt").read_text())
 
     return Infiniband(
-        InfinibandConfig(most_routes=settings.pop("most_routes", 100)), TopologyConfig(**settings), saved
+        InfinibandConfig(max_routes=settings.pop("most_routes", 100)), TopologyConfig(**settings), saved
     )
 
 

@@ -12,7 +12,7 @@ from fabriclens.collectors.runtime.polling import MAX_BACK_OFF_S, Poller
 from fabriclens.collectors.runtime.sender import Sender
 from fabriclens.model.answers.reports import Receipt
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.subprocesses import run_program
 from tests.support import dump, eventually, running, serving
 
@@ -112,7 +112,7 @@ def test_records_wait_for_the_server_and_a_flood_drops_only_the_oldest_samples()
             self.received += [row for rows in records.values() for row in rows]
             return Receipt()
 
-    sender = Sender(server := Server(), most_samples=2)
+    sender = Sender(server := Server(), max_samples=2)
     sender.add({"host_samples": [{"ts": 0}]})
     with pytest.raises(UnavailableError):
         sender.flush()

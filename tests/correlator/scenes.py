@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.recordings.batches import Batch
 from fabriclens.simulator.fabrics import Design, SimFabric
 from fabriclens.simulator.faults import Fault

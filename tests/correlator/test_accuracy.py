@@ -7,7 +7,7 @@ import pytest
 from benchmarks.accuracy import score
 from benchmarks.scoring import mark, matches, totals
 from fabriclens.model.causes import NETWORK_CAUSES
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from tests.support import SHARED, shared
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.cases import healthy_case, make_case
 from benchmarks.injections import MECHANISMS
 from benchmarks.scoring import mark
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.simulator.faults import ALWAYS
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.scene import Polling

@@ -7,7 +7,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.correlator.detection.episodes import catch_up, read_episodes
 from fabriclens.model.answers.reports import OffendersQuery
-from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, WhyQuery
 from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.files.upload import upload

@@ -1,5 +1,5 @@
 from fabriclens.correlator.views.flows import udp_source_port
-from fabriclens.model.queries import RunQuery
+from fabriclens.model.questions.queries import RunQuery
 from tests.support import T0, store
 
 STEP = {"job": "1", "step": "0", "start": T0}

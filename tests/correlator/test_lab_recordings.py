@@ -1,6 +1,6 @@
 """Real recordings that a simulator would not have thought of."""
 
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from tests.correlator.scenes import edited, roots
 from tests.support import FIXTURES

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.simulator.faults import Fault
 from fabriclens.simulator.jobs import SimJob
 from fabriclens.simulator.scene import Polling

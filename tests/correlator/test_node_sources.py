@@ -5,7 +5,7 @@ import math
 import pytest
 
 from fabriclens.correlator.jobs.gpu_names import GpuNames
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.model.times import MICROS
 from tests.correlator.scenes import DURING, VICTIM, hurt, roots, scene, why
 from tests.support import T0, store
@@ -102,14 +102,14 @@ def test_a_fault_reaches_the_job_that_slurm_gave_the_gpu_and_not_its_neighbour(b
 
 def test_a_ranks_gpu_and_nic_come_from_different_sources(backend):
     own = {"job": "1", "step": "0", "start": T0}
-    seats = [{"gpu": "3"}, {"rank": 0}, {"rank": 0, "gpu": "0000:9b:00"}, {"rank": 0, "nic": "mlx5_4"}]
+    placed_ranks = [{"gpu": "3"}, {"rank": 0}, {"rank": 0, "gpu": "0000:9b:00"}, {"rank": 0, "nic": "mlx5_4"}]
     store(
         backend,
         jobs=[{"job": "1", "start": T0}],
         placements=[
             own | seat | {"host": f"n{n}"} | ({"rank": n} if "rank" in seat else {})
             for n in (0, 1)
-            for seat in seats
+            for seat in placed_ranks
         ],
         ports=[{"device": f"n{n}", "port": "mlx5_4", "parent": "eth4"} for n in (0, 1)],
         links=[

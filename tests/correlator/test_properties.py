@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.cases import make_case
 from benchmarks.injections import MECHANISMS
 from fabriclens.model.causes import CABLE_CAUSES
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.model.records import Type
 from fabriclens.model.times import MICROS
 from fabriclens.recordings.batches import Batch

@@ -11,7 +11,7 @@ from benchmarks.scale.recording import Recording
 from benchmarks.scale.site import Job, Site
 from fabriclens.correlator import window
 from fabriclens.correlator.diagnosis.verdict import judge_job
-from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, WhyQuery
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.digests import renew_digests
 from tests.correlator.scenes import offsets, roots
@@ -61,7 +61,7 @@ def test_one_throttled_gpu_among_hundreds(backend):
     record(backend, faults.gpu_throttle(SITE, JOB, SLOW))
     verdict, seen = judged(backend)
     assert roots(verdict) == [("gpu_throttle", "gpu0035 GPU 4")]
-    assert len(seen.watched_gpus) < 100
+    assert len(seen.examined_gpus) < 100
 
 
 def test_a_silent_switch_and_faults_too_many_to_read_are_blind_spots(backend):
@@ -89,7 +89,7 @@ def test_a_slowdown_that_screening_cannot_explain_gets_a_closer_look(backend, mo
     record(backend, only(lambda levels: None, speed=0.7))
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]
-    assert (len(seen.examined), len(seen.watched_gpus)) == (len(seen.ports), 288)
+    assert (len(seen.examined), len(seen.examined_gpus)) == (len(seen.ports), 288)
     monkeypatch.setattr(window, "MAX_IN_FULL", 1000)
     verdict, seen = judged(backend)
     assert roots(verdict) == [("unexplained", "")]

@@ -3,7 +3,7 @@
 import pytest
 
 from fabriclens.correlator.detection import episodes
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from tests.support import T0, store
 
 TASKS, SLOWED, KILLED = 300, "177", "255"

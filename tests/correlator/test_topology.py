@@ -5,7 +5,7 @@ import pytest
 from fabriclens.config.fabric import TopologyConfig
 from fabriclens.correlator.topology.history import TopologyHistory
 from fabriclens.model.names import port_key
-from fabriclens.model.queries import RunQuery, TopologyQuery
+from fabriclens.model.questions.queries import RunQuery, TopologyQuery
 from fabriclens.recordings.batches import check_body
 from fabriclens.service.files.offline import survey_files
 from fabriclens.service.files.read import FileHints, gather

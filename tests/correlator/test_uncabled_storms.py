@@ -2,7 +2,7 @@
 
 import pytest
 
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from tests.correlator.scenes import roots
 from tests.support import T0, store
 

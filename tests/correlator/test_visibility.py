@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fabriclens.model.queries import RunQuery, WhyQuery
+from fabriclens.model.questions.queries import RunQuery, WhyQuery
 from fabriclens.model.times import MICROS
 from fabriclens.simulator.faults import ALWAYS
 from fabriclens.simulator.jobs import SimJob

@@ -7,7 +7,7 @@ import pytest
 
 from fabriclens.formats.slurm.entries import expand_hosts
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import NodesQuery
+from fabriclens.model.questions.queries import NodesQuery
 from fabriclens.model.ranges import count_hosts
 from fabriclens.service import nodes
 from tests.support import T0, store

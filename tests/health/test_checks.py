@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.queries import NodesQuery
+from fabriclens.model.questions.queries import NodesQuery
 from fabriclens.simulator.records import emit
 from fabriclens.simulator.scene import Polling
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, hurt, scene

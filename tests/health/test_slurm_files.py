@@ -10,7 +10,7 @@ from fabriclens.formats.slurm.host_lists import fold_hosts
 from fabriclens.formats.slurm.topology import read_topology
 from fabriclens.formats.slurm.topology_conf import hosts_in, topology_lines
 from fabriclens.model.answers.topology_report import Branch
-from fabriclens.model.queries import TopologyQuery
+from fabriclens.model.questions.queries import TopologyQuery
 from fabriclens.simulator.facts import facts
 from tests.correlator.scenes import scene
 from tests.support import T0, store

@@ -14,7 +14,7 @@ from fabriclens.model.answers.reports import Episode, Victim
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import EPISODE_CAUSES, Cause, traits_of
 from fabriclens.model.records import KINDS
-from fabriclens.questions.reading import read_question
+from fabriclens.plain_english.reading import read_question
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 REFERENCE = (Path(__file__).parents[2] / "docs/reference/causes.md").read_text()

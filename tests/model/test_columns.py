@@ -13,7 +13,7 @@ from fabriclens.formats.counters import WATCHDOG
 from fabriclens.formats.gnmi.mapping import COUNTS, any_vendor
 from fabriclens.formats.packets import sflow
 from fabriclens.formats.rdma.ethtool import ethtool_columns
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.model.records import HOST_SAMPLES, KINDS, PORT_COUNTERS, PORT_SAMPLES, ROLLED_UP
 from fabriclens.store import digests
 from fabriclens.store.measures import PORTS

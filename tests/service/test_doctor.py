@@ -1,4 +1,4 @@
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.queries import ClusterQuery
 from tests.support import T0, store
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from fabriclens.demo.scenes import LAB_RECORDING
 from fabriclens.model.errors import BadInputError, NotFoundError, UnavailableError
-from fabriclens.model.queries import ExportQuery, WhyQuery
+from fabriclens.model.questions.queries import ExportQuery, WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.recordings.writing import write_recording
 from fabriclens.service.backend import LocalBackend

@@ -12,7 +12,7 @@ from fabriclens.client import Client
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.answers.history import HISTORY_FILE, History
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import collision, scene
@@ -33,7 +33,7 @@ def site(folder, rolled_up):
     with closing(LocalBackend.open(folder, create=True)) as backend:
         backend.store_all(emit(collision(scene(hosts=8, spines=2))))
         backend.impact(ImpactQuery())
-        AlertEvaluator(backend.engine, backend.alert_state, AlertsConfig()).look("default", T0 + 600)
+        AlertEvaluator(backend.engine, backend.alert_state, AlertsConfig()).evaluate("default", T0 + 600)
         backend.silence(SilenceRequest(cause="congestion", comment="kept"))
         if rolled_up:
             keep_house_until(backend.engine, time.time() + 15 * 86_400)

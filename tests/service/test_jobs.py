@@ -3,7 +3,7 @@
 import pytest
 
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.queries import JobsQuery, WhyQuery
+from fabriclens.model.questions.queries import JobsQuery, WhyQuery
 from tests.support import T0, store
 
 AWKWARD = "x'); DROP TABLE jobs; --\\\t{cluster}%s\0é"

@@ -6,7 +6,7 @@ from datetime import UTC
 import pytest
 
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import JobsQuery, WhyQuery
+from fabriclens.model.questions.queries import JobsQuery, WhyQuery
 from fabriclens.service.files.assign_to_job import batches_for
 from fabriclens.service.files.offline import why_from_files
 from fabriclens.service.files.read import FileHints, gather

@@ -2,7 +2,7 @@ import pytest
 
 from fabriclens.model.access import Caller
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import JobsQuery, WhyQuery
+from fabriclens.model.questions.queries import JobsQuery, WhyQuery
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.access.redaction import Redactor
 from tests.support import T0, store

@@ -4,7 +4,7 @@ from datetime import UTC
 
 import pytest
 
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.service.files.offline import why_from_files
 from fabriclens.service.files.read import FileHints

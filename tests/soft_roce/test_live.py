@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from fabriclens.model.queries import RunQuery
+from fabriclens.model.questions.queries import RunQuery
 from tests.soft_roce import machine
 from tests.support import store
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import chdb
 
-from fabriclens.model import queries
+from fabriclens.model.questions import queries
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from fabriclens.store.engines.base import ServerRole

@@ -6,7 +6,7 @@ import pytest
 
 from fabriclens.client import Client
 from fabriclens.model.errors import UnavailableError
-from fabriclens.model.queries import ClusterQuery, ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ClusterQuery, ImpactQuery, WhyQuery
 from fabriclens.service.backend import LocalBackend
 from tests.clickhouse import listens
 from tests.support import T0, dump, eventually, free_port, running, store

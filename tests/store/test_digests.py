@@ -4,7 +4,7 @@ import pytest
 
 from fabriclens.correlator.telemetry.summaries import Summaries
 from fabriclens.correlator.timegrid import TimeGrid
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.store import digests
 from fabriclens.store.change_log import bucket_of
 from fabriclens.store.measures import GPUS, PORTS

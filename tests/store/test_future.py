@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from fabriclens.model.queries import ClusterQuery, ImpactQuery
+from fabriclens.model.questions.queries import ClusterQuery, ImpactQuery
 from fabriclens.recordings.batches import check_body
 from fabriclens.service.backend import LocalBackend
 from tests.support import T0, answered, dump, store

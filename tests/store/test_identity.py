@@ -10,7 +10,7 @@ import pytest
 from fabriclens.correlator.timegrid import TimeGrid
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.questions.queries import JobsQuery
 from fabriclens.store.queries.facts import read_facts
 from fabriclens.store.queries.series import read_ports
 from tests.support import T0, dump, store

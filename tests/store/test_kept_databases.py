@@ -14,7 +14,7 @@ from fabriclens.alerts.state import AlertState
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.model.answers.alerts import Alerts, AlertsQuery, SilenceRequest
 from fabriclens.model.answers.reports import Impact
-from fabriclens.model.queries import ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, WhyQuery
 from fabriclens.model.records import ROLLED_UP
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import LocalBackend

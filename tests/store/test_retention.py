@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fabriclens.model.errors import BusyError
-from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
+from fabriclens.model.questions.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.recordings.batches import check_body
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit

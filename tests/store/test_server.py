@@ -12,7 +12,7 @@ import pytest
 from fabriclens.client import Client
 from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.model.queries import ExportQuery, ImpactQuery, WhyQuery
+from fabriclens.model.questions.queries import ExportQuery, ImpactQuery, WhyQuery
 from fabriclens.recordings.writing import write_recording
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.files.upload import upload

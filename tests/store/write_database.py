@@ -12,7 +12,7 @@ from fabriclens.alerts.evaluator import AlertEvaluator
 from fabriclens.collectors.runtime.spool import Spool
 from fabriclens.config.alerts import AlertsConfig
 from fabriclens.model.answers.alerts import AlertsQuery, SilenceRequest
-from fabriclens.model.queries import ExportQuery, ImpactQuery
+from fabriclens.model.questions.queries import ExportQuery, ImpactQuery
 from fabriclens.recordings.writing import write_recording
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
@@ -36,7 +36,7 @@ with tempfile.TemporaryDirectory() as scratch:
         (folder / "impact.json").write_text(backend.impact(ImpactQuery()).model_dump_json())
         backend.alert_state.silence(SilenceRequest(device="leaf1", comment="kept"), T0)
         pager = {"type": "pagerduty", "routing_key": "unused", "severity": "info"}
-        AlertEvaluator(backend.engine, backend.alert_state, AlertsConfig(destinations=[pager])).look(
+        AlertEvaluator(backend.engine, backend.alert_state, AlertsConfig(destinations=[pager])).evaluate(
             "default", T0 + 600
         )
         (folder / "alerts.json").write_text(

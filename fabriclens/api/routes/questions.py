@@ -10,8 +10,8 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 
 from fabriclens.api.middleware import caller_in
-from fabriclens.model.backend import QUESTIONS
-from fabriclens.model.question import API_PREFIX, Question
+from fabriclens.model.questions.backend import QUESTIONS
+from fabriclens.model.questions.declaration import API_PREFIX, Question
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
 

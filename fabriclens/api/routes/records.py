@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from fabriclens.model.answers.reports import Receipt
-from fabriclens.model.queries import ExportQuery, WindowQuery
-from fabriclens.model.question import API_PREFIX
+from fabriclens.model.questions.declaration import API_PREFIX
+from fabriclens.model.questions.queries import ExportQuery, WindowQuery
 from fabriclens.model.records import KINDS, Column, Type
 from fabriclens.recordings.history_file import history_text
 from fabriclens.service.backend import LocalBackend

@@ -13,7 +13,7 @@ TIMEOUT_S = 2
 def complete_job(ctx: typer.Context, incomplete: str) -> list[str]:
     """Silent if no server answers. A data folder would take too long to open."""
     from fabriclens.cli.common.source import open_client
-    from fabriclens.model.queries import JobsQuery
+    from fabriclens.model.questions.queries import JobsQuery
 
     if ctx.params.get("data"):
         return []

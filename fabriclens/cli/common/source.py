@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from fabriclens.client import Client
     from fabriclens.model.answers.nodes import Nodes
-    from fabriclens.model.backend import Backend
+    from fabriclens.model.questions.backend import Backend
     from fabriclens.service.backend import LocalBackend
 
 Query = TypeVar("Query", bound="BaseModel")
@@ -61,7 +61,7 @@ class Source:
 
     def own_job(self, backend: "Backend", window: dict[str, float] | None = None) -> str:
         """The allocation that this shell is in, or else the caller's one running job."""
-        from fabriclens.questions.whose import users_job
+        from fabriclens.plain_english.whose import users_job
 
         inside = None if window else os.environ.get("SLURM_JOB_ID")
         return inside or users_job(backend, caller(), self.cluster, window or {})
@@ -69,7 +69,7 @@ class Source:
     def ask_about_nodes(self, nodes: str | None, window: str | None, at: str | None) -> "Nodes":
         from fabriclens.client import Client
         from fabriclens.config import load_config
-        from fabriclens.model.queries import NodesQuery
+        from fabriclens.model.questions.queries import NodesQuery
         from fabriclens.model.times import parse_age
 
         settings = load_config(self.config)

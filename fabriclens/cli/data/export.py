@@ -25,7 +25,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write stored records as a recording, for a support ticket or a move."""
-    from fabriclens.model.queries import ExportQuery, WindowQuery
+    from fabriclens.model.questions.queries import ExportQuery, WindowQuery
     from fabriclens.model.records import KINDS
     from fabriclens.recordings.history_file import history_text
     from fabriclens.recordings.writing import write_recording

@@ -34,7 +34,7 @@ def doctor(
     """
     from fabriclens.config import load_config
     from fabriclens.model.answers.reports import Checkup
-    from fabriclens.model.queries import ClusterQuery
+    from fabriclens.model.questions.queries import ClusterQuery
 
     if node and source.data:
         raise BadInputError("give --node or --data, not both")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @command()
 def flows(job: Job = None, *, run: RunOptions, source: Source, as_json: AsJson = False) -> None:
     """List a job's RDMA flows: rank, NIC and queue pair at each end."""
-    from fabriclens.model.queries import RunQuery
+    from fabriclens.model.questions.queries import RunQuery
 
     query = source.query(RunQuery, **vars(run), user=caller())
     with source.connect() as backend:

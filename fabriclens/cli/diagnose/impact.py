@@ -24,7 +24,7 @@ def impact(
     as_json: AsJson = False,
 ) -> None:
     """Say which job was hit by which episode, when, and who caused it."""
-    from fabriclens.model.queries import ImpactQuery
+    from fabriclens.model.questions.queries import ImpactQuery
 
     query = source.query(ImpactQuery, job=job, device=device, port=port, start=start, end=end)
     with source.connect() as backend:

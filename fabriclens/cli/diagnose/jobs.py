@@ -20,7 +20,7 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List the known jobs, newest first."""
-    from fabriclens.model.queries import JobsQuery
+    from fabriclens.model.questions.queries import JobsQuery
 
     query = source.query(JobsQuery, user=user, running=running, start=start, end=end, limit=limit)
     with source.connect() as backend:

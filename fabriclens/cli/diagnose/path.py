@@ -8,7 +8,7 @@ from fabriclens.model import units
 @command()
 def path(job: Job = None, *, run: RunOptions, source: Source, as_json: AsJson = False) -> None:
     """Show the links that a job uses, and how each is known."""
-    from fabriclens.model.queries import RunQuery
+    from fabriclens.model.questions.queries import RunQuery
 
     query = source.query(RunQuery, **vars(run), user=caller())
     with source.connect() as backend:

@@ -32,7 +32,7 @@ def topology(
     as_json: AsJson = False,
 ) -> None:
     """Summarise the fabric, and report miscabled rails, slow links and differences from the cable plan."""
-    from fabriclens.model.queries import TopologyQuery
+    from fabriclens.model.questions.queries import TopologyQuery
 
     query = source.query(TopologyQuery, at=at)
     if files and source.data:

@@ -15,7 +15,7 @@ from fabriclens.cli.common.source import Source, caller, local_zone
 from fabriclens.model.errors import BadInputError
 
 if TYPE_CHECKING:
-    from fabriclens.questions.reading import Question
+    from fabriclens.plain_english.reading import PlainQuestion
 
 
 @command()
@@ -54,7 +54,7 @@ def why(
 ) -> None:
     """Say why a job is slow: the cause, the place and the minutes."""
     from fabriclens.cli.common.verdict_text import print_verdict
-    from fabriclens.model.queries import WhyQuery
+    from fabriclens.model.questions.queries import WhyQuery
 
     query = source.query(WhyQuery, **vars(run), baseline=baseline, user=caller())
     # An option takes one value, so further paths arrive as arguments.
@@ -99,9 +99,9 @@ def _as_spoken(words: list[str]) -> list[str]:
     return words[1:] if len(words) == 2 and words[0] == "job" else words
 
 
-def _question(words: list[str], timezone: str | None) -> "Question":
+def _question(words: list[str], timezone: str | None) -> "PlainQuestion":
     from fabriclens.model.times import zone_named
-    from fabriclens.questions.reading import read_question
+    from fabriclens.plain_english.reading import read_question
 
     if all(map(str.isdigit, words)) or (len(words) == 2 and _is_path(words[1])):
         raise BadInputError(f"name one job, not also {words[1]}; files go after --logs")

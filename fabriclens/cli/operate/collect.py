@@ -52,6 +52,6 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
         server or settings.server,
         source="slurm",
         name="collect",
-        most_samples=MAX_SAMPLES,
+        max_samples=MAX_SAMPLES,
         spool_mb=settings.collect.spool_mb,
     )

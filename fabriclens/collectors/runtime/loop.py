@@ -37,13 +37,13 @@ def run_collectors(
     *,
     source: str,
     name: str,
-    most_samples: int = MAX_SAMPLES,
+    max_samples: int = MAX_SAMPLES,
     spool_mb: float | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT."""
     stop = stop_on_signals()
     with closing(Client(server, timeout_s=30, credentials=config.agent_credentials())) as client:
-        sender = Sender(client, most_samples, _open_spool(config, name, spool_mb or config.agent.spool_mb))
+        sender = Sender(client, max_samples, _open_spool(config, name, spool_mb or config.agent.spool_mb))
 
         def deliver(records: Records) -> None:
             label = {"cluster": config.cluster, "source": source}

@@ -25,11 +25,11 @@ CLOCK_READINGS = 10  # enough for one undelayed, and few enough to forget a cloc
 
 
 class Sender:
-    def __init__(self, client: Client, most_samples: int = MAX_SAMPLES, spool: Spool | None = None) -> None:
+    def __init__(self, client: Client, max_samples: int = MAX_SAMPLES, spool: Spool | None = None) -> None:
         self._client, self._spool = client, spool
         # Apart, so that a flood of samples never pushes out the end of a job.
         self._facts: deque[tuple[str, Record]] = deque(maxlen=MAX_FACTS)
-        self._samples: deque[tuple[str, Record]] = deque(maxlen=most_samples)
+        self._samples: deque[tuple[str, Record]] = deque(maxlen=max_samples)
         self._in_flight: Records = {}
         self._lock = threading.Lock()
         self._unwritable = "" if spool else "There is no spool"

@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
-from fabriclens.correlator.jobs.placement import seat_ports
+from fabriclens.correlator.jobs.placement import rank_ports
 from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -22,11 +22,11 @@ MAX_CARRIED_FACTOR = 1.1  # Uplinks that carry more than the job sends are fille
 
 @finds(Cause.BAD_PLACEMENT, order=150)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    placement, topology = window.layout, window.topology
+    placement, topology = window.placement, window.topology
     leaves = {
         rank: topology.peers[nic].device
         for rank, placed in placement.by_rank.items()
-        for nic in seat_ports(placed, topology)[:1]
+        for nic in rank_ports(placed, topology)[:1]
         if nic in topology.peers
     }
     rings = nx.DiGraph([pair for pair in placement.connections if pair[0] in leaves and pair[1] in leaves])

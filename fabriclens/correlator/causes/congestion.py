@@ -86,10 +86,10 @@ def _may_have_slowed_senders(window: StepWindow, tree: PauseTree, during: Mask) 
     if tree.held or not counted:
         return True
     # A job that shares a NIC is slowed inside the host, where nothing is counted.
-    hosts = set(window.layout.hosts)
+    hosts = set(window.placement.hosts)
     shares = any(
-        other.job != window.layout.job
-        for other in window.snapshot.layouts_on(hosts)
+        other.job != window.placement.job
+        for other in window.snapshot.placements_on(hosts)
         if not hosts.isdisjoint(other.hosts) and window.grid.mask([(other.start, other.end)])[during].any()
     )
     return shares or any(window.topology.bond_mates(nic) for nic in nics)
@@ -211,5 +211,5 @@ def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, duri
         doubts.append(
             f"{port.device} reports no queue depth, marks or drops that would confirm the congestion."
         )
-    ranks = window.layout.ranks_near(port, topology) if basis else []
+    ranks = window.placement.ranks_near(port, topology) if basis else []
     return Explanation(evidence, action, ranks, feeding.jobs, mechanism, doubts)

@@ -43,7 +43,7 @@ def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
     """By GPU. On a host whose GPUs are known, those of other jobs are left out."""
     by_gpu = defaultdict(list)
     for event in window.on_hosts(["xid", "gpu_fault"]):
-        own = [gpu for host, gpu in window.layout.gpus if host == event.device]
+        own = [gpu for host, gpu in window.placement.gpus if host == event.device]
         if is_hardware_fault(event) and (not own or not event.component or event.component in own):
             by_gpu[Location(device=event.device, gpu=event.component or None)].append(event)
     return by_gpu
@@ -96,4 +96,4 @@ def explain_xids(window: StepWindow, location: Location, events: list[Event], _:
     ]
     host = events[0].device
     action = _FAULTS[events[-1].code][1].format(host)
-    return Explanation(evidence, action, window.layout.ranks_on(host, location.gpu))
+    return Explanation(evidence, action, window.placement.ranks_on(host, location.gpu))

@@ -17,15 +17,18 @@ from fabriclens.correlator.causes.common.suspects import (
 )
 from fabriclens.correlator.thresholds import MIN_SEVERE_S, OVER_TWO_SAMPLES
 from fabriclens.correlator.timegrid import quantile, ratio
-from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
+from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.times import clock
 
-MIN_SHORTFALL = 0.08  # A share of its peers' clock. GPUs under load differ by a step or two, or 1 to 3%.
+MIN_SHORTFALL_SHARE = (
+    0.08  # A share of its peers' clock. GPUs under load differ by a step or two, or 1 to 3%.
+)
 # With no healthy time. Without a reason from the driver it could be another model of GPU.
-STEADY_SHORTFALL, STEADY_WITHOUT_REASON = 0.12, 0.25
+STEADY_SHORTFALL_SHARE, STEADY_WITHOUT_REASON_SHARE = 0.12, 0.25
 IDLE_CLOCK_SHARE = 0.3  # Where its use is not known, a GPU this far down is taken to be idle.
 # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
 BUSIEST_QUANTILE, RESTING_SHARE = 0.9, 0.75
@@ -44,25 +47,25 @@ MIN_FREE_CLOCK_MHZ, HELD_CLOCK_MHZ = 1300, 1000
 @finds(Cause.GPU_THROTTLE, order=70)
 def find(window: StepWindow) -> Iterator[Suspect]:
     gpus, grid = window.gpus, window.grid
-    if not window.layout.gpus:
+    if not window.placement.gpus:
         return
     sampled = np.isfinite(gpus["sm_clock_mhz"])
     brief = np.array([is_glimpse(seen, grid, gpus.spacing_s) for seen in sampled], bool)
     busiest = quantile(gpus["utilization"].T, BUSIEST_QUANTILE)[:, None]
-    resting = gpus["utilization"] < np.maximum(BUSY_GPU, RESTING_SHARE * busiest)
+    resting = gpus["utilization"] < np.maximum(BUSY_GPU_SHARE, RESTING_SHARE * busiest)
     flagged = np.fmax(gpus["too_hot"], gpus["braked"])
     clocks = np.where(resting | ~(window.judged | brief[:, None]), np.nan, gpus["sm_clock_mhz"])
     peers = (
         np.full(grid.size, quantile(clocks[0], OWN_BEST_QUANTILE)) if len(clocks) == 1 else peer_level(clocks)
     )
     # A power supply or a fan holds back all of a host's GPUs at once, and leaves no peer to compare with.
-    all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL) * peers)
+    all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL_SHARE) * peers)
     shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
     shortfall[(shortfall > 1 - IDLE_CLOCK_SHARE) & np.isnan(gpus["utilization"]) & ~(flagged > 0)] = np.nan
     held_hosts = set()
-    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
-        host, gpu = window.watched_gpus[row]
-        if all_held[row].sum() > 0.5 * (shortfall[row] >= MIN_SHORTFALL).sum():
+    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL_SHARE).any(axis=1)):
+        host, gpu = window.examined_gpus[row]
+        if all_held[row].sum() > 0.5 * (shortfall[row] >= MIN_SHORTFALL_SHARE).sum():
             if host in held_hosts:
                 continue
             held_hosts.add(host)
@@ -70,7 +73,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         if brief[row] and (found := _glimpsed(window, place, shortfall[row], flagged[row], row, explain)):
             yield found
             continue
-        active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
+        active = when_high(shortfall[row], MIN_SHORTFALL_SHARE, grid, window.judged)
         active |= grid.widen(active, gpus.spacing_s) & ~window.judged
         during = active & window.judged
         level, reasoned = (
@@ -86,7 +89,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             explain,
             strength=level,
             most_deficit=MAX_COST_FACTOR * level,
-            severe=level >= (STEADY_SHORTFALL if reasoned else STEADY_WITHOUT_REASON)
+            severe=level >= (STEADY_SHORTFALL_SHARE if reasoned else STEADY_WITHOUT_REASON_SHARE)
             and grid.seconds(during) >= MIN_SEVERE_S,
             steady_share=_steady_share(window, host, gpu, level, during),
             blur_s=gpus.spacing_s,
@@ -105,16 +108,16 @@ def _glimpsed(
     grid, seen = window.grid, np.isfinite(shortfall)
     level = window.mean(shortfall, seen)
     if grid.mean(flagged, seen) > REASON_SHARE:
-        least = STEADY_SHORTFALL
+        least = STEADY_SHORTFALL_SHARE
     elif grid.mean(window.gpus["utilization"][row], seen) < FULLY_BUSY_SHARE:
         return None
     else:
         least = (
-            STEADY_WITHOUT_REASON
+            STEADY_WITHOUT_REASON_SHARE
             if grid.seconds(seen) >= OVER_TWO_SAMPLES * window.gpus.spacing_s
             else ONE_LOOK_SHORTFALL
         )
-    if level < least or (shortfall[seen] < MIN_SHORTFALL).mean() > MAX_FULL_CLOCK_SHARE:
+    if level < least or (shortfall[seen] < MIN_SHORTFALL_SHARE).mean() > MAX_FULL_CLOCK_SHARE:
         return None
     slowdowns = window.pace.slowdowns if window.pace else []
     slow = grid.mask(span for span in slowdowns if (grid.mask([span]) & seen).any())
@@ -145,7 +148,7 @@ def _glimpsed(
 
 def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, during: Mask) -> float | None:
     lateness, iteration_s = window.lateness, window.iteration_s
-    timed = [rank for rank in window.layout.ranks_on(host, gpu) if lateness and rank in lateness.ranks]
+    timed = [rank for rank in window.placement.ranks_on(host, gpu) if lateness and rank in lateness.ranks]
     if lateness and timed and iteration_s:
         late = lateness.seconds["late"][lateness.ranks.index(timed[0])]
         return float(np.nan_to_num(window.mean(late, during))) / iteration_s or None
@@ -155,10 +158,10 @@ def _steady_share(window: StepWindow, host: str, gpu: str, shortfall: float, dur
 
 
 def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during: Mask) -> Explanation:
-    host, gpu = window.watched_gpus[row]
+    host, gpu = window.examined_gpus[row]
     own, others = (window.mean(series, during) for series in (clocks[row], peers))
     compared = f" (its peers: {units.number(others)} MHz)"
-    if own > (1 - MIN_SHORTFALL / 2) * others:
+    if own > (1 - MIN_SHORTFALL_SHARE / 2) * others:
         compared = ", and its peers were held back too" if len(clocks) > 1 else ""
     hot, braked = (
         window.mean(window.gpus[reason][row], during) > REASON_SHARE for reason in ("too_hot", "braked")
@@ -180,4 +183,4 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
             "its peers' (nvidia-smi -q)."
         )
     evidence += window.snapshot.gpu_names.as_listed(host, gpu)
-    return Explanation(evidence, action, window.layout.ranks_on(host, gpu))
+    return Explanation(evidence, action, window.placement.ranks_on(host, gpu))

@@ -79,7 +79,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
             if window.mean(peers, during) <= MAX_PEERS_SHARE * own or level >= STEADY_SHARE:
                 yield Suspect(
                     cause,
-                    Location(device=window.layout.hosts[row]),
+                    Location(device=window.placement.hosts[row]),
                     active,
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
                     unseen=np.isnan(pressure[row]),
@@ -154,7 +154,7 @@ def _explain(
     window: StepWindow, cause: Cause, rows: list[int], peers: Floats | None, during: Mask
 ) -> Explanation:
     measure, verb, action = _WORDS[cause]
-    hosts = [window.layout.hosts[row] for row in rows]
+    hosts = [window.placement.hosts[row] for row in rows]
     who = hosts[0] if len(rows) == 1 else f"all {len(rows)} hosts"
     now, usual = map(float, window.contrast(average(window.hosts[measure][rows]), during))
     normal = [f"usually {units.percent(usual)}"] if np.isfinite(usual) else []
@@ -162,4 +162,6 @@ def _explain(
         normal.append(f"the other hosts: {units.percent(window.mean(peers, during))}")
     compared = f" ({'; '.join(normal)})" if normal else ""
     line = f"tasks on {who} {verb} {units.percent(now)} of the time{compared}"
-    return Explanation([line], action.format(who), window.layout.ranks_on(hosts[0]) if len(rows) == 1 else [])
+    return Explanation(
+        [line], action.format(who), window.placement.ranks_on(hosts[0]) if len(rows) == 1 else []
+    )

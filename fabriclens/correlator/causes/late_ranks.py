@@ -56,7 +56,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             now, usual = window.contrast(signal, during)
             floor = float((1 - ONSET_SHARE) * np.nan_to_num(usual) + ONSET_SHARE * now)
             one = len(group) == 1
-            placed = window.layout.by_rank.get(lateness.ranks[group[0]]) if one else None
+            placed = window.placement.by_rank.get(lateness.ranks[group[0]]) if one else None
             # Spreading a heavy stage's work would make the other ranks a little slower.
             saved = float(now if one else now - window.grid.mean(average(late), during))
             yield Suspect(
@@ -76,7 +76,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 def _groups(window: StepWindow, lateness: Lateness, rows: list[int]) -> list[list[int]]:
     """Two late ranks with nothing in common are two slow ranks; more, or neighbours, are a stage."""
     ranks = [lateness.ranks[row] for row in rows]
-    hosts = {placed and placed.host for placed in map(window.layout.by_rank.get, ranks)}
+    hosts = {placed and placed.host for placed in map(window.placement.by_rank.get, ranks)}
     unrelated = len(rows) == 2 and ranks[1] - ranks[0] > 1 and len(hosts) == 2
     return [[row] for row in rows] if unrelated and len(lateness.ranks) > FEW_RANKS else [rows]
 

@@ -22,7 +22,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.verdict import Basis
 from fabriclens.model.causes import Cause
 
-MIN_SHORTFALL = 0.2  # A share of the nominal speed. Speeds come in steps of at least a quarter.
+MIN_SHORTFALL_SHARE = 0.2  # A share of the nominal speed. Speeds come in steps of at least a quarter.
 # Shares of its reduced speed. Below the first it has room to spare, and below the second it holds nobody up.
 MIN_LOAD = 0.1
 BYSTANDER_LOAD = 3 * MIN_LOAD
@@ -44,8 +44,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     nominal = first_known(planned, quantile(gbps.T, 1))
     # A speed of zero, or a bin that blends it with full speed, is an outage.
     shortfall = np.where((gbps > 0) & ~window.link_falls(ends), 1 - gbps / nominal[:, None], np.nan)
-    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL).any(axis=1)):
-        active = when_high(shortfall[row], MIN_SHORTFALL, grid, window.judged)
+    for row in np.flatnonzero((shortfall >= MIN_SHORTFALL_SHARE).any(axis=1)):
+        active = when_high(shortfall[row], MIN_SHORTFALL_SHARE, grid, window.judged)
         during = active & window.judged
         if grid.seconds(during) < OVER_ONE_SAMPLE * window.interval_s:
             continue
@@ -107,6 +107,6 @@ def _explain(
             exposure_evidence(basis),
         ],
         f"Bounce {name} so that it renegotiates; if it stays slow, replace the cable or disable the port.",
-        window.layout.ranks_near(port, window.topology),
+        window.placement.ranks_near(port, window.topology),
         doubts=exposure_doubts(basis),
     )

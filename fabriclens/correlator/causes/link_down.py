@@ -106,7 +106,7 @@ def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, da
     sent = np.nansum(window.counters.sent(cable), axis=0)
     weak = dark | (sent < WEAK_SHARE * grid.mean(sent, window.quiet))
     # The samples at the step's two ends also count what happened to the jobs before and after it.
-    start, end = window.layout.start + window.interval_s, window.layout.end - window.interval_s
+    start, end = window.placement.start + window.interval_s, window.placement.end - window.interval_s
     own = grid.mask([(start, min(end, window.end))])
     return [span for span in grid.spans(fell | weak) if (grid.mask([span]) & own & (fell | dark)).any()]
 
@@ -138,6 +138,6 @@ def _explain(
     return Explanation(
         evidence,
         f"Reseat or replace the cable and optics of {name}; keep jobs off it until it stays up.",
-        window.layout.ranks_near(cable[0], window.topology),
+        window.placement.ranks_near(cable[0], window.topology),
         doubts=exposure_doubts(basis),
     )

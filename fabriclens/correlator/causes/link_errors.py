@@ -82,6 +82,6 @@ def _explain(
             *([exposure_evidence(basis)] if basis else []),
         ],
         replace_cable(window, sender),
-        window.layout.ranks_near(sender, window.topology),
+        window.placement.ranks_near(sender, window.topology),
         doubts=exposure_doubts(basis),
     )

@@ -69,7 +69,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
 def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
     """With no cable to follow, a NIC's own count still shows a root: a host passes on nobody's pauses."""
     nics = [nic for nic in window.examined_nics if nic not in window.topology.peers]
-    if not nics or len(window.layout.hosts) < 2:
+    if not nics or len(window.placement.hosts) < 2:
         return
     pausing, seconds = window.counters.pausing(nics), window.counters.own("pause_sent_s", nics)
     timed = np.isfinite(seconds).sum(axis=1) > 0
@@ -132,7 +132,7 @@ def _explain_uncabled(window: StepWindow, nic: Port, during: Mask) -> Explanatio
     line = partial(against_usual, window, during)
     evidence = line(f"{nic} paused its switch {VALUE} of the time", seconds, units.percent)
     evidence = evidence or line(f"{nic} sent {VALUE} pause frames/s", frames, units.number)
-    ranks = window.layout.ranks_near(nic, window.topology)
+    ranks = window.placement.ranks_near(nic, window.topology)
     return Explanation([*evidence, _starts_at(nic)], _check_nic(nic), ranks)
 
 
@@ -154,5 +154,5 @@ def _explain(window: StepWindow, held: Port, tree: PauseTree, during: Mask) -> E
     if times := sum(port in (held, root) for port in fired):
         evidence.append(f"the PFC watchdog fired {units.count(times, 'time')} on this link")
     own = [port for port in (*tree.held, root) if port in window.nics]
-    ranks = {rank for port in own for rank in window.layout.ranks_near(port, topology)}
+    ranks = {rank for port in own for rank in window.placement.ranks_near(port, topology)}
     return Explanation(evidence, action, sorted(ranks), doubts=doubts)

@@ -25,7 +25,7 @@ Mismatch = tuple[Port, Mask, str]
 
 @finds(Cause.QOS_MISMATCH, order=140)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    if len(window.layout.hosts) < 2:
+    if len(window.placement.hosts) < 2:
         return
     for port, active, text in (*_reported(window), *_measured(window), *_unlike_peers(window)):
         cable = window.topology.cable(port)
@@ -88,5 +88,5 @@ def _explain(window: StepWindow, port: Port, text: str, lost_per_s: float, _: Ma
         [f"{port}: {text}", lost],
         f"Give {port} the PFC priorities, DSCP mapping, congestion control and MTU of its peers; "
         "check the job's NCCL_IB_TC.",
-        window.layout.ranks_near(port, window.topology),
+        window.placement.ranks_near(port, window.topology),
     )

@@ -23,7 +23,7 @@ from fabriclens.model.causes import Cause
 MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005  # Of packets. With no healthy time it takes more.
 MIN_MISSING_PACKETS = 50  # A handful gives no share to go by.
 # The ends are polled at different moments, so their difference wobbles. A loss must outgrow that.
-WOBBLES, WOBBLE_SAMPLES = 2.5, 30
+WOBBLE_FACTOR, WOBBLE_SAMPLES = 2.5, 30
 WOBBLE_REACH_FACTOR = 3  # Times the stretch. Further away, an earlier loss would pass for wobble.
 # Two clocks that disagree lose packets at a stretch's edges; a cable loses them in every part of it.
 PARTS, MAX_DIP_SHARE = 3, 0.7
@@ -89,7 +89,7 @@ def _outgrows_wobble(window: StepWindow, missing: Floats, excess: float, during:
     lasting = all(
         grid.mean(missing, third) >= grid.mean(missing, during) - MAX_DIP_SHARE * excess for third in thirds
     )
-    return lasting and excess * seconds >= max(MIN_MISSING_PACKETS, WOBBLES * wobble)
+    return lasting and excess * seconds >= max(MIN_MISSING_PACKETS, WOBBLE_FACTOR * wobble)
 
 
 def _share(window: StepWindow, missing: Floats, sent: Floats, during: Mask) -> float:
@@ -134,13 +134,13 @@ def _explain_missing(window: StepWindow, port: Port, share: float, during: Mask)
             *([exposure_evidence(basis)] if (basis := window.traffic.basis(port, during)) else []),
         ],
         replace_cable(window, port),
-        window.layout.ranks_near(port, window.topology),
+        window.placement.ranks_near(port, window.topology),
     )
 
 
 def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     counters, grid, nics = window.counters, window.grid, window.examined_nics
-    if len(window.layout.hosts) < 2:
+    if len(window.placement.hosts) < 2:
         return
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
     share = ratio(resent, np.fmax(packets, MIN_PACKETS_SHARE * grid.mean(packets, window.judged)[:, None]))
@@ -183,8 +183,8 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
     """Links that every affected sender may cross, and that no spared sender is known to."""
     traffic = window.traffic
     devices = tuple(sorted({port.device for port in window.ports} - window.topology.hosts))
-    seen = [s for s in traffic.sightings(devices, during) if traffic.owns(window.layout, s)]
-    sampled = {end for s in traffic.sightings(devices, during) for end in traffic.samplers(s.port)}
+    seen = [s for s in traffic.sampled_traffic(devices, during) if traffic.owns(window.placement, s)]
+    sampled = {end for s in traffic.sampled_traffic(devices, during) for end in traffic.samplers(s.port)}
     common = set(window.ports)
     # A sample names a bond's address, not its member.
     mates = {mate for sender in senders for mate in window.topology.bond_mates(sender)}
@@ -224,6 +224,6 @@ def _explain_resent(window: StepWindow, senders: list[Port], links: list[Port], 
         replace_cable(window, links[0])
         if located
         else "Test those paths one by one (ib_write_bw with several QPs).",
-        sorted({rank for nic in senders for rank in window.layout.ranks_near(nic, window.topology)}),
+        sorted({rank for nic in senders for rank in window.placement.ranks_near(nic, window.topology)}),
         doubts=["The loss shows only in retransmits; the link is inferred from the senders' paths."],
     )

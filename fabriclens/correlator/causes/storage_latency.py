@@ -29,7 +29,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         active = when_high(quantile(rise[group], 0.5), MIN_RISE_FACTOR, window.grid, window.judged)
         yield Suspect(
             Cause.IO_STALL,
-            None if everyone else Location(device=window.layout.hosts[group[0]]),
+            None if everyone else Location(device=window.placement.hosts[group[0]]),
             active,
             partial(_explain, window, group),
             most_deficit=float(np.nan_to_num(window.grid.mean(quantile(requests[group], 1), active))),
@@ -40,12 +40,12 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _explain(window: StepWindow, rows: list[int], during: Mask) -> Explanation:
-    hosts = [window.layout.hosts[row] for row in rows]
+    hosts = [window.placement.hosts[row] for row in rows]
     who, latency = units.listing(hosts), average(window.hosts["storage_latency_s"][rows])
     wording = f"a request to NFS or Lustre from {who} took {VALUE} ms"
     return Explanation(
         against_usual(window, during, wording, latency * 1000, units.number),
         f"Check the file server's load and the mount on {who}; stage the data on local disk, "
         "or prefetch more.",
-        window.layout.ranks_on(hosts[0]) if len(hosts) == 1 else [],
+        window.placement.ranks_on(hosts[0]) if len(hosts) == 1 else [],
     )

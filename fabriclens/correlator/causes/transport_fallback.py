@@ -23,13 +23,13 @@ _ACTIONS = {"socket": _SEE_RDMA, "no_gpudirect": _LOAD_GPUDIRECT}
 @finds(Cause.TRANSPORT_FALLBACK, order=130)
 def find(window: StepWindow) -> Iterator[Suspect]:
     # The event's component is the job, because hosts may be shared.
-    events = [e for e in window.on_hosts([Cause.TRANSPORT_FALLBACK]) if e.component == window.layout.job]
+    events = [e for e in window.on_hosts([Cause.TRANSPORT_FALLBACK]) if e.component == window.placement.job]
     if not (hosts := sorted({event.device for event in events})):
         return
     explanation = Explanation(
         [f"{units.listing(hosts)}: {events[0].text or 'RDMA or GPUDirect is not in use'}"],
         _ACTIONS.get(events[0].code, f"{_SEE_RDMA} {_LOAD_GPUDIRECT}"),
-        sorted(rank for host in hosts for rank in window.layout.ranks_on(host)),
+        sorted(rank for host in hosts for rank in window.placement.ranks_on(host)),
         doubts=[UNMEASURED],
     )
     place = Location(device=hosts[0]) if len(hosts) == 1 else None

@@ -42,7 +42,7 @@ JOIN_S = 20  # Trouble that pauses for less than this is one episode.
 _STORED = TypeAdapter(list[Episode])
 
 
-def catch_up(engine: Engine, cluster: str, span: Span, most_passes: int | None = None) -> int:
+def catch_up(engine: Engine, cluster: str, span: Span, max_passes: int | None = None) -> int:
     """Bring a window's episodes up to date, the newest first. Returns how many buckets still wait."""
     stale = read_stale(engine, cluster, bucket_of(span[0]), bucket_of(span[1]))
     groups: list[list[int]] = []
@@ -51,7 +51,7 @@ def catch_up(engine: Engine, cluster: str, span: Span, most_passes: int | None =
             groups[-1].append(bucket)
         else:
             groups.append([bucket])
-    for group in groups[:most_passes]:
+    for group in groups[:max_passes]:
         _detect(engine, cluster, {bucket: stale.pop(bucket) for bucket in group})
     return len(stale)
 
@@ -81,7 +81,7 @@ def _detect(engine: Engine, name: str, versions: dict[int, int]) -> None:
     span = (first * BUCKET_S, (last + 1) * BUCKET_S)
     renew_digests(engine, name, first, last)
     snapshot = ClusterSnapshot(engine, name, max(0, span[0] - BEFORE_S), span[1] + AFTER_S)
-    snapshot.overviews.of_everything = True
+    snapshot.summaries.of_everything = True
     found = [_episode(name, *trouble) for trouble in find_trouble(snapshot, span)]
     extent_of = cache(partial(read_extent, engine, name))
     for run in worth_judging(snapshot, span):

@@ -33,15 +33,15 @@ def find_trouble(snapshot: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     samples = read_faulty_samples(snapshot.engine, snapshot.name, span[0], span[1] + LAST_SAMPLE_S, LIMITS)
     for sample in samples:
         port, time = snapshot.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
-        if "fell" in sample.signs:
+        if "fell" in sample.faults:
             end = topology.cable(port)[0]
             if not is_logged(time, logged[end], CLOCK_SKEW_S):
                 sampled[Cause.LINK_DOWN, end].append(time)
-        elif "errors" in sample.signs:
+        elif "errors" in sample.faults:
             sampled[Cause.LINK_ERRORS, port].append(time)
-        elif "pausing" in sample.signs and port.device in topology.hosts:
+        elif "pausing" in sample.faults and port.device in topology.hosts:
             sampled[Cause.PFC_STORM, port].append(time)
-        elif "full" in sample.signs:
+        elif "full" in sample.faults:
             sampled[Cause.CONGESTION, port].append(time)
     for port, outages in logged.items():
         sampled[Cause.LINK_DOWN, port] += outages

@@ -73,6 +73,6 @@ class Detection:
         finally:
             self._lock.release()
 
-    def _catch_up(self, cluster: str, span: Span, most_passes: int | None) -> int:
+    def _catch_up(self, cluster: str, span: Span, max_passes: int | None) -> int:
         with self._lock:
-            return catch_up(self._engine, cluster, span, most_passes)
+            return catch_up(self._engine, cluster, span, max_passes)

@@ -28,7 +28,7 @@ def worth_judging(snapshot: ClusterSnapshot, span: Span) -> Iterator[Run]:
         yield from runs
         return
     hosts, gpus = defaultdict(set), defaultdict(set)
-    for placement in snapshot.layouts:
+    for placement in snapshot.placements:
         hosts[placement.job].update(placement.hosts)
         gpus[placement.job].update(placement.gpus)
     alike = defaultdict(list)

@@ -57,7 +57,7 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
     placement = max(
         snapshot.steps_of(run), key=lambda step: min(step.end, snapshot.end) - max(step.start, snapshot.start)
     )
-    sizes = {(len(step.hosts), len(step.gpus)) for step in (placement, window.layout)}
+    sizes = {(len(step.hosts), len(step.gpus)) for step in (placement, window.placement)}
     recorded_s = overlap((placement.start, placement.end), (snapshot.start, snapshot.end))
     if not recorded_s or (same_size and len(sizes) > 1):
         return None
@@ -67,14 +67,14 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
 def _bytes_per_s(window: StepWindow) -> float:
     nics = evenly(window.nics, MAX_NICS) if window.screens_links else window.nics
     sent = window.grid.mean(window.counters.sent(nics), window.quiet)
-    known = len(window.layout.hosts) > 1 and len(sent) and window.pace
+    known = len(window.placement.hosts) > 1 and len(sent) and window.pace
     return float(sent.mean()) * len(window.nics) if known else np.nan
 
 
 def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -> Comparison:
     now, then = _bytes_per_s(window), _bytes_per_s(other)
     slower_by = same_work = None
-    logged = [w.log.history for w in (window, other) if w.log and w.log.history]
+    logged = [w.log.accounting for w in (window, other) if w.log and w.log.accounting]
     if len(logged) == 2:
         slower_by = logged[0].slower_than(logged[1])
     elif window.iteration_s and other.iteration_s:
@@ -91,14 +91,14 @@ def _comparison(window: StepWindow, run: Run, other: StepWindow, earlier: Run) -
         run_start=moment(earlier.start),
         slower_by=None if slower_by is None else round(slower_by, 3),
         same_work=same_work,
-        new_hosts=sorted(set(window.layout.hosts) - set(other.layout.hosts)),
-        dropped_hosts=sorted(set(other.layout.hosts) - set(window.layout.hosts)),
+        new_hosts=sorted(set(window.placement.hosts) - set(other.placement.hosts)),
+        dropped_hosts=sorted(set(other.placement.hosts) - set(window.placement.hosts)),
         settings=[f"{name}: {old.get(name, 'unset')} → {new.get(name, 'unset')}" for name in changed],
     )
 
 
 def _settings(window: StepWindow, run: Run) -> dict[str, str]:
-    equal = {"cluster": run.cluster, "job": run.job, "step": window.layout.step}
+    equal = {"cluster": run.cluster, "job": run.job, "step": window.placement.step}
     facts = read_facts(window.snapshot.engine, "settings", start=run.start, end=run.end, equal=equal)
     settings = {fact["name"]: fact["value"] or "" for fact in facts}
     return settings | ({"partition": run.partition} if run.partition else {})
@@ -118,9 +118,11 @@ def account_for(
     at_work = window.judged_s * (1 - np.nan_to_num(window.deficit))
     slower = f"{units.percent(slower_by)} slower than job {comparison.job}"
     evidence = [f"at its best it is {slower}"]
-    if history := window.log and window.log.history:
-        at_work = window.grid.widths * history.usual_s * history.count.sum() / (window.end - window.start)
-        evidence = [f"a usual step takes {units.step_time(history.usual_s)}, {slower}"]
+    if accounting := window.log and window.log.accounting:
+        at_work = (
+            window.grid.widths * accounting.usual_s * accounting.count.sum() / (window.end - window.start)
+        )
+        evidence = [f"a usual step takes {units.step_time(accounting.usual_s)}, {slower}"]
     lost = at_work * slower_by / (1 + slower_by)
     if steady:
         known = sum(finding.lost_s or 0 for finding in steady[1:])

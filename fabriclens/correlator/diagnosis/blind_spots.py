@@ -57,16 +57,16 @@ def no_iterations(window: StepWindow) -> str:
 
 
 def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
-    placement, spots = window.layout, []
-    if not placement.seats:
+    placement, spots = window.placement, []
+    if not placement.placed_ranks:
         return [
             "The job's hosts are not known. Run `fabriclens collect` beside Slurm, or set NCCL_DEBUG=INFO.",
             _NOTHING_OUTSIDE,
         ]
-    if window.iteration_s is None and not (window.log and (window.log.history or window.log.bandwidth)):
+    if window.iteration_s is None and not (window.log and (window.log.accounting or window.log.bandwidth)):
         spots.append(no_iterations(window))
     spots += [f"The job's pace is unknown from {clock(start)} to {clock(end)}." for start, end in holes[-3:]]
-    if len(placement.seats) > 1 and window.lateness is None:
+    if len(placement.placed_ranks) > 1 and window.lateness is None:
         spots.append(
             "No per-rank timings, so a slow rank cannot be named. "
             "Load NCCL's Inspector plugin in the job (docs/sources/overview.md)."
@@ -86,7 +86,7 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
 def _network_spots(window: StepWindow) -> list[str]:
     topology, counters, spots = window.topology, window.counters, []
     cabled = {nic.device for nic in window.nics if nic in topology.peers}
-    if uncabled := [host for host in window.layout.hosts if host not in cabled]:
+    if uncabled := [host for host in window.placement.hosts if host not in cabled]:
         spots.append(
             f"The cabling of {units.listing(uncabled)} is not known. Run lldpd on hosts and switches, "
             "or import `links`."
@@ -108,7 +108,7 @@ def _silent(
 ) -> list[str]:
     """Devices that never reported, and those with a long hole."""
     heard: dict[str, Mask] = defaultdict(lambda: np.zeros(window.grid.size, bool))
-    for (device, _), known in zip(screened.watched, np.isfinite(series), strict=True):
+    for (device, _), known in zip(screened.examined, np.isfinite(series), strict=True):
         heard[device] |= known
     never = sorted(device for device, known in heard.items() if not known.any())
     if screened.measured is not None:
@@ -189,7 +189,7 @@ def in_order(window: StepWindow, attribution: Attribution, confirmed: set[str]) 
             notes.append(f"{what}: the worst host waited {units.percent(worst)} of the time.")
     links = window.screened_links
     checked = (
-        links.measured or np.isfinite(window.counters.far_end("rx_errors", links.watched)).any(axis=1).sum()
+        links.measured or np.isfinite(window.counters.far_end("rx_errors", links.examined)).any(axis=1).sum()
     )
     if checked and not suspected & CABLE_CAUSES and not links.unread:
         notes.append(
@@ -220,5 +220,5 @@ def plain_state(window: StepWindow) -> tuple[str, bool]:
         parts.append(f"it waits for a CPU {units.percent(cpu)} of the time and for files {units.percent(io)}")
     measured = min(measured_share(window, series) for series in gauges[:2])
     return "; ".join(parts), busy >= WORKING_GPU_SHARE and measured >= MIN_MEASURED_SHARE and len(
-        window.layout.hosts
+        window.placement.hosts
     ) == 1

@@ -16,10 +16,11 @@ from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.pace.signals import IDLE_BYTES_PER_S
 from fabriclens.correlator.thresholds import DOWN_GBPS, FEW_RANKS_SHARE, STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, longest_s
-from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
+from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.times import clock
 
 MIN_SILENCE_S, MIN_SILENCE_CUT_OFF_S = 60, 3  # A shorter one may be a checkpoint, unless a link fell with it.
@@ -43,9 +44,9 @@ class Ending:
 
 
 def find_ending(window: StepWindow, run: Run) -> Ending:
-    ends_run = window.layout.end >= run.end - CAUSE_WITHIN_S
-    crashed = run.failed and ends_run and window.focus[1] >= window.layout.end
-    cut_short = math.isinf(window.layout.end) or (ends_run and (run.state or "").upper() != "COMPLETED")
+    ends_run = window.placement.end >= run.end - CAUSE_WITHIN_S
+    crashed = run.failed and ends_run and window.focus[1] >= window.placement.end
+    cut_short = math.isinf(window.placement.end) or (ends_run and (run.state or "").upper() != "COMPLETED")
     silence, hang = (_silence(window), reported_hang(window)) if cut_short else (None, None)
     broken = lost_connection(window) if cut_short else None
     if not (silence or crashed or hang or broken):
@@ -71,7 +72,7 @@ def find_ending(window: StepWindow, run: Run) -> Ending:
     if not silence:
         return Ending()
     utilization = window.grid.mean(window.gpus["utilization"], after)
-    if np.isfinite(utilization).any() and not (utilization >= BUSY_GPU).any() and not _laggards(window):
+    if np.isfinite(utilization).any() and not (utilization >= BUSY_GPU_SHARE).any() and not _laggards(window):
         return Ending(idle_since=span[0])
     return Ending(stopped_by(_stalled(window, span, after)), hung=True)
 
@@ -90,7 +91,7 @@ def _silence(window: StepWindow) -> Span | None:
     grid = window.grid
     after = grid.mask([(since + window.interval_s, window.end)])
     sent, usually = window.contrast(window.counters.sent(window.examined_nics), after)
-    if len(window.layout.hosts) > 1 and np.isfinite(sent).any():
+    if len(window.placement.hosts) > 1 and np.isfinite(sent).any():
         # Most, not all: another job may be using some of the NICs.
         measured = np.isfinite(window.counters.sent(window.examined_nics)).any(axis=0)
         used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)
@@ -99,7 +100,7 @@ def _silence(window: StepWindow) -> Span | None:
     else:
         # A log that ends proves nothing while every GPU works on.
         utilization = grid.mean(window.gpus["utilization"], after)
-        silent = bool((utilization < BUSY_GPU).any() or _laggards(window))
+        silent = bool((utilization < BUSY_GPU_SHARE).any() or _laggards(window))
     if pace.progress.signal == "throughput":
         since -= window.interval_s
     return (since, window.end) if silent else None
@@ -141,10 +142,13 @@ def _laggards(window: StepWindow) -> tuple[list[int], str] | None:
 
 
 def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
-    placement = window.layout
+    placement = window.placement
     now, before = window.contrast(window.gpus["utilization"], after)
     spinning = now >= SPINNING_SHARE
-    stopped = [window.watched_gpus[row] for row in np.flatnonzero((before >= BUSY_GPU) & ~(now >= BUSY_GPU))]
+    stopped = [
+        window.examined_gpus[row]
+        for row in np.flatnonzero((before >= BUSY_GPU_SHARE) & ~(now >= BUSY_GPU_SHARE))
+    ]
     evidence = [f"no progress since {clock(span[0])}, {units.duration(span[1] - span[0])} so far"]
     ranks, hosts = [], []
     if stopped and spinning.sum() >= len(stopped):
@@ -162,7 +166,7 @@ def _stalled(window: StepWindow, span: Span, after: Mask) -> _Root:
 
 
 def _hosts_of(window: StepWindow, ranks: list[int]) -> list[str]:
-    return sorted({window.layout.by_rank[rank].host for rank in ranks if rank in window.layout.by_rank})
+    return sorted({window.placement.by_rank[rank].host for rank in ranks if rank in window.placement.by_rank})
 
 
 def _stalled_ranks(ranks: list[int], hosts: list[str], evidence: list[str], doubts: list[str]) -> _Root:

@@ -53,7 +53,7 @@ def step_finding(
         location=location,
         peer=peer.location if peer else None,
         mechanism=explanation.mechanism,
-        steps=[window.layout.step],
+        steps=[window.placement.step],
         ranks=explanation.ranks,
         aggressors=explanation.aggressors,
         intervals=[

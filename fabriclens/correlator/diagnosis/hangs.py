@@ -16,7 +16,7 @@ NO_TIMEOUT = "Dumps show one moment; the job's log would show a time-out, and ho
 def reported_hang(window: StepWindow) -> tuple[Span, StuckRanks, bool] | None:
     """Its time, who stopped, and whether its length is known."""
     states = window.rank_states
-    if not states or not (standstill := find_standstill(states, window.layout.by_rank)):
+    if not states or not (standstill := find_standstill(states, window.placement.by_rank)):
         return None
     waits = [state.ts - state.waited_s for state in states if state.waited_s]
     reported = max(state.ts for state in states)
@@ -36,7 +36,7 @@ def lost_connection(window: StepWindow) -> tuple[Span, Explanation] | None:
     errors = [e for e in window.on_hosts(["rdma_error"]) if e.code == RETRIES_EXHAUSTED and e.ts >= went_on]
     # The event names a host, and another job there may have logged it.
     shared = any(
-        other.job != window.layout.job
+        other.job != window.placement.job
         for e in errors
         for other in window.snapshot.tenants.get(e.device, ())
         if other.start <= e.ts <= other.end

@@ -46,7 +46,7 @@ class StepJudgement:
 
     @property
     def holes(self) -> list[tuple[float, float]]:
-        if self.window.log and self.window.log.history:
+        if self.window.log and self.window.log.accounting:
             return []
         stopped = self.ending.found or self.ending.idle_since
         until = self.window.pace.progress.last_seen if stopped and self.window.pace else self.window.end
@@ -66,7 +66,7 @@ class StepJudgement:
             state, at_work = blind_spots.plain_state(window)
             return None if at_work else "its pace is not measured" + (f"; {state}" if state else "")
         holes = self.holes
-        stale = math.isinf(window.layout.end) and holes and holes[-1][1] >= window.end - pace.resolution_s
+        stale = math.isinf(window.placement.end) and holes and holes[-1][1] >= window.end - pace.resolution_s
         if stale or sum(end - start for start, end in holes) > MAX_UNSEEN_SHARE * self.seconds:
             return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
         if not pace.grid.seconds(np.isfinite(pace.speed) & pace.grid.mask([window.focus])):
@@ -74,7 +74,7 @@ class StepJudgement:
         if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
             return "its pace is too irregular to show a slowdown"
         seen = blind_spots.measured_share(window, window.counters.sent(window.examined_nics))
-        if len(window.layout.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
+        if len(window.placement.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
 
@@ -87,7 +87,7 @@ class StepJudgement:
         speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed)
         means = points.spread(np.zeros(fine.size, np.int64), fine.edges[:-1], fine.edges[1:], speed, 1)[0]
         return StepPace(
-            step=window.layout.step,
+            step=window.placement.step,
             window=Interval.between(start, end),
             signal=pace.progress.signal,
             usual_s=window.iteration_s and round(window.iteration_s, 4),

@@ -54,12 +54,12 @@ def find_trend(window: StepWindow) -> Trend | None:
 
 def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
     topology, fabric = window.topology, window.snapshot.fabric
-    devices = {*window.layout.hosts, *(port.device for port in window.ports)}
+    devices = {*window.placement.hosts, *(port.device for port in window.ports)}
     leaves = window.leaves_of(window.nics)
     changes = [
         (e.ts, f"{e.device} logged {' '.join(filter(None, (e.kind, e.component, e.code)))}")
         for e in window.events
-        if e.device in devices and (e.kind not in _FROM_JOBS_LOGS or e.component == window.layout.job)
+        if e.device in devices and (e.kind not in _FROM_JOBS_LOGS or e.component == window.placement.job)
     ]
     for link in fabric.links:
         if devices & {link["device"], link["peer_device"]}:
@@ -68,10 +68,10 @@ def _changes(window: StepWindow, time: float, near_s: float) -> list[str]:
     routes = (route for route in fabric.routes if route["device"] in devices)
     changes += [(route["start"], f"a route changed on {route['device']}") for route in routes]
     nearby = {topology.peers[port].device for leaf in leaves for port in topology.ports_of(leaf)}
-    for other in window.snapshot.layouts_on(nearby & topology.hosts | set(window.layout.hosts)):
-        if other.job != window.layout.job and abs(other.start - time) <= near_s:
+    for other in window.snapshot.placements_on(nearby & topology.hosts | set(window.placement.hosts)):
+        if other.job != window.placement.job and abs(other.start - time) <= near_s:
             shared = leaves & window.leaves_of(other.nics(topology))
-            if shared := shared | (set(other.hosts) & set(window.layout.hosts)):
+            if shared := shared | (set(other.hosts) & set(window.placement.hosts)):
                 changes.append((other.start, f"job {other.job} started on {units.listing(sorted(shared))}"))
     nearest = sorted((abs(at - time), at, text) for at, text in set(changes) if abs(at - time) <= near_s)
     return list(dict.fromkeys(f"{clock(at)} {text}" for _, at, text in nearest))[:MAX_CHANGES]

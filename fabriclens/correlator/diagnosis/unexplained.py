@@ -86,7 +86,7 @@ def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
     recurring = regular(pace.slowdowns, pace.progress)
     if sum(end - start for start, end in recurring) < MAX_ROUTINE_SHARE * (window.end - window.start):
         routine.update(recurring)
-    if window.start <= window.layout.start + CLOCK_SKEW_S:
+    if window.start <= window.placement.start + CLOCK_SKEW_S:
         began = pace.progress.began
         routine.update(
             s for s in pace.slowdowns if s[0] <= began + pace.resolution_s and s[1] <= began + MAX_WARM_UP_S

@@ -24,7 +24,7 @@ from fabriclens.model.answers.verdict import Finding, Interval, Status, Verdict
 from fabriclens.model.causes import Cause
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.messages import FROM_LOGS
-from fabriclens.model.queries import RunQuery, WhyQuery
+from fabriclens.model.questions.queries import RunQuery, WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.series import read_rolled_until
@@ -148,7 +148,7 @@ def _fill(
     verdict.pace = [
         pace
         for step, log in both
-        if (pace := log.pace(step.window.layout.step) if log and log.paced else step.pace())
+        if (pace := log.pace(step.window.placement.step) if log and log.paced else step.pace())
     ]
     verdict.leads = list(dict.fromkeys(lead for log in logs if log for lead in hints(log.log)))
     verdict.rank_times = [time for log in logs if log for time in log.profiles]
@@ -232,7 +232,7 @@ def _status(
     reasons = [(step, step.why_not_healthy()) for step in judged]
     seen_s = sum(step.seconds for step, reason in reasons if reason is None)
     # A step that ran and then fell silent is never outweighed by those before it.
-    fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.layout.end) and last.holes
+    fell_silent = last.window.pace and reasons[-1][1] and math.isinf(last.window.placement.end) and last.holes
     if last.ending.idle_since or fell_silent:
         return "unknown", reasons[-1][1] or ""
     if seen_s < (1 - MAX_UNJUDGED_SHARE) * total_s:

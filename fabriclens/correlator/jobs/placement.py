@@ -38,26 +38,26 @@ class StepPlacement:
     step: str
     start: float
     end: float
-    seats: tuple[PlacedRank, ...]
+    placed_ranks: tuple[PlacedRank, ...]
     connections: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def hosts(self) -> list[str]:
-        return sorted({placed.host for placed in self.seats})
+        return sorted({placed.host for placed in self.placed_ranks})
 
     @cached_property
     def gpus(self) -> list[tuple[str, str]]:
-        return sorted({(placed.host, placed.gpu) for placed in self.seats if placed.gpu})
+        return sorted({(placed.host, placed.gpu) for placed in self.placed_ranks if placed.gpu})
 
     @cached_property
     def by_rank(self) -> Mapping[int, PlacedRank]:
-        return {placed.rank: placed for placed in self.seats if placed.rank is not None}
+        return {placed.rank: placed for placed in self.placed_ranks if placed.rank is not None}
 
     def ranks_on(self, host: str, gpu: str | None = None) -> list[int]:
         return sorted(rank for rank, it in self.by_rank.items() if it.host == host and gpu in (None, it.gpu))
 
     def nics(self, topology: Topology) -> list[Port]:
-        return sorted({port for placed in self.seats for port in seat_ports(placed, topology)})
+        return sorted({port for placed in self.placed_ranks for port in rank_ports(placed, topology)})
 
     def ranks_near(self, port: Port, topology: Topology) -> list[int]:
         """The ranks on this link, or else on the switch at its lower end."""
@@ -65,9 +65,9 @@ class StepPlacement:
         return sorted(
             {
                 placed.rank
-                for placed in self.seats
+                for placed in self.placed_ranks
                 if placed.rank is not None
-                for nic in seat_ports(placed, topology)
+                for nic in rank_ports(placed, topology)
                 if nic == lower or (nic in topology.peers and topology.peers[nic].device == lower.device)
             }
         )
@@ -79,9 +79,9 @@ class StepPlacement:
 
     def _connected_demands(self, topology: Topology) -> list[Demand]:
         ports: dict[int, tuple[Port, ...]] = defaultdict(tuple)
-        for placed in self.seats:
+        for placed in self.placed_ranks:
             if placed.rank is not None:
-                ports[placed.rank] += tuple(seat_ports(placed, topology))
+                ports[placed.rank] += tuple(rank_ports(placed, topology))
         pairs = Counter(
             (ports[source], ports[target])
             for source, target in self.connections
@@ -109,7 +109,7 @@ def _leaves(nics: Iterable[Port], topology: Topology) -> set[str]:
     return {topology.peers[nic].device for nic in nics if nic in topology.peers}
 
 
-def seat_ports(placed: PlacedRank, topology: Topology) -> list[Port]:
+def rank_ports(placed: PlacedRank, topology: Topology) -> list[Port]:
     host, nic = placed.host, placed.nic
     return topology.members(Port(host, nic)) if nic else topology.compute_ports(host)
 

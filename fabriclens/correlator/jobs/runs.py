@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.queries import RunQuery
+from fabriclens.model.questions.queries import RunQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import read_facts

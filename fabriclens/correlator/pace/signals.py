@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement, seat_ports
+from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement, rank_ports
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import TimeGrid, average, evenly, first_known, quantile, ratio
 from fabriclens.correlator.topology.graph import Port, Topology
@@ -129,7 +129,7 @@ def _from_throughput(
         return None
     coarse = grid.coarser(interval_s / 4, MAX_SLOTS, ())
     sent, received = _traffic(snapshot, chosen, coarse, topology, polling)
-    tenants = snapshot.layouts_on({group[0].device for group in chosen})
+    tenants = snapshot.placements_on({group[0].device for group in chosen})
     for row, group in enumerate(chosen):
         shared = _shared(tenants, placement, group, topology, coarse, interval_s)
         sent[row, shared] = received[row, shared] = np.nan
@@ -208,7 +208,9 @@ def _shared(
         for other in tenants
         if (other.job, other.step) != (placement.job, placement.step)
         and (len(other.hosts) > 1 or other.job != placement.job)
-        and any(s.host == nics[0].device and set(seat_ports(s, topology)) & set(nics) for s in other.seats)
+        and any(
+            s.host == nics[0].device and set(rank_ports(s, topology)) & set(nics) for s in other.placed_ranks
+        )
     )
     return grid.cover((other.start - interval_s, other.end + interval_s) for other in others) > 0
 

@@ -107,7 +107,7 @@ class LinkTraffic:
     def samplers(self, port: Port) -> tuple[str, ...]:
         return tuple(sorted(end.device for end in self._topology.cable(port)))
 
-    def sightings(self, devices: tuple[str, ...], during: Mask) -> list[SampledTraffic]:
+    def sampled_traffic(self, devices: tuple[str, ...], during: Mask) -> list[SampledTraffic]:
         key = (devices, during.tobytes())
         if key not in self._sampled:
             spans = sorted(self._grid.spans(during), key=lambda span: span[0] - span[1])[:MAX_SPANS]
@@ -118,7 +118,7 @@ class LinkTraffic:
     def samples_by_link(self, step: StepPlacement, devices: tuple[str, ...], during: Mask) -> Counter[Port]:
         """Of the step's own flows, as these switches sampled them."""
         samples: Counter[Port] = Counter()
-        for sampled in self.sightings(devices, during):
+        for sampled in self.sampled_traffic(devices, during):
             samples[sampled.port] += sampled.samples * self.owns(step, sampled)
         return samples
 
@@ -135,7 +135,7 @@ class LinkTraffic:
     def steps_near(self, port: Port) -> list[StepPlacement]:
         """Every step of the jobs that are placed so that they might cross this link."""
         hosts = self._topology.hosts_below(port)
-        return self._cluster.layouts if hosts is None else self._cluster.layouts_on(hosts)
+        return self._cluster.placements if hosts is None else self._cluster.placements_on(hosts)
 
     def neighbours(self, during: Mask, near: Port | None = None) -> list[StepPlacement]:
         """The steps of other jobs that ran in this time."""
@@ -143,7 +143,7 @@ class LinkTraffic:
         enough_s = min(NEIGHBOUR_S, NEIGHBOUR_SHARE * self._grid.seconds(during))
         return [
             other
-            for other in (self.steps_near(near) if near else self._cluster.layouts)
+            for other in (self.steps_near(near) if near else self._cluster.placements)
             if other.job != self._step.job
             and len(other.hosts) > 1
             and sum(overlap(span, (other.start, other.end)) for span in spans) > enough_s
@@ -151,7 +151,7 @@ class LinkTraffic:
 
     def seen_shares(self, port: Port, during: Mask) -> dict[str, float] | None:
         """Each job's share of the link's sampled bytes; None if too few were sampled."""
-        flows = [s for s in self.sightings(self.samplers(port), during) if s.port == port]
+        flows = [s for s in self.sampled_traffic(self.samplers(port), during) if s.port == port]
         if sum(s.samples for s in flows) < 2 * SAMPLES_TO_RULE_OUT:
             return None
         steps, total = [self._step, *self.neighbours(during, port)], sum(s.bytes for s in flows)

@@ -33,7 +33,7 @@ Item = TypeVar("Item", bound=Name)
 
 @dataclass(frozen=True)
 class Screened(Generic[Item]):
-    watched: list[Item]
+    examined: list[Item]
     measured: int | None = None
     """How many report at all; None if all are read."""
     silent: list[str] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Screen:
         nominal = np.array([topology.nominal_gbps.get(port, np.nan) for port in ports])
         found, sides = _Picks[Port]("link", self._breadth), []
         for buckets in self._times:
-            ends = self._cluster.overviews.read(PORTS, list(rows), buckets, names.all_other_spellings)
+            ends = self._cluster.summaries.read(PORTS, list(rows), buckets, names.all_other_spellings)
             own, far_end = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
             sides.append((own, far_end))
             found.add(ports, link_tests(own, far_end, nominal))
@@ -89,7 +89,7 @@ class Screen:
         )
 
     def gpus(self, gpus: Sequence[Name]) -> Screened[Name]:
-        summaries = [self._cluster.overviews.read(GPUS, gpus, it) for it in self._times]
+        summaries = [self._cluster.summaries.read(GPUS, gpus, it) for it in self._times]
         found = _Picks[Name]("GPU")
         found.add(gpus, (test for summary in summaries for test in gpu_tests(summary)))
         reports = np.isfinite(summaries[0].mean("sm_clock_mhz"))

@@ -45,7 +45,7 @@ def _exposure_key(step: StepPlacement, router: Router) -> tuple[str, str, float,
 class ClusterSnapshot:
     def __init__(self, engine: Engine, name: str, start: float, end: float) -> None:
         self.engine, self.name, self.start, self.end = engine, name, start, end
-        self.overviews = Summaries(engine, name, (start, end))
+        self.summaries = Summaries(engine, name, (start, end))
         self.exposure = cached(LRUCache(EXPOSURES_KEPT), key=_exposure_key, condition=Condition())(_exposure)
         self._steps_on: dict[frozenset[str], list[StepPlacement]] = {}
 
@@ -116,15 +116,15 @@ class ClusterSnapshot:
         )
 
     @cached_property
-    def layouts(self) -> list[StepPlacement]:
+    def placements(self) -> list[StepPlacement]:
         """Every job's steps."""
         return self._lay_out(None)
 
-    def layouts_on(self, hosts: Collection[str]) -> list[StepPlacement]:
+    def placements_on(self, hosts: Collection[str]) -> list[StepPlacement]:
         """Every step of the jobs that use one of these hosts. Far less to read than `layouts`."""
         if "tenants" in vars(self):
             jobs = {step.job for host in hosts for step in self.tenants.get(host, ())}
-            return [step for step in self.layouts if step.job in jobs]
+            return [step for step in self.placements if step.job in jobs]
         if (key := frozenset(hosts)) not in self._steps_on:
             jobs = read_jobs_on(self.engine, self.name, sorted(hosts), self.start, self.end)
             self._steps_on[key] = self._lay_out(sorted(jobs))
@@ -144,7 +144,7 @@ class ClusterSnapshot:
     @cached_property
     def tenants(self) -> Mapping[str, list[StepPlacement]]:
         """The steps on each host."""
-        return grouped((host, step) for step in self.layouts for host in step.hosts)
+        return grouped((host, step) for step in self.placements for host in step.hosts)
 
     def narrowed(self, start: float, end: float) -> "ClusterSnapshot":
         """A shorter stretch that shares what has been read and worked out for this one."""

@@ -57,7 +57,7 @@ def find_failure(log: StepLog) -> Failure | None:
     if not error:
         return None
     waits = [message.ts - message.waited_s for message in error.timed_out if message.waited_s]
-    began = max(since, min(waits, default=since if error.timed_out and log.history else error.fatal[0].ts))
+    began = max(since, min(waits, default=since if error.timed_out and log.accounting else error.fatal[0].ts))
     span = (min(began, log.span[1] - 1), log.span[1])
     finding = error.finding(log.loss(span, round(log.seconds_of(span), 1) if waits else None))
     others = (find_first_error(group, log.messages, since) for group in groups if group is not death)
@@ -119,7 +119,7 @@ def _with_compared_timeouts(log: StepLog, messages: list[JobMessage], finished: 
 
 def _silent_hang(log: StepLog, error: FirstError | None) -> Finding | None:
     """The log goes on, or the job is ended from outside, long after the last step."""
-    if not (accounting := log.history) or accounting.ordinary.sum() < MIN_TO_COMPARE:
+    if not (accounting := log.accounting) or accounting.ordinary.sum() < MIN_TO_COMPARE:
         return None
     since = float(accounting.end[-1])
     last_lines = (message.ts for message in log.final_messages if message.kind == Milestone.END)

@@ -28,7 +28,7 @@ class StepLog:
     span: Span
     focus: Span
     messages: list[JobMessage]
-    history: TimeAccounting | None
+    accounting: TimeAccounting | None
     profiles: list[RankProfile]
     bandwidth: list[BandwidthRow]
     settings: dict[str, str]
@@ -36,9 +36,9 @@ class StepLog:
     @cached_property
     def last_step(self) -> tuple[float, int | None] | None:
         """Its time and its number."""
-        if self.history:
-            number = int(self.history.number[-1])
-            return float(self.history.end[-1]), number if number >= 0 else None
+        if self.accounting:
+            number = int(self.accounting.number[-1])
+            return float(self.accounting.end[-1]), number if number >= 0 else None
         last = next((m for m in reversed(self.messages) if m.kind == Milestone.UNTIMED_STEP), None)
         return (last.ts, int(last.subject) if last.subject.isdecimal() else None) if last else None
 
@@ -50,7 +50,7 @@ class StepLog:
     @cached_property
     def changes_of_plan(self) -> list[str]:
         """Since its first step."""
-        since = self.history.end[0] if self.history else self.span[1]
+        since = self.accounting.end[0] if self.accounting else self.span[1]
         return [m.text for m in self.messages if m.kind == Milestone.RESHAPE and m.ts > since]
 
     @property

@@ -64,12 +64,12 @@ class LogJudgement:
         self.remark = "these files hold no step times, and no error"
         """What the summary says of a job with no finding."""
         self.failure = None if completed else find_failure(log)
-        reports = len(log.history.end) if log.history else 0
+        reports = len(log.accounting.end) if log.accounting else 0
         self.paced = reports > (MIN_REPORTS_BESIDE_A_TRACE if self.profiles else 0)
         """By its log, and not only by a trace."""
         self._add_leads(nics)
-        if log.history and self.paced:
-            self._add_pace(log.history)
+        if log.accounting and self.paced:
+            self._add_pace(log.accounting)
         elif log.last_step and not self.profiles:
             self._add_untimed_steps()
         if self.profiles:
@@ -87,10 +87,10 @@ class LogJudgement:
     def settles_it(self) -> bool:
         """Nothing that was not seen would change the answer."""
         error = self.failure and self.failure.status and self.failure.error
-        return bool(error and error.is_a_cause) or bool(self.log.bandwidth and not self.log.history)
+        return bool(error and error.is_a_cause) or bool(self.log.bandwidth and not self.log.accounting)
 
     def pace(self, step: str) -> StepPace | None:
-        if not (accounting := self.log.history) or accounting.representative.sum() < MIN_TO_COMPARE:
+        if not (accounting := self.log.accounting) or accounting.representative.sum() < MIN_TO_COMPARE:
             return None
         edges = np.linspace(*self.log.focus, SPARK_POINTS + 1)
         routine = sum((accounting.excess[name] for name in _ROUTINE), accounting.excess[Spent.STARTUP])
@@ -241,10 +241,10 @@ class LogJudgement:
         is_corrupt = any(finding.cause == Cause.DATA_CORRUPTION for finding in found)
         if is_corrupt and self.failure and self.failure.finding.signature == "nccl_test_wrong_values":
             self.failure = None
-        if not self.log.history:
+        if not self.log.accounting:
             self.status = "healthy" if compared else "unknown"
             self.remark = measured + ", and there is no run on other hosts to compare with" * (not compared)
-        self.ruled_out += [f"{units.sentence(measured)}."] * bool(self.findings or self.log.history)
+        self.ruled_out += [f"{units.sentence(measured)}."] * bool(self.findings or self.log.accounting)
 
     def _add_ending(self) -> None:
         failure, log = self.failure, self.log

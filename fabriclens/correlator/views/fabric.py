@@ -115,7 +115,7 @@ def view_port(cluster: ClusterSnapshot, device: str, name: str) -> PortView:
 def _tenants(cluster: ClusterSnapshot, topology: Topology, ends: Sequence[Port]) -> list[Tenant]:
     span = (cluster.start, cluster.end)
     below = topology.hosts_below(ends[0])
-    near = cluster.layouts if below is None else cluster.layouts_on(below)
+    near = cluster.placements if below is None else cluster.placements_on(below)
     steps = [it for it in near if len(it.hosts) > 1 and overlap(span, (it.start, it.end))]
     if not steps:
         return []

@@ -12,7 +12,7 @@ from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Flow, FlowEnd, JobFlows
 from fabriclens.model.grouping import grouped
-from fabriclens.model.queries import RunQuery
+from fabriclens.model.questions.queries import RunQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import Fact, read_facts

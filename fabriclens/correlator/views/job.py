@@ -13,11 +13,12 @@ from fabriclens.correlator.timegrid import TimeGrid, average, quantile, ratio
 from fabriclens.correlator.topology.graph import Topology
 from fabriclens.correlator.views.panels import Panel, place_panels
 from fabriclens.correlator.views.path import step_links
-from fabriclens.correlator.window import BUSY_GPU, StepWindow
+from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.reports import PathLink
 from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.causes import Cause, traits_of
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
+from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.units import ranks
 from fabriclens.store.engines.base import Engine
 
@@ -39,8 +40,8 @@ class Heat:
 @dataclass
 class JobView:
     verdict: Verdict
-    layouts: list[StepPlacement] = field(default_factory=list)
-    layout: StepPlacement | None = None
+    placements: list[StepPlacement] = field(default_factory=list)
+    placement: StepPlacement | None = None
     """The step that is drawn: that of the first finding, else the longest."""
     topology: Topology | None = None
     pace: Panel | None = None
@@ -54,17 +55,17 @@ def view_job(engine: Engine, reference: str, query: WhyQuery) -> JobView:
     if not judged:
         return JobView(verdict)
     at_fault = verdict.findings[0].steps if verdict.findings else []
-    window = max(judged, key=lambda step: (step.window.layout.step in at_fault, step.seconds)).window
+    window = max(judged, key=lambda step: (step.window.placement.step in at_fault, step.seconds)).window
     evidence = []
-    for finding in [f for f in verdict.findings if window.layout.step in f.steps][:MAX_FINDINGS]:
+    for finding in [f for f in verdict.findings if window.placement.step in f.steps][:MAX_FINDINGS]:
         if wanted := traits_of(finding.cause).charts:
             panels = {panel.measure: panel for panel in place_panels(window, finding.location)}
             charted = [panels[name] for name in wanted if name in panels]
             moving = [panel for panel in charted if not panel.is_flat]
             evidence += (moving or charted[:1])[:PANELS_PER_FINDING]
-    placements = [step.window.layout for step in judged]
+    placements = [step.window.placement for step in judged]
     pace, heat, links = _pace(window), _heat(window, verdict), step_links(window)
-    return JobView(verdict, placements, window.layout, window.topology, pace, evidence, heat, links)
+    return JobView(verdict, placements, window.placement, window.topology, pace, evidence, heat, links)
 
 
 def _peaks(grid: TimeGrid, values: Floats, focus: tuple[float, float], most: int) -> tuple[Floats, Floats]:
@@ -88,21 +89,21 @@ def _pace(window: StepWindow) -> Panel | None:
 
 
 def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
-    placement, grid = window.layout, window.grid
+    placement, grid = window.placement, window.grid
     throttled = any(finding.cause == Cause.GPU_THROTTLE for finding in verdict.findings)
     if late := window.lateness:
         title, unit, values = "Each rank's lag behind the early ranks", "ms", 1000 * late.seconds["late"]
         rows, full_scale = [f"rank {rank}" for rank in late.ranks], 200 * (window.iteration_s or 1)
     elif placement.gpus and (throttled or not window.ports):
         # An idle GPU lowers its clock.
-        clocks = np.where(window.gpus["utilization"] < BUSY_GPU, np.nan, window.gpus["sm_clock_mhz"])
+        clocks = np.where(window.gpus["utilization"] < BUSY_GPU_SHARE, np.nan, window.gpus["sm_clock_mhz"])
         title, unit, full_scale = "Each rank's GPU clock below the median", "%", 30
         values = 100 * (1 - ratio(clocks, quantile(clocks, 0.5)))
         title += ", for the unusual ones and a sample" * window.screens_gpus
         rank_on = {(placed.host, placed.gpu): rank for rank, placed in placement.by_rank.items()}
         rows = [
             f"rank {rank_on[gpu]}" if gpu in rank_on else f"{gpu[0]} GPU {gpu[1]}"
-            for gpu in window.watched_gpus
+            for gpu in window.examined_gpus
         ]
     elif window.ports:
         title, unit, full_scale = "Each host's traffic below its usual, for lack of per-rank timings", "%", 50
@@ -123,10 +124,10 @@ def _heat(window: StepWindow, verdict: Verdict) -> Heat | None:
 def _by_host(window: StepWindow) -> tuple[list[str], Floats]:
     nics = window.examined_nics
     sent, devices = window.counters.sent(nics), np.array([nic.device for nic in nics])
-    hosts = sorted({nic.device for nic in nics}) if window.screens_links else window.layout.hosts
+    hosts = sorted({nic.device for nic in nics}) if window.screens_links else window.placement.hosts
     totals = np.array([average(sent[devices == host]) for host in hosts])
     on_host: dict[str, list[int]] = {host: [] for host in hosts}
-    for rank, placed in window.layout.by_rank.items():
+    for rank, placed in window.placement.by_rank.items():
         on_host.get(placed.host, []).append(rank)
     labels = [f"{host} ({ranks(own)})" if own else host for host, own in on_host.items()]
     return labels, 100 * (1 - ratio(totals, window.grid.mean(totals, window.quiet)[:, None]))

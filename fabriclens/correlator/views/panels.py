@@ -80,10 +80,10 @@ def place_panels(window: StepWindow, place: Location | None) -> list[Panel]:
         return port_panels(window.counters, edges, [port, *filter(None, [window.topology.peers.get(port)])])
     if place.gpu:
         gauges, kind, others = window.gpus, GPU_SAMPLES, "the job's median GPU"
-        rows = [row for row, gpu in enumerate(window.watched_gpus) if gpu == (place.device, place.gpu)]
+        rows = [row for row, gpu in enumerate(window.examined_gpus) if gpu == (place.device, place.gpu)]
     else:
         gauges, kind, others = window.hosts, HOST_SAMPLES, "the job's median host"
-        rows = [row for row, host in enumerate(window.layout.hosts) if host == place.device]
+        rows = [row for row, host in enumerate(window.placement.hosts) if host == place.device]
 
     def read(name: str) -> Curves:
         return {str(place): gauges[name][row] for row in rows} | {others: quantile(gauges[name], 0.5)}

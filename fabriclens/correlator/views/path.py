@@ -11,7 +11,7 @@ from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.reports import JobPath, PathLink
 from fabriclens.model.answers.verdict import Basis
-from fabriclens.model.queries import RunQuery
+from fabriclens.model.questions.queries import RunQuery
 from fabriclens.model.times import moment
 from fabriclens.store.engines.base import Engine
 
@@ -41,7 +41,7 @@ def step_links(window: StepWindow) -> list[PathLink]:
     during = window.grid.cover([window.focus]) > 0
     exposure = traffic.exposure(during, every_epoch=True)
     devices = tuple(sorted({end.device for port in exposure.shares for end in topology.cable(port)}))
-    samples = traffic.samples_by_link(window.layout, devices, during)
+    samples = traffic.samples_by_link(window.placement, devices, during)
     seen = {port for port, number in samples.items() if number >= SAMPLES_TO_CONFIRM}
     links, used = [], {*exposure.shares, *seen} & topology.peers.keys()
     for port in sorted(used, key=lambda port: _hop(window, port)):
@@ -50,7 +50,7 @@ def step_links(window: StepWindow) -> list[PathLink]:
             peer, share = topology.peers[port], float(np.round(exposure.shares.get(port, 0), 5))
             links.append(
                 PathLink(
-                    step=window.layout.step,
+                    step=window.placement.step,
                     device=port.device,
                     port=port.name,
                     peer_device=peer.device,

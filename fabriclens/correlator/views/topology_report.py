@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from fabriclens.correlator.causes.link_degraded import MIN_SHORTFALL
+from fabriclens.correlator.causes.link_degraded import MIN_SHORTFALL_SHARE
 from fabriclens.correlator.topology.cabling import current, ends_of
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.history import TopologyHistory
@@ -116,9 +116,9 @@ def _slow_links(
             alike, nominal = kinds[kind(cable)], topology.nominal_gbps.get(cable[0], 0)
             usual, count = alike.most_common(1)[0]
             runs = f"it runs at {units.number(gbps)} Gb/s"
-            if gbps <= (1 - MIN_SHORTFALL) * nominal:
+            if gbps <= (1 - MIN_SHORTFALL_SHARE) * nominal:
                 yield _problem("slow_link", topology, cable[0], f"{runs} of {units.number(nominal)}")
-            elif gbps <= (1 - MIN_SHORTFALL) * usual and is_usual(count, alike.total()):
+            elif gbps <= (1 - MIN_SHORTFALL_SHARE) * usual and is_usual(count, alike.total()):
                 text = f"{runs}, and {count:,} of {alike.total():,} like it at {units.number(usual)}"
                 yield _problem("slow_link", topology, cable[0], text)
 

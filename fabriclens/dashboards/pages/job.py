@@ -21,7 +21,7 @@ from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers import wording
 from fabriclens.model.answers.verdict import Finding, Location, Verdict
 from fabriclens.model.causes import cause_in_words
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 
 _MOODS = {"healthy": "good", "unknown": "unsure"}
 _BASES = ("possible", "routed", "seen")
@@ -93,7 +93,7 @@ def _finding(request: PageRequest, number: int, finding: Finding, verdict: Verdi
 
 def _charts(view: JobView, span: tuple[float, float]) -> Any:
     rows: list[Panel | Heat] = [row for row in (view.pace, *view.evidence, view.heat) if row]
-    if not rows or not view.layout:
+    if not rows or not view.placement:
         return components.empty_card(
             "Pace",
             "Nothing shows this job's pace. Have it print its step time, and run `fabriclens "
@@ -104,16 +104,16 @@ def _charts(view: JobView, span: tuple[float, float]) -> Any:
         for f in view.verdict.findings
         for it in f.intervals
     ]
-    span = (max(span[0], view.layout.start), min(span[1], view.layout.end))
+    span = (max(span[0], view.placement.start), min(span[1], view.placement.end))
     note = "Findings are shaded; a gap is a checkpoint or missing data. Drag to zoom."
     return components.card(
-        f"Pace and evidence of step {view.layout.step}", stacked("job", span, rows, shaded), note=note
+        f"Pace and evidence of step {view.placement.step}", stacked("job", span, rows, shaded), note=note
     )
 
 
 def _path(request: PageRequest, view: JobView) -> Any:
     if not view.topology or not view.links:
-        single = view.layout and len(view.layout.hosts) == 1
+        single = view.placement and len(view.placement.hosts) == 1
         why = (
             "It runs on one host."
             if single
@@ -141,25 +141,25 @@ def _path(request: PageRequest, view: JobView) -> Any:
 
 
 def _layout(request: PageRequest, view: JobView) -> Any:
-    if not view.layout or not view.topology:
+    if not view.placement or not view.topology:
         return components.empty_card(
             "Layout", "No step is known in this range. Widen it, or run `fabriclens collect`."
         )
     steps = [
         (
-            html.A(layout.step, href=request.changed(step=layout.step)),
-            components.when(layout.start),
-            components.when(layout.end) if math.isfinite(layout.end) else "running",
-            f"{len(layout.hosts):,}",
-            f"{len(layout.gpus):,}",
+            html.A(placement.step, href=request.changed(step=placement.step)),
+            components.when(placement.start),
+            components.when(placement.end) if math.isfinite(placement.end) else "running",
+            f"{len(placement.hosts):,}",
+            f"{len(placement.gpus):,}",
         )
-        for layout in view.layouts
+        for placement in view.placements
     ]
     by_host = defaultdict(list)
     leaves: dict[str, set[str]] = defaultdict(set)
-    for placement in view.layout.seats:
-        by_host[placement.host].append(placement)
-    for nic in view.layout.nics(view.topology):
+    for placed in view.placement.placed_ranks:
+        by_host[placed.host].append(placed)
+    for nic in view.placement.nics(view.topology):
         leaves[nic.device] |= {view.topology.peers[nic].device} if nic in view.topology.peers else set()
     faulty = {finding.location.device for finding in view.verdict.findings if finding.location}
     hosts = [

@@ -16,7 +16,7 @@ from fabriclens.model.answers.alerts import Alerts, AlertsQuery
 from fabriclens.model.answers.reports import Check, Episode, Impact
 from fabriclens.model.causes import Cause, cause_in_words
 from fabriclens.model.errors import FabriclensError
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.service.search import STALE_S
 
 NOW_S = STALE_S  # the banner is about the time in which every live source has reported

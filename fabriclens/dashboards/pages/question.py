@@ -15,9 +15,9 @@ from fabriclens.model.answers.reports import MAX_QUESTION_CHARS
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.dashboard_urls import stamp
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.questions.queries import JobsQuery
 from fabriclens.model.times import zone_named
-from fabriclens.questions.reading import EXAMPLES, Question, read_question
+from fabriclens.plain_english.reading import EXAMPLES, PlainQuestion, read_question
 from fabriclens.service.search import Matches, search
 
 
@@ -71,7 +71,7 @@ def _reading(text: str) -> Any:
     return html.P([html.Span("Read as: "), units.printable(text)], className="reading")
 
 
-def _hit_jobs(request: PageRequest, question: Question, about_own: bool) -> Page:
+def _hit_jobs(request: PageRequest, question: PlainQuestion, about_own: bool) -> Page:
     impact = request.impact()
     episodes = question.harmful(impact.episodes)
     if episodes:
@@ -88,7 +88,7 @@ def _hit_jobs(request: PageRequest, question: Question, about_own: bool) -> Page
     return Page("Question", request.span, [_reading(question.reading()), card])
 
 
-def _choose_job(request: PageRequest, question: Question) -> Page:
+def _choose_job(request: PageRequest, question: PlainQuestion) -> Page:
     scope = {"cluster": request.cluster, "running": not question.window, "user": request.caller.name}
     query = JobsQuery.model_validate(scope | question.window)
     rows = [

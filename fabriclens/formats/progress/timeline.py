@@ -129,7 +129,7 @@ class Timeline:
         unnamed |= {index: "new_epoch" for index, step in enumerate(series.steps) if step.new_epoch}
         return ["_and_".join(sorted(own, reverse=True)) or unnamed.get(at) for at, own in enumerate(names)]
 
-    def news(self, origin: Origin) -> list[Record]:
+    def take_new_steps(self, origin: Origin) -> list[Record]:
         """The new steps of a growing file, last written at the origin's time, whatever its lines' zone."""
         position, number, time = self._last_given
         if all(reports[-1].position <= position for reports in self._reports.values()):

@@ -8,8 +8,8 @@ from pydantic import ConfigDict, Field, model_validator
 from fabriclens.model.answers.reports import Victim
 from fabriclens.model.answers.verdict import Confidence, Location
 from fabriclens.model.causes import Cause
-from fabriclens.model.queries import ClusterQuery
-from fabriclens.model.question import Answerer, question
+from fabriclens.model.questions.declaration import Answerer, question
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.model.shape import Shape
 
 Severity = Literal["info", "warning", "critical"]

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.model.shape import Shape
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from fabriclens.model.answers.alerts import Silence
 from fabriclens.model.answers.reports import Episode
-from fabriclens.model.question import Answerer, question
+from fabriclens.model.questions.declaration import Answerer, question
 from fabriclens.model.shape import Shape
 from fabriclens.model.times import LATEST_S
 

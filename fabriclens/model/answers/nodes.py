@@ -8,8 +8,8 @@ from pydantic import Field
 
 from fabriclens.model.access import PEOPLE, SENDERS
 from fabriclens.model.answers.containers import Containers, ContainersQuery
-from fabriclens.model.queries import NodesQuery
-from fabriclens.model.question import Answerer, question
+from fabriclens.model.questions.declaration import Answerer, question
+from fabriclens.model.questions.queries import NodesQuery
 from fabriclens.model.shape import Shape
 
 Severity = Literal["warning", "critical"]

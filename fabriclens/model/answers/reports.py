@@ -8,7 +8,8 @@ from pydantic import Field
 from fabriclens.model.access import PEOPLE
 from fabriclens.model.answers.topology_report import Survey
 from fabriclens.model.answers.verdict import Basis, Confidence, Interval, Location, Verdict
-from fabriclens.model.queries import (
+from fabriclens.model.questions.declaration import Answerer, question
+from fabriclens.model.questions.queries import (
     ClusterQuery,
     ImpactQuery,
     JobsQuery,
@@ -17,7 +18,6 @@ from fabriclens.model.queries import (
     WhyQuery,
     WindowQuery,
 )
-from fabriclens.model.question import Answerer, question
 from fabriclens.model.shape import Shape
 
 SourceState = Literal["works", "limited", "absent", "stale", "failed"]

@@ -8,10 +8,10 @@ from fabriclens.correlator.views.job import JobView, view_job
 from fabriclens.model.access import Caller, require_role
 from fabriclens.model.answers.reports import Episode, Impact
 from fabriclens.model.answers.verdict import Verdict
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import RunQuery, WhyQuery
-from fabriclens.model.question import A, P, Question
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.declaration import A, P, Question
+from fabriclens.model.questions.queries import RunQuery, WhyQuery
 from fabriclens.service.access.redaction import Redactor
 from fabriclens.service.backend import LocalBackend
 

@@ -7,10 +7,10 @@ from fabriclens.formats.rdma.ethtool import growths
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.answers.reports import JobRun
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.messages import FROM_LOGS
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import JobsQuery
 from fabriclens.model.records import DEFAULT_CLUSTER, KINDS, Record, Records
 from fabriclens.model.times import moment
 from fabriclens.recordings.batches import Batch, check_body

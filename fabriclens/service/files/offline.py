@@ -15,7 +15,7 @@ from fabriclens.model.answers.topology_report import Survey
 from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.causes import Cause
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import JobsQuery, TopologyQuery, WhyQuery
+from fabriclens.model.questions.queries import JobsQuery, TopologyQuery, WhyQuery
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.reading import checked_recording
 from fabriclens.service.backend import LocalBackend

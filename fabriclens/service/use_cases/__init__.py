@@ -8,8 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Concatenate, Final, Literal, TypeAlias
 
 from fabriclens.model.access import OPERATORS
-from fabriclens.model.backend import QUESTIONS
-from fabriclens.model.question import A, P, Question
+from fabriclens.model.questions.backend import QUESTIONS
+from fabriclens.model.questions.declaration import A, P, Question
 
 if TYPE_CHECKING:
     from fabriclens.service.access.authorization import AuthorizedBackend

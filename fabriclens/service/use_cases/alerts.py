@@ -17,8 +17,8 @@ from fabriclens.model.answers.alerts import (
     Trials,
 )
 from fabriclens.model.answers.history import History, Restored
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import NotFoundError
+from fabriclens.model.questions.backend import Backend
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.history import restore_history
 from fabriclens.service.use_cases import use_case

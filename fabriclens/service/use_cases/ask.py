@@ -3,12 +3,12 @@
 from datetime import datetime
 
 from fabriclens.model.answers.reports import Answer, AskQuery
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import ImpactQuery, JobsQuery, WhyQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import ImpactQuery, JobsQuery, WhyQuery
 from fabriclens.model.times import zone_named
-from fabriclens.questions.reading import read_question
-from fabriclens.questions.whose import users_job
+from fabriclens.plain_english.reading import read_question
+from fabriclens.plain_english.whose import users_job
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.use_cases import use_case

@@ -11,10 +11,10 @@ from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.model import units
 from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.answers.reports import Check, Checkup, ServerStatus, SourceState
-from fabriclens.model.backend import Backend
 from fabriclens.model.clocks import check_clock
 from fabriclens.model.errors import FabriclensError
-from fabriclens.model.queries import ClusterQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import ClusterQuery
 from fabriclens.model.times import LATEST_S, moment
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.search import STALE_S, data_extent
@@ -22,7 +22,7 @@ from fabriclens.service.use_cases import NAMES_NO_JOB, use_case
 from fabriclens.store.change_log import bucket_of, read_clusters, read_stale
 from fabriclens.store.damage import read_damage
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.future_samples import read_offences
+from fabriclens.store.future_samples import read_future_senders
 from fabriclens.store.queries.sources import read_last_heard, read_source_states
 from fabriclens.store.schema import BUCKET_S, DAY_S
 
@@ -77,7 +77,7 @@ def _delivery(backend: LocalBackend) -> list[Check]:
 
 
 def _future_samples(engine: Engine, query: ClusterQuery) -> Iterator[Check]:
-    offences = read_offences(engine, time.time() - DAY_S)
+    offences = read_future_senders(engine, time.time() - DAY_S)
     for name in sorted({it.cluster for it in offences if query.cluster in (None, it.cluster)}):
         own = [it for it in offences if it.cluster == name]
         rejected, ahead_s = sum(it.rejected for it in own), max(it.ahead_s for it in own)

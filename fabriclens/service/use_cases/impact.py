@@ -8,9 +8,9 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.model import units
 from fabriclens.model.answers.reports import Episode, Impact
 from fabriclens.model.answers.verdict import Interval
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError
-from fabriclens.model.queries import ImpactQuery, RunQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import ImpactQuery, RunQuery
 from fabriclens.model.times import LATEST_S
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
@@ -49,7 +49,7 @@ def _find_impact(backend: LocalBackend, query: ImpactQuery, *, to_the_second: bo
     if not (window := _window(engine, clusters, start, end)):
         nothing = "No samples are stored for this time."
         return Impact(window=None, episodes=[], blind_spots=[nothing, *backend.losses_in(None)])
-    if window[1] - window[0] > backend.longest_window_s:
+    if window[1] - window[0] > backend.max_window_s:
         raise BadInputError(
             f"this range holds {(window[1] - window[0]) / DAY_S:,.0f} days of data, which is over "
             "limits.range_days; ask about a shorter time"

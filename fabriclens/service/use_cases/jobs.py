@@ -11,8 +11,8 @@ from fabriclens.correlator.views.flows import job_flows
 from fabriclens.correlator.views.path import job_path
 from fabriclens.model.answers.reports import JobFlows, JobList, JobPath, JobRun
 from fabriclens.model.answers.verdict import Verdict
-from fabriclens.model.backend import Backend
-from fabriclens.model.queries import JobsQuery, RunQuery, WhyQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import JobsQuery, RunQuery, WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend

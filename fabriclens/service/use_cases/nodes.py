@@ -2,9 +2,9 @@
 
 from fabriclens.model.answers.containers import Containers, ContainersQuery
 from fabriclens.model.answers.nodes import Nodes
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import DeniedError
-from fabriclens.model.queries import NodesQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import NodesQuery
 from fabriclens.model.records import DEFAULT_CLUSTER
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend

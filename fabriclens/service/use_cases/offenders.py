@@ -6,8 +6,8 @@ from typing import Literal
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode, Impact, Offender, Offenders, OffendersQuery
 from fabriclens.model.answers.verdict import Location
-from fabriclens.model.backend import Backend
-from fabriclens.model.queries import ImpactQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import ImpactQuery
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.use_cases import use_case

@@ -6,9 +6,9 @@ from fabriclens.correlator.topology.history import fabric_of
 from fabriclens.correlator.topology.switch_tree import compute_tree
 from fabriclens.correlator.views.topology_report import survey
 from fabriclens.model.answers.topology_report import Survey
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import NotFoundError
-from fabriclens.model.queries import TopologyQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import TopologyQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.service.nodes import only_cluster, slurm_nodes_by_machine
 from fabriclens.service.use_cases import use_case

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabriclens.model.events import Event
+from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.measures import BUSY_GPU_SHARE, GPU_FLAGS, GPUS
+from fabriclens.store.measures import GPU_FLAGS, GPUS
 from fabriclens.store.queries.series import name_table, within
 
 

@@ -16,7 +16,7 @@ class FaultySample:
     port: str
     start: float
     end: float
-    signs: frozenset[str]
+    faults: frozenset[str]
 
 
 @dataclass(frozen=True)

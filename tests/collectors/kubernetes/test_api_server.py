@@ -18,7 +18,7 @@ from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.model.answers.containers import ContainersQuery
 from fabriclens.model.errors import FabriclensError, UnavailableError
-from fabriclens.model.queries import ClusterQuery, JobsQuery
+from fabriclens.model.questions.queries import ClusterQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.collectors.kubernetes.control_plane import ControlPlane
@@ -74,8 +74,10 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
         backend.store_all(batch for batch in emit(collided) if batch.kind.name not in of_scheduler)
 
     def llama(**options):
-        seats = zip((("master", 0), ("worker", 0), ("worker", 1), ("worker", 2)), victim.hosts, strict=True)
-        return [kubeflow(*seat, node=base.fabric.hosts[host], **options) for seat, host in seats]
+        placed_ranks = zip(
+            (("master", 0), ("worker", 0), ("worker", 1), ("worker", 2)), victim.hosts, strict=True
+        )
+        return [kubeflow(*seat, node=base.fabric.hosts[host], **options) for seat, host in placed_ranks]
 
     token = install_chart(plane, "lens", "cluster=default,plainHttp=true")
     plane.add_namespace("team-a")
@@ -92,7 +94,7 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
         closing(Client(url)) as client,
     ):
 
-        def seats(host):
+        def placed_ranks(host):
             return [(c.job, c.step, c.rank) for c in client.containers(ContainersQuery(host=host)).containers]
 
         def blamed(*arguments):
@@ -101,7 +103,7 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
             assert (finding["cause"], place) == ("congestion", named(base, crossing(base)[1]))
             return finding["aggressors"]
 
-        eventually(lambda: seats("gpu006") == [("team-a/llama", "0", 6)])
+        eventually(lambda: placed_ranks("gpu006") == [("team-a/llama", "0", 6)])
         assert blamed("team-a/llama.0", f"--to={T0 + zero + 690}") == []
 
         with plane.away():
@@ -119,7 +121,9 @@ def test_pods_become_a_job_that_gets_its_verdict_also_across_a_restart(plane, tm
             assert "API server: no answer" in failure.text
             assert [run.state for run in client.jobs(JobsQuery()).jobs] == ["RUNNING"]
 
-        eventually(lambda: seats("gpu006") == [("team-a/llama", "1", 6)] and seats("gpu007"), 90)
+        eventually(
+            lambda: placed_ranks("gpu006") == [("team-a/llama", "1", 6)] and placed_ranks("gpu007"), 90
+        )
         for reference in ("team-a/llama", "team-a/llama.0", "team-a/llama.1", "llama"):
             assert blamed(reference) == ["team-b/bert"]
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fabriclens.model.answers.time_budget import is_lost
-from fabriclens.model.queries import WhyQuery
+from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.service.files.offline import why_from_files
 from fabriclens.service.files.read import FileHints
 from tests.formats.reading import written

@@ -59,7 +59,9 @@ class StepOutput:
             if self._output.feed(read) != "nccl-inspector" and gives_pace:
                 file.timeline.feed(read)
         source, last_step_at = self._pace_from or (key, 0)
-        if (steps := file.timeline.news(origin)) and (source == key or origin.time - last_step_at > SILENT_S):
+        if (steps := file.timeline.take_new_steps(origin)) and (
+            source == key or origin.time - last_step_at > SILENT_S
+        ):
             self._news["iterations"] += steps
             self._pace_from = key, origin.time
 
@@ -70,7 +72,7 @@ class StepOutput:
 
     def take(self, origin: Origin, processes: list[JobProcess]) -> Records:
         """All its facts, and the samples since the last call."""
-        output, (news, self._news) = self._output, (self._news, defaultdict(list))
+        output, (take_new_steps, self._news) = self._output, (self._news, defaultdict(list))
         ranked = [process for process in processes if process.rank is not None]
         sizes = (process.variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS") for process in ranked)
         world_size = next(filter(None, map(whole_number, sizes)), None)
@@ -82,12 +84,12 @@ class StepOutput:
             for event in debug_log.fallbacks(output.nccl, origin):
                 if origin.time - self._fallbacks_sent.get(event["device"], 0) >= REPEAT_FALLBACK_S:
                     self._fallbacks_sent[event["device"]] = origin.time
-                    news["events"].append(event)
+                    take_new_steps["events"].append(event)
         # The lines' own times may be in a zone other than ours.
         watchdog = output.watchdog.take(origin).records
         for kind, rows in (("events", debug_log.take_events(output.nccl, origin)), *watchdog.items()):
-            news[kind] += [row | {"ts": origin.time} for row in rows]
+            take_new_steps[kind] += [row | {"ts": origin.time} for row in rows]
         known = {own_name(p, origin.host): p.rank for p in processes if p.rank is not None}
         timings = output.inspector.take(origin, known, world_size, MAX_COLLECTIVES_PER_POLL)
-        news["collectives"] += timings.records["collectives"]
-        return {**self._facts, **news}
+        take_new_steps["collectives"] += timings.records["collectives"]
+        return {**self._facts, **take_new_steps}

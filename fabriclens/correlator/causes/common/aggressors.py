@@ -50,7 +50,7 @@ class _Sender:
 def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
     seen = window.traffic.seen_shares(port, during)
     if seen is not None:
-        others = {job: share for job, share in sorted(seen.items()) if job != window.layout.job}
+        others = {job: share for job, share in sorted(seen.items()) if job != window.placement.job}
         shares = {job: share for job, share in others.items() if share >= MIN_SENT_SHARE}
         lines = [f"job {job} sent {units.percent(shares[job])} of its sampled traffic" for job in shares]
         if shares or sum(seen.values()) > 1 - MIN_SENT_SHARE:

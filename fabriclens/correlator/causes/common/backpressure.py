@@ -18,7 +18,10 @@ from fabriclens.model import units
 MIN_PAUSE_SHARE = 0.01  # Of time. Healthy RoCE links are paused for a few thousandths.
 # Ticks and frames have no known length, so their rise over the usual level has to decide.
 MIN_UNTIMED_SHARE, MIN_RISE_FACTOR = 1e-4, 2.0
-STEADY_HOLD_SHARE, STEADY_NIC_HOLD = 0.12, 0.025  # Of time. With no healthy time, only this much counts.
+STEADY_HOLD_SHARE, STEADY_NIC_HOLD_SHARE = (
+    0.12,
+    0.025,
+)  # Of time. With no healthy time, only this much counts.
 START_SHARE = 0.02  # Of the rise on the step's most held link. One with less is not worth following.
 FOLLOW_SHARE = 0.15  # Pauses thin out as they spread, but a port with far less is not where they came from.
 
@@ -91,7 +94,7 @@ def stretches_to_trace(window: StepWindow) -> list[Mask]:
     """The slowdowns, and bursts of back-pressure in which a coarse pace shows none by itself."""
     held = np.nan_to_num(window.counters.held(window.examined))
     worst = np.max(held - np.median(held, axis=1, keepdims=True), axis=0, initial=0)
-    bursts = when_high(worst, STEADY_NIC_HOLD, window.grid, window.judged) & window.judged
+    bursts = when_high(worst, STEADY_NIC_HOLD_SHARE, window.grid, window.judged) & window.judged
     unnoticed = window.pace and (bursts & window.quiet).sum() > 0.5 * bursts.sum()
     return [*window.stretches, bursts] if unnoticed else window.stretches
 
@@ -101,7 +104,7 @@ def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None
     held = quantile(
         window.counters.held(window.examined_nics if nics is None else nics)[:, during].T, STEADY_QUANTILE
     )
-    return bool((held >= STEADY_NIC_HOLD).any())
+    return bool((held >= STEADY_NIC_HOLD_SHARE).any())
 
 
 def ports_reached(window: StepWindow) -> set[Port]:

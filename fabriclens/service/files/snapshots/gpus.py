@@ -3,14 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from fabriclens.correlator.causes.gpu_throttle import STEADY_WITHOUT_REASON
-from fabriclens.correlator.window import BUSY_GPU
+from fabriclens.correlator.causes.gpu_throttle import STEADY_WITHOUT_REASON_SHARE
 from fabriclens.formats.gpu.smi_fields import REASON_BITS
 from fabriclens.formats.parsed import Parsed, Part
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Confidence, Finding, Verdict
 from fabriclens.model.causes import Cause
-from fabriclens.model.records import Record
+from fabriclens.model.records import BUSY_GPU_SHARE, Record
 from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 
@@ -106,7 +105,7 @@ def tie(gathered: JobFiles, job: Job) -> list[Report]:
 
 
 def _is_busy(sample: Record) -> bool:
-    return float(1 if sample["utilization"] is None else sample["utilization"]) >= BUSY_GPU
+    return float(1 if sample["utilization"] is None else sample["utilization"]) >= BUSY_GPU_SHARE
 
 
 def _representative(samples: list[Record]) -> list[Record]:
@@ -129,7 +128,7 @@ def _oddities(report: Report) -> dict[str, str]:
         clock, reasons = float(row["sm_clock_mhz"] or 0), int(row["clock_reasons"] or 0)
         if alarm := next((text for name, text in _ALARMS.items() if reasons & REASON_BITS[name]), None):
             odd[str(row["gpu"])] = f"with {alarm}"
-        elif row["utilization"] and _is_busy(row) and 0 < clock < (1 - STEADY_WITHOUT_REASON) * fastest:
+        elif row["utilization"] and _is_busy(row) and 0 < clock < (1 - STEADY_WITHOUT_REASON_SHARE) * fastest:
             odd[str(row["gpu"])] = f"at {units.number(clock)} MHz (its peers: {units.number(fastest)} MHz)"
     return odd | {str(event["component"]): "on a narrow PCIe link" for event in report.rows("events")}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriclens.correlator.causes.common.backpressure import STEADY_NIC_HOLD
+from fabriclens.correlator.causes.common.backpressure import STEADY_NIC_HOLD_SHARE
 from fabriclens.correlator.causes.link_errors import MIN_ERRORS, STEADY_ERROR_SHARE
 from fabriclens.formats.parsed import UNKNOWN_HOST
 from fabriclens.formats.rdma.ethtool import Growth
@@ -98,7 +98,7 @@ def _why_silent(port: Growth, job: Job, distance_s: float | None, *, counted: bo
 def _is_severe(rule: _Rule, port: Growth) -> bool:
     paused_s = port.amounts.get(rule.column.removesuffix("frames") + "s")
     if paused_s is not None and port.seconds:
-        return paused_s >= STEADY_NIC_HOLD * port.seconds
+        return paused_s >= STEADY_NIC_HOLD_SHARE * port.seconds
     return port.amounts[rule.column] >= max(
         rule.min_count, rule.min_share * port.amounts.get(rule.packets, 0)
     )

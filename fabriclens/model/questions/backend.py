@@ -6,7 +6,7 @@ from fabriclens.model.answers.alerts import AlertQuestions
 from fabriclens.model.answers.history import HistoryQuestions
 from fabriclens.model.answers.nodes import NodeQuestions
 from fabriclens.model.answers.reports import ReportQuestions
-from fabriclens.model.question import Question
+from fabriclens.model.questions.declaration import Question
 
 
 class Backend(HistoryQuestions, ReportQuestions, NodeQuestions, AlertQuestions):

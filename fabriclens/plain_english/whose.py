@@ -1,9 +1,9 @@
 """Which job "my job" is."""
 
 from fabriclens.model import units
-from fabriclens.model.backend import Backend
 from fabriclens.model.errors import BadInputError, NotFoundError
-from fabriclens.model.queries import JobsQuery
+from fabriclens.model.questions.backend import Backend
+from fabriclens.model.questions.queries import JobsQuery
 
 
 def users_job(backend: Backend, user: str | None, cluster: str | None, window: dict[str, float]) -> str:

@@ -10,7 +10,7 @@ from fabriclens.model import units
 from fabriclens.model.answers.reports import Episode
 from fabriclens.model.causes import CABLE_CAUSES, EPISODE_CAUSES, NETWORK_CAUSES, Cause
 from fabriclens.model.errors import BadInputError
-from fabriclens.questions.periods import Period, take_period
+from fabriclens.plain_english.periods import Period, take_period
 
 EXAMPLES = (
     "why is my job slow?",
@@ -70,7 +70,7 @@ _QUOTED = re.compile(r"""(?<!\S)(?:"([^"]+)"|'([^']+)'|`([^`]+)`|“([^”]+)”
 
 
 @dataclass(frozen=True)
-class Question:
+class PlainQuestion:
     kind: Literal["why", "impact"]
     job: str | None = None
     """None stands for the asker's own."""
@@ -97,7 +97,7 @@ class Question:
         return f"Which {'of your ' if self.mine else ''}jobs were hit by {by}{when}?"
 
 
-def read_question(text: str, now: datetime) -> Question:
+def read_question(text: str, now: datetime) -> PlainQuestion:
     """Times of day are in the zone of `now`."""
     try:
         return _read(text, now)
@@ -106,7 +106,7 @@ def read_question(text: str, now: datetime) -> Question:
         raise BadInputError(f"cannot read the question: {error}. Ask, for example: {examples}") from None
 
 
-def _read(text: str, now: datetime) -> Question:
+def _read(text: str, now: datetime) -> PlainQuestion:
     quoted = [next(filter(None, match)) for match in _QUOTED.findall(text)]
     plain = _QUOTED.sub(" ", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     period, rest = take_period(" ".join(filter(None, (word.strip("?!.,;:#") for word in plain.split()))), now)
@@ -115,13 +115,13 @@ def _read(text: str, now: datetime) -> Question:
     about_many = said & _MANY or (causes and said & {"any", "there"})
     if about_many and not said & {"why", "why's"} and (said & _HIT or said >= {"there"}):
         _refuse([*quoted, *(word for word in without_causes.split() if word.lower() not in _OF_IMPACT)])
-        return Question("impact", period=period, causes=causes, mine=bool(said & {"my", "mine"}))
+        return PlainQuestion("impact", period=period, causes=causes, mine=bool(said & {"my", "mine"}))
     rest, stopped = _NO_PROGRESS.subn(" ", _SUSPICION.sub(" ", rest))
     if not said & _SLOW and not stopped:
         raise ValueError("it asks neither why a job is slow nor which jobs were hit")
     # A verdict for now needs the job's past as its baseline.
     is_now = re.search(r"(?<!\S)(now|at the moment|currently)(?![^\s?!.,])", plain, re.IGNORECASE)
-    return Question("why", _job_named(rest.split(), quoted), None if is_now else period)
+    return PlainQuestion("why", _job_named(rest.split(), quoted), None if is_now else period)
 
 
 def _take_causes(text: str) -> tuple[frozenset[Cause], str]:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fabriclens.model.errors import BadInputError
-from fabriclens.questions.reading import EXAMPLES, read_question
+from fabriclens.plain_english.reading import EXAMPLES, read_question
 
 # A Wednesday.
 NOW = datetime(2026, 12, 2, 10, 30, tzinfo=ZoneInfo("Europe/Paris"))

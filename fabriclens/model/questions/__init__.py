@@ -1,0 +1,1 @@
+"""What can be asked of a data folder or a server."""
