@@ -222,4 +222,4 @@ def _json(text: str) -> object:
 def _why_unknown(path: Path) -> str:
     if not path.stat().st_size:
         return "the file is empty"
-    return f"not a format that fabriclens reads (docs/sources/overview.md lists them). {WHAT_WAS_LOOKED_FOR}"
+    return f"not a format that fabriclens reads (docs/sources.md lists them). {WHAT_WAS_LOOKED_FOR}"

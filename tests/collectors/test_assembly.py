@@ -18,7 +18,7 @@ def test_the_config_and_the_manual_name_each_of_the_agents_collectors(node):
 
     names = {collector.name for collector in node_collectors(node.config, ask=list)}
     assert names == set(get_args(CollectorName))
-    manual = (ROOT / "docs/sources/overview.md").read_text()
+    manual = (ROOT / "docs/sources.md").read_text()
     assert names <= set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
 
 

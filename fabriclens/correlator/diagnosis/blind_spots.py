@@ -69,7 +69,7 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     if len(placement.placed_ranks) > 1 and window.lateness is None:
         spots.append(
             "No per-rank timings, so a slow rank cannot be named. "
-            "Load NCCL's Inspector plugin in the job (docs/sources/overview.md)."
+            "Load NCCL's Inspector plugin in the job (docs/sources.md)."
         )
     clocks, pressure = window.gpus["sm_clock_mhz"], window.hosts["cpu_pressure"]
     outside = (clocks, pressure, window.counters.sent(window.examined))
