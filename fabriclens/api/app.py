@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -32,6 +33,8 @@ def create_app(
 ) -> FastAPI:
     """Without `authenticator`, only this process's account and root get in."""
     authenticator, limits = authenticator or Authenticator(AccessConfig()), limits or LimitsConfig()
+    # FastAPI hides this harmless warning while it builds a route, but our models are built later.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     app = FastAPI(title="fabriclens", version=__version__, summary="Why is my job slow?")
     metrics = Metrics(backend)
     ingest = Ingest(backend, limits, metrics)

@@ -90,7 +90,7 @@ def _print_survey(survey: "Survey") -> None:
                 "PLANE": lambda it: it.plane,
                 "HOSTS": lambda it: it.hosts,
                 "NICS": lambda it: it.nics,
-                "GB/S": lambda it: it.gbps and units.number(it.gbps),
+                "Gb/s": lambda it: it.gbps and units.number(it.gbps),
                 "SWITCHES": lambda it: units.listing(it.switches, 3),
             },
         )

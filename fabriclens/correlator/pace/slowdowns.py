@@ -121,7 +121,8 @@ def _stops(progress: Progress) -> list[Span]:
 
 def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
     grid, rate, resolution = progress.grid, progress.rate, progress.resolution_s
-    overall = float(quantile(rate, 0.75))
+    # A job may stand still for most of its time.
+    overall = float(quantile(rate, 0.75) or rate[rate > 0].max(initial=0))
     level = _local_level(grid, rate, reach_s)
     scatter = _scatter(rate, max(1, round(resolution / grid.slot_s))) / max(overall, 1e-12)
     exact = progress.signal == "iterations"

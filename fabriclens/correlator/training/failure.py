@@ -100,8 +100,8 @@ def _with_compared_timeouts(log: StepLog, messages: list[JobMessage], finished: 
     calls = {rank: found.groups() for rank, m in waits.items() if (found := _COLLECTIVE.search(m.text))}
     if finished and len(waits) == 1:
         [alone] = waits.values()
-        text = f"only {'one rank' if alone.rank is None else f'rank {alone.rank}'} timed out; the "
-        "training had finished"
+        who = "one rank" if alone.rank is None else f"rank {alone.rank}"
+        text = f"only {who} timed out; the training had finished"
         return [*messages, replace(alone, kind="lone_collective", rank=None, text=text)]
     tally = Counter(calls.values())
     is_one_collective = len({number for number, *_ in tally}) == 1

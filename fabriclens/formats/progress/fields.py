@@ -18,7 +18,9 @@ _NUMBER = re.compile(
     r"(?:(?:\d{1,4} days?, )?\d{1,5}:\d\d(?::\d\d)?(?:\.\d+)?(?![\d/])"
     r"|\d{1,5} ?[dhm](?:[ :]{0,2}\d{1,2}(?:\.\d+)? ?[hms])+\b"
     r"|\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d+)?"
-    r"|\d{1,19}(?:\.\d+)?(?:[eE][-+]?\d{1,2})?))"
+    r"|\d{1,19}(?:\.\d+)?(?:[eE][-+]?\d{1,2})?)"
+    # A run that diverged goes on, and its lines are the same ones.
+    r"|(?i:(?:(?<=[:=])|(?<=[:=] )|(?<=loss )|(?<=norm ))-?(?:nan|inf|infinity)\b))"
 )
 _SEPARATOR = re.compile(r"[|,;{}]| - |\t(?=\w)")
 _UNIT_AFTER = re.compile(
@@ -74,6 +76,8 @@ def read_fields(text: str) -> tuple[LineTemplate, dict[Field, float]]:
     values: dict[Field, float] = {}
     for index, field, scale in template.fields:
         number = parts[2 * index + 1]
+        if not number[0].isdigit():
+            continue
         if ":" in number or number[-1].isalpha():
             if field.role in _TIMES:
                 values.setdefault(Field(field.role, field.name, True), clock_seconds(number))

@@ -55,6 +55,11 @@ def is_table(head: str) -> bool:
     return bool(_header(head.splitlines()))
 
 
+def has_counter_key(head: str) -> bool:
+    """Of JSON lines."""
+    return any(role_of(key) in _COUNTERS for key in re.findall(r'"([^"\n]{1,80})"\s*:', head))
+
+
 def table_entries(head: str, lines: Iterable[str]) -> Iterator[Entry]:
     number, delimiter = _header(head.splitlines()) or (0, ",")
     rows = csv.reader(itertools.islice(lines, number, None), delimiter=delimiter, skipinitialspace=True)

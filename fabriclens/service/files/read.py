@@ -13,13 +13,13 @@ from fabriclens.config.fabric import TopologyConfig
 from fabriclens.formats.files import HEAD_LENGTH, WHAT_WAS_LOOKED_FOR, FileReader, UnknownFormatError
 from fabriclens.formats.opening import open_text
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Part
-from fabriclens.formats.progress.tables import is_table
+from fabriclens.formats.progress.tables import has_counter_key, is_table
 from fabriclens.formats.progress.wandb import is_beside_run_file
 from fabriclens.formats.rdma.sysfs import is_tree
 from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.messages import STARTS, Milestone
-from fabriclens.model.records import Records
+from fabriclens.model.records import KINDS, Records
 from fabriclens.recordings.reading import is_recording
 
 _JOB_IN_NAME = re.compile(r"(?:slurm|nccl-inspector)-(\d+(?:_\d+)?)")
@@ -157,11 +157,12 @@ def gather(
 
 
 def _is_a_runs_own(path: Path) -> bool:
-    """A trainer's steps.csv is no file of a recording, whose rows all name a job or a device."""
+    """A trainer's steps.csv or .jsonl is no file of a recording, whose rows name their job or device."""
     for file in filter(is_recording, filter(Path.is_file, path.iterdir() if path.is_dir() else [path])):
         with open_text(file, "replace") as stream:
             head = stream.read(HEAD_LENGTH).lower()
-        if not is_table(head) or re.search(r"\bjob\b", head):
+        owner = KINDS[file.name.lower().partition(".")[0]].identity[0]
+        if not (is_table(head) or has_counter_key(head)) or re.search(rf"\b{owner}\b", head):
             return False
     return True
 

@@ -127,3 +127,10 @@ def test_a_command_that_fails_after_a_whole_run_is_a_later_launch(tmp_path):
         "failed in a later launch, before its first step, because of a mistake"
         in judged(tmp_path, run).summary
     )
+
+
+def test_a_rank_that_times_out_alone_after_the_training_finished(tmp_path):
+    run = Run().train(50).log("Training finished").wait(600)
+    [finding] = judged(tmp_path, run.print(timeout(run, 0))).findings
+    assert (finding.cause, finding.signature) == ("collective_mismatch", "lone_collective")
+    assert any("only rank 0 timed out; the training had finished" in line for line in finding.evidence)

@@ -1,6 +1,7 @@
 """What slowed a run and by how much, and the look-alikes that cost nothing."""
 
 import random
+import re
 
 import pytest
 
@@ -171,3 +172,18 @@ def test_a_speed_up_is_no_loss_and_is_told(tmp_path):
     verdict = judged(tmp_path, Run().train(800, seconds=5).train(1000))
     assert_lost_nothing(verdict)
     assert "5.00 s until step 801 and 2.00 s since" in verdict.summary
+
+
+def test_a_run_that_stood_still_for_most_of_its_time(tmp_path):
+    timed = " | step time 2.0s"
+    verdict = judged(tmp_path, Run().train(150, more=timed).wait(3600).train(300, more=timed))
+    assert (verdict.status, verdict.lost_s) == ("slow", about(3600))
+
+
+@pytest.mark.parametrize("diverged", ["loss nan", "loss: -inf", "loss=NaN", '"loss": Infinity'])
+def test_the_steps_after_a_run_diverged_still_count(tmp_path, diverged):
+    lines = str(paused([500])).splitlines()
+    lines[300:] = (re.sub(r"loss \S+", diverged, line) for line in lines[300:])
+    verdict = judged(tmp_path, "\n".join(lines) + "\n")
+    assert verdict.time_budget["steps"] == about(1200)
+    assert verdict.lost_s == about(60)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from fabriclens.service.files.read import FileHints, gather
 from tests.correlator.training.metric_files import ENDS, write_event_file, write_wandb_run
 from tests.correlator.training.runs import about, judged, losses, spans, why_of
-from tests.formats.reading import Read, text
+from tests.formats.reading import Read, text, written
 
 
 def assert_found_the_stall(verdict):
@@ -61,3 +62,22 @@ def test_lightnings_table_gives_step_times_between_its_validation_rows(tmp_path)
 
 def test_an_event_file_need_not_name_its_version(tmp_path):
     assert losses(why_of(write_event_file(tmp_path, version=None))) == {"stalls": about(120)}
+
+
+@pytest.mark.parametrize("name", ["steps.jsonl", "events.jsonl"])
+def test_a_trainers_json_lines_with_the_name_of_a_recordings_file(tmp_path, name):
+    rows = ({"step": n, "loss": 2.5, "timestamp": 1_780_000_000 + 2 * n} for n in range(1, 101))
+    verdict = judged(tmp_path, "".join(f"{json.dumps(row)}\n" for row in rows), name)
+    assert (verdict.status, verdict.pace[0].usual_s) == ("healthy", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("gpu_samples.csv", "ts,host,gpu,nvlinks_up\n100,n1,0,18\n"),
+        ("gpu_samples.jsonl", '{"ts": 100, "host": "n1", "gpu": "0", "nvlinks_up": 18}\n'),
+    ],
+)
+def test_a_recordings_file_with_a_column_that_looks_like_a_counter_of_steps(tmp_path, name, content):
+    file = written(tmp_path, content, name)
+    assert gather([file], FileHints()).recordings == [file]
