@@ -3,6 +3,7 @@
 import pytest
 
 from fabriclens.correlator.detection import episodes
+from fabriclens.correlator.detection.sweeps import blind_spots_of_sweeps
 from fabriclens.model.questions.queries import ImpactQuery
 from tests.support import T0, store
 
@@ -38,10 +39,21 @@ def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(backend,
     judged, judge = set(), episodes.judge_step
     monkeypatch.setattr(episodes, "judge_step", lambda window, run: judged.add(run.job) or judge(window, run))
 
-    found = backend.impact(ImpactQuery()).episodes
+    impact = backend.impact(ImpactQuery())
 
-    assert {(e.cause, v.job) for e in found for v in e.victims} == {
+    assert {(e.cause, v.job) for e in impact.episodes for v in e.victims} == {
         ("unexplained", SLOWED),
         ("gpu_fault", KILLED),
     }
     assert len(judged) <= 10
+    assert ["some victims may be missing" in spot for spot in impact.blind_spots] == [True]
+
+
+@pytest.mark.both_engines
+@pytest.mark.parametrize(("tasks", "gpus", "is_sweep"), [(9, 1, True), (8, 1, False), (20, 16, False)])
+def test_only_many_small_jobs_are_a_sweep(backend, tasks, gpus, is_sweep):
+    life = {"start": T0, "end": T0 + 900, "gpus": gpus}
+    store(backend, jobs=[life | {"job": str(n), "name": f"run-{n}"} for n in range(tasks)])
+    store(backend, port_samples=[{"ts": T0 + 10, "interval_s": 10, "device": "h0", "port": "p"}])
+    assert bool(blind_spots_of_sweeps(backend.engine, "default", (T0, T0 + 60))) == is_sweep
+    assert backend.impact(ImpactQuery()).blind_spots == []

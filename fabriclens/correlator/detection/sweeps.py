@@ -14,11 +14,22 @@ from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.thresholds import STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, overlap
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.queries.facts import has_many_small_jobs_alike
 from fabriclens.store.queries.job_paces import JobPace, read_job_paces
 
 BRIEF_S = 600  # On one host, a job is small if it has one GPU at most, or has ended within this time.
 SAMPLED_TASKS, MAX_SUSPECTED_TASKS = 4, 24  # Of each sweep, so that a pass stays short however large it is.
 MIN_SLOWNESS_FACTOR = 1.05  # Less is within what a healthy job does by itself.
+
+
+def blind_spots_of_sweeps(engine: Engine, cluster: str, span: Span) -> list[str]:
+    if not has_many_small_jobs_alike(engine, cluster, span, BRIEF_S, 2 * SAMPLED_TASKS):
+        return []
+    return [
+        "Of a job array or a sweep, only the tasks that stand out and a few others are judged, so some "
+        "victims may be missing. `fabriclens why` judges any task."
+    ]
 
 
 def worth_judging(snapshot: ClusterSnapshot, span: Span) -> Iterator[Run]:

@@ -3,6 +3,7 @@
 import time
 
 from fabriclens.correlator.detection.episodes import read_episodes
+from fabriclens.correlator.detection.sweeps import blind_spots_of_sweeps
 from fabriclens.correlator.jobs.runs import find_run
 from fabriclens.correlator.timegrid import Span
 from fabriclens.model import units
@@ -60,7 +61,11 @@ def _find_impact(backend: LocalBackend, query: ImpactQuery, *, to_the_second: bo
             impact.blind_spots.append(
                 f"{units.duration(waiting * BUCKET_S)} of data in this window is still being analysed."
             )
-        impact.episodes += [e for e in read_episodes(engine, name, window) if _matches(e, job, query)]
+        found = [e for e in read_episodes(engine, name, window) if _matches(e, job, query)]
+        impact.episodes += found
+        # The worst tasks are always judged, so with no victim none is missing. Tasks use no link.
+        if query.port is None and any(episode.victims for episode in found):
+            impact.blind_spots += blind_spots_of_sweeps(engine, name, window)
     impact.episodes.sort(key=lambda episode: episode.start)
     impact.blind_spots += backend.losses_in(impact.window)
     return impact

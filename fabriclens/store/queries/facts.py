@@ -93,6 +93,21 @@ def read_jobs_on(engine: Engine, cluster: str, hosts: Sequence[str], start: floa
     return set(table["job"].to_pylist())
 
 
+def has_many_small_jobs_alike(
+    engine: Engine, cluster: str, span: tuple[float, float], brief_s: float, many: int
+) -> bool:
+    """Whether a user had more than so many jobs, brief or of one GPU, whose names differ only in numbers."""
+    table = engine.query(
+        f"SELECT 1 FROM jobs FINAL WHERE cluster = {{cluster}} AND start <= {to_micros(span[1])} "
+        f"AND ifNull(`end` >= {to_micros(span[0])}, 1) "
+        f"AND (ifNull(gpus, 0) <= 1 OR ifNull(`end` - start <= {to_micros(brief_s)}, 0)) "
+        "GROUP BY ifNull(user, ''), replaceRegexpAll(ifNull(name, ''), '[0-9.]+', '') "
+        f"HAVING uniqExact(job) > {many} LIMIT 1",
+        {"cluster": cluster},
+    )
+    return bool(table.num_rows)
+
+
 def read_cabled_clusters(engine: Engine) -> list[str]:
     table = engine.query("SELECT DISTINCT cluster FROM links ORDER BY cluster", {})
     return list(table["cluster"].to_pylist())
