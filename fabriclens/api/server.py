@@ -17,6 +17,7 @@ from fabriclens.api.app import create_app
 from fabriclens.api.authentication import Authenticator
 from fabriclens.client import Client
 from fabriclens.config import Config, ServeConfig
+from fabriclens.config.clear_text import check_services
 from fabriclens.config.fabric import revealed
 from fabriclens.model.access import Credentials
 from fabriclens.model.errors import BadInputError, UnavailableError
@@ -33,6 +34,7 @@ DETECTOR_TIMEOUT_S = 10
 
 def serve(settings: Config) -> None:
     config, alerts = settings.serve, settings.alerts
+    check_services(settings)
     clickhouse = revealed(config.clickhouse, "serve.clickhouse")
     if not config.detect and not clickhouse:
         raise BadInputError("no other process can detect in an embedded database; set serve.clickhouse")

@@ -10,7 +10,7 @@ secret: fabriclens
 clickhouse: false
 # A TLS Secret for the service's name, with ca.crt. Needed unless plainHttp is true.
 tlsSecret: ""
-# Lets tokens cross the cluster's network in the clear, as under a mesh that encrypts it.
+# Lets tokens and ClickHouse's password cross the cluster's network in the clear, as under a mesh that encrypts it.
 plainHttp: false
 # More keys of [serve.access], as TOML.
 access: ""

@@ -18,9 +18,11 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
     from fabriclens.collectors.runtime.loop import run_collectors, state_file
     from fabriclens.collectors.scheduler.slurm import slurm_collector
     from fabriclens.config import load_config
+    from fabriclens.config.clear_text import check_sources
     from fabriclens.model.sender_tokens import node_named_in
 
     settings = load_config(config)
+    check_sources(settings)
     if settings.collect.token.get_secret_value():
         settings = settings.model_copy(update={"agent_token": settings.collect.token})
     # The server would reject each record, and those are not sent again.

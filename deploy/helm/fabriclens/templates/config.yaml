@@ -10,9 +10,10 @@ data:
     agent_token = "file:/run/fabriclens/token"
     {{- if .Values.tlsSecret }}
     ca_file = "/etc/fabriclens/ca.crt"
-    {{- else if .Values.plainHttp }}
+    {{- end }}
+    {{- if .Values.plainHttp }}
     plain_http = true
-    {{- else }}
+    {{- else if not .Values.tlsSecret }}
     {{- fail "set tlsSecret, or plainHttp: true if tokens may cross the cluster's network in the clear" }}
     {{- end }}
 
