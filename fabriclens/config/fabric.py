@@ -113,7 +113,7 @@ class InfinibandConfig(Section):
     timeout_s: Interval = 120
     adapter: str = Field(default="", pattern=r"^(\w[\w.-]*)?$")
     adapter_port: int = Field(default=1, ge=1, le=255)
-    max_routes: int = Field(default=400_000, ge=0)
+    most_routes: int = Field(default=400_000, ge=0)
 
 
 class _Web(Section):

@@ -114,7 +114,7 @@ def replaying(asked, change=str, summary="## Summary", **settings):
         return summary if command[0] == "ibqueryerrors" else change((LAB / f"{command[0]}.txt").read_text())
 
     return Infiniband(
-        InfinibandConfig(max_routes=settings.pop("most_routes", 100)), TopologyConfig(**settings), saved
+        InfinibandConfig(most_routes=settings.pop("most_routes", 100)), TopologyConfig(**settings), saved
     )
 
 

@@ -115,7 +115,7 @@ class Infiniband:
         if self._balancing == "auto" and all(switch["load_balancing"] for switch in switches):
             self._limits.append(_ADAPTIVE)
             return []
-        if (size := len(switches) * len(records["ports"])) > self._config.max_routes:
+        if (size := len(switches) * len(records["ports"])) > self._config.most_routes:
             self._limits.append(
                 f"The forwarding tables are not read; set collect.infiniband.most_routes = {size}."
             )
