@@ -16,8 +16,12 @@ from fabriclens.store.queries.summaries import Summary
 
 # The rows read for a test: of what a healthy fabric never shows, and of what it shows all day.
 MAX_FAULTY_ROWS, MAX_BUSY_ROWS = 48, 6
+# A level that never changes explains little. Load, drops and pauses show on many links around one bottleneck.
+MAX_LEVEL_ROWS, MAX_LOADED_ROWS, MAX_PAUSED_ROWS = 2, 12, 24
+MAX_THROTTLED_ROWS = 18  # one hot host throttles all its GPUs
 # These are compared with a sample of their peers, which has to outnumber them.
 MAX_ODD_ROWS = 6
+MAX_SPREAD_ROWS = 12  # retransmits and low clocks come on several NICs or GPUs of a host at once
 # Of packets: damaged or resent, gone between a cable's ends, marked with ECN, and answered by a CNP.
 ERROR_SHARE, MISSING_SHARE, MARKED_SHARE, NOTIFIED_SHARE = 5e-6, 1e-3, 2e-4, 5e-6
 QUEUE_BYTES = 25e3  # a few packets deep
@@ -63,7 +67,7 @@ def _unheard(heard: Floats) -> Floats:
 
 def _burst_and_level(high: Floats, mean: Floats, floor: float) -> Iterator[OutlierTest]:
     yield OutlierTest(high - BURST_RATIO * mean, floor, MAX_BUSY_ROWS)
-    yield OutlierTest(mean, floor, MAX_BUSY_ROWS // 3)
+    yield OutlierTest(mean, floor, MAX_LEVEL_ROWS)
 
 
 def _held(near: Callable[[str], Floats], far: Callable[[str], Floats]) -> Floats:
@@ -87,17 +91,17 @@ def link_tests(own: Summary, far_end: Summary, nominal_gbps: Floats) -> Iterator
     outage = (np.nan_to_num(lost_speed) + falls) * (1 + (sent > 0))
     yield OutlierTest(outage, SPEED_SHARE, MAX_FAULTY_ROWS, "outages or low speed")
     yield OutlierTest(far_end.high("rx_errors") / packets, ERROR_SHARE, MAX_FAULTY_ROWS, "damaged frames")
-    yield OutlierTest(own.high("retransmits") / packets, ERROR_SHARE, 2 * MAX_ODD_ROWS, "retransmits")
-    yield OutlierTest(np.fmax(own.high("tx_discards"), far_end.high("rx_discards")), 0, 2 * MAX_BUSY_ROWS)
+    yield OutlierTest(own.high("retransmits") / packets, ERROR_SHARE, MAX_SPREAD_ROWS, "retransmits")
+    yield OutlierTest(np.fmax(own.high("tx_discards"), far_end.high("rx_discards")), 0, MAX_LOADED_ROWS)
     yield OutlierTest((packets_out - packets_in) / packets, MISSING_SHARE, MAX_BUSY_ROWS)
     most_held, usually_held = _held(own.high, far_end.high), _held(own.mean, far_end.mean)
     timed = np.isfinite(np.fmax(own.mean("pause_received_s"), far_end.mean("pause_sent_s")))
     pause_burst = (most_held - BURST_RATIO * usually_held) * np.where(timed, 1, UNTIMED_PAUSE_WEIGHT)
-    yield OutlierTest(pause_burst, PAUSE_BURST_SHARE, 4 * MAX_BUSY_ROWS)
-    yield OutlierTest(usually_held, PAUSED_SHARE, 2 * MAX_BUSY_ROWS)
+    yield OutlierTest(pause_burst, PAUSE_BURST_SHARE, MAX_PAUSED_ROWS)
+    yield OutlierTest(usually_held, PAUSED_SHARE, MAX_LOADED_ROWS)
     load, most_load = ratio(sent, gbps * BYTES_PER_GBIT), ratio(most_sent, gbps * BYTES_PER_GBIT)
-    yield OutlierTest(most_load - LOAD_BURST_RATIO * load, LOAD_BURST_SHARE, 2 * MAX_BUSY_ROWS)
-    yield OutlierTest(load, BUSY_LOAD_SHARE, 2 * MAX_BUSY_ROWS)
+    yield OutlierTest(most_load - LOAD_BURST_RATIO * load, LOAD_BURST_SHARE, MAX_LOADED_ROWS)
+    yield OutlierTest(load, BUSY_LOAD_SHARE, MAX_LOADED_ROWS)
     yield OutlierTest(load, 0, 1)
     for measure, floor in (("ecn_marked", MARKED_SHARE), ("cnp_received", NOTIFIED_SHARE)):
         yield from _burst_and_level(own.high(measure) / packets, own.mean(measure) / packets, floor)
@@ -117,8 +121,8 @@ def setting_tests(nics: Summary) -> Iterator[OutlierTest]:
 def gpu_tests(gpus: Summary) -> Iterator[OutlierTest]:
     clocks = gpus.mean("sm_clock_mhz")
     throttled = np.fmax(gpus.mean("too_hot"), gpus.mean("braked"))
-    yield OutlierTest(throttled, 0, 3 * MAX_ODD_ROWS, "thermal or power slowdown")
-    yield OutlierTest(_below_peers(gpus.low("sm_clock_mhz")), LOWEST_CLOCK_SHARE, 2 * MAX_ODD_ROWS)
+    yield OutlierTest(throttled, 0, MAX_THROTTLED_ROWS, "thermal or power slowdown")
+    yield OutlierTest(_below_peers(gpus.low("sm_clock_mhz")), LOWEST_CLOCK_SHARE, MAX_SPREAD_ROWS)
     yield OutlierTest(_below_peers(clocks), MEAN_CLOCK_SHARE, MAX_ODD_ROWS)
     # The slowest and the fastest, whose spread a verdict tells.
     yield from (OutlierTest(level, -np.inf, 1) for level in (clocks, -clocks))

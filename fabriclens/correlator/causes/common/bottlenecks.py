@@ -33,6 +33,7 @@ WAS_IDLE_SHARE, EVERYDAY_QUANTILE = 0.1, 0.9
 PASSED_ON_SHARE = 0.6  # A port held this much, against the pauses that its switch sends, passes them on.
 # Of the tree's strongest hold: less than the first is no hold, and from the second a switch is a source.
 FREE_SHARE, PAUSING_SHARE = 0.03, 0.25
+MIN_FAR_PAUSE_SHARE = 0.5  # Of the lost time. Weaker pauses from a link off the job's path explain little.
 FAR_FULLER_FACTOR = 3  # A port that is a little held but far fuller is a bottleneck of its own.
 BOND_SKEW_FACTOR = 1.3  # A member with this much more of its bond's traffic has drawn the others' flows.
 ONSET_SHARE, SMOOTHING_SAMPLES = 0.3, 3  # Of the rise in a smoothed load. Waits below it are another port's.
@@ -110,7 +111,7 @@ def overfed_ports(
         if port in crossed and (own := nics_in_queue(window, port, during).intersection(window.nics)):
             paused_here = max(tree.held.get(nic, 0) for nic in own) > 2 * held[row]
             strength += TIE_BREAK * (1 + bool(paused_here))
-        strength -= TIE_BREAK * (port not in crossed and pressure[row] < 0.5 * deficit)
+        strength -= TIE_BREAK * (port not in crossed and pressure[row] < MIN_FAR_PAUSE_SHARE * deficit)
         queue_measured = np.isfinite([contrasts[name][0][row] for name in ("marks", "queue")]).any()
         if rises:
             # Amounts show how much of a sample was congested; shares and peaks only that some of it was.
