@@ -61,11 +61,13 @@ def test_each_mistake_gets_one_clear_line(tmp_path):
 @pytest.mark.slow
 def test_topology_from_files_and_through_a_server(tmp_path):
     plan = tmp_path / "plan.csv"
-    plan.write_text("device,port,peer_device,peer_port\nleaf00,1,\x1b[2Jnode9,mlx5_0\n")
+    plan.write_text("device,port,peer_device,peer_port\nleaf00,1,\x1b[2J\x1bcnode9,mlx5_0\n")
     files = (FIXTURES / "ib/ibnetdiscover.txt", plan)
     text = answered("topology", *files)
     assert text.startswith("16 hosts; 6 switches in 2 tiers (4 + 2); 24 links.")
-    assert "it goes to node0000 mlx5_0; the plan says \\x1b[2Jnode9 mlx5_0" in text
+    # Codes for colour and the cursor are dropped on reading. Any other is shown, and never obeyed.
+    assert "it goes to node0000 mlx5_0; the plan says \\x1bcnode9 mlx5_0" in text
+    assert "\x1b" not in text
     with serving("--data", tmp_path / "data") as url:
         assert "no cables are known" in refused("topology", "--server", url)
         answered("import", *files, "--server", url)

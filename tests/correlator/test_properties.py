@@ -90,11 +90,15 @@ def test_the_names_of_devices_the_order_of_records_and_the_date(judge, mechanism
     """One case of every fault that the simulator knows. FABRICLENS_TEST_SEED draws other ones."""
     chance = random.Random(mechanism + os.environ.get("FABRICLENS_TEST_SEED", ""))
     case, micros = make_case(chance.randrange(10**6), mechanism), chance.randint(-(10**14), 10**14)
-    verdict = judge(case)
-    assert_same(gist(verdict, rename), gist(judge(case, renamed)))
-    assert gist(verdict) == gist(judge(case, lambda batches: shuffled(batches, chance)))
-    later = judge(case, lambda batches: shifted(batches, micros))
-    assert_same(gist(verdict, shift=micros / MICROS), gist(later))
+    changed = judge(case, lambda batches: shuffled(list(shifted(renamed(batches), micros)), chance))
+    assert_same(gist(judge(case), rename, micros / MICROS), gist(changed))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mechanism", ["collision", "incast", "hang"])
+def test_the_order_of_records_changes_not_even_a_digit(judge, mechanism):
+    case = make_case(0, mechanism)
+    assert gist(judge(case)) == gist(judge(case, lambda batches: shuffled(batches, random.Random(0))))
 
 
 @pytest.mark.slow
