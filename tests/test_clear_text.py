@@ -61,6 +61,7 @@ def test_what_is_encrypted_local_or_sends_no_credential_passes(settings):
     assert check(settings) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "text"),
     [

@@ -69,6 +69,7 @@ def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_re
     ]
 
 
+@pytest.mark.slow
 def test_an_incident_pages_once_its_cost_passes_the_threshold_unless_it_is_silenced(backend):
     base = scene()
     watching = Watching(backend, [hook("pager"), hook("chat", severity="warning")], page_gpu_hours=0.15)
@@ -117,6 +118,7 @@ def test_an_hour_of_a_busy_healthy_cluster_sends_no_alert(backend):
     assert events(watching.at(45, 341, 425, 1245, 1710, 2505, 3600)) == []
 
 
+@pytest.mark.slow
 def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(backend):
     slowly = scene(polling=Polling(interval_s=5, switch_interval_s=60))
     watching = Watching(backend, page_gpu_hours=0).play(collision(slowly))
@@ -137,6 +139,7 @@ def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_n
     )
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_felt_before_its_cable_is_known_stays_one_incident(backend):
     base = scene()
     link = crossing(base)[1]
@@ -178,6 +181,7 @@ def test_a_hung_job_pages_whatever_it_has_cost_so_far(backend):
     assert message.incident.summary == "A stalled rank on gpu005: job 1 hung."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lives_on_s", [2, 42, 200])
 def test_a_job_that_a_pulled_cable_kills_pages(backend, lives_on_s):
     base = scene(jobs=[replace(VICTIM, end=300 + lives_on_s)], gpus=1)

@@ -165,6 +165,7 @@ def test_the_loss_of_two_devices_is_silenced_only_if_both_are(backend):
     assert events(watching.at(120)) == [("opened", "device_down", "critical")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pulled", [(250, 700), (100, 700)], ids=["falls again", "stays down"])
 def test_a_cable_does_not_keep_the_outage_of_switches_open(backend, pulled):
     dead = dict.fromkeys(("leaf0", "leaf3"), (100, 200))
@@ -211,6 +212,7 @@ def test_a_removed_destinations_messages_are_set_aside_in_plain_view(backend):
     assert backend.alerts(AlertsQuery()).backlogs == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("state", "severity"), [("NODE_FAIL", "critical"), ("COMPLETED", "warning")])
 def test_a_silent_host_pages_if_a_job_died_with_it(backend, state, severity):
     watching = watch(backend, silent={"h0": FOR_EVER})

@@ -102,6 +102,7 @@ def test_every_route_under_every_role(app, who):
     assert isinstance(page(http, "/"), str) == (who in PEOPLE)
 
 
+@pytest.mark.slow
 def test_a_user_sees_another_job_in_place_of_the_aggressor(app):
     alice, operator = caller(app, "alice"), caller(app, "operator")
     verdict = alice.get("/api/v1/jobs/1/why").json()
@@ -147,6 +148,7 @@ def test_anothers_job_is_refused_as_one_that_does_not_exist(app, path):
         assert (reply.status_code, reply.text.replace(name, "none")) == (404, nobodys.text)
 
 
+@pytest.mark.slow
 def test_the_dashboards_callback_keeps_the_same_rules(app):
     alice, operator = caller(app, "alice"), caller(app, "operator")
     device, port = named(BASE, crossing(BASE)[1]).split()

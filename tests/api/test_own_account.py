@@ -37,6 +37,7 @@ def call(port, path="/api/v1/jobs", method="GET", uid=None, **headers):
         return reply.status, reply.read().decode()
 
 
+@pytest.mark.slow
 def test_its_own_account_gets_in_under_a_loopback_name_only(port):
     for host in (f"localhost:{port}", "127.0.0.1", "[::1]:9000"):
         assert call(port, Host=host)[0] == 200

@@ -28,6 +28,7 @@ def http(url):
         yield client
 
 
+@pytest.mark.slow
 def test_it_binds_to_loopback(url):
     assert url.startswith("http://127.0.0.1:")
 

@@ -87,6 +87,7 @@ def test_signing_in_leads_on_to_the_page_that_was_asked_for(start, asked, reache
     assert browser.get(link_for(browser, ALICE)).headers["location"] == "/"
 
 
+@pytest.mark.slow
 def test_several_servers_know_each_others_links_and_sign_outs(backend, tmp_path):
     (config := tmp_path / "c.toml").write_text(f'[serve.access]\noperator_tokens = ["{OPERATOR}"]')
     with (

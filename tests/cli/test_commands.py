@@ -57,6 +57,7 @@ def test_a_folder_and_a_server_give_the_same_answer(data, server, question):
     assert "leaf1" in local or question == "jobs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("question", "words"),
     [
@@ -89,6 +90,7 @@ def test_a_malformed_record_stops_the_import_before_it_writes(tmp_path):
     assert not (tmp_path / "data").exists()
 
 
+@pytest.mark.slow
 def test_each_mistake_gets_one_clear_line(data, server, tmp_path):
     (tmp_path / "c.toml").write_text("[serve]\nprot = 1")
     with socket.socket() as unused:

@@ -22,6 +22,7 @@ def test_inspect_keeps_to_the_contract_and_prints_text_as_text(tmp_path):
     assert "\x1b" not in shown
 
 
+@pytest.mark.slow
 def test_why_takes_several_paths_and_a_name():
     dumps = sorted((FIXTURES / "hang").iterdir())
     assert answered("why", "4242", "--logs", *dumps).startswith(
@@ -45,6 +46,7 @@ def test_an_imported_log_gives_verdicts_flows_and_a_checkup_through_a_server(tmp
         assert "host counters" in answered("doctor", "--server", url)
 
 
+@pytest.mark.slow
 def test_each_mistake_gets_one_clear_line(tmp_path):
     log = written(tmp_path, "hello")
     for arguments, words in (

@@ -189,6 +189,7 @@ def test_ranks_in_an_order_that_fills_the_uplinks(backend):
     assert placed(tuple(range(8)), "ordered").status == "healthy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("visibility", ["outside", "iterations", "collectives"])
 def test_a_hang_names_the_rank_that_stopped(backend, visibility):
     recorded = hurt(

@@ -27,6 +27,7 @@ def told(impact):
     return [(e.cause, str(e.location), {victim.job for victim in e.victims}) for e in impact.episodes]
 
 
+@pytest.mark.slow
 def test_who_was_hit_by_what_and_when(backend):
     backend.store_all(emit(RECORDED))
     impact = backend.impact(ImpactQuery())
@@ -79,6 +80,7 @@ def test_an_episode_grows_under_one_id_as_data_arrives(backend):
     assert [end for _, end in seen] == pytest.approx([860, 960, 1020], abs=15)
 
 
+@pytest.mark.slow
 def test_late_data_corrects_an_episode(backend):
     backend.store_all(batch for batch in emit(RECORDED) if batch.kind.name != "gpu_samples")
     assert told(backend.impact(ImpactQuery(end=T0 + 500))) == [("unexplained", "None", {"2"})]

@@ -1,5 +1,7 @@
 """Real recordings that a simulator would not have thought of."""
 
+import pytest
+
 from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.recordings.reading import checked_recording
 from tests.correlator.scenes import edited, roots
@@ -35,6 +37,7 @@ def test_a_silent_loss_is_placed_within_seconds(backend):
     )
 
 
+@pytest.mark.slow
 def test_of_two_full_links_on_a_path_the_first_is_named_whichever_counts_a_little_more(backend):
     def more_at_the_spine(kind, row):
         is_next_hop = kind == "port_samples" and (row["device"], row["port"]) == ("spine2", "swp1")

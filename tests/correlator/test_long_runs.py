@@ -33,6 +33,7 @@ def test_a_lasting_shift_is_dated_with_what_changed_then(backend):
     assert [change[9:] for change in verdict.trend.changes] == ["job 2 started on leaf01"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpoint_s", [40, 60, 100])
 def test_a_checkpoint_of_any_length_is_no_slowdown(backend, checkpoint_s):
     job = replace(VICTIM, compute_s=4, transfer_s=2, checkpoint_every=100, checkpoint_s=checkpoint_s)
@@ -41,6 +42,7 @@ def test_a_checkpoint_of_any_length_is_no_slowdown(backend, checkpoint_s):
     assert "2 pauses taken for checkpoints." in verdict.ruled_out
 
 
+@pytest.mark.slow
 def test_a_slow_drift(backend):
     stairs = [Fault(((DAY + n * DAY / 8, math.inf),), transfer={"1": 1.021}) for n in range(24)]
     verdict = why(backend, days(*stairs))
@@ -49,6 +51,7 @@ def test_a_slow_drift(backend):
     assert verdict.trend.since.timestamp() == pytest.approx(T0 + DAY, abs=0.6 * DAY)
 
 
+@pytest.mark.slow
 def test_ten_bad_minutes_are_found_in_four_days(backend):
     verdict = why(backend, days(Fault(((3 * DAY, 3 * DAY + 600),), clock={(4, 0): 0.5})))
     assert (roots(verdict), verdict.trend) == ([("gpu_throttle", "gpu005 GPU 0")], None)

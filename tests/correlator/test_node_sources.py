@@ -17,6 +17,7 @@ def during(row):
     return DURING[0][0] < row["ts"] / MICROS - T0 < DURING[0][1] + 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("odd", "words"),
     [

@@ -64,6 +64,7 @@ def test_one_throttled_gpu_among_hundreds(backend):
     assert len(seen.examined_gpus) < 100
 
 
+@pytest.mark.slow
 def test_a_silent_switch_and_faults_too_many_to_read_are_blind_spots(backend):
     def many_bad_cables(levels):
         levels["damaged"][: 2 * 60 : 2] = 3e-5
@@ -97,6 +98,7 @@ def test_a_slowdown_that_screening_cannot_explain_gets_a_closer_look(backend, mo
     assert [spot for spot in verdict.blind_spots if spot.startswith(f"Of its {len(seen.ports):,} links")]
 
 
+@pytest.mark.slow
 def test_a_long_job_is_read_from_digests_but_for_its_slowdown(backend):
     fault = replace(faults.link_errors(SITE, JOB, SLOW), spans=((6000, 6600),))
     record(backend, fault, seconds=10_800, interval_s=60)
@@ -110,6 +112,7 @@ def test_a_long_job_is_read_from_digests_but_for_its_slowdown(backend):
     assert verdict.blind_spots == from_samples.blind_spots
 
 
+@pytest.mark.slow
 def test_a_calm_job_is_read_coarsely_and_a_lasting_fault_is_still_found(backend):
     jobs = [Job(str(n), np.arange(n, 36, 2)) for n in range(2)]
     record(

@@ -49,6 +49,7 @@ def test_a_sweep_costs_a_few_judgements_and_its_victims_are_still_found(backend,
     assert ["some victims may be missing" in spot for spot in impact.blind_spots] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 @pytest.mark.parametrize(("tasks", "gpus", "is_sweep"), [(9, 1, True), (8, 1, False), (20, 16, False)])
 def test_only_many_small_jobs_are_a_sweep(backend, tasks, gpus, is_sweep):

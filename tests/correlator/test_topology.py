@@ -80,6 +80,7 @@ def test_each_systems_spelling_is_one_cable_and_what_is_ambiguous_stays_apart(ba
     ]
 
 
+@pytest.mark.slow
 def test_a_port_that_two_sources_spell_differently_counts_once(backend):
     recorded = collision(scene(polling=Polling(flow_samples=True)))
     plain = why(backend, recorded, cluster="plain")
@@ -229,6 +230,7 @@ def test_adaptive_routing_turns_a_routed_path_into_possible_ones(backend):
     assert bases(TopologyConfig(load_balancing="adaptive")) == ["possible"] * 8 + ["routed"] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tiers", "kinds"),
     [

@@ -30,6 +30,7 @@ def between(row, start, end):
     return (T0 + start) * MICROS <= row.get("ts", 0) < (T0 + end) * MICROS
 
 
+@pytest.mark.slow
 def test_confidence_follows_visibility_and_the_blind_spots_say_what_to_switch_on(backend):
     def verdict(job, flows):
         recorded = collision(scene(jobs=[job, NEIGHBOUR], polling=Polling(flow_samples=flows)))
@@ -47,6 +48,7 @@ def test_confidence_follows_visibility_and_the_blind_spots_say_what_to_switch_on
     assert not any(word in " ".join(full.blind_spots) for word in ("sFlow", "progress_patterns", "per-rank"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "end"), [(0, 800), (300, 540), (600, 800)])
 def test_a_hole_in_the_only_signal_is_unknown(backend, start, end):
     verdict = why(
@@ -116,6 +118,7 @@ def test_the_pace_never_comes_from_a_nic_that_mostly_carries_storage_traffic(bac
 ALONE = SimJob("1", (0,), start=20, visibility="outside")
 
 
+@pytest.mark.slow
 def test_a_single_node_job_gets_a_plain_answer(backend):
     busy = why(backend, scene(jobs=[ALONE]), cluster="busy")
     assert (busy.status, "its GPUs are busy" in busy.summary) == ("healthy", True)
@@ -127,6 +130,7 @@ def test_a_single_node_job_gets_a_plain_answer(backend):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", [VICTIM, OUTSIDE])
 def test_an_idle_allocation_is_not_hung(backend, job):
     verdict = why(backend, scene(jobs=[replace(job, active=((20, 400),))]))
@@ -134,6 +138,7 @@ def test_an_idle_allocation_is_not_hung(backend, job):
     assert "GPUs are idle" in verdict.summary
 
 
+@pytest.mark.slow
 def test_steps_have_their_own_pace_and_a_window_keeps_its_baseline(backend):
     verdict = why(backend, hurt(scene(jobs=[replace(VICTIM, second_step_at=200)]), clock={(5, 0): 0.6}))
     [finding] = verdict.findings
@@ -145,6 +150,7 @@ def test_steps_have_their_own_pace_and_a_window_keeps_its_baseline(backend):
     assert inside.lost_s == pytest.approx(finding.lost_s / 2, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_path_says_how_each_link_is_known(backend):
     def known(cluster, **polling):
         why(backend, scene(polling=Polling(**polling)), cluster=cluster)

@@ -80,6 +80,7 @@ def test_a_burst_of_20_seconds_stays_visible_in_a_week(backend):
     assert "% full" in words(backend, bursts["customdata"][0])
 
 
+@pytest.mark.slow
 def test_the_fabric_marks_the_full_link_at_its_time_and_never_shows_silence_as_calm(backend):
     base = scene(jobs=(VICTIM, replace(NEIGHBOUR, compute_s=0.1)))
     device, port = named(base, crossing(base)[1]).split()

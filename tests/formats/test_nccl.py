@@ -239,6 +239,7 @@ def test_a_timed_dump_gives_collectives(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "library", "ranks", "hosts", "sends", "direct", "proxied", "fallback"),
     [
@@ -263,6 +264,7 @@ def test_samples_of_logs(name, library, ranks, hosts, sends, direct, proxied, fa
     )
 
 
+@pytest.mark.slow
 def test_samples_of_devices_and_queue_pairs():
     old = sample("nccl/2.12-ib-no-gdr-2nodes.log")
     assert (old.details["receives"], old.details["networks"], old.one("placements", "gpu", rank=7)) == (

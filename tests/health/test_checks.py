@@ -42,6 +42,7 @@ def without(kind_left_out, **matching):
     return edit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recorded",
     [
@@ -59,6 +60,7 @@ def test_sound_nodes_are_ok(backend, recorded):
     assert (answer.status, len(answer.nodes), answer.drainable) == ("ok", 12, [])
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("effects", "check", "text"),
@@ -147,6 +149,7 @@ def test_only_traffic_shows_that_a_loss_has_ended(backend, job_end, passes):
     assert (node.status, "link_loss/mlx5_0/out" in node.passed) == ("ok", passes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "status", "reason"),
     [

@@ -31,6 +31,7 @@ def server(tmp_path_factory):
         yield NO_SLURM | {"FABRICLENS_SERVER": url}
 
 
+@pytest.mark.slow
 def test_check_is_a_nagios_plugin(server):
     whole = fabriclens("check", AT, env=server)
     loss = "gpu001: 2% of the packets that mlx5_0 sends to leaf01 swp1 never arrive"
@@ -51,6 +52,7 @@ def test_check_is_a_nagios_plugin(server):
     assert (len(answer["nodes"]), answer["drainable"], answer["actions"]) == (2, ["gpu001"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -72,6 +74,7 @@ def test_avoid_prints_only_a_host_list(server):
     assert fabriclens("avoid", AT, "--level=unknown", env=server).stdout == "gpu[001,004,012]\n"
 
 
+@pytest.mark.slow
 def test_topology_for_slurm_needs_real_cables(server, tmp_path):
     assert fabriclens("topology", "--slurm", env=server).stdout.endswith("=spine01 Switches=leaf[01-03]\n")
     (sketch := tmp_path / "topology.conf").write_text("SwitchName=s Nodes=n[1-2]\n")

@@ -34,6 +34,7 @@ def written(backend, edit=lambda links: links, uncabled=(), **design):
     return [line.removeprefix("SwitchName=") for line in lines if not line.startswith("#")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("design", "leaves"),
     [

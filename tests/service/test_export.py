@@ -22,6 +22,7 @@ def export(backend, folder, **query):
     return write_recording(folder, lambda kind: backend.export(kind, ExportQuery(**query)))
 
 
+@pytest.mark.slow
 def test_an_export_imports_as_the_same_records_and_no_cell_is_a_formula(tmp_path):
     with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:
         load(backend, LAB_RECORDING)
@@ -35,6 +36,7 @@ def test_an_export_imports_as_the_same_records_and_no_cell_is_a_formula(tmp_path
     assert ",'=cmd" in original["jobs"]
 
 
+@pytest.mark.slow
 def test_a_jobs_export_gives_its_verdict_without_other_jobs_timings(tmp_path):
     with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:
         load(backend, LAB_RECORDING)
@@ -78,6 +80,7 @@ def test_an_export_never_overwrites_or_leaves_half(backend, tmp_path):
         export(backend, tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_running_an_import_again_completes_an_interrupted_one(backend, monkeypatch):
     insert, calls = backend.engine.insert, []
 
@@ -98,6 +101,7 @@ def test_running_an_import_again_completes_an_interrupted_one(backend, monkeypat
     assert backend.why("resnet", WhyQuery()).status == "slow"
 
 
+@pytest.mark.slow
 def test_a_jobs_export_holds_the_earlier_run_that_its_verdict_rests_on(tmp_path):
     runs = [("1", "ann", 2), ("2", "ann", 2.5), ("3", "bob", 2), ("4", "ann", 3)]
     with closing(LocalBackend.open(tmp_path / "a", create=True)) as backend:

@@ -27,6 +27,7 @@ def known(backend):
     return backend
 
 
+@pytest.mark.slow
 def test_the_ways_to_name_a_run(known):
     def picked(reference, **query):
         verdict = known.why(reference, WhyQuery(**query))

@@ -40,6 +40,7 @@ def test_dumps_of_a_job_that_ran_to_its_end_show_no_hang():
     assert why(*FIXTURES.glob("running/fr-*")).status == "unknown"
 
 
+@pytest.mark.slow
 def test_the_step_times_of_a_real_job_show_when_it_was_held_back():
     [finding] = why(FIXTURES / "running").findings
     assert "the slow iterations were 39-135" in finding.evidence
@@ -84,6 +85,7 @@ def test_a_time_out_that_the_job_recovered_from_is_no_hang(tmp_path):
     assert why(written(tmp_path, job() + timeout(0) + later)).findings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "cause", "remedy"), [(0, "setup_error", "NCCL_IB_GID_INDEX"), (30, "network_error", "")]
 )
@@ -155,6 +157,7 @@ def test_a_log_joins_the_run_that_slurm_reported(backend, tmp_path):
         imported(backend, written(tmp_path, "2020-01-01 00:00:00 step 1 time 1s\n"), job="77")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "status", "cause", "ranks"),
     [
@@ -174,6 +177,7 @@ def test_samples_with_a_known_cause(name, status, cause, ranks):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

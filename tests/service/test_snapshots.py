@@ -70,6 +70,7 @@ def said(lines):
     return " ".join(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("at_s", "dated", "doubt"),
     [
@@ -91,6 +92,7 @@ def test_one_look_at_a_braked_gpu(tmp_path, at_s, dated, doubt):
     assert "GPU" not in said(verdict.ruled_out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 4])
 def test_a_brake_on_all_gpus_is_one_finding(tmp_path, count):
     log(tmp_path, gpus=count)
@@ -98,6 +100,7 @@ def test_a_brake_on_all_gpus_is_one_finding(tmp_path, count):
     assert roots(why(tmp_path)) == [("gpu_throttle", "node01 GPU 0000:10:00")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "gpus",
     [
@@ -140,6 +143,7 @@ def test_a_brake_on_an_idle_gpu_is_no_finding_and_no_health(tmp_path):
     assert "power brake" in verdict.summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("at_s", "causes"), [(-60, []), (-250, ["unexplained"])])
 def test_a_snapshot_accounts_only_for_the_slowdown_that_it_was_taken_in(tmp_path, at_s, causes):
     log(tmp_path, SLOWING)
@@ -150,6 +154,7 @@ def test_a_snapshot_accounts_only_for_the_slowdown_that_it_was_taken_in(tmp_path
     assert findings["gpu_throttle"].confidence == "medium"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hosts", "name", "found"),
     [
@@ -166,6 +171,7 @@ def test_a_snapshot_is_of_the_host_in_its_name(tmp_path, hosts, name, found):
     assert found or name in said(verdict.blind_spots)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("others", [{}, IDLE])
 @pytest.mark.parametrize("lanes", [1, 8])
 def test_a_narrow_link_busy_or_idle(tmp_path, others, lanes):
@@ -187,6 +193,7 @@ def slurm(folder, gres):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gres", "others", "found"),
     [("2-3", {}, THROTTLED), ("0-1", {}, []), ("0-1", IDLE, THROTTLED), ("", {}, []), ("", IDLE, THROTTLED)],
@@ -198,6 +205,7 @@ def test_slurms_gpus_are_the_device_files_unless_those_are_idle(tmp_path, gres, 
     assert roots(why(tmp_path)) == found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hosts", "place"), [(["node01"], "node01 GPU 0000:12:00"), ([], "its host GPU 2")])
 def test_a_table_of_clocks_names_the_gpu_that_slowed_with_the_job(tmp_path, hosts, place):
     log(tmp_path, SLOWING, hosts)
@@ -237,6 +245,7 @@ def test_readings_without_a_usable_interval_tell_what_grew(tmp_path, apart_s, wo
     assert "7 damaged frames" in said(read.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grown", "cause", "line"),
     [

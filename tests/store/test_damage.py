@@ -26,6 +26,7 @@ def largest_file(tmp_path):
     return max(tmp_path.glob("clickhouse/store/*/*/*/data.bin"), key=os.path.getsize)
 
 
+@pytest.mark.slow
 def test_a_file_that_was_cut_short_is_reported_with_what_was_lost(tmp_path, largest_file, caplog):
     def notices(backend):
         return [
@@ -46,6 +47,7 @@ def test_a_file_that_was_cut_short_is_reported_with_what_was_lost(tmp_path, larg
         assert notices(backend) == []
 
 
+@pytest.mark.slow
 def test_a_servers_answers_name_the_loss(tmp_path, largest_file):
     os.truncate(largest_file, 1)
     with running("serve", "--port", port := free_port(), "--data", tmp_path):

@@ -47,6 +47,7 @@ def test_a_small_offset_or_a_server_clock_set_back_loses_nothing(backend, monkey
     store(backend, port_samples=[PORT | {"ts": now}])
 
 
+@pytest.mark.slow
 def test_import_leaves_out_the_future_and_says_so(tmp_path):
     (file := tmp_path / "host_samples.csv").write_text(f"ts,host\n{T0},n1\n{time.time() + YEAR_S},n1\n")
     said = json.loads(answered("import", file, "--data", tmp_path / "data", "--json"))

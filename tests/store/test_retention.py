@@ -61,6 +61,7 @@ def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(backend):
         store(LocalBackend(backend.engine), port_samples=SAMPLES[3:8])
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 def test_last_months_job_keeps_its_answer_and_its_episodes(backend):
     base = scene()
@@ -117,6 +118,7 @@ def test_a_day_is_not_rolled_up_before_its_episodes_are_found(backend):
     assert len(rows(backend, "port_samples", "ts")) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [collision, lambda healthy: healthy])
 def test_a_job_whose_first_day_is_rolled_up(backend, fault):
     midnight = (time.time() // DAY + 2) * DAY
@@ -129,6 +131,7 @@ def test_a_job_whose_first_day_is_rolled_up(backend, fault):
     assert (verdict.status, roots(verdict)) == (raw.status, roots(raw))
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 @pytest.mark.parametrize("nodes_jump_too", [False, True])
 def test_a_clock_that_jumps_ages_nothing(backend, nodes_jump_too):
@@ -143,6 +146,7 @@ def test_a_clock_that_jumps_ages_nothing(backend, nodes_jump_too):
     assert dump(backend) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("note_hours", ["samples", "a running server"])
 def test_hours_that_really_passed_age_a_day(backend, note_hours):
     store(backend, port_samples=SAMPLES)

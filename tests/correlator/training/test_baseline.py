@@ -14,6 +14,7 @@ def yesterday(folder):
     return written(folder, str(Run().print(job()).train(300)), "yesterday.log")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_slow_all_along_is_shown_with_what_differs(tmp_path):
     start = job().replace("n1:", "n7:").replace("to Ring", "to Tree")
     today = written(tmp_path, str(Run().wait(86_400).print(start).train(300, seconds=3)), "today.log")

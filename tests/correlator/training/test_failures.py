@@ -51,6 +51,7 @@ def test_the_first_error_is_found_behind_the_complaints_of_its_peers(tmp_path):
     assert "at step 100" in verdict.summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "cause", "owner", "when"),
     [(0, "setup_error", "setup", "at start-up"), (100, "network_error", "cluster", "at step 100")],

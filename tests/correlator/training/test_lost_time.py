@@ -55,6 +55,7 @@ def test_irregular_pauses_that_nothing_announces_are_stalls(tmp_path):
     assert "the slow iterations were 74, 191, 252, 468" in finding.evidence
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "announcement", "part"),
     [
@@ -119,6 +120,7 @@ def test_two_runs_in_one_file_are_neither_a_restart_nor_a_slowdown(tmp_path):
     assert "2 separate runs" in verdict.summary
 
 
+@pytest.mark.slow
 def test_a_copy_made_weeks_later_gets_the_same_verdict(tmp_path):
     run = paused(IRREGULAR)
     original = judged(tmp_path, run, age_s=T0 - run.now.timestamp())
@@ -150,6 +152,7 @@ def test_jitter_that_leaves_most_steps_as_they_were_is_no_slowdown(tmp_path):
     assert "slowdown" not in losses(judged(tmp_path, run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("period", "late"), [(5, (1, 3)), (10, (5,))])
 def test_a_loader_that_holds_up_every_few_steps_is_the_cause(tmp_path, period, late):
     run = Run()
@@ -180,6 +183,7 @@ def test_a_run_that_stood_still_for_most_of_its_time(tmp_path):
     assert (verdict.status, verdict.lost_s) == ("slow", about(3600))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("diverged", ["loss nan", "loss: -inf", "loss=NaN", '"loss": Infinity'])
 def test_the_steps_after_a_run_diverged_still_count(tmp_path, diverged):
     lines = str(paused([500])).splitlines()

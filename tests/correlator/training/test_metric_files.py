@@ -34,6 +34,7 @@ def test_a_tensorboard_file_that_is_being_written_is_read_to_its_last_whole_even
     assert Read(event_file).column("iterations", "iteration", "ts")[-1] == (300, ENDS[300])
 
 
+@pytest.mark.slow
 def test_a_wandb_run_folder_shows_a_stall(tmp_path):
     assert_found_the_stall(why_of(write_wandb_run(tmp_path)))
 

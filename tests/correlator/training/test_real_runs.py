@@ -10,6 +10,7 @@ def real(name):
     return why_of(shared(f"samples/runs/{name}"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "step_s"), [("speedrun.log.gz", 0.15), ("fairseq.log.gz", 0.30), ("llama-factory.jsonl", 2.4)]
 )

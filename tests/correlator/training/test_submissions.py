@@ -29,6 +29,7 @@ def test_the_last_submission_is_judged_and_the_one_before_can_be_asked_for(tmp_p
     assert "at step 400 " in earlier.summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "down_s", "seconds", "is_restart"),
     [(BUG, 600, 2, True), (BUG, 600, 5, False), (BUG, 86_400, 2, False), (GPU_FAULT, 86_400, 2, True)],
