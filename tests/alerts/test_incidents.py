@@ -44,6 +44,7 @@ def test_bursts_at_one_root_are_one_incident_that_outlives_a_restart_and_resolve
     )
 
 
+@pytest.mark.slow
 def test_only_costly_infrastructure_trouble_pages_and_routes_choose_among_the_rest(backend):
     routes = [
         hook("default"),
@@ -87,6 +88,7 @@ def test_an_incident_pages_once_its_cost_passes_the_threshold_unless_it_is_silen
     ]
 
 
+@pytest.mark.slow
 def test_a_recording_of_past_trouble_alerts_nobody(backend):
     watching = Watching(backend, [hook(severity="info")], page_gpu_hours=0).play(collision(scene()))
     assert watching.at(86_400) == watching.open == []
@@ -126,6 +128,7 @@ def test_nothing_is_sent_before_a_slowly_polled_switch_has_reported_on_it(backen
     assert events(watching.at(450)) == [("opened", "congestion", "critical")]
 
 
+@pytest.mark.slow
 def test_a_job_that_a_fallen_link_cuts_off_pages_at_once_and_a_checkpoint_does_not(backend):
     resting = SimJob("3", (8, 9), start=0, checkpoint_every=30, checkpoint_s=40)
     base = scene(jobs=(VICTIM, resting), polling=Polling(1, 1), duration_s=120)

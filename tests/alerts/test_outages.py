@@ -66,6 +66,7 @@ def watch(backend, dead=None, silent=None, pulled=None):
     return watching.play(batches=[check_rows(KINDS[kind], rows).batch for kind, rows in records.items()])
 
 
+@pytest.mark.slow
 def test_a_dead_switch_is_one_incident_with_the_hosts_behind_it_until_it_is_back(backend):
     outage = (100, 900)
     watching = watch(backend, dead={"leaf0": outage}, silent=dict.fromkeys(HOSTS[:6], outage))
@@ -107,6 +108,7 @@ def test_a_pulled_cable_names_both_ends_and_their_light_and_stays_open_while_it_
     assert "spine0 swp1 receives -40.0 dBm and sends -3.0 dBm" in opened.incident.evidence
 
 
+@pytest.mark.slow
 def test_a_mass_loss_of_telemetry_is_one_incident_and_whoever_stays_away_gets_another(backend):
     watching = watch(backend, silent=dict.fromkeys(HOSTS, (100, 600)) | {"h0": FOR_EVER})
 

@@ -130,6 +130,7 @@ def test_a_user_sees_another_job_in_place_of_the_aggressor(app):
     assert alice.get("/api/v1/jobs?user=bob").json() == {"jobs": [], "total": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [

@@ -70,12 +70,14 @@ def test_a_user_needs_no_token(tmp_path, munge_socket):
         assert http.get("/api/v1/jobs").json()["total"] == 1
 
 
+@pytest.mark.slow
 def test_serve_refuses_an_open_address_without_authentication(tmp_path):
     assert "is not a loopback address" in refused(
         "serve", "--host", "0.0.0.0", "--port", 0, "--data", tmp_path
     )
 
 
+@pytest.mark.slow
 def test_serve_refuses_to_take_credentials_in_the_clear(tmp_path):
     (config := tmp_path / "c.toml").write_text(f'[serve.access]\nagent_tokens = ["{KEY}"]')
     assert "in the clear" in refused("serve", "--host", "0.0.0.0", "--config", config, "--data", tmp_path)

@@ -58,6 +58,7 @@ def test_a_refused_path_and_a_mute_switch_cost_nothing_else():
     )
 
 
+@pytest.mark.slow
 def test_after_a_restart_it_reconnects_and_makes_no_spike():
     def restarted(number):
         return [notification({f"{PORT}/state/counters/out-octets": 5 * number}, time.time())]
@@ -119,6 +120,7 @@ def captured(name):
     return [json_format.ParseDict(document["update"], gnmi_pb2.Notification()) for document in documents]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vendor", "names", "expected"),
     [

@@ -48,6 +48,7 @@ def polling(*configs, directory=None):
         yield Heard(snmp)
 
 
+@pytest.mark.slow
 def test_v2c_and_v3_report_while_a_dead_switch_and_a_wrong_password_are_named(address, monkeypatch):
     monkeypatch.setenv("LENS_AUTH", "auth-secret")
     directory = Directory()

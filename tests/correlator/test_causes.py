@@ -96,6 +96,7 @@ def test_a_slow_link_with_room_to_spare_is_ruled_out(backend):
     assert any("a link below its speed" in note for note in verdict.ruled_out)
 
 
+@pytest.mark.slow
 def test_a_fault_before_the_job_began_is_not_its_own(backend):
     late = replace(VICTIM, start=400, visibility="outside")
     before = replace(VICTIM, id="0", start=-50, end=390)
@@ -179,6 +180,7 @@ def test_two_faults_at_once_share_the_loss(backend):
     assert verdict.lost_s == pytest.approx(lost, rel=0.05)
 
 
+@pytest.mark.slow
 def test_ranks_in_an_order_that_fills_the_uplinks(backend):
     def placed(hosts, cluster):
         return why(

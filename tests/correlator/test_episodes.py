@@ -132,6 +132,7 @@ def test_a_running_server_finds_and_stores_episodes_unasked(tmp_path):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0.0004, 5.1234567, 899.9996])
 def test_trouble_in_the_very_first_sample_is_an_episode(backend, offset):
     port = {"device": "leaf1", "port": "swp1", "interval_s": 2, "rx_packets": 1000}

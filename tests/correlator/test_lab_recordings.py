@@ -14,6 +14,7 @@ def why(backend, name, job, edit=None):
     return backend.why(job, WhyQuery())
 
 
+@pytest.mark.slow
 def test_congestion_is_named_though_the_job_stays_a_little_slow_after_it(backend):
     verdict = why(backend, "slow-after-collision", "victim")
     assert sorted(roots(verdict)) == [("congestion", "leaf1 up2"), ("unexplained", "")]

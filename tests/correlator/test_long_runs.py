@@ -18,6 +18,7 @@ def days(*faults, jobs=(LONG,)):
     return scene(*faults, jobs=jobs, hosts=8, spines=2, polling=Polling(120, 120), duration_s=4 * DAY)
 
 
+@pytest.mark.slow
 def test_a_lasting_shift_is_dated_with_what_changed_then(backend):
     since = 2.5 * DAY + 600
     newcomer = SimJob("2", (1, 2), start=since - 30, compute_s=50, transfer_s=10, visibility="outside")
@@ -83,6 +84,7 @@ def test_the_earlier_run_prices_a_fault_that_was_there_from_the_start(backend):
     assert verdict.lost_s == pytest.approx(380 * 1.4 / 3.4, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_namesake_that_does_other_work_is_no_baseline_unless_asked_for(backend):
     assert why(backend, restarted(replace(RESTART, compute_s=2.5, transfer_s=1))).status == "healthy"
     assert backend.why("1", WhyQuery(baseline="0")).status == "slow"

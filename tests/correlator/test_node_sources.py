@@ -42,6 +42,7 @@ def test_a_wrong_setting_counts_only_where_packets_are_lost(backend, odd, words)
     assert why(backend, base, edit=settings, cluster="lossless").status == "healthy"
 
 
+@pytest.mark.slow
 def test_a_slow_file_server_is_blamed_only_when_the_job_slows_with_it(backend):
     def storage(kind, row):
         if kind != "host_samples":
@@ -84,6 +85,7 @@ def test_slurms_index_names_a_gpu_only_where_both_numberings_agree():
     assert [names.of("n1", name) for name in ("0", "GPU-a", "1", "2")] == ["a", "a", "1", "2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "code"), [("xid", "79"), ("gpu_fault", "lost")])
 def test_a_fault_reaches_the_job_that_slurm_gave_the_gpu_and_not_its_neighbour(backend, kind, code):
     span = {"start": T0, "end": T0 + 100}

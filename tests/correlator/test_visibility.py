@@ -170,6 +170,7 @@ def test_a_path_says_how_each_link_is_known(backend):
     assert guessed >= {(link, "possible") for link in used}
 
 
+@pytest.mark.slow
 def test_a_path_stays_in_its_plane_and_off_other_hosts(backend):
     recorded = scene(planes=2)
     why(

@@ -37,6 +37,7 @@ def traces(backend, url):
     ]
 
 
+@pytest.mark.slow
 def test_with_little_or_no_data_each_page_says_what_to_do(backend, caplog):
     assert all("fabriclens agent" in words(backend, path) for path in PAGES)
     store(
@@ -68,6 +69,7 @@ def test_with_little_or_no_data_each_page_says_what_to_do(backend, caplog):
     assert "could not be drawn" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_burst_of_20_seconds_stays_visible_in_a_week(backend):
     backend.store_all(emit(collision(scene(), ((300, 320),))))
     week = f"from={stamp(T0 - 6 * 86_400)}&to={stamp(T0 + 86_400)}"

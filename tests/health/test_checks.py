@@ -94,6 +94,7 @@ def test_a_faulty_link_is_a_hard_problem_of_its_node_alone(backend, effects, che
     assert check in answer.nodes[1].passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("falls", "severity"), [(1, "warning"), (3, "critical")])
 def test_a_link_that_falls_often_is_flapping(backend, falls, severity):
     spans = tuple((300 + 100 * n, 305 + 100 * n) for n in range(falls))
@@ -115,6 +116,7 @@ def test_a_node_that_is_switched_off_is_not_drainable(backend):
     assert "is down; its NICs have sent no samples for 6 min" in answer.nodes[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gbps", [0, 200])
 def test_what_all_nodes_share_is_a_fault_of_the_plan(backend, gbps):
     def edit(kind, row):
@@ -133,6 +135,7 @@ def test_ends_that_count_differently_lose_nothing(backend):
     assert problems(checked(backend, BASE, edit)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("retransmits", "found"), [(0, []), (None, [("warning", False)])])
 def test_a_loss_is_hard_only_if_it_is_sent_again(backend, retransmits, found):
     def edit(kind, row):
@@ -142,6 +145,7 @@ def test_a_loss_is_hard_only_if_it_is_sent_again(backend, retransmits, found):
     assert [problem[2:] for problem in problems(answer)] == found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("job_end", "passes"), [(math.inf, True), (200, False)])
 def test_only_traffic_shows_that_a_loss_has_ended(backend, job_end, passes):
     base = scene(jobs=(replace(VICTIM, end=job_end), NEIGHBOUR))
@@ -231,6 +235,7 @@ def test_a_throttled_gpu_and_a_narrow_bus_count_only_under_load(backend):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("left_out", "found"), [(("7",), True), (("4", "5", "6", "7"), False)])
 def test_a_gpu_fewer_than_like_nodes_is_told_from_another_build(backend, left_out, found):
     def edit(kind, row):
@@ -240,6 +245,7 @@ def test_a_gpu_fewer_than_like_nodes_is_told_from_another_build(backend, left_ou
     assert problems(answer) == [("gpu012", "gpu_missing", "warning", False)] * found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("successor", "found"), [(None, True), ("new", False)])
 def test_a_gpu_that_left_at_a_reboot_is_missing_unless_replaced(backend, successor, found):
     gpus = [{"host": "gpu012", "gpu": name, "start": T0 - 9000} for name in ("0", "old")]

@@ -267,6 +267,7 @@ def test_a_link_is_judged_by_what_grew(tmp_path, grown, cause, line):
     assert line in said(verdict.ruled_out) if line else "eth2" not in said(verdict.ruled_out)
 
 
+@pytest.mark.slow
 def test_a_job_on_one_host_does_not_suffer_from_its_link(tmp_path):
     log(tmp_path)
     readings(tmp_path, 60, rx_crc_errors_phy=9000)

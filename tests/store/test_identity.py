@@ -63,6 +63,7 @@ def test_the_whole_step_is_not_rank_zero(backend):
     assert [line.split(",")[5] for line in dump(backend)["iterations"].splitlines()] == ["rank", "", "0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [("a", "a", "a"), ("a", "b", "c")])
 def test_closed_beats_open_and_then_the_latest_observed_wins(backend, sources):
     reports = [

@@ -42,6 +42,7 @@ def test_an_old_recording_stays_raw_for_as_long_as_new_data_would(backend):
     assert dump(backend) == before
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 def test_rollups_keep_sums_and_peaks_and_a_resend_counts_once(backend):
     gpu = {"host": "n1", "gpu": "0", "temperature_c": 60, "sm_clock_mhz": 1900, "clock_reasons": 1}
@@ -78,6 +79,7 @@ def test_last_months_job_keeps_its_answer_and_its_episodes(backend):
     assert backend.impact(ImpactQuery()).episodes == episodes.episodes
 
 
+@pytest.mark.slow
 @pytest.mark.both_engines
 def test_after_a_year_only_what_newer_days_need_is_left(backend):
     future = time.time() + 300 * DAY

@@ -205,6 +205,7 @@ def test_a_time_beside_a_data_time_is_of_one_step_however_long(tmp_path):
     assert judged(tmp_path, Run().print(*lines)).pace[0].usual_s == 14
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["eta", "epoch_time"])
 def test_a_countdown_gives_the_mean_pace_and_no_more(tmp_path, name):
     lines = (f"step {n}/6000, loss: 2.4, {name}: {(6000 - n) // 30}.0min" for n in range(10, 6001, 10))
@@ -221,6 +222,7 @@ def test_composers_count_is_no_time_and_its_clock_is_in_hours(tmp_path):
     assert judged(tmp_path, run).pace[0].usual_s == pytest.approx(9, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timed", ["Time/epoch: 180", "Time_Train: 3.0 min"])
 def test_an_epochs_time_is_read(tmp_path, timed):
     lines = (f"Epoch: {epoch} | Loss: 0.5 | {timed}" for epoch in range(1, 30))
@@ -246,6 +248,7 @@ def test_three_reports_that_agree_are_a_steady_run(tmp_path):
     assert judged(tmp_path, Run().print(*lines)).status == "healthy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("space", "end"), [("\N{NO-BREAK SPACE}", "\n"), (" ", "\r")])
 def test_a_pasted_log_and_an_old_macs_read_alike(tmp_path, space, end):
     rows = [f'{{"step": {n}, "loss": 0.4, "elapsed_time": {2 * n}.1}}' for n in range(1, 60)]

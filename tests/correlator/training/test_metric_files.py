@@ -65,6 +65,7 @@ def test_an_event_file_need_not_name_its_version(tmp_path):
     assert losses(why_of(write_event_file(tmp_path, version=None))) == {"stalls": about(120)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["steps.jsonl", "events.jsonl"])
 def test_a_trainers_json_lines_with_the_name_of_a_recordings_file(tmp_path, name):
     rows = ({"step": n, "loss": 2.5, "timestamp": 1_780_000_000 + 2 * n} for n in range(1, 101))

@@ -15,6 +15,7 @@ GPU_FAULT = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encounte
 START_UP = [f"the {part} is ready for use" for part in ("reader", "model", "optimizer", "sampler", "tracker")]
 
 
+@pytest.mark.slow
 def test_the_last_submission_is_judged_and_the_one_before_can_be_asked_for(tmp_path):
     run = Run().train(200).wait(300).train(400).print(BUG)
     verdict = judged(tmp_path, run.wait(86_400).go_back_to(0).train(300, seconds=3))
