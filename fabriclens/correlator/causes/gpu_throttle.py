@@ -33,6 +33,7 @@ IDLE_CLOCK_SHARE = 0.3  # Where its use is not known, a GPU this far down is tak
 # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
 BUSIEST_QUANTILE, RESTING_SHARE = 0.9, 0.75
 OWN_BEST_QUANTILE = 0.9  # A lone GPU has only its own better times to compare with.
+SWING_QUANTILE = 0.05
 HOT_C = 87  # Data-centre GPUs begin to lower their clocks between 83 and 89 °C.
 REASON_SHARE = 0.3  # Of the samples. The driver's flag comes and goes while a GPU is throttled.
 JITTER_SHARE = 0.9  # A sample may span a little less than the usual spacing.
@@ -62,6 +63,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL_SHARE) * peers)
     shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
     shortfall[(shortfall > 1 - IDLE_CLOCK_SHARE) & np.isnan(gpus["utilization"]) & ~(flagged > 0)] = np.nan
+    shortfall[(shortfall < MIN_SHORTFALL_SHARE + _usual_swing(window, clocks)) & ~(flagged > 0)] *= 0
     held_hosts = set()
     for row in np.flatnonzero((shortfall >= MIN_SHORTFALL_SHARE).any(axis=1)):
         host, gpu = window.examined_gpus[row]
@@ -94,6 +96,18 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             steady_share=_steady_share(window, host, gpu, level, during),
             blur_s=gpus.spacing_s,
         )
+
+
+def _usual_swing(window: StepWindow, clocks: Floats) -> float:
+    """How far the typical GPU's clock falls and rises while the job runs well.
+
+    NVML gives the clock of one instant. At its power cap, a GPU that computes is far below one that waits.
+    """
+    quiet = clocks[:, window.quiet].T
+    swings = 1 - ratio(quantile(quiet, SWING_QUANTILE), quantile(quiet, 1 - SWING_QUANTILE))
+    typical = np.sort(swings[np.isfinite(swings)])
+    swing = float(typical[(len(typical) - 1) // 2]) if len(typical) else 0
+    return 0 if swing < MIN_SHORTFALL_SHARE / 2 else min(swing, ONE_LOOK_SHORTFALL)
 
 
 def _glimpsed(

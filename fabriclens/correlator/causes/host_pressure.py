@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.arrays import Floats, Mask
+from fabriclens.arrays import Floats, Ints, Mask
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.thresholds import OVER_ONE_SAMPLE, OVER_TWO_SAMPLES
-from fabriclens.correlator.timegrid import average, longest_s, merge_spans, quantile
+from fabriclens.correlator.timegrid import average, longest_s, merge_spans, quantile, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
@@ -21,7 +21,10 @@ LASTING_S, LASTING_SAMPLES = 45, 3.5  # Every host waits on storage in a checkpo
 MIN_SLOWED_SHARE = 0.4  # Or else this much of it must lie in slowdowns that are too long for a checkpoint.
 STARTING_S = 20  # Any program waits for files and CPUs while it starts.
 MAX_COST_FACTOR = 1.35  # A job cannot lose much more time than it spends waiting.
-MAX_HOSTS, WORST_QUANTILE = 8, 0.99  # Only the hosts with the worst moments become suspects.
+# Of more busy hosts, those become suspects that fit the pace best, and those with most pressure all along.
+BEST_FITTING, MOST_PRESSED = 32, 8
+MAX_BURSTS = 8  # A host with more is judged on all of them together.
+BURST_S = 600  # Harmless bursts last minutes, and may cover a short step from end to end.
 COMMON_QUANTILE, FEW_HOSTS = 0.3, 3  # Pressure is common if most hosts have it; of a few, if all do.
 MAX_PEERS_SHARE = 0.5  # Of its pressure. With more on the other hosts, it is not this host's own.
 # A host that is mildly busy at other times too may hurt only at its peaks, if they are a part of its time.
@@ -71,9 +74,10 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
     nearby = np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1)
     excess = pressure - nearby.max(axis=1)
-    peaks = np.nan_to_num(quantile(excess[:, judged].T, WORST_QUANTILE))
-    for row in np.argsort(-peaks)[:MAX_HOSTS]:
-        for active, level in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
+    busy = np.flatnonzero((excess[:, judged] >= MIN_RISE_SHARE).any(axis=1))
+    among = max(1, len(busy) / BEST_FITTING)
+    for row in _likeliest(window, busy, np.nan_to_num(excess[busy][:, judged])):
+        for active, level, subject in _active(window, excess[row], lasting=alone and cause is Cause.IO_STALL):
             during = active & judged
             own, usual = window.contrast(pressure[row], during)
             if window.mean(peers, during) <= MAX_PEERS_SHARE * own or level >= STEADY_SHARE:
@@ -83,48 +87,59 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     active,
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
                     unseen=np.isnan(pressure[row]),
-                    strength=level,
+                    strength=level * active.all(),
                     most_deficit=MAX_COST_FACTOR * float(own - np.nan_to_num(usual)),
-                    severe=level >= STEADY_SHARE and _lasts(window, active),
+                    severe=_is_severe(window, active, level),
                     notable=level >= NOTABLE_SHARE and _lasts(window, active),
                     blur_s=window.hosts.spacing_s,
-                    subject=str(active.all()),
+                    subject=subject,
+                    among=among,
                 )
+
+
+def _likeliest(window: StepWindow, rows: Ints, excess: Floats) -> list[int]:
+    """By their correlation with the pace: a higher peak is no likelier a cause."""
+    if len(rows) <= BEST_FITTING:
+        return list(rows)
+    centred = excess - excess.mean(axis=1, keepdims=True)
+    fit = ratio(centred @ np.nan_to_num(window.deficit[window.judged]), np.linalg.norm(centred, axis=1))
+    picks = (np.argsort(-fit)[:BEST_FITTING], np.argsort(-excess.mean(axis=1))[:MOST_PRESSED])
+    return list(rows[np.union1d(*picks)])
 
 
 def _all_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterator[Suspect]:
     common = _common(pressure)
-    for active, level in _active(window, common, lasting=cause is Cause.IO_STALL):
+    for active, level, subject in _active(window, common, lasting=cause is Cause.IO_STALL):
         yield Suspect(
             cause,
             None,
             active,
             partial(_explain, window, cause, list(range(len(pressure))), None),
             unseen=np.isnan(common),
-            strength=level,
+            strength=level * active.all(),
             most_deficit=MAX_COST_FACTOR * level,
-            severe=level >= STEADY_SHARE and _lasts(window, active),
+            severe=_is_severe(window, active, level),
             # Ranks that spin while they wait for the network also compete for CPUs.
             indirect=cause is Cause.CPU_CONTENTION,
             blur_s=window.hosts.spacing_s,
-            subject=str(active.all()),
+            subject=subject,
         )
 
 
-def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[tuple[Mask, float]]:
+def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[tuple[Mask, float, str]]:
     """When it stood above its own usual level; and all the time, if that level is itself high."""
     grid, judged = window.grid, window.judged
     medians = (quantile(pressure[mask], 0.5) for mask in (window.quiet, judged))
     calm = float(np.nan_to_num(np.fmin(*medians)))
     if calm >= STEADY_SHARE:
-        yield grid.always, calm
+        yield grid.always, calm, "steady"
     rise = pressure - calm
     active = when_high(rise, MIN_RISE_SHARE, grid, judged)
     peaks = active & when_high(
         rise, NEAR_PEAK_SHARE * float(quantile(rise[active], PEAK_QUANTILE)), grid, judged
     )
     if not lasting and 0 < grid.seconds(peaks & judged) < MAX_PEAKS_SHARE * grid.seconds(active & judged):
-        yield peaks, window.mean(pressure, peaks & judged)
+        yield peaks, window.mean(pressure, peaks & judged), "peaks"
     if lasting:
         # Several slow readings in a row are no checkpoint, however short the stretch.
         pace, spacing_s = window.pace, window.hosts.spacing_s
@@ -140,7 +155,18 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
             if _lasts(window, mask & judged) or grid.seconds(mask & slowed) > needed_s:
                 active |= mask
     if (active & judged).any():
-        yield active, window.mean(pressure, active & judged)
+        yield active, window.mean(pressure, active & judged), "all bursts"
+    # One burst may hurt and the next be harmless.
+    bursts = merge_spans(grid.spans(active), gap=window.hosts.spacing_s)
+    for burst in bursts if 1 < len(bursts) <= MAX_BURSTS else ():
+        if (during := grid.mask([burst]) & judged).any():
+            yield grid.mask([burst]), window.mean(pressure, during), str(burst)
+
+
+def _is_severe(window: StepWindow, active: Mask, level: float) -> bool:
+    """With no healthy time, it must have held for most of the job, or for longer than a burst."""
+    needed_s = min(BURST_S, (window.snapshot.end - window.snapshot.start) / 2)
+    return level >= STEADY_SHARE and _lasts(window, active) and window.grid.seconds(active) >= needed_s
 
 
 def _lasts(window: StepWindow, active: Mask) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect, is_glimpse
-from fabriclens.correlator.diagnosis.attribution import Attribution
+from fabriclens.correlator.diagnosis.attribution.choice import Attribution
 from fabriclens.correlator.telemetry.screening import Item, Screened
 from fabriclens.correlator.timegrid import Span, average, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port

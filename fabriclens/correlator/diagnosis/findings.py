@@ -1,20 +1,21 @@
 """Turn confirmed suspects into findings: clipped to the window asked about, and one per root."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fabriclens.arrays import Floats
 from fabriclens.correlator.causes.common.suspects import Explanation
+from fabriclens.correlator.diagnosis.attribution.confidence import confidence_of
 from fabriclens.correlator.timegrid import Span, overlap, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.reports import Victim
-from fabriclens.model.answers.verdict import Confidence, Finding, Location, Loss
+from fabriclens.model.answers.verdict import Finding, Location, Loss
 from fabriclens.model.causes import CABLE_CAUSES, Cause
 from fabriclens.model.times import moment
 
-_CONFIDENCE: tuple[Confidence, ...] = ("high", "medium", "low")
 # For ordering only: what a confirmed cause is taken to cost where the loss cannot be measured.
 ASSUMED_SHARE = 0.2
 
@@ -34,6 +35,7 @@ def step_finding(
     explanation: Explanation,
     spans: Sequence[Span],
     lost: Floats | None,
+    margin_s: float | None = None,
 ) -> StepFinding | None:
     """`lost` is in seconds per bin. None if it all lies outside the window asked about."""
     first, last = window.focus
@@ -61,11 +63,16 @@ def step_finding(
             for (start, end), loss in zip(asked, losses, strict=True)
         ],
         lost_s=None if total is None else round(total, 1),
-        confidence=_CONFIDENCE[min(2, len(explanation.doubts))],
+        lost_range_s=None if total is None or margin_s is None else _range(total, margin_s),
+        confidence=confidence_of(explanation.doubts),
         evidence=explanation.evidence,
         action=explanation.action,
     )
     return StepFinding(finding, explanation.doubts)
+
+
+def _range(lost_s: float, margin_s: float) -> tuple[float, float]:
+    return round(max(0, lost_s - margin_s), 1), round(lost_s + margin_s, 1)
 
 
 def rounded(lost_s: float) -> float:
@@ -107,7 +114,9 @@ def combine(findings: Iterable[Finding]) -> list[Finding]:
     combined = []
     for parts in by_root.values():
         lost_s = total_lost_s(parts)
+        margins = [p.lost_range_s[1] - (p.lost_s or 0) for p in parts if p.lost_range_s]
         update = {
+            "lost_range_s": _range(lost_s or 0, math.hypot(*margins)) if len(margins) == len(parts) else None,
             "steps": sorted({step for part in parts for step in part.steps}),
             "aggressors": sorted({job for part in parts for job in part.aggressors}),
             "intervals": _joined(span for part in parts for span in part.intervals),

@@ -7,7 +7,13 @@ import numpy as np
 
 from fabriclens.correlator.causes import find_suspects
 from fabriclens.correlator.diagnosis import blind_spots
-from fabriclens.correlator.diagnosis.attribution import AttributedSuspect, Attribution, attribute
+from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect, Attribution, attribute
+from fabriclens.correlator.diagnosis.attribution.confidence import (
+    alternatives_to,
+    lost_margin_s,
+    significance,
+    statistical_doubts,
+)
 from fabriclens.correlator.diagnosis.failures import Ending, find_ending
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
@@ -71,7 +77,7 @@ class StepJudgement:
             return f"its pace is unknown from {clock(holes[-1][0])} to {clock(holes[-1][1])}"
         if not pace.grid.seconds(np.isfinite(pace.speed) & pace.grid.mask([window.focus])):
             return "it was still starting up"
-        if pace.noise(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
+        if pace.noise.of_mean(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
             return "its pace is too irregular to show a slowdown"
         seen = blind_spots.measured_share(window, window.counters.sent(window.examined_nics))
         if len(window.placement.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
@@ -116,13 +122,22 @@ def judge_step(window: StepWindow, run: Run) -> StepJudgement:
 def _finding_of(window: StepWindow, culprit: AttributedSuspect) -> StepFinding | None:
     suspect = culprit.suspect
     explanation, doubts = suspect.explain(culprit.during), []
-    if culprit.compared:
-        explanation.evidence.append(describe_slowdown(window, culprit.during))
+    alternatives, margin_s = alternatives_to(window, culprit), None
+    if fit := culprit.fit:
+        before = 1 - window.mean(fit.around, fit.during)
+        explanation.evidence.extend([describe_slowdown(window, fit.during, before), significance(fit)])
+        doubts, margin_s = statistical_doubts(fit, alternatives), lost_margin_s(window, fit)
     elif not suspect.stated:
         doubts.append(
             "There is no healthy time to compare with; --baseline JOB names a run that was healthy."
         )
-    if window.iteration_s is None and not suspect.stated:
+    # Traffic also falls when the job's own work changes. Only a rare fault's timing rules that out.
+    if window.iteration_s is None and not suspect.stated and (not fit or fit.coincidence is not None):
         doubts.append(blind_spots.no_iterations(window))
     explanation = replace(explanation, doubts=[*explanation.doubts, *doubts])
-    return step_finding(window, suspect.cause, suspect.location, explanation, culprit.spans, culprit.lost)
+    found = step_finding(
+        window, suspect.cause, suspect.location, explanation, culprit.spans, culprit.lost, margin_s
+    )
+    if found:
+        found.finding.alternatives = alternatives
+    return found

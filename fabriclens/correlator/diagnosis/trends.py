@@ -3,6 +3,7 @@
 import numpy as np
 
 from fabriclens.correlator.pace.slowdowns import MIN_SLOWDOWN
+from fabriclens.correlator.timegrid import overlap
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -31,7 +32,8 @@ def find_trend(window: StepWindow) -> Trend | None:
             break
         start = earlier_start
     is_over = last - end > max(OVER_AFTER_READINGS * pace.resolution_s, OVER_AFTER_SHARE * (end - start))
-    if is_over or end - start < LASTING_S or start >= window.focus[1]:
+    is_sure = any(overlap((start, end), decline.span) for decline in pace.declines)
+    if is_over or not is_sure or end - start < LASTING_S or start >= window.focus[1]:
         return None
     deficit = np.where(grid.mask(pace.stops), np.nan, 1 - pace.speed)
     third = (end - start) / 3

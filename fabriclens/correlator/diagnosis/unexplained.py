@@ -1,27 +1,31 @@
 """The slow time that no suspect accounts for."""
 
+import math
+
 import numpy as np
 
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.diagnosis.attribution import AttributedSuspect
+from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect
+from fabriclens.correlator.diagnosis.attribution.confidence import INTERVAL_SIGMAS
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
-from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
-from fabriclens.correlator.pace.slowdowns import Pace, regular
-from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
-from fabriclens.correlator.timegrid import Span
+from fabriclens.correlator.pace.change_points import SpeedSeries
+from fabriclens.correlator.pace.declines import Decline, find_declines, is_worth_telling
+from fabriclens.correlator.pace.slowdowns import Pace
+from fabriclens.correlator.pace.stops import regular
+from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE, STANDSTILL_SPEED_SHARE
+from fabriclens.correlator.timegrid import Span, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import NETWORK_CAUSES, Cause
 
-# With nothing to back it, a slowdown must be plainer than one that a cause vouches for.
-MIN_LOST_SHARE, MIN_SLOW_S, MIN_READINGS, STANDARD_ERRORS = 0.08, 45, 3, 5
-SEVERE_LOST_SHARE, SEVERE_S, SEVERE_READINGS = 0.22, 12, 8  # A deep one may be briefer...
-LASTING_LOST_SHARE, LASTING_S = 0.05, 1800  # ...and a long one milder.
 MIN_LEFT_SHARE = 0.2  # Of a slowdown. A smaller rest is the fringe of the cause that explains the most of it.
 MIN_STOP_S = 120  # A shorter stop may be a checkpoint or an evaluation that left no other trace.
 MAX_ROUTINE_SHARE = 0.15  # Of the window. Slowdowns that fill more are no routine, however regular.
-MAX_WARM_UP_S = 90  # A job that is slow from its start for no longer was still warming up.
+STALL_READINGS = 30  # Over so many readings, stalls that come at random add up to a level.
+# Stalls that were there from the start count if they are this many and take this share of the time.
+MIN_STALLS, MIN_STALLED_SHARE = 12, 0.1
+SLOW_ITERATION_SHARE = 0.03
 
 
 def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:
@@ -34,24 +38,37 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
     for culprit in confirmed:
         if culprit.compared:
             claimed |= grid.widen(culprit.during, max(window.interval_s, 2 * pace.resolution_s))
-    left = np.zeros(grid.size, bool)
-    for span in _candidates(window, pace):
-        whole = grid.mask([span]) & window.judged
-        rest = whole & ~claimed
-        seconds, deficit = grid.seconds(rest), window.mean(window.deficit, rest)
-        least = LASTING_LOST_SHARE if seconds >= LASTING_S else MIN_LOST_SHARE
-        enough = seconds >= max(MIN_READINGS * pace.resolution_s, MIN_LEFT_SHARE * grid.seconds(whole))
-        if enough and deficit >= max(least, STANDARD_ERRORS * pace.noise(seconds)):
-            left |= grid.mask([span]) & ~claimed
-    slow_s = grid.seconds(left & window.judged)
-    severe = window.mean(window.deficit, left) >= SEVERE_LOST_SHARE
-    if slow_s < MIN_SLOW_S and not (severe and slow_s >= max(SEVERE_S, SEVERE_READINGS * pace.resolution_s)):
+    routine = _routine(window, pace)
+    judged_s = window.judged_s * (1 - grid.cover(pace.regular_stops))
+    deficit = np.where(grid.cover(pace.regular_stops) > 0, np.nan, window.deficit)
+    declines = [decline for decline in pace.declines if decline.span not in routine]
+    stops = [stop for stop in pace.stops if stop not in routine]
+    declines += [Decline(stop, 1) for stop in stops if pace.lost_in(stop) >= MIN_STOP_S]
+    told = [*routine, *grid.spans(claimed), *(decline.span for decline in declines)]
+    stalling = _stalling(pace, stops, told)
+    before, variance = np.full(grid.size, np.nan), 0.0
+    for decline in (*declines, *stalling):
+        whole = grid.cover([decline.span]) > (0 if decline.span in stops else MOST_OF_BIN_SHARE)
+        rest = whole & ~claimed & np.isnan(before)
+        seconds, drop = (
+            grid.seconds(rest & window.judged),
+            1 - (1 - window.mean(deficit, rest)) / decline.before,
+        )
+        is_fringe = seconds < MIN_LEFT_SHARE * grid.seconds(whole & window.judged)
+        is_whole = not (whole & claimed).any()
+        if seconds and not is_fringe and (is_whole or is_worth_telling(drop, seconds, pace.resolution_s)):
+            before[rest] = decline.before
+            variance += (pace.noise.of_step(seconds, seconds) * seconds) ** 2
+    left = np.isfinite(before)
+    if not (left & window.judged).any():
         return None
-    lost = np.nan_to_num(window.deficit) * window.judged_s * left
+    lost, usual = np.nan_to_num(1 - (1 - deficit) / before) * judged_s, window.mean(before, left)
+    stalls = [stop for stop in stops if any(overlap(stop, decline.span) for decline in stalling)]
     explanation = Explanation(
         [
-            describe_slowdown(window, left),
-            *_numbers(pace, window.iteration_s, grid.spans(left)),
+            describe_slowdown(window, left, usual),
+            *([f"it stalled {units.count(len(stalls), 'time')}, at no fixed interval"] if stalls else []),
+            *_numbers(pace, (window.iteration_s or 0) / usual, grid.spans(left)),
             "no link, GPU or host that was measured changed with it",
         ],
         "Close the blind spots below, and check what the job itself changed then (data, batch size, "
@@ -65,42 +82,52 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
         )
     if window.iteration_s is None:
         explanation.doubts.append("The drop in traffic may be a change in the job's own work.")
-    return step_finding(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost)
+    margin_s = INTERVAL_SIGMAS * math.sqrt(variance)
+    return step_finding(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, margin_s)
 
 
-def _numbers(pace: Pace, usual_s: float | None, spans: list[Span]) -> list[str]:
+def _numbers(pace: Pace, usual_s: float, spans: list[Span]) -> list[str]:
     """A user's log goes by these, and may hold no times."""
     if not (step_times := pace.progress.step_times):
         return []
     middles = step_times.end - step_times.duration / 2
     # A span's edges are rounded to bins, and may take in a neighbour of the usual length.
-    longer = (step_times.number >= 0) & (step_times.duration * (1 - LASTING_LOST_SHARE) > (usual_s or 0))
+    longer = (step_times.number >= 0) & (step_times.duration * (1 - SLOW_ITERATION_SHARE) > usual_s)
     slow = (step_times.number[(middles >= start) & (middles <= end) & longer] for start, end in spans)
     ranges = [f"{numbers[0]:.0f}-{numbers[-1]:.0f}" for numbers in slow if len(numbers)]
     return [f"the slow iterations were {units.listing(ranges)}"] if ranges else []
 
 
-def _candidates(window: StepWindow, pace: Pace) -> list[Span]:
+def _routine(window: StepWindow, pace: Pace) -> set[Span]:
     routine = {*window.checkpoints, *pace.regular_stops}
     # A brief slowdown that recurs like clockwork is an evaluation or an asynchronous checkpoint.
-    recurring = regular(pace.slowdowns, pace.progress)
+    recurring = regular([decline.span for decline in pace.declines], pace.progress)
     if sum(end - start for start, end in recurring) < MAX_ROUTINE_SHARE * (window.end - window.start):
         routine.update(recurring)
-    if window.start <= window.placement.start + CLOCK_SKEW_S:
-        began = pace.progress.began
-        routine.update(
-            s for s in pace.slowdowns if s[0] <= began + pace.resolution_s and s[1] <= began + MAX_WARM_UP_S
-        )
-    long_stops = [stop for stop in pace.stops if pace.lost_in(stop) >= MIN_STOP_S]
-    return [span for span in pace.slowdowns + long_stops if span not in routine]
+    return routine
 
 
-def describe_slowdown(window: StepWindow, during: Mask) -> str:
+def _stalling(pace: Pace, stops: list[Span], told: list[Span]) -> list[Decline]:
+    """Stalls that are each too short to tell, outside the time that is `told` already."""
+    speed = np.where(pace.grid.cover(told) > 0, np.nan, pace.speed)
+    if not np.isfinite(speed).any():
+        return []
+    if declines := find_declines(SpeedSeries.of(pace.grid, speed, STALL_READINGS * pace.resolution_s)):
+        return declines
+    stalls = [stop for stop in stops if not any(overlap(stop, span) for span in told)]
+    stalled = sum(map(pace.lost_in, stalls)) / pace.grid.seconds(np.isfinite(speed))
+    if pace.progress.signal == "iterations" and len(stalls) >= MIN_STALLS and stalled >= MIN_STALLED_SHARE:
+        return [Decline((stalls[0][0], stalls[-1][1]), 1)]
+    return []
+
+
+def describe_slowdown(window: StepWindow, during: Mask, usual: float) -> str:
+    """`usual` is the speed to compare with."""
     pace, judged_s = window.pace, window.judged_s[during]
-    speed = 1 - float(np.nansum(window.deficit[during] * judged_s) / judged_s.sum())
+    speed = (1 - float(np.nansum(window.deficit[during] * judged_s) / judged_s.sum())) / usual
     if speed < STANDSTILL_SPEED_SHARE:
         return "the job all but stood still"
-    if usual_s := window.iteration_s:
+    if usual_s := (window.iteration_s or 0) / usual:
         return f"iterations took {units.step_time(usual_s / speed)} (usually {units.step_time(usual_s)})"
     what = "its NICs' traffic" if pace and pace.progress.signal == "throughput" else "its rate of collectives"
     return f"{what} fell to {units.percent(speed)} of the usual"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ class Progress:
     """When it last did any work."""
     step_times: StepTimes | None = None
     """The iterations that it comes from."""
+
+    @cached_property
+    def working_rate(self) -> float:
+        """Roughly the rate at work, also of a job that stands still for most of its time."""
+        return float(np.fmax(quantile(self.rate[self.rate > 0], 0.75), 1e-12))
 
 
 class Polling(NamedTuple):

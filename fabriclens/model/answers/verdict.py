@@ -42,6 +42,17 @@ class Loss(Interval):
     lost_s: float | None = None
 
 
+class Alternative(Shape):
+    """Another explanation that fits as well."""
+
+    cause: str
+    location: Location | None = None
+    test: str = Field(description="What would tell the two apart.")
+
+    def __str__(self) -> str:
+        return cause_in_words(self.cause) + (f" on {self.location}" if self.location else "")
+
+
 class Finding(Shape):
     cause: str
     title: str | None = Field(
@@ -61,7 +72,11 @@ class Finding(Shape):
     aggressors: list[str] = []
     intervals: list[Loss] = []
     lost_s: float | None = None
+    lost_range_s: tuple[float, float] | None = Field(
+        default=None, description="A 95% interval on `lost_s`, where the job was also seen without the cause."
+    )
     confidence: Confidence
+    alternatives: list[Alternative] = []
     evidence: list[str] = []
     is_not: str | None = Field(default=None, description="What it is often mistaken for.")
     action: str

@@ -68,6 +68,13 @@ class Suspect:
     """Tells apart suspects that share a cause and a place."""
     glimpsed: bool = False
     """Seen only briefly, as in a snapshot, so the pace cannot clear it."""
+    among: float = 1
+    """How many like candidates it stands for, where only those that fit best became suspects."""
+
+    @property
+    def of_hosts(self) -> bool:
+        """Pressure on hosts. Unlike a queue on the job's path, nothing but its timing ties it to the job."""
+        return self.cause.traits.everyday and not self.cause.traits.of_network
 
 
 Rule = Callable[[StepWindow], Iterable[Suspect]]
