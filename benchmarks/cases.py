@@ -3,8 +3,9 @@
 import itertools
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from benchmarks import production
 from benchmarks.injections import MECHANISMS, Injection, Injector
 from fabriclens.simulator.contention import solve
 from fabriclens.simulator.fabrics import Design, SimFabric
@@ -15,6 +16,7 @@ from fabriclens.simulator.scene import Polling, Scene
 # A victim lost at least this share of its time during the fault, a healthy job less than that in any
 # regime. Jobs in between are not judged.
 VICTIM, HEALTHY = 0.10, 0.02
+HEALTHY_CASE_SHARE = 1 / 8
 # Congestion gets more than its share: it is the point of the product, and the hardest to pin down.
 _DRAWN = [*MECHANISMS, *["rehash", "collision", "incast"] * 2]
 
@@ -26,14 +28,25 @@ class Case:
     injections: list[Injection]
     truth: dict
     """In the form of a practice recording's truth.json."""
+    unjudged: dict = field(default_factory=dict)
+    """Victims that production conditions took out of the truth, each with the reason."""
 
 
-def make_case(seed: int, mechanism: str | None = None) -> Case:
+def production_case(seed: int) -> Case:
+    """With noisy jobs and a mix of conditions. A fault that these hide is counted, and not redrawn."""
+    setting = production.draw_setting(seed)
+    healthy = random.Random(f"healthy {seed}").random() < HEALTHY_CASE_SHARE
+    case = healthy_case(seed, setting) if healthy else make_case(seed, setting=setting)
+    truth, unjudged = production.fair_labels(case.scene, case.injections, case.truth)
+    return replace(case, truth=truth, unjudged=unjudged)
+
+
+def make_case(seed: int, mechanism: str | None = None, setting: production.Setting | None = None) -> Case:
     """Redraws until the first job is a victim of the first fault."""
     chance = random.Random(seed)
     mechanism = mechanism or _DRAWN[seed % len(_DRAWN)]
     while True:
-        scene = _random_scene(chance, seed)
+        scene = _random_scene(chance, seed, setting)
         two = chance.random() < 0.3
         spans = _random_spans(chance, scene, scene.jobs[0], early=two)
         injections = [getattr(Injector(scene, 0, spans, chance), mechanism)()]
@@ -55,21 +68,22 @@ def make_case(seed: int, mechanism: str | None = None) -> Case:
             return Case(seed, scene, injections, truth)
 
 
-def healthy_case(seed: int) -> Case:
+def healthy_case(seed: int, setting: production.Setting | None = None) -> Case:
     chance = random.Random(seed)
-    scene = _random_scene(chance, seed)
+    scene = _random_scene(chance, seed, setting)
     scene = replace(scene, faults=_decoys(chance, scene))
     return Case(seed, scene, [], label(scene, []))
 
 
-def _random_scene(chance, seed):
+def _random_scene(chance, seed, setting):
+    large = setting is not None and setting.large
     shape = chance.choice([{}, {}, {"rails": True}, {"pods": 2}, {"planes": 2}, {"bonded": True, "nics": 1}])
     technology = chance.choice(("dcqcn", "dcqcn", "pfc", "infiniband"))
     routing = chance.choice(
         ("static", "adaptive") if technology == "infiniband" else ("ecmp", "ecmp", "ecmp", "adaptive")
     )
     design = Design(
-        hosts=chance.choice((20, 24)),
+        hosts=chance.choice((40, 44) if large else (20, 24)),
         gpus=chance.choice((2, 4)),
         spines=chance.choice((2, 4, 4, 8)),
         management=chance.random() < 0.4,
@@ -89,13 +103,16 @@ def _random_scene(chance, seed):
         routes=routing == "static" and chance.random() < 0.5,
         pause_frames_only=chance.random() < 0.15,
     )
-    duration = max(1200, 50 * interval)
+    duration = max(1200, 50 * interval, setting.least_duration_s if setting else 0)
+    sizes = [(8, 16), (4, 8), (2, 4), (2, 4)] if large else [(2, 4)] * 4
     hosts = chance.sample(range(design.hosts), design.hosts)
     jobs = [
-        _random_job(chance, str(100 + n), [hosts.pop() for _ in range(chance.randint(2, 4))], duration, n < 2)
-        for n in range(4)
+        _random_job(
+            chance, str(100 + n), [hosts.pop() for _ in range(chance.randint(*size))], duration, n < 2
+        )
+        for n, size in enumerate(sizes)
     ]
-    return Scene(
+    scene = Scene(
         SimFabric(design),
         jobs,
         (),
@@ -105,6 +122,7 @@ def _random_scene(chance, seed):
         1_780_000_000 + chance.uniform(0, 1e7),
         chance.choice((0.005, 0.015, 0.03)),
     )
+    return setting.applied_to(scene) if setting else scene
 
 
 def _random_job(chance, job_id, hosts, duration, lasting):
@@ -119,7 +137,7 @@ def _random_job(chance, job_id, hosts, duration, lasting):
         end=math.inf if lasting else chance.choice((math.inf, chance.uniform(0.75, 0.98) * duration)),
         compute_s=iteration * (1 - duty),
         transfer_s=iteration * duty,
-        pattern=chance.choice(("ring", "ring", "ring", "all_to_all")),
+        pattern=chance.choice(("ring", "ring", "ring", "all_to_all" if len(hosts) <= 8 else "ring")),
         visibility=chance.choice(
             ("outside", "outside", "iterations", "iterations", "compute", "collectives")
         ),
@@ -186,7 +204,7 @@ def label(scene, injections):
     spans = list(itertools.pairwise(scene.changes))
     healthy = [
         [
-            _without(scene, injection, (a + b) / 2) if injection.fault.active_at((a + b) / 2) else None
+            injection.regime_without(scene, (a + b) / 2) if injection.fault.active_at((a + b) / 2) else None
             for a, b in spans
         ]
         for injection in injections
@@ -196,7 +214,8 @@ def label(scene, injections):
         if not job.gpus:
             continue
         timeline = scene.timelines[number]
-        worked = [_inside(timeline.working, span) - _inside(timeline.checkpoints, span) for span in spans]
+        breaks = timeline.checkpoints + timeline.evaluations
+        worked = [_inside(timeline.working, span) - _inside(breaks, span) for span in spans]
         times = [regime.iteration_s(number) for regime in scene.regimes]
         faults, unclear, explained = [], False, set()
         for injection, regimes in zip(injections, healthy, strict=True):
@@ -239,15 +258,6 @@ def label(scene, injections):
 
 def _lost_share(healthy_s, actual_s):
     return 0 if healthy_s == actual_s else 1 - healthy_s / actual_s
-
-
-def _without(scene, injection, time):
-    if injection.stand_in is None:
-        return scene.regime_at(time, without=injection.fault)
-    absent = replace(
-        scene, jobs=[replace(job, end=-1) if job.id == injection.stand_in else job for job in scene.jobs]
-    )
-    return absent.regime_at(time, without=injection.fault)
 
 
 def _inside(spans, window):

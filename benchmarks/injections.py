@@ -23,6 +23,12 @@ class Injection:
     stand_in: str | None = None
     """A job whose absence, not the fault's, gives the healthy time."""
 
+    def regime_without(self, scene: Scene, time: float):
+        if self.stand_in is not None:
+            jobs = [replace(job, end=-1) if job.id == self.stand_in else job for job in scene.jobs]
+            scene = replace(scene, jobs=jobs)
+        return scene.regime_at(time, without=self.fault)
+
 
 class Injector:
     """Each public method is a mechanism. It may change the scene's jobs; None means it cannot apply."""

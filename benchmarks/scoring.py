@@ -8,18 +8,45 @@ from fabriclens.model.causes import NETWORK_CAUSES
 
 
 def matches(finding: Finding, fault: dict) -> bool:
-    place = finding.location.model_dump() if finding.location else {}
-    right_place = any(
-        all(str(place.get(key)) == str(value) for key, value in one.items()) for one in fault["locations"]
-    )
+    portless = fault.get("or_without_port") and not (finding.location and finding.location.port)
+    right_place = bool(portless) or _is_at(finding, fault)
     right_ranks = finding.ranks == fault.get("ranks", finding.ranks)
     return finding.cause in fault["causes"] and right_ranks and (right_place or not fault["locations"])
 
 
+def _is_at(finding, fault):
+    place = finding.location.model_dump() if finding.location else {}
+    return any(
+        all(_plain(key, place.get(key)) == _plain(key, value) for key, value in one.items())
+        for one in fault["locations"]
+    )
+
+
+def _plain(key, value):
+    """Any source's spelling of a device will do."""
+    return str(value).lower().partition(".")[0] if key == "device" else str(value)
+
+
+def _accuses_the_innocent(finding, faults):
+    """It names a place, a rank or a job that has no part in any fault."""
+    if hits := [fault for fault in faults if matches(finding, fault)]:
+        return all(set(finding.aggressors) - set(hit.get("aggressors", finding.aggressors)) for hit in hits)
+    if finding.location and finding.location.device:
+        return not any(_is_at(finding, fault) for fault in faults)
+    return bool(finding.ranks or finding.aggressors)
+
+
 def mark(verdict: Verdict, truth: dict) -> dict:
-    """The measures that apply to this job: True or False for a count, a number for a median."""
+    """The measures that apply to this job: True or False for a count, a number for a median.
+
+    A measure of findings is a list, with an entry for each.
+    """
     findings, faults = verdict.findings, truth["faults"]
     marks = {"status right": verdict.status in truth["status"]}
+    marks["false accusation"] = any(_accuses_the_innocent(finding, faults) for finding in findings)
+    for finding in findings:
+        right = any(matches(finding, fault) for fault in faults)
+        marks.setdefault(f"right at {finding.confidence} confidence", []).append(right)
     if not any(NETWORK_CAUSES & set(fault["causes"]) for fault in faults):
         marks["network blamed wrongly"] = any(finding.cause in NETWORK_CAUSES for finding in findings)
     if not faults:
@@ -30,6 +57,8 @@ def mark(verdict: Verdict, truth: dict) -> dict:
     marks["extra findings"] = any(
         not any(matches(finding, fault) for fault in faults) for finding in findings
     )
+    if hit:
+        marks["high among right firsts"] = findings[0].confidence == "high"
     if hit and hit.get("intervals"):
         true = _seconds(hit["intervals"])
         said = _seconds((span.start.timestamp(), span.end.timestamp()) for span in findings[0].intervals)
@@ -48,11 +77,11 @@ def _seconds(spans):
 
 
 def totals(all_marks) -> dict[str, tuple[float, int]]:
-    """Each measure's share or median, and the number of jobs that it applies to."""
+    """Each measure's share or median, and the number of jobs or findings that it applies to."""
     values = defaultdict(list)
     for marks in all_marks:
         for name, value in marks.items():
-            values[name].append(value)
+            values[name] += value if isinstance(value, list) else [value]
     return {
         name: ((statistics.fmean if isinstance(found[0], bool) else statistics.median)(found), len(found))
         for name, found in sorted(values.items())

@@ -27,7 +27,8 @@ def _add_cabling(records: Records, scene: Scene) -> None:
     for port in range(0, len(fabric.ports), 2):
         near, (peer, peer_port) = _port(fabric, port), fabric.ports[fabric.peer(port)]
         far: Record = {"peer_device": peer, "peer_port": peer_port}
-        records["links"].append(near | far | {"gbps": fabric.gbps[port]})
+        if port not in scene.uncharted_ports:
+            records["links"].append(near | far | {"gbps": fabric.gbps[port]})
         if fabric.plane[port] is None and scene.polling.labels:
             records["ports"].append(near | {"network": "management"})
     for (host, nic), members in fabric.members.items():
@@ -71,7 +72,8 @@ def _events(scene: Scene) -> Iterator[Record]:
                 events += [(down, device, "link_down", name, "", ""), (up, device, "link_up", name, "", "")]
         for time, *fields in events:
             if 0 <= time < scene.duration_s:
-                yield dict(zip(columns, (scene.epoch + time, *fields), strict=True))
+                stamp = scene.epoch + time + scene.clock_error_s(fields[0])
+                yield dict(zip(columns, (stamp, *fields), strict=True))
 
 
 def _rank(fabric: SimFabric, job: SimJob, host: int, nic: int) -> int:

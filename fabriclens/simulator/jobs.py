@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fabriclens.simulator.fabrics import Path, SimFabric
+from fabriclens.simulator.noise import NoiseModel, Replay
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class SimJob:
     active: tuple[tuple[float, float], ...] = ()
     """If given, it works only in these spans and is idle otherwise."""
     settings: tuple[tuple[str, str], ...] = ()
+    noise: NoiseModel | Replay | None = None
+    """It takes the place of the scene's jitter, and stretches the computing."""
+    evaluate_every: int = 0
+    evaluate_s: float = 20
+    """The GPUs are busy meanwhile, and the NICs are not."""
+    faster_at: float = math.inf
+    faster_by: float = 0.15
+    """The share of an iteration's time that it saves from then on."""
 
     def works_at(self, time: float) -> bool:
         return self.start <= time < self.end and (

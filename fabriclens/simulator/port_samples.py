@@ -8,8 +8,10 @@ import numpy as np
 
 from fabriclens.arrays import Floats
 from fabriclens.model.grouping import grouped
+from fabriclens.model.records import PORT_COUNTERS
+from fabriclens.simulator.conditions import CONGESTION_COUNTERS, add_glitches
 from fabriclens.simulator.contention import Regime, by_link
-from fabriclens.simulator.polls import Columns, Polls, share_inside, stacked
+from fabriclens.simulator.polls import Columns, Polls, stacked
 from fabriclens.simulator.scene import Scene
 
 PACKET_BYTES = 4160
@@ -56,12 +58,12 @@ def _link_rates(scene: Scene, regime: Regime, restless: Floats) -> dict[str, Flo
 def _device(
     scene: Scene, polls: Polls, device: str, ports: list[int], rates: list[dict[str, Floats]]
 ) -> Columns:
-    fabric, edges = scene.fabric, polls.edges(device)
+    fabric, edges, refreshes = scene.fabric, polls.edges(device), polls.refreshes(device)
     # Each port's own direction, then the one that it receives.
     links, count = np.array([*ports, *map(fabric.peer, ports)]), len(ports)
     totals: dict[str, Floats] = defaultdict(lambda: np.zeros((len(links), len(edges) - 1)))
     for span, regime, rate in zip(itertools.pairwise(scene.changes), scene.regimes, rates, strict=True):
-        times = np.clip(edges, *span)
+        times = np.clip(refreshes, *span)
         transfers = np.diff([np.interp(times, *t.curve) for t in scene.timelines])
         sent = regime.bytes[:, links].T @ transfers + np.outer(rate["background"][links], np.diff(times))
         totals["bytes"] += sent
@@ -76,7 +78,7 @@ def _device(
     for change, fell in zip(
         scene.changes[1:-1], ((speeds[:, 1:] == 0) & (speeds[:, :-1] > 0)).T, strict=True
     ):
-        falls[fell] += share_inside(edges, [(change, change + 1e-6)]) > 0
+        falls[fell] += np.diff(refreshes > change)
 
     def noisy(values: Floats, spread: float) -> Floats:
         return values * polls.chance.lognormal(0, spread, values.shape)
@@ -86,7 +88,8 @@ def _device(
 
     interval, design, host = edges[1] - edges[0], fabric.design, device in fabric.hosts
     own, other = slice(0, count), slice(count, None)
-    held, absent = np.minimum(noisy(totals["held"], 0.1), interval), np.full_like(falls, np.nan)
+    covered_s = np.diff(refreshes) if scene.conditions.cached_counters else interval
+    held, absent = np.minimum(noisy(totals["held"], 0.1), covered_s), np.full_like(falls, np.nan)
     arrived = totals["bytes"][other] - (totals["damaged"][other] + totals["vanished"][other]) * PACKET_BYTES
     counters = {
         "tx_bytes": np.rint(totals["bytes"][own]),
@@ -111,7 +114,12 @@ def _device(
         counters |= {f"pause_received_{unit}": paused[own], f"pause_sent_{unit}": paused[other]}
         if design.technology == "dcqcn":
             counters["cnp_received"] = counted(noisy(totals["notified"][own], 0.15)) if host else absent
-    kept = polls.arrives(len(edges) - 1)
+    if scene.conditions.plain_switches and not host:
+        counters |= {name: absent for name in counters if name.startswith(CONGESTION_COUNTERS)}
+    if scene.conditions.glitches:
+        amounts = {name: values for name, values in counters.items() if name in PORT_COUNTERS}
+        add_glitches(amounts, interval, scene.chance_of(f"glitches of {device}"))
+    kept = polls.arrives(len(edges) - 1) & polls.answers(device)
     return {
         "ts": np.tile(edges[1:][kept] + polls.offset[device], count),
         "interval_s": interval,

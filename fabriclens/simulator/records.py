@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fabriclens.model.records import KINDS
 from fabriclens.recordings.batches import Batch, check_columns, check_rows
-from fabriclens.simulator import facts, node_samples, port_samples, timings
+from fabriclens.simulator import conditions, facts, node_samples, port_samples, timings
 from fabriclens.simulator.polls import Polls
 from fabriclens.simulator.scene import Scene
 
@@ -33,4 +33,9 @@ def emit(scene: Scene, cluster: str | None = None) -> Iterator[Batch]:
     for result in checked:
         if error := next(iter(result.errors.values()), None):
             raise ValueError(f"the simulator made a bad {result.batch.kind.name} record: {error}")
-        yield result.batch
+        batch, hosts = result.batch, set(scene.fabric.hosts)
+        if scene.conditions.tenant:
+            batch = conditions.of_hosts_only(batch, hosts)
+            if not batch.table.num_rows:
+                continue
+        yield conditions.respelt(batch, hosts) if scene.conditions.other_spellings else batch

@@ -4,13 +4,15 @@ import bisect
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from fabriclens.arrays import Floats
+from fabriclens.simulator import conditions
+from fabriclens.simulator.conditions import Conditions
 from fabriclens.simulator.contention import Regime, solve
 from fabriclens.simulator.fabrics import SimFabric
 from fabriclens.simulator.faults import Fault, Span
@@ -18,6 +20,8 @@ from fabriclens.simulator.jobs import Flow, SimJob, make_flows
 
 START_UP_S, STEP_GAP_S = 14, 4
 WARM_UP = (2.2, 1.5, 1.25, 1.1)
+# However lucky an iteration is, this share of its computing remains.
+LEAST_COMPUTE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,11 @@ class Timeline:
 
     iterations: list[tuple[str, int, float, float, int]] = field(default_factory=list)
     """(step, number, start, end, regime)"""
+    computed_s: list[float] = field(default_factory=list)
+    """For each iteration, how long its slowest rank computed."""
     working: list[Span] = field(default_factory=list)
     checkpoints: list[Span] = field(default_factory=list)
+    evaluations: list[Span] = field(default_factory=list)
     times: list[float] = field(default_factory=lambda: [-1e9])
     transfers: list[float] = field(default_factory=lambda: [0.0])
     """How many iterations' data had been sent by each of `times`."""
@@ -63,6 +70,37 @@ class Scene:
     seed: int = 0
     epoch: float = 1_780_000_000
     jitter: float = 0.012
+    conditions: Conditions = field(default_factory=Conditions)
+
+    def chance_of(self, subject: str) -> np.random.Generator:
+        """A stream of its own for each subject, so that turning one on leaves the others as they were."""
+        return np.random.default_rng([self.seed, *subject.encode()])
+
+    def poll_s(self, device: str) -> float:
+        coarse = self.conditions.coarse_polls
+        if device in self.fabric.hosts:
+            return max(self.polling.interval_s, conditions.COARSE_HOST_POLL_S * coarse)
+        return max(self.polling.switch_interval_s, conditions.COARSE_SWITCH_POLL_S * coarse)
+
+    def clock_error_s(self, device: str) -> float:
+        """Besides the polling's skew."""
+        if not self.conditions.wrong_clocks or device in self.fabric.hosts:
+            return 0
+        chance = self.chance_of(f"clock of {device}")
+        error = chance.choice((-1, 1)) * chance.uniform(*conditions.WRONG_CLOCK_S)
+        return float(error) if chance.random() < conditions.WRONG_CLOCK_SHARE else 0
+
+    def logs_every(self, job: SimJob) -> int:
+        if not self.conditions.sparse_logs:
+            return 1
+        return int(self.chance_of(f"log of {job.id}").choice(conditions.LOG_EVERY_STEPS))
+
+    @cached_property
+    def uncharted_ports(self) -> set[int]:
+        """Both ends of each cable that the cabling lacks."""
+        share = conditions.MISSING_CABLE_SHARE * self.conditions.missing_cables
+        missing = self.chance_of("cables").random(len(self.fabric.ports) // 2) < share
+        return set(np.flatnonzero(missing.repeat(2)).tolist())
 
     @cached_property
     def flows(self) -> list[Flow]:
@@ -97,6 +135,7 @@ class Scene:
         chance, timeline = random.Random(f"{self.seed} {job.id}"), Timeline()
         compute = np.array([r.compute_s[number].max() * r.roving[number] for r in self.regimes])
         transfer = np.array([r.transfer_s[number] for r in self.regimes])
+        factors = self._pace_factors(job, chance)
         for step, start, end in self.steps(job):
             # A job that began before the recording is in full swing.
             count = 0 if start >= 0 else chance.randrange(50, 500)
@@ -106,7 +145,14 @@ class Scene:
                 timeline.working.append((time, stop))
                 while time < stop:
                     pace = WARM_UP[count] if count < len(WARM_UP) and job.gpus else 1
-                    done = self._advance(time, compute, pace * (1 + abs(chance.gauss(0, self.jitter))), stop)
+                    saved = job.faster_by * (1 + job.transfer_s / job.compute_s) * (time >= job.faster_at)
+                    work = max(pace * next(factors) - saved, LEAST_COMPUTE_SHARE)
+                    done = self._advance(time, compute, work, stop)
+                    computed_s = done - time
+                    if job.evaluate_every and count and count % job.evaluate_every == 0:
+                        evaluated = done + job.evaluate_s * chance.uniform(0.9, 1.1)
+                        timeline.evaluations.append((done, evaluated))
+                        done = evaluated
                     if job.checkpoint_every and count and count % job.checkpoint_every == 0:
                         written = done + job.checkpoint_s * chance.uniform(0.9, 1.1)
                         timeline.checkpoints.append((done, written))
@@ -116,8 +162,18 @@ class Scene:
                         timeline.iterations.append(
                             (step, count, time, done, self._regime_number((time + done) / 2))
                         )
+                        timeline.computed_s.append(computed_s)
                     time, count = done, count + 1
         return timeline
+
+    def _pace_factors(self, job: SimJob, chance: random.Random) -> Iterator[float]:
+        """Each iteration's computing against the usual."""
+        if job.noise is None:
+            return (1 + abs(chance.gauss(0, self.jitter)) for _ in itertools.count())
+        iteration_s = job.compute_s + job.transfer_s
+        steps = math.ceil(2 * self.duration_s / iteration_s)
+        whole = job.noise.factors(self.chance_of(f"pace of {job.id}"), steps)
+        return itertools.cycle((1 + (whole - 1) * iteration_s / job.compute_s).tolist())
 
     def _regime_number(self, time: float) -> int:
         return min(max(bisect.bisect_right(self.changes, time) - 1, 0), len(self.regimes) - 1)

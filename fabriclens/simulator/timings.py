@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fabriclens.arrays import Floats
 from fabriclens.simulator.polls import Columns, Polls
 from fabriclens.simulator.scene import Scene
 
@@ -20,10 +21,13 @@ def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
         offsets = np.repeat(
             [polls.offset[scene.fabric.hosts[host]] for host in job.hosts], scene.fabric.design.gpus
         )
-        kept = polls.arrives(len(end))
+        every = scene.logs_every(job)
+        kept = polls.arrives(len(end)) & (count % every == 0)
         columns = {"ts": end + offsets[0], "step": step, "iteration": count, "duration_s": end - start}
+        if every > 1:
+            columns["duration_s"] = _trailing_mean(end - start, count, every)
         yield "iterations", {"job": job.id} | {name: values[kept] for name, values in columns.items()}
-        picked = np.flatnonzero(kept & (count % EVERY_NTH == 0))
+        picked = np.flatnonzero(kept & (count % (every if every > 1 else EVERY_NTH) == 0))
         if job.visibility == "iterations" or not len(picked):
             continue
         regimes = [scene.regimes[index] for index in regime[picked]]
@@ -32,6 +36,8 @@ def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
             r.roving[number] for r in regimes
         ]
         compute *= polls.chance.normal(1, scene.jitter, compute.shape)
+        if job.noise:
+            compute *= (np.array(timeline.computed_s)[picked] / compute.max(axis=1))[:, None]
         ranks = len(offsets)
         per_rank = {
             "ts": (end[picked, None] + offsets).ravel(),
@@ -47,3 +53,11 @@ def sample(scene: Scene, polls: Polls) -> Iterator[tuple[str, Columns]]:
             waits = compute.max(axis=1, keepdims=True) - compute + transfer[:, None]
             naming = {"communicator": "world", "op": "AllReduce", "sequence": count[picked].repeat(ranks)}
             yield "collectives", per_rank | naming | {"duration_s": waits.ravel()}
+
+
+def _trailing_mean(seconds: Floats, count: Floats, every: int) -> Floats:
+    """Of the iterations since the last line of the log, or since the step began."""
+    last = np.arange(1, len(seconds) + 1)
+    covered = np.minimum(np.minimum(count + 1, last), every).astype(int)
+    totals = np.concatenate([[0], seconds.cumsum()])
+    return np.asarray((totals[last] - totals[last - covered]) / covered, np.float64)
