@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cases import make_case, production_case
+from benchmarks.fit_noise import read_runs
 from benchmarks.production import CONDITIONS
 from benchmarks.scoring import mark, totals
 from fabriclens.model.questions.queries import WhyQuery
@@ -34,7 +35,7 @@ def score(seeds, production=False):
     return [job["marks"] for job in judge(seeds, production) if "marks" in job]
 
 
-def judge(seeds, production, keep=None):
+def judge(seeds, production, keep=None, runs=None):
     """Each job's description, with its marks if it is judged."""
     with tempfile.TemporaryDirectory() as scratch:
         name = f"{'production' if production else 'clean'}-{seeds[0]}-{seeds[-1]}"
@@ -45,7 +46,7 @@ def judge(seeds, production, keep=None):
             shutil.rmtree(folder)
         with closing(LocalBackend.open(folder / "data", create=True)) as backend:
             if not labels.exists():
-                cases = map(production_case if production else make_case, seeds)
+                cases = map(partial(production_case, runs=runs) if production else make_case, seeds)
                 labels.write_text(json.dumps([job for case in cases for job in _store(backend, case)]))
             jobs = json.loads(labels.read_text())
             return [job | {"marks": _ask(backend, job)} if job["truth"] else job for job in jobs]
@@ -128,11 +129,13 @@ def main():
         metavar="DIR",
         help="store the cases here, and reuse them; empty it when the simulator or the store changes",
     )
+    parser.add_argument("--replay", type=Path, metavar="FOLDER", help="real runs, to take noise from too")
     parser.add_argument("--processes", type=int, help="by default one for each CPU")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.cases)
     groups = [seeds[first : first + CASES_PER_DATABASE] for first in range(0, len(seeds), CASES_PER_DATABASE)]
-    judge_group = partial(judge, production=not options.clean, keep=options.keep)
+    runs = read_runs(options.replay, "seconds") if options.replay else {}
+    judge_group = partial(judge, production=not options.clean, keep=options.keep, runs=runs)
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
         report([job for group in pool.imap_unordered(judge_group, groups) for job in group])
 

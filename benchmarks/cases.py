@@ -32,9 +32,9 @@ class Case:
     """Victims that production conditions took out of the truth, each with the reason."""
 
 
-def production_case(seed: int) -> Case:
+def production_case(seed: int, runs: dict | None = None) -> Case:
     """With noisy jobs and a mix of conditions. A fault that these hide is counted, and not redrawn."""
-    setting = production.draw_setting(seed)
+    setting = production.draw_setting(seed, runs or {})
     healthy = random.Random(f"healthy {seed}").random() < HEALTHY_CASE_SHARE
     case = healthy_case(seed, setting) if healthy else make_case(seed, setting=setting)
     truth, unjudged = production.fair_labels(case.scene, case.injections, case.truth)

@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--replay", type=Path, metavar="FOLDER", help="real runs, as fit_noise reads them")
-    parser.add_argument("--column", default="duration_s", help="the one with a step's time")
+    parser.add_argument("--column", default="seconds", help="the one with a step's time")
     options = parser.parse_args()
     runs = read_runs(options.replay, options.column) if options.replay else {}
     if options.jobs:

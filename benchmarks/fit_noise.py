@@ -1,10 +1,11 @@
 """Fit the simulator's pace noise to real runs, and rewrite its table: python -m benchmarks.fit_noise FOLDER.
 
-The folder holds a CSV file for each run, with a row for each consecutive step.
+The folder holds a .csv.gz file for each run, with a row for each line of its log.
 """
 
 import argparse
 import csv
+import gzip
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,22 +19,24 @@ NEIGHBOUR_STEPS, SPIKE_DEVIATIONS, LEAST_SPIKE = 51, 4, 0.02
 # A chore or a sawtooth is fitted if it explains this share of the spikes' or the rest's variance.
 PERIODIC_SHARE = 0.3
 LONGEST_LAG_STEPS = 500
+WARM_UP_ROWS = 3
 
 
 def read_runs(folder: Path, column: str) -> dict[str, np.ndarray]:
     runs = {}
-    for path in sorted(folder.glob("*.csv")):
-        with path.open(encoding="utf-8") as file:
+    for path in sorted(folder.glob("*.csv.gz")):
+        name = path.name.removesuffix(".csv.gz")
+        with gzip.open(path, "rt", encoding="utf-8") as file:
             rows = csv.DictReader(file)
             if column not in (rows.fieldnames or ()):
                 raise SystemExit(
                     f"{path} has no column {column}; name one of {rows.fieldnames} with --column"
                 )
-            runs[path.stem] = np.array([float(row[column]) for row in rows])
-        if len(runs[path.stem]) < 2 * NEIGHBOUR_STEPS or not (runs[path.stem] > 0).all():
+            runs[name] = np.array([float(row[column]) for row in rows])[WARM_UP_ROWS:]
+        if len(runs[name]) < 2 * NEIGHBOUR_STEPS or not (runs[name] > 0).all():
             raise SystemExit(f"{path} needs at least {2 * NEIGHBOUR_STEPS} step times, all above zero")
     if not runs:
-        raise SystemExit(f"{folder} holds no CSV file")
+        raise SystemExit(f"{folder} holds no .csv.gz file")
     return runs
 
 
@@ -132,7 +135,7 @@ def fit(name, seconds) -> NoiseModel:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--column", default="duration_s", help="the one with a step's time")
+    parser.add_argument("--column", default="seconds", help="the one with a step's time")
     options = parser.parse_args()
     with FITTED_TABLE.open(encoding="utf-8") as table:
         rows = {row["name"]: row for row in csv.DictReader(table)}

@@ -1,20 +1,21 @@
 """Production settings for random cases, and what it is still fair to expect under them."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from fabriclens.model.causes import NETWORK_CAUSES, traits_of
 from fabriclens.simulator.conditions import COARSE_SWITCH_POLL_S, Conditions
-from fabriclens.simulator.noise import ASSUMED_MODELS, fitted_models
+from fabriclens.simulator.noise import ASSUMED_MODELS, Replay, fitted_models
 from fabriclens.simulator.scene import Scene
 
 # Instant readings are not drawn: real GPUs give no others.
 CONDITIONS = [field.name for field in fields(Conditions) if field.name != "instant_readings"]
 # These would change nothing for a tenant.
 OF_SWITCHES = {"wrong_clocks", "missing_cables", "plain_switches"}
-LARGE_SHARE, EVALUATING_SHARE, SPEED_UP_SHARE = 0.3, 0.3, 0.15
+LARGE_SHARE, EVALUATING_SHARE, SPEED_UP_SHARE, REPLAYED_SHARE = 0.3, 0.3, 0.15, 0.4
 # A fault counts if it cost this many standard deviations of the job's own noise over as long a time.
 CLEAR_DEVIATIONS = 3
 # Fewer per-rank timings than this cannot tell a slow rank from an unlucky one.
@@ -28,6 +29,7 @@ class Setting:
     seed: int
     conditions: Conditions
     large: bool
+    runs: Mapping[str, np.ndarray]
 
     @property
     def least_duration_s(self):
@@ -35,24 +37,29 @@ class Setting:
 
     def applied_to(self, scene: Scene) -> Scene:
         chance = random.Random(f"jobs {self.seed}")
-        jobs = [_noisy(job, scene.duration_s, chance) for job in scene.jobs]
+        jobs = [_noisy(job, scene.duration_s, self.runs, chance) for job in scene.jobs]
         return replace(scene, jobs=jobs, conditions=self.conditions)
 
 
-def draw_setting(seed: int) -> Setting:
+def draw_setting(seed: int, runs: Mapping[str, np.ndarray]) -> Setting:
     chance = random.Random(f"setting {seed}")
     while True:
         names = chance.sample(CONDITIONS, chance.randint(2, 3))
         if "tenant" not in names or OF_SWITCHES.isdisjoint(names):
             conditions = Conditions(instant_readings=True, **dict.fromkeys(names, True))
-            return Setting(seed, conditions, chance.random() < LARGE_SHARE)
+            return Setting(seed, conditions, chance.random() < LARGE_SHARE, runs)
 
 
-def _noisy(job, duration_s, chance):
+def _noisy(job, duration_s, runs, chance):
     steps = duration_s / (job.compute_s + job.transfer_s)
+    noise = chance.choice([*fitted_models(), *ASSUMED_MODELS])
+    if runs and chance.random() < REPLAYED_SHARE:
+        name = chance.choice(sorted(runs))
+        first = chance.randrange(max(1, len(runs[name]) - round(steps)))
+        noise = Replay(name, runs[name][first : first + round(steps)])
     return replace(
         job,
-        noise=chance.choice([*fitted_models(), *ASSUMED_MODELS]),
+        noise=noise,
         evaluate_every=round(chance.uniform(0.1, 0.22) * steps) * (chance.random() < EVALUATING_SHARE),
         evaluate_s=chance.uniform(10, 45),
         faster_at=chance.uniform(0.2, 0.8) * duration_s if chance.random() < SPEED_UP_SHARE else np.inf,

@@ -20,7 +20,7 @@ def wander(chance, steps, spread, memory_s=60):
 
 
 def run(backend, seed, slowness, *, noise=0.002, wandering=0, length_s=2 * HOUR, pressure=()):
-    """`slowness(time, chance)` stretches each step. `pressure` has each host's bursts: (start, end, level)."""
+    """`slowness(time, chance)` stretches each step. `pressure` has hosts' bursts: (start, end, level)."""
     chance, job = np.random.default_rng(seed), str(seed)
     steps = 2 * length_s // STEP_S
     factors, time, iterations = (

@@ -1,6 +1,7 @@
 """The pace of healthy jobs."""
 
 import csv
+import gzip
 from dataclasses import replace
 
 import numpy as np
@@ -48,9 +49,9 @@ def test_the_fit_finds_the_terms_that_made_a_run(terms):
 
 
 def test_a_run_without_the_column_is_refused(tmp_path):
-    (tmp_path / "run.csv").write_text("step,ms\n1,200\n")
-    with pytest.raises(SystemExit, match=r"run\.csv has no column duration_s"):
-        read_runs(tmp_path, "duration_s")
+    (tmp_path / "run.csv.gz").write_bytes(gzip.compress(b"step,ms\n1,200\n"))
+    with pytest.raises(SystemExit, match=r"run\.csv\.gz has no column seconds"):
+        read_runs(tmp_path, "seconds")
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ IDLE_CLOCK_SHARE = 0.3  # Where its use is not known, a GPU this far down is tak
 # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
 BUSIEST_QUANTILE, RESTING_SHARE = 0.9, 0.75
 OWN_BEST_QUANTILE = 0.9  # A lone GPU has only its own better times to compare with.
-SWING_QUANTILE = 0.05
+SWING_QUANTILE, HEALTHY_QUANTILE = 0.05, 0.3  # Of one GPU's readings, and of the GPUs' swings.
 HOT_C = 87  # Data-centre GPUs begin to lower their clocks between 83 and 89 °C.
 REASON_SHARE = 0.3  # Of the samples. The driver's flag comes and goes while a GPU is throttled.
 JITTER_SHARE = 0.9  # A sample may span a little less than the usual spacing.
@@ -99,14 +99,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 
 def _usual_swing(window: StepWindow, clocks: Floats) -> float:
-    """How far the typical GPU's clock falls and rises while the job runs well.
+    """How far a healthy GPU's clock falls and rises.
 
     NVML gives the clock of one instant. At its power cap, a GPU that computes is far below one that waits.
     """
-    quiet = clocks[:, window.quiet].T
-    swings = 1 - ratio(quantile(quiet, SWING_QUANTILE), quantile(quiet, 1 - SWING_QUANTILE))
+    # Among several, a healthy one shows it over the whole time, of which little may be quiet.
+    usual = clocks[:, window.judged if len(clocks) > 1 else window.quiet].T
+    swings = 1 - ratio(quantile(usual, SWING_QUANTILE), quantile(usual, 1 - SWING_QUANTILE))
     typical = np.sort(swings[np.isfinite(swings)])
-    swing = float(typical[(len(typical) - 1) // 2]) if len(typical) else 0
+    swing = float(typical[int((len(typical) - 1) * HEALTHY_QUANTILE)]) if len(typical) else 0
     return 0 if swing < MIN_SHORTFALL_SHARE / 2 else min(swing, ONE_LOOK_SHORTFALL)
 
 

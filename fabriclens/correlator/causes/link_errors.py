@@ -32,26 +32,29 @@ MIN_RESENT_SHARE = 0.05  # Of the damaged frames. If the job resent this many, i
 def find(window: StepWindow) -> Iterator[Suspect]:
     topology, counters, grid = window.topology, window.counters, window.grid
     senders = [port for port in window.examined if port in topology.peers]
-    errors, packets = counters.far_end("rx_errors", senders), counters.packets(senders)
+    uncabled = [nic for nic in window.examined_nics if nic not in topology.peers]
+    receivers = [*(topology.peers[port] for port in senders), *uncabled]
+    errors = counters.own("rx_errors", receivers)
+    packets = np.vstack([counters.packets(senders), counters.own("rx_packets", uncabled)])
     # Errors on an idle link, or of a link as it falls, say nothing of loss.
     typical = grid.mean(packets, window.judged)[:, None]
     share = ratio(errors, np.maximum(packets, MIN_PACKETS_SHARE * typical))
-    share[window.link_falls(senders) | ~(typical > IDLE_PACKETS_PER_S)] = np.nan
+    share[window.link_falls(receivers) | ~(typical > IDLE_PACKETS_PER_S)] = np.nan
     for row in np.flatnonzero((share >= MIN_ERROR_SHARE).any(axis=1)):
         active = when_high(share[row], MIN_ERROR_SHARE, grid, window.judged)
         during = active & window.judged
         if not grid.mean(errors[row], during) * grid.seconds(during) >= MIN_ERRORS:
             continue
-        if basis := window.traffic.basis(senders[row], during):
+        if basis := window.traffic.basis(senders[row], during) if row < len(senders) else "routed":
             level = window.mean(share[row], during)
             resent = np.nansum(grid.mean(counters.own("retransmits", window.examined_nics), during))
             was_resent = bool(resent >= MIN_RESENT_SHARE * grid.mean(errors[row], during))
             shown_basis = None if was_resent and basis == "possible" else basis
             yield Suspect(
                 Cause.LINK_ERRORS,
-                topology.peers[senders[row]].location,
+                receivers[row].location,
                 active,
-                partial(_explain, window, senders[row], share[row], shown_basis),
+                partial(_explain, window, receivers[row], share[row], shown_basis),
                 strength=level,
                 severe=level >= STEADY_ERROR_SHARE and (was_resent or basis != "possible"),
             )
@@ -69,10 +72,10 @@ def replace_cable(window: StepWindow, port: Port) -> str:
 
 
 def _explain(
-    window: StepWindow, sender: Port, share: Floats, basis: Basis | None, during: Mask
+    window: StepWindow, receiver: Port, share: Floats, basis: Basis | None, during: Mask
 ) -> Explanation:
     """`basis` is None where the job's own retransmits show that it was on the link."""
-    receiver = window.topology.peers[sender]
+    sender = window.topology.peers.get(receiver, receiver)
     errors, line = window.counters.own("rx_errors", [receiver])[0], partial(against_usual, window, during)
     return Explanation(
         [

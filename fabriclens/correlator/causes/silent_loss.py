@@ -162,11 +162,14 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     senders = [nic for nic, hit in zip(nics, affected, strict=True) if hit]
     spared = [nic for nic, value in zip(nics, now, strict=True) if value < SPARED_SHARE * np.nanmax(now)]
     links = _common_links(window, senders, spared, during)
+    ends = [] if links else _common_nics(window, senders, spared)
     yield Suspect(
         Cause.LINK_ERRORS,
-        _place(window, links),
+        ends[0].location if ends else _place(window, links),
         active,
-        partial(_explain_resent, window, senders, links),
+        partial(_explain_at_nic, window, senders, ends)
+        if ends
+        else partial(_explain_resent, window, senders, links),
         # RDMA resends nothing when healthy; TCP always does, so its peers must stand in for "usual".
         severe=bool(
             np.nanmax(now) >= STEADY_RESENT_SHARE and len(spared) >= len(senders) and _is_rdma(window)
@@ -202,6 +205,39 @@ def _common_links(window: StepWindow, senders: list[Port], spared: list[Port], d
         s.port for s in seen if s.source in spared and s.source not in mates and s.samples > 2
     }
     return sorted(common - clean)
+
+
+def _common_nics(window: StepWindow, senders: list[Port], spared: list[Port]) -> list[Port]:
+    """With no paths to follow, the NICs at an end of every lossy flow: a lone sender, or a receiver."""
+    demands, peers = window.placement.demands(window.topology), window.topology.peers
+
+    def receivers(sender: Port, *, surely: bool) -> set[Port]:
+        own = [d for d in demands if sender in d.sources and (len(d.targets) == 1 or not surely)]
+        heaviest = [d for d in own if len(d.targets) == 1 or d.weight == max(o.weight for o in own)]
+        return {target for demand in heaviest for target in demand.targets if target.device != sender.device}
+
+    shared = set.intersection(*(receivers(sender, surely=False) for sender in senders[:MAX_SENDERS]))
+    shared -= {target for nic in spared[:MAX_SENDERS] for target in receivers(nic, surely=True)}
+    ends = [*senders, *sorted(shared)] if len(senders) == 1 else list(shared) * (len(shared) == 1)
+    return ends if any(nic not in peers for nic in (*ends, *senders)) else []
+
+
+def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], during: Mask) -> Explanation:
+    nic, others = ends[0], units.listing([str(end) for end in ends[1:]])
+    doubts = [f"The loss shows only in retransmits; it may lie on a link further from {nic}."]
+    if others:
+        doubts.append(f"It cannot be told apart from a loss at the receiving end, {others}.")
+    return Explanation(
+        [
+            *retransmit_evidence(window, during),
+            f"the senders were {units.listing([str(sender) for sender in senders])}",
+            f"every flow that lost packets {'begins' if nic in senders else 'ends'} at {nic}",
+        ],
+        f"Test {nic} against two other hosts (ib_write_bw). If both paths lose packets, it is this cable; "
+        "if not, give the network's operator the pair that does.",
+        window.placement.ranks_near(nic, window.topology),
+        doubts=doubts,
+    )
 
 
 def _place(window: StepWindow, links: list[Port]) -> Location | None:

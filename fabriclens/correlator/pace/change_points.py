@@ -87,19 +87,19 @@ class SpeedSeries:
         cuts = fits[best][0]
         return Levels(cuts, self.stepped(speed, cuts)[cuts[:-1]], noises[best])
 
-    def noise_beside(self, spans: list[Span], blur_s: float) -> Noise:
-        """With its spikes, if these spans share a speed of their own. Their blurred edges are left out."""
-        cuts, inside = self.levels.cuts, self.inside(spans) * 1.0
+    def noise_beside(self, causes: list[list[Span]], blur_s: float) -> Noise:
+        """With its spikes, if each cause's spans share a speed. The first's blurred edges are left out."""
         middle = self.start + self.reading_s / 2
-        near = [np.searchsorted(np.ravel(spans), middle + side * blur_s) for side in (-1, 1)]
+        near = [np.searchsorted(np.ravel(causes[0]), middle + side * blur_s) for side in (-1, 1)]
         clear = (near[0] == near[1]) | ((near[0] == near[1]).mean() < 0.5)
-        cuts = np.unique(np.append(0, np.cumsum(clear))[cuts])
-        speed, inside = (values[clear] - self.stepped(values[clear], cuts) for values in (self.speed, inside))
-        slope = speed @ inside / max(inside @ inside, 1e-9)
-        return fit_noise(speed - slope * inside, self.reading_s)
+        cuts = np.unique(np.append(0, np.cumsum(clear))[self.levels.cuts])
+        rows = (self.speed, *(self.inside(spans) * 1.0 for spans in causes))
+        speed, *inside = (values[clear] - self.stepped(values[clear], cuts) for values in rows)
+        design = np.transpose(inside)
+        return fit_noise(speed - design @ np.linalg.lstsq(design, speed)[0], self.reading_s)
 
     def chance_of_spikes(self, lost_readings: float) -> float:
-        """That spikes in a row cost this much somewhere. The cost of the series' own has an exponential tail."""
+        """That spikes in a row cost this much somewhere, if the cost of its own has an exponential tail."""
         cut_off = self._without_spikes - self.speed
         costs = [cut_off[first:stop].sum() for first, stop in runs(cut_off > 0)]
         return len(costs) * math.exp(-lost_readings / np.mean(costs)) if len(costs) >= MIN_SPIKES else 0

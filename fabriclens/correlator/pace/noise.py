@@ -15,6 +15,8 @@ ALIASING_RATIOS = (0, 3, 30)
 MEMORIES, MIN_MEMORIES_SEEN = 7, 8  # A wander that the series does not hold this often is a change of level.
 MIN_ERROR_SHARE = 0.001  # No job repeats its speed more exactly, however even its log.
 MIN_DEGREES_OF_FREEDOM = 4
+# The scale of a half-normal prior on the wander. Without it, two deep faults pass for wander of 20%.
+USUAL_WANDER_SHARE = 0.04
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def fit_noise(residual: Floats, reading_s: float) -> Noise:
     power = dct(residual, norm="ortho")[1:] ** 2
     models, inverses, log_sums = _spectra(len(residual))
     scales = np.maximum(inverses @ power / len(power), 1e-12)
-    misfits = len(power) * np.log(scales) + log_sums
+    misfits = len(power) * np.log(scales) + log_sums + scales * models[:, 1] / USUAL_WANDER_SHARE**2
     best = int(np.argmin(misfits))
     scale, (aliasing, wander, memory) = float(scales[best]), models[best].tolist()
     return Noise(reading_s, len(residual), scale, scale * aliasing, scale * wander, memory, misfits[best])

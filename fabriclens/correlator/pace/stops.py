@@ -14,15 +14,15 @@ NEAR_S, NEAR_READINGS, WIDER_FACTOR = 45, 5, 5  # The time on each side that a s
 # is smeared, so less will do, and its edges are shallower still.
 DEEP_SHARE, SAMPLED_DEEP_SHARE, DEEP_SIGMAS, MAX_DEEP_SHARE = 0.5, 0.15, 3.2, 0.6
 MIN_EDGE_SHARE, MAX_EDGE_SHARE = 0.05, 0.3
+AVERAGED_ITERATIONS, AVERAGED_S = 2.5, 8
 NO_WORK_SHARE, PARTLY_STOPPED_SHARE = 0.05, 0.9
 MAX_READINGS, MAX_SAMPLED_READINGS = 2.2, 2.4  # With more work in it, it is a slow stretch.
 JUMP_QUANTILE, JUMP_SIGMAS = 0.8, 1.81  # That quantile of the distance between two normal values.
 REGULAR_TOLERANCE = 0.12  # A checkpoint's spacing wanders with the pace between checkpoints.
-MIN_TURNS_SHARE, TRIED_PERIODS = 0.6, 7  # Of a rhythm's turns, some are lost or hidden by a slowdown.
-MAX_CHANCE, FEW_STOPS = (
-    0.02,
-    6,
-)  # Among so few stops no rhythm is significant, and the innocent reading holds.
+# Of a rhythm's turns, some are lost or hidden by a slowdown. With more stops than turns, it is a crowd.
+MIN_TURNS_SHARE, MAX_TURNS_SHARE, TRIED_PERIODS = 0.6, 1.25, 7
+# Among few stops no rhythm is significant, and the innocent reading holds.
+MAX_CHANCE, FEW_STOPS = 1e-3, 8
 SIZE_CLASSES = (3, 10)  # The long stops are also tried alone: checkpoints among many short stalls.
 
 
@@ -46,9 +46,11 @@ def _local_level(grid: TimeGrid, rate: Floats, reach_s: float) -> Floats:
 def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
     grid, resolution = progress.grid, progress.resolution_s
     rate, exact = progress.rate / progress.working_rate, progress.signal == "iterations"
+    # A line of the log that gives the mean of many iterations smears a stop, as a sample does.
+    averaged = not exact or resolution > max(AVERAGED_ITERATIONS / progress.working_rate, AVERAGED_S)
     level, lag = _local_level(grid, rate, reach_s), max(1, round(resolution / grid.slot_s))
     scatter = float(np.nan_to_num(quantile(np.abs(rate[lag:] - rate[:-lag]), JUMP_QUANTILE))) / JUMP_SIGMAS
-    depth = max(DEEP_SHARE if exact else SAMPLED_DEEP_SHARE, min(MAX_DEEP_SHARE, DEEP_SIGMAS * scatter))
+    depth = max(SAMPLED_DEEP_SHARE if averaged else DEEP_SHARE, min(MAX_DEEP_SHARE, DEEP_SIGMAS * scatter))
     deep = (rate < level * (1 - depth)) | (rate < NO_WORK_SHARE)
     low = deep if exact else deep | (rate < level * (1 - np.clip(scatter, MIN_EDGE_SHARE, MAX_EDGE_SHARE)))
     # A sampled stop is smeared over the samples at its two ends.
@@ -102,6 +104,7 @@ def _rhythm(at: Floats, length: float) -> Mask:
         density = max(len(at) / length, math.log(2) / max(float(np.median(gaps)), 1e-9))
         by_chance = -math.expm1(-2 * REGULAR_TOLERANCE * period * density)
         unlikely = len(at) <= FEW_STOPS or bdtrc(linked.sum() - 1, len(at), by_chance) <= MAX_CHANCE
-        if unlikely and linked.sum() >= max(2, MIN_TURNS_SHARE * (length / period - 2)):
+        turns = length / period
+        if unlikely and max(2, MIN_TURNS_SHARE * (turns - 2)) <= linked.sum() <= MAX_TURNS_SHARE * turns:
             best = max(best, chain, key=np.sum)
     return best

@@ -84,6 +84,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
         elif any(_is_symptom(suspect, root.suspect) for root in earlier) or len(earlier) >= MAX_FINDINGS:
             result.coinciding.append(suspect)
         else:
+            result.confirmed = [c for c in result.confirmed if not _is_late_for(c.suspect, suspect)]
             result.confirmed.append(_steady_culprit(window, suspect, result.confirmed))
     return result
 
@@ -148,6 +149,12 @@ def _is_symptom(suspect: Suspect, root: Suspect) -> bool:
         return True
     elsewhere = suspect.location and root.location and suspect.location.device != root.location.device
     return suspect.cause.traits.symptom and not elsewhere and root.cause is not suspect.cause
+
+
+def _is_late_for(suspect: Suspect, root: Suspect) -> bool:
+    """The rank of a GPU that is slow all along is later at some times than at others."""
+    places = {place and place.device for place in (suspect.location, root.location)}
+    return suspect.cause is Cause.SLOW_RANK and root.cause is Cause.GPU_THROTTLE and len(places) == 1
 
 
 def _share_out(

@@ -15,8 +15,10 @@ from fabriclens.correlator.window import StepWindow
 # The levels of the two tests, each for all of a step's suspects together.
 MAX_NOISE_CHANCE, MAX_COINCIDENCE = 0.005, 0.05
 RARE_COINCIDENCE = 0.01
+MAX_RARE_NOISE_CHANCE = 0.02  # For the suspects that few healthy jobs have.
+MAX_OTHER_FAULTS = 8
 # Policy: less than this share of the speed is not worth a finding, nor is one late iteration.
-MIN_STEP, MIN_LOST_S = 0.045, 3.0
+MIN_STEP, MIN_LOST_S, MIN_LATE_S = 0.045, 3.0, 30
 MIN_ITERATIONS, MIN_SAMPLES, MIN_EVERYDAY_SAMPLES = 2.5, 1.0, 1.5
 # Of a suspect's time, this much must be slow: more of an everyday one's, unless chance is ruled out well.
 MIN_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
@@ -89,6 +91,11 @@ def is_circumstantial(suspect: Suspect) -> bool:
     return suspect.indirect or (suspect.cause.traits.everyday and not suspect.plain)
 
 
+def is_everyday(suspect: Suspect) -> bool:
+    """Healthy jobs have such suspects too. A flagged GPU or a damaged frame is news in itself."""
+    return is_circumstantial(suspect) or suspect.cause.traits.symptom
+
+
 def may_be_symptom(suspect: Suspect) -> bool:
     return suspect.indirect or suspect.cause.traits.symptom
 
@@ -115,11 +122,8 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
     level, around, slow_s = _levels(window, pace, harmful, residual, weight, blur)
     if slow_s < MIN_PRECISION * seconds or not _is_material(left, suspect, during, weight, step):
         return None
-    noise, each_s = pace.series.noise_beside([burst.span for burst in bursts], blur), seconds / len(bursts)
-    error = noise.of_step(each_s, sum(b.beside_s for b in bursts) / len(bursts)) / math.sqrt(len(bursts))
-    # Some suspects were sought in the slow stretches, so each stretch of their length counts as a try too.
-    tries = sum(other.among for other in left.suspects) + weight.sum() / seconds
-    if (noise_chance := noise.chance(step / error, each_s) * tries) > MAX_NOISE_CHANCE:
+    error, noise_chance = _against_noise(left, suspect, bursts, step)
+    if noise_chance > (MAX_NOISE_CHANCE if is_everyday(suspect) else MAX_RARE_NOISE_CHANCE):
         return None
     coincidence = None
     if circumstantial:
@@ -130,6 +134,28 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
             return None
     gain = seconds * step**2
     return Fit(suspect, during, level, around, gain, error, len(harmful), noise_chance, coincidence, sharp)
+
+
+def _against_noise(left: Round, suspect: Suspect, bursts: list[_Burst], step: float) -> tuple[float, float]:
+    """The step's standard error, and the chance that noise gives one of the suspects so large a step."""
+    window, series = left.window, left.pace.series
+    seconds = sum(burst.seconds for burst in bursts)
+    each_s, beside_s = seconds / len(bursts), sum(burst.beside_s for burst in bursts) / len(bursts)
+    rare = [other for other in left.suspects if not is_everyday(other)]
+    # What another fault costs is no noise.
+    faults = [left.claimed, *(other.active for other in rare[:MAX_OTHER_FAULTS] if other is not suspect)]
+    causes = [[burst.span for burst in bursts], *map(window.grid.spans, faults)]
+    noise = series.noise_beside(causes, blur_of(window, suspect))
+    error = noise.of_step(each_s, beside_s) / math.sqrt(len(bursts))
+    chance = noise.chance(step / error, each_s)
+    if not is_everyday(suspect):
+        return error, chance * len({(other.cause, other.location) for other in rare})
+    # Some were sought in the slow stretches, so each stretch of their length counts as a try too.
+    chance *= sum(other.among for other in left.suspects) + window.judged_s.sum() / seconds
+    if suspect.cause.traits.symptom and len(bursts) == 1:
+        # Whatever makes a spike makes some rank late.
+        chance += series.chance_of_spikes(step * seconds / series.reading_s)
+    return error, chance
 
 
 def _coincidence(left: Round, suspect: Suspect, deficit: Floats, blur: float) -> float:
@@ -162,7 +188,8 @@ def _is_material(left: Round, suspect: Suspect, during: Mask, weight: Floats, st
     # A sample already spans many iterations.
     samples = MIN_EVERYDAY_SAMPLES if is_circumstantial(suspect) else MIN_SAMPLES
     least_s = (MIN_ITERATIONS if window.iteration_s else samples) * left.pace.resolution_s
-    lasted = weight[during].sum() >= least_s or slowed > 0.5 or bool(suspect.exact)
+    stopped = slowed > 0.5 and (not suspect.cause.traits.symptom or weight[during].sum() >= MIN_LATE_S)
+    lasted = weight[during].sum() >= least_s or stopped or bool(suspect.exact)
     is_new = (during & ~left.claimed).sum() >= MIN_NEW_SHARE * during.sum()
     return (
         lasted

@@ -1,0 +1,63 @@
+"""The step's NICs were paused or told to slow down, by a port that is not measured or not on the map."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.causes.common.backpressure import describe_hold, hold_rise
+from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_raised
+from fabriclens.correlator.topology.graph import Port
+from fabriclens.correlator.window import StepWindow
+from fabriclens.model import units
+from fabriclens.model.causes import Cause
+
+# Notices per packet. Healthy NICs get some, so they must have risen this much, and to this level.
+NOTICE_RISE_FACTOR, MIN_NOTICE_SHARE = 2, 1e-3
+AFFECTED_SHARE = 0.3  # Of the worst NIC's rise.
+
+
+@finds(Cause.CONGESTION, order=65)
+def find(window: StepWindow) -> Iterator[Suspect]:
+    nics, counters = window.examined_nics, window.counters
+    if len(window.placement.hosts) < 2 or not nics:
+        return
+    held, notices = counters.held(nics), counters.per_packet("cnp_received", nics)
+    for during in window.stretches:
+        now, usual = window.contrast(notices, during)
+        notified = np.where((now > NOTICE_RISE_FACTOR * usual) & (now > MIN_NOTICE_SHARE), now - usual, 0)
+        paused = np.nan_to_num(hold_rise(window, nics, during, steady=False))
+        rises = [(series, rise) for series, rise in ((held, paused), (notices, notified)) if rise.any()]
+        if not rises:
+            continue
+        signals = [series[rise.argmax()] for series, rise in rises]
+        affected = np.flatnonzero(rises[0][1] >= AFFECTED_SHARE * rises[0][1].max())
+        worst_first = [nics[row] for row in sorted(affected, key=lambda row: -rises[0][1][row])]
+        yield Suspect(
+            Cause.CONGESTION,
+            None,
+            when_raised(signals, during, window.quiet & ~during, window.grid, window.interval_s),
+            partial(_explain, window, worst_first, bool(paused.any()), notices[notified.argmax()]),
+            indirect=True,
+            notable=False,
+        )
+
+
+def _explain(
+    window: StepWindow, nics: list[Port], paused: bool, notices: Floats, during: Mask
+) -> Explanation:
+    names = units.listing([str(nic) for nic in nics])
+    wording = f"a NIC got congestion notices for {VALUE} of its packets"
+    return Explanation(
+        [
+            *([describe_hold(window, nics[0], during)] if paused else []),
+            *against_usual(window, during, wording, notices, units.percent),
+            f"the network held back {names}; no port that was measured shows why",
+        ],
+        f"Give the network's operator these times and NICs ({names}): a link on their paths was full, "
+        "slow or pausing.",
+        sorted({rank for nic in nics for rank in window.placement.ranks_near(nic, window.topology)}),
+        doubts=["Only the NICs show it; the switches' counters and cables would name the port."],
+    )
