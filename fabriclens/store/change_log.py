@@ -4,11 +4,13 @@ import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from threading import Condition, Lock
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 import pyarrow as pa
 from cachetools import LRUCache, cached
 
+from fabriclens.model.clocks import MAX_CORRECTED_S
 from fabriclens.model.records import KINDS, ROLLED_UP
 from fabriclens.model.times import LATEST_S, MICROS
 from fabriclens.store.engines.base import Engine, UnwritableError
@@ -17,9 +19,18 @@ from fabriclens.store.retention_state import NANOS, note, read_days
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US, BUCKETS_PER_DAY
 
 EXTENTS_KEPT = 256
+POLLS_APART_S = 15  # A switch's last poll may come this long after the nodes'.
+_OF_SWITCHES, _POLLED = {"port_samples", "flow_samples"}, {"host_samples", "gpu_samples"}
 # What was found while the database took no writes, by cluster and bucket: its version and its text.
 _unwritten: WeakKeyDictionary[Engine, dict[tuple[str, int], tuple[int, str]]] = WeakKeyDictionary()
 _writing = Lock()
+
+
+class _Extent(NamedTuple):
+    first: float
+    last: float
+    last_of_nodes: float
+    """By the nodes' clocks; 0 unless they are polled, as a job's own records stop when it hangs."""
 
 
 def bucket_of(seconds: float) -> int:
@@ -32,19 +43,29 @@ def read_clusters(engine: Engine) -> list[str]:
 
 
 def read_extent(engine: Engine, cluster: str, buckets: Collection[int]) -> tuple[float, float]:
-    """The times of the first and last sample in these buckets, which must hold some."""
+    """The times of the first and last sample in these buckets, which must hold some.
+
+    The last is by the nodes' clocks, where they are polled.
+    """
     first, last = min(buckets), max(buckets)
-    versions = _read_versions(engine, "changes", cluster, first, last)
-    one, other = (_extent(engine, cluster, bucket, versions.get(bucket)) for bucket in (first, last))
-    return min(one[0], other[0]), max(one[1], other[1])
+    versions = _read_versions(engine, "changes", cluster, min(first, last - 1), last)
+    times = [_extent(engine, cluster, bucket, versions.get(bucket)) for bucket in (first, last)]
+    start, end = min(it.first for it in times), max(it.last for it in times)
+    if last - 1 in versions and end - last * BUCKET_S < MAX_CORRECTED_S and not times[-1].last_of_nodes:
+        times.append(_extent(engine, cluster, last - 1, versions[last - 1]))
+    # A switch whose clock is ahead must not make it seem that all else has fallen silent.
+    if end - (of_nodes := max(it.last_of_nodes for it in times)) <= MAX_CORRECTED_S + POLLS_APART_S:
+        end = min(end, of_nodes + POLLS_APART_S)
+    return min(start, end), end
 
 
 @cached(LRUCache(EXTENTS_KEPT), key=lambda engine, *rest: (ref(engine), *rest), condition=Condition())
-def _extent(engine: Engine, cluster: str, bucket: int, _version: int | None) -> tuple[float, float]:
+def _extent(engine: Engine, cluster: str, bucket: int, _version: int | None) -> _Extent:
     # A rank's wait tells of the time before it was reported.
     began = {"rank_states": f"ts - toInt64(ifNull(waited_s, 0) * {MICROS})"}
     times = " UNION ALL ".join(
-        f"SELECT min({began.get(kind.name, 'ts')}) AS first, max(ts) AS last, count() AS samples "
+        f"SELECT '{kind.name}' AS sampled, min({began.get(kind.name, 'ts')}) AS first, "
+        "max(ts) AS last, count() AS samples "
         f"FROM {kind.name} WHERE cluster = {{cluster}} AND {BUCKET} = {bucket}"
         for kind in KINDS.values()
         if kind.is_sample
@@ -52,7 +73,11 @@ def _extent(engine: Engine, cluster: str, bucket: int, _version: int | None) -> 
     rows = engine.query(f"SELECT * FROM ({times}) WHERE samples > 0", {"cluster": cluster})
     first = min(rows["first"].to_pylist(), default=(bucket + 1) * BUCKET_US)
     last = max(rows["last"].to_pylist(), default=bucket * BUCKET_US)
-    return first / MICROS, last / MICROS
+    ends = dict(zip(rows["sampled"].to_pylist(), rows["last"].to_pylist(), strict=True))
+    of_nodes = (
+        [end for name, end in ends.items() if name not in _OF_SWITCHES] if ends.keys() & _POLLED else []
+    )
+    return _Extent(first / MICROS, last / MICROS, max(of_nodes, default=0) / MICROS)
 
 
 def read_buckets(engine: Engine, cluster: str, start: float, end: float) -> list[int]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from fabriclens.store.engines.base import Engine, UnwritableError, literal
+from fabriclens.store.glitches import without_glitches
 from fabriclens.store.measures import MEASURED, SampleTable
 from fabriclens.store.retention_state import NANOS
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKETS_PER_SHELF, SHELF
@@ -76,10 +77,11 @@ def _renew(engine: Engine, cluster: str, first: int, last: int) -> None:
         for measured in MEASURED:
             key = ", ".join(("cluster", *measured.key, "source"))
             numbers = {"bucket": f"toInt64({bucket})", "version": f"toInt64({version})"} | _numbers(measured)
+            sound = without_glitches(engine, measured.table, bucket * BUCKET_S, bucket * BUCKET_S)
             engine.execute(
                 f"INSERT INTO {measured.digests} ({key}, {', '.join(numbers)}) "
                 f"SELECT {key}, {', '.join(f'{sql} AS new_{name}' for name, sql in numbers.items())} "
-                f"FROM {measured.table} FINAL WHERE {where} GROUP BY {key}"
+                f"FROM {measured.table} FINAL WHERE {where} AND {sound} GROUP BY {key}"
             )
         # Last, so that a digest that was cut short never passes for whole.
         done = {"cluster": cluster, "bucket": bucket, "version": version, "covers": digest.changed}

@@ -26,7 +26,11 @@ log = logging.getLogger(__name__)
 _TABLES = {table.name: table for table in TABLES}
 # A day leaves these first: a bucket that they list must hold samples.
 _LISTS = ("changes", "episodes", "digested")
-_DAILY = (*(kind.name for kind in KINDS.values() if kind.is_sample), *(it.digests for it in MEASURED))
+_DAILY = (
+    *(kind.name for kind in KINDS.values() if kind.is_sample),
+    *(it.digests for it in MEASURED),
+    "impossible_polls",
+)
 DELETED_WITHIN_S = 120
 
 
@@ -106,7 +110,7 @@ class Retention:
                 for bucket in sorted(held):
                     if self._stop.is_set():
                         raise BusyError("the server is stopping")
-                    for statement in rollup_statements(kind, stored, draft, bucket):
+                    for statement in rollup_statements(self._engine, kind, stored, draft, bucket):
                         member.execute(statement)
                 drafted.append((member, stored))
             if drafted:

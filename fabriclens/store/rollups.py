@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from fabriclens.model.records import ROLLED_UP, Kind
 from fabriclens.model.times import MICROS
+from fabriclens.store.engines.base import Engine
+from fabriclens.store.glitches import without_glitches
 from fabriclens.store.measures import of_one_sample
-from fabriclens.store.schema import BUCKET
+from fabriclens.store.schema import BUCKET, BUCKET_S
 
 _MINUTE = f"intDiv(ts, {60 * MICROS})"
 _RENAMED = f"concat(source, '{ROLLED_UP}')"
@@ -47,10 +49,11 @@ ROLLUPS: Mapping[str, Rollup] = {
 }
 
 
-def rollup_statements(kind: Kind, stored: str, into: str, bucket: int) -> list[str]:
+def rollup_statements(engine: Engine, kind: Kind, stored: str, into: str, bucket: int) -> list[str]:
     """Safe on rows that were rolled up before, and on raw ones that were sent again since."""
     rule = ROLLUPS[kind.name]
-    rows = f"FROM {stored} FINAL WHERE {BUCKET} = {bucket}"
+    sound = without_glitches(engine, kind.name, bucket * BUCKET_S, bucket * BUCKET_S)
+    rows = f"FROM {stored} FINAL WHERE {BUCKET} = {bucket} AND {sound}"
     columns = ", ".join(f"`{name}`" for name in kind.columns)
     insert, series = f"INSERT INTO {into} ({columns}) SELECT", ", ".join(("cluster", *rule.series))
     if rule.kept is not None:

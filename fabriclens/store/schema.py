@@ -129,6 +129,14 @@ TABLES = (
     *map(_digest_table, MEASURED),
     # The version of each bucket's digests, and the change that they account for.
     Table("digested", _PER_BUCKET | {"covers": "Int64"}, ("cluster", "bucket")),
+    # The seconds in which a port of a device counted more than it can, and how many times more.
+    Table(
+        "impossible_polls",
+        dict.fromkeys(("cluster", "device", "source"), "String") | {"ts": "Int64", "excess": "Float64"},
+        (BUCKET, "cluster", "device", "source", "ts"),
+        f"intDiv(ts, {DAY_S * MICROS})",
+        ("device",),
+    ),
     # When each day's records last arrived, and what retention has done with them.
     Table("days", {"day": "Int64", "stage": "String", "version": "Int64"}, ("day", "stage")),
     # The hours in which a server kept house.

@@ -12,6 +12,7 @@ from fabriclens.model.grouping import grouped
 from fabriclens.model.records import KINDS, Kind
 from fabriclens.recordings.batches import Batch
 from fabriclens.store.engines.base import Engine
+from fabriclens.store.glitches import impossible_polls
 from fabriclens.store.retention_state import Arrivals, read_days
 from fabriclens.store.schema import BUCKET_US, BUCKETS_PER_DAY, to_stored
 
@@ -65,6 +66,9 @@ class Writer:
         self._arrivals.announce("arrived", {bucket // BUCKETS_PER_DAY for _, bucket in by_samples})
         self._arrivals.announce("ended", _days_of_ends(tables))
         self._mark(by_facts)
+        # First, so that no reader meets a glitch that is not yet noted.
+        if "port_samples" in tables and (polls := impossible_polls(tables["port_samples"])).num_rows:
+            self._engine.insert("impossible_polls", polls)
         for name, rows in tables.items():
             self._engine.insert(name, rows)
         self._mark(by_facts | by_samples)

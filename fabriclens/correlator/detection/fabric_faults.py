@@ -12,6 +12,7 @@ from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
+from fabriclens.model.clocks import MAX_CORRECTED_S
 from fabriclens.store.queries.port_faults import FaultThresholds, read_faulty_samples
 
 LAST_SAMPLE_S = 60  # A sample is stamped at its end, so one that began in the span may lie this far past it.
@@ -30,9 +31,14 @@ def find_trouble(snapshot: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     logged, down_since = logged_outages(snapshot.events, topology)
     for port, since in down_since.items():
         logged[topology.cable(port)[0]].append((since, since + 1))
-    samples = read_faulty_samples(snapshot.engine, snapshot.name, span[0], span[1] + LAST_SAMPLE_S, LIMITS)
+    stamped = (max(0, span[0] - MAX_CORRECTED_S), span[1] + LAST_SAMPLE_S + MAX_CORRECTED_S)
+    samples = read_faulty_samples(snapshot.engine, snapshot.name, *stamped, LIMITS)
+    ahead_s = snapshot.switches.ahead_s({sample.device for sample in samples})
     for sample in samples:
-        port, time = snapshot.fabric.names.port(sample.device, sample.port), (sample.start, sample.end)
+        port, ahead = snapshot.fabric.names.port(sample.device, sample.port), ahead_s.get(sample.device, 0)
+        time = (sample.start - ahead, sample.end - ahead)
+        if not span[0] <= time[1] <= span[1] + LAST_SAMPLE_S:
+            continue
         if "fell" in sample.faults:
             end = topology.cable(port)[0]
             if not is_logged(time, logged[end], CLOCK_SKEW_S):
@@ -41,7 +47,8 @@ def find_trouble(snapshot: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
             sampled[Cause.LINK_ERRORS, port].append(time)
         elif "pausing" in sample.faults and port.device in topology.hosts:
             sampled[Cause.PFC_STORM, port].append(time)
-        elif "full" in sample.faults:
+        # One poll of cached counters may hold several refreshes.
+        elif "full" in sample.faults and not snapshot.switches.is_cached(port.device):
             sampled[Cause.CONGESTION, port].append(time)
     for port, outages in logged.items():
         sampled[Cause.LINK_DOWN, port] += outages

@@ -100,7 +100,7 @@ def _network_spots(window: StepWindow) -> list[str]:
             "The switches report no marks, queues or pauses, "
             "so congestion on a link that is not full is hard to see."
         )
-    return spots
+    return spots + window.snapshot.corrections(window.ports)
 
 
 def _silent(

@@ -177,7 +177,8 @@ def _traffic(
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
     ports = list(dict.fromkeys([*nics, *(topology.peers[nic] for nic in nics if nic in topology.peers)]))
-    laid = grid.lay(snapshot.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
+    readings = snapshot.read_ports(ports, grid, ("tx_bytes", "rx_bytes"))
+    laid = grid.lay(readings, len(ports))
     row = {port: position for position, port in enumerate(ports)}
 
     def total(group: tuple[Port, ...], own: str, far_end: str) -> Floats:
@@ -185,7 +186,9 @@ def _traffic(
         for nic in group:
             near = laid[own][row[nic]]
             far = laid[far_end][row[topology.peers[nic]]] if nic in topology.peers else near
-            if max(polling) < 1.6 * min(polling):
+            if row[topology.peers.get(nic, nic)] in readings.respread:
+                added += first_known(near, far)
+            elif max(polling) < 1.6 * min(polling):
                 # Two polls out of step see the same bursts cut differently, which evens them out.
                 added += average(np.array([near, far]))
             else:

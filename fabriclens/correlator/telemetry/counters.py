@@ -46,6 +46,7 @@ class PortCounters:
     ) -> None:
         self._grid, self.topology, self._read = grid, topology, read
         self._rows: dict[Port | None, int] = {None: 0}
+        self._cached: set[Port] = set()
         self._values: dict[str, Floats | None] = dict.fromkeys(PORT_MEASURES)
 
     def fetch(self, ports: Iterable[Port]) -> None:
@@ -54,8 +55,9 @@ class PortCounters:
         missing = list(dict.fromkeys(end for port in new for end in (port, peers.get(port, port))))
         if not missing:
             return
-        known = len(self._rows)
-        for name, values in self._grid.lay(self._read(missing), len(missing)).items():
+        known, readings = len(self._rows), self._read(missing)
+        self._cached.update(missing[row] for row in readings.respread)
+        for name, values in self._grid.lay(readings, len(missing)).items():
             held = self._values[name]
             if held is not None or np.isfinite(values).any():
                 earlier = np.full((known, self._grid.size), np.nan) if held is None else held
@@ -72,7 +74,12 @@ class PortCounters:
         return self._take(measure, [self.topology.peers.get(port) for port in ports])
 
     def sent(self, ports: Sequence[Port]) -> Floats:
-        return first_known(self.own("tx_bytes", ports), self.far_end("rx_bytes", ports))
+        own, far_end = self.own("tx_bytes", ports), self.far_end("rx_bytes", ports)
+        if self._cached:
+            peers = self.topology.peers
+            worse = np.array([it in self._cached and peers.get(it) not in self._cached for it in ports], bool)
+            own = np.where(worse[:, None] & np.isfinite(far_end), np.nan, own)
+        return first_known(own, far_end)
 
     def packets(self, ports: Sequence[Port]) -> Floats:
         estimate = self.sent(ports) / USUAL_PACKET_BYTES

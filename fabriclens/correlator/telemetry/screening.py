@@ -17,13 +17,14 @@ from fabriclens.correlator.telemetry.summaries import buckets_of
 from fabriclens.correlator.timegrid import Span, evenly
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.model import units
+from fabriclens.model.clocks import MAX_CORRECTED_S
 from fabriclens.store.measures import GPUS, PORTS
 from fabriclens.store.queries.summaries import Name
 
 # Read besides the outliers, to compare those with.
 ORDINARY_NICS, ORDINARY_SWITCH_PORTS, ORDINARY_GPUS = 16, 2, 48
-# A sample is stamped at its end, by a clock that may be off.
-MARGIN_S = 60
+# A sample is stamped at its end, by a clock that may be off; and summaries go by the stamps.
+MARGIN_S = MAX_CORRECTED_S
 # The slow times get a summary of their own only if all times have this many buckets more than twice theirs.
 MIN_SPARE_BUCKETS = 4
 _NOWHERE = Port("", "")

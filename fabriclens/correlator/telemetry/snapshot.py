@@ -1,7 +1,7 @@
 """One cluster in one stretch of time: what every job's analysis shares."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from threading import Condition
@@ -13,6 +13,7 @@ from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.jobs.placement import StepPlacement, lay_out
 from fabriclens.correlator.jobs.runs import Run, list_runs
 from fabriclens.correlator.telemetry.summaries import Summaries
+from fabriclens.correlator.telemetry.switch_timings import SwitchTimings
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
@@ -22,8 +23,8 @@ from fabriclens.model.grouping import grouped
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.events import read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
-from fabriclens.store.queries.flows import FlowTotal, read_flows
-from fabriclens.store.queries.series import Bins, Readings, read_ports
+from fabriclens.store.queries.flows import FlowTotal, read_flow_samplers, read_flows
+from fabriclens.store.queries.series import Bins, Readings
 from fabriclens.store.queries.sources import read_sampled_hosts
 from fabriclens.store.queries.timings import read_timed_steps
 
@@ -54,13 +55,20 @@ class ClusterSnapshot:
         return fabric_of(self.engine, self.name, self.start, self.end)
 
     @cached_property
+    def switches(self) -> SwitchTimings:
+        return SwitchTimings(self.engine, self.name, self.fabric, (self.start, self.end))
+
+    @cached_property
     def runs(self) -> list[Run]:
         return list_runs(self.engine, {"cluster": self.name}, self.start, self.end)
 
     @cached_property
     def events(self) -> list[Event]:
         start, end = max(0, self.start - EVENT_MARGIN_S), self.end + EVENT_MARGIN_S
-        return [self._renamed(event) for event in read_events(self.engine, self.name, start, end)]
+        events = [self._renamed(event) for event in read_events(self.engine, self.name, start, end)]
+        ahead_s = self.switches.ahead_s({event.device for event in events})
+        timed = (replace(it, ts=it.ts - ahead_s[it.device]) if it.device in ahead_s else it for it in events)
+        return sorted(timed, key=lambda event: event.ts)
 
     def _renamed(self, event: Event) -> Event:
         if event.kind == "xid":
@@ -71,19 +79,11 @@ class ClusterSnapshot:
         return replace(event, device=port.device, component=port.name)
 
     def read_ports(self, ports: Sequence[Port], bins: Bins, measures: Sequence[str]) -> Readings:
-        """Under all their spellings. Each spelling is another source of the same port."""
-        names = self.fabric.names
-        others = [
-            (row, n, s)
-            for row, port in enumerate(ports)
-            for n, s in enumerate(names.other_spellings(port), 1)
-        ]
-        readings = read_ports(self.engine, self.name, [*ports, *(s for _, _, s in others)], bins, measures)
-        if not others:
-            return readings
-        row, spelling = np.array([*((row, 0) for row in range(len(ports))), *(o[:2] for o in others)]).T
-        source = readings.source * (spelling.max() + 1) + spelling[readings.series]
-        return replace(readings, series=row[readings.series], source=source)
+        return self.switches.read_ports(ports, bins, measures)
+
+    def corrections(self, ports: Iterable[Port]) -> list[str]:
+        """What was put right in the telemetry of these links, for the blind spots."""
+        return list(self.switches.corrections({port.device for port in ports}))
 
     def read_of_hosts(
         self,
@@ -104,7 +104,9 @@ class ClusterSnapshot:
 
     def read_flows(self, devices: Sequence[str], spans: Sequence[Span]) -> list[FlowTotal]:
         names, renamed = self.fabric.names, []
-        for flow in read_flows(self.engine, self.name, names.device_spellings(devices), spans):
+        spellings = names.device_spellings(devices)
+        sampling = read_flow_samplers(self.engine, self.name, spellings, self.start, self.end)
+        for flow in read_flows(self.engine, self.name, sampling, spans, self.switches.ahead_s(sampling)):
             into, out = names.port(flow.device, flow.in_port), names.port(flow.device, flow.out_port)
             renamed.append(replace(flow, device=into.device, in_port=into.name, out_port=out.name))
         return renamed
@@ -148,7 +150,7 @@ class ClusterSnapshot:
 
     def narrowed(self, start: float, end: float) -> "ClusterSnapshot":
         """A shorter stretch that shares what has been read and worked out for this one."""
-        for shared in ("fabric", "events", "tenants", "gpu_names"):
+        for shared in ("fabric", "switches", "events", "tenants", "gpu_names"):
             getattr(self, shared)
         part = copy.copy(self)
         part.start, part.end = max(start, self.start), min(end, self.end)

@@ -8,10 +8,11 @@ from functools import cache
 
 from fabriclens import __version__
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
+from fabriclens.correlator.telemetry.switch_timings import SwitchTiming
 from fabriclens.model import units
 from fabriclens.model.answers.alerts import AlertsQuery
 from fabriclens.model.answers.reports import Check, Checkup, ServerStatus, SourceState
-from fabriclens.model.clocks import check_clock
+from fabriclens.model.clocks import check_clock, describe_offset
 from fabriclens.model.errors import FabriclensError
 from fabriclens.model.questions.backend import Backend
 from fabriclens.model.questions.queries import ClusterQuery
@@ -33,6 +34,11 @@ _POLL_SWITCHES = "Add them to [[collect.gnmi]] or [[collect.snmp]], or run `fabr
 _PRINT_STEPS = "Have them print their step time, or set agent.progress_patterns."
 _State = tuple[SourceState, str]
 _WORKS: _State = ("works", "")
+_CACHED: _State = (
+    "limited",
+    "Its counters are refreshed out of step with the polls, so verdicts smooth them. "
+    "Have the switch refresh them every second or two, or poll it less often.",
+)
 
 
 @use_case(Backend.status, for_caller=NAMES_NO_JOB)
@@ -102,6 +108,7 @@ def _checks(engine: Engine, name: str) -> Iterator[Check]:
     cluster = ClusterSnapshot(engine, name, max(0, last - LOOK_BACK_S), last)
     yield from _coverage(cluster)
     yield from _collectors(cluster)
+    yield from _switch_timings(cluster)
 
 
 def _grouped(source: str, states: dict[str, _State]) -> Iterator[Check]:
@@ -147,6 +154,24 @@ def _coverage(cluster: ClusterSnapshot) -> Iterator[Check]:
             state="absent",
             text="No job ran in the last hour. If some did, run `fabriclens collect`.",
         )
+
+
+def _switch_timings(cluster: ClusterSnapshot) -> Iterator[Check]:
+    """Only of the switches whose traffic tells."""
+    timings = cluster.switches.of(cluster.switches.topology.graph)
+    clocks = {name: _clock_state(timing) for name, timing in timings.items() if timing.offset_s is not None}
+    yield from _grouped("switch clocks", clocks)
+    yield from _grouped("counter refresh", {name: _CACHED for name, it in timings.items() if it.refresh_s})
+
+
+def _clock_state(timing: SwitchTiming) -> _State:
+    if not timing.ahead_s:
+        return "works", "Within about a poll of the hosts', by the traffic on their cables."
+    return (
+        "failed",
+        f"{describe_offset(timing.ahead_s)} the hosts', by the traffic on its cables. Verdicts correct this "
+        "where the traffic shows it. Set up NTP or PTP on the switch, with the hosts' time source.",
+    )
 
 
 def _collectors(cluster: ClusterSnapshot) -> Iterator[Check]:

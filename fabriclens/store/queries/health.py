@@ -8,7 +8,7 @@ from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPU_FLAGS, GPUS
-from fabriclens.store.queries.series import name_table, within
+from fabriclens.store.queries.series import name_table, sound_within, within
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,14 @@ def read_last_ports(
 
 def read_recent_gpus(engine: Engine, cluster: str, start: float, end: float) -> list[RecentGpu]:
     """Oldest first."""
-    clock = GPUS.lows["sm_clock_mhz"]
+    clock, where = GPUS.lows["sm_clock_mhz"], sound_within(engine, GPUS.table, start, end)
     flags = {name: f"avg(if(isNull({clock}), NULL, {sql}))" for name, sql in GPU_FLAGS.items()}
     rows = engine.query(
         f"SELECT host, gpu, min(ts) AS first, max(ts) AS last, count() AS samples, count({clock}) AS busy, "
         f"avg({clock}) AS clock, {flags['too_hot']} AS hot, {flags['braked']} AS braked, "
         f"max(if(ifNull(utilization, 0) >= {BUSY_GPU_SHARE}, pcie_gbps, NULL)) AS bus, "
         "maxIf(ts, ifNull(ecc_errors, 0) > 0) AS ecc "
-        f"FROM gpu_samples WHERE {within(start, end)} GROUP BY host, gpu ORDER BY last",
+        f"FROM gpu_samples WHERE {where} GROUP BY host, gpu ORDER BY last",
         {"cluster": cluster},
     )
     return [

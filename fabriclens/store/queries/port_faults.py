@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
-from fabriclens.store.queries.series import within
+from fabriclens.store.queries.series import sound_within
 
 # On an idle port, any stray error is a large share of the packets.
 MIN_ERROR_FRAMES = 10
@@ -37,10 +37,11 @@ def read_faulty_samples(
         "full": f"ifNull(peak_tx_gbps, tx_bytes / interval_s / 125e6) >= {limits.busy_share} * gbps "
         "AND gbps > 0 AND (ifNull(ecn_marked, 0) > 0 OR ifNull(tx_discards, 0) > 0)",
     }
+    where = sound_within(engine, "port_samples", start, end)
     rows = engine.query(
         "SELECT device, port, ts, interval_s, "
         f"{', '.join(f'ifNull({s}, 0) AS {n}' for n, s in faults.items())} "
-        f"FROM port_samples FINAL WHERE {within(start, end)} AND ({' OR '.join(faults)}) "
+        f"FROM port_samples FINAL WHERE {where} AND ({' OR '.join(faults)}) "
         "ORDER BY ts, device, port",
         {"cluster": cluster},
     )

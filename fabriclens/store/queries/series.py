@@ -1,7 +1,7 @@
 """Reduce samples to time bins in ClickHouse, so that Python gets small arrays."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from fabriclens.model.records import ROLLED_UP
 from fabriclens.model.times import MICROS, to_micros
 from fabriclens.store.digests import Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
+from fabriclens.store.glitches import without_glitches
 from fabriclens.store.measures import GPUS, HOSTS, PORTS, SampleTable
 from fabriclens.store.schema import BUCKET, BUCKET_S, BUCKET_US
 
@@ -58,6 +59,8 @@ class Readings:
     end: Floats
     samples: Floats
     values: Mapping[str, Floats]
+    respread: frozenset[int] = frozenset()
+    """The series of cached counters, which were smoothed. A cable's other end tells its traffic better."""
 
     @classmethod
     def of_rows(cls, rows: pa.Table, source: Ints, values: Mapping[str, Floats]) -> "Readings":
@@ -74,6 +77,11 @@ def within(start: float, end: float) -> str:
     )
 
 
+def sound_within(engine: Engine, table: str, start: float, end: float) -> str:
+    """The same without glitches, for every query that reads a counter."""
+    return f"{within(start, end)} AND {without_glitches(engine, table, start, end)}"
+
+
 def floats(column: pa.ChunkedArray) -> Floats:
     values: Floats = column.cast(pa.float64(), safe=False).to_numpy()
     return values
@@ -83,37 +91,68 @@ def name_table(columns: Sequence[str], names: Sequence[tuple[str, ...]]) -> pa.T
     return pa.table({c: pa.array([name[i] for name in names], pa.string()) for i, c in enumerate(columns)})
 
 
+def clock_table(devices: Iterable[str], ahead_s: Mapping[str, float]) -> pa.Table:
+    """To join with the samples of these devices: `ts - ahead` is then the true time."""
+    names = sorted(set(devices))
+    ahead = pa.array([to_micros(ahead_s.get(name, 0)) for name in names], pa.int64())
+    return pa.table({"device": pa.array(names, pa.string()), "ahead": ahead})
+
+
+def as_stamped(start: float, end: float, ahead_s: Mapping[str, float]) -> tuple[float, float]:
+    """The times that these clocks may give to a window."""
+    return max(0, start + min([0, *ahead_s.values()])), end + max([0, *ahead_s.values()])
+
+
 def read_ports(
-    engine: Engine, cluster: str, ports: Sequence[tuple[str, str]], bins: Bins, measures: Sequence[str]
+    engine: Engine,
+    cluster: str,
+    ports: Sequence[tuple[str, str]],
+    bins: Bins,
+    measures: Sequence[str],
+    ahead_s: Mapping[str, float],
 ) -> Readings:
-    """Counters come as amounts per second."""
-    return _binned(engine, cluster, PORTS, ports, bins, measures, MAX_INTERVAL_S)
+    """Counters come as amounts per second. `ahead_s` has the devices whose clocks are to be put right."""
+    return _binned(engine, cluster, PORTS, ports, bins, measures, ahead_s, MAX_INTERVAL_S)
 
 
 def read_gpus(engine: Engine, cluster: str, gpus: Sequence[tuple[str, str]], bins: Bins) -> Readings:
-    return _binned(engine, cluster, GPUS, gpus, bins, list(GPUS.means))
+    return _binned(engine, cluster, GPUS, gpus, bins, list(GPUS.means), {})
 
 
 def read_hosts(engine: Engine, cluster: str, hosts: Sequence[tuple[str, str]], bins: Bins) -> Readings:
     """`hosts` holds (host, job); an empty job stands for the whole host."""
-    return _binned(engine, cluster, HOSTS, hosts, bins, list(HOSTS.means))
+    return _binned(engine, cluster, HOSTS, hosts, bins, list(HOSTS.means), {})
 
 
-def _from_samples(measured: SampleTable, bins: Bins, measures: Sequence[str], late_s: float) -> str:
+def _from_samples(
+    engine: Engine,
+    measured: SampleTable,
+    bins: Bins,
+    measures: Sequence[str],
+    ahead_s: Mapping[str, float],
+    late_s: float,
+) -> str:
     key, began = ", ".join(measured.key), measured.began
-    where = within(bins.origin, bins.end + late_s)
+    start, end = as_stamped(bins.origin, bins.end, ahead_s)
+    where = sound_within(engine, measured.table, start, end + late_s)
     if late_s:
-        where += f" AND {began} < {to_micros(bins.end)}"
+        where += f" AND {began} < {to_micros(end)}"
     if bins.digested:
-        buckets = range(int(bins.origin // BUCKET_S), int((bins.end + late_s) // BUCKET_S) + 1)
+        buckets = range(int(start // BUCKET_S), int((end + late_s) // BUCKET_S) + 1)
         sampled = sorted(set(buckets) - {digest.bucket for digest in bins.digested})
         where += f" AND {BUCKET} IN ({', '.join(map(str, sampled))})"
+    rows = f"{measured.table} FINAL WHERE {where} AND ({key}) GLOBAL IN (SELECT {key} FROM {{names}})"
+    middle = f"intDiv(ts + {began}, 2)"
+    if ahead_s:
+        middle += " - ahead"
+        rows = (
+            f"(SELECT * FROM {rows}) AS stamped GLOBAL ALL INNER JOIN {{clocks}} AS clocks USING device "
+            f"WHERE ts - ahead >= {to_micros(bins.origin)} AND {began} - ahead < {to_micros(bins.end)}"
+        )
     return (
         f"SELECT {key}, source, min(began) AS first, max(ts) AS last, count() AS samples, "
         f"{', '.join(f'{measured.means[name]} AS mean_{name}' for name in measures)} "
-        f"FROM (SELECT *, {began} AS began, {bins.slot_of(f'intDiv(ts + {began}, 2)')} AS slot "
-        f"FROM {measured.table} FINAL WHERE {where} AND ({key}) GLOBAL IN (SELECT {key} FROM "
-        f"{{names}})) AS picked "
+        f"FROM (SELECT *, {began} AS began, {bins.slot_of(middle)} AS slot FROM {rows}) AS picked "
         f"GLOBAL ALL INNER JOIN {{slots}} AS slots USING slot GROUP BY {key}, source, bin"
     )
 
@@ -137,11 +176,13 @@ def _binned(
     series: Sequence[tuple[str, str]],
     bins: Bins,
     measures: Sequence[str],
+    ahead_s: Mapping[str, float],
     late_s: float = 0,
 ) -> Readings:
     names = name_table(measured.key, series)
     given = {"cluster": cluster, "names": names, "slots": bins.slots()}
-    rows = engine.query(_from_samples(measured, bins, measures, late_s), given)
+    clocks = {"clocks": clock_table((device for device, _ in series), ahead_s)} if ahead_s else {}
+    rows = engine.query(_from_samples(engine, measured, bins, measures, ahead_s, late_s), given | clocks)
     if bins.digested:
         where, buckets = of_digests(bins.digested)
         coarse = engine.query(_from_digests(measured, where, bins, measures), given | {"digests": buckets})
@@ -149,7 +190,9 @@ def _binned(
     rows = rows.join(names.append_column("series", pa.array(np.arange(names.num_rows))), names.column_names)
     rows = rows.sort_by([("series", "ascending"), ("source", "ascending"), ("last", "ascending")])
     source = pc.index_in(rows["source"], pc.unique(rows["source"]).sort()).to_numpy().astype(np.int64)
-    return Readings.of_rows(rows, source, {name: floats(rows[f"mean_{name}"]) for name in measures})
+    stamped = Readings.of_rows(rows, source, {name: floats(rows[f"mean_{name}"]) for name in measures})
+    ahead = np.array([ahead_s.get(device, 0) for device, _ in series])[stamped.series]
+    return replace(stamped, start=stamped.start - ahead, end=stamped.end - ahead)
 
 
 def read_rolled_until(

@@ -10,10 +10,11 @@ from fabriclens.arrays import Floats, Ints
 from fabriclens.model.times import to_micros
 from fabriclens.store.digests import TRUSTED_S, UNDER_WAY_S, Digest, mean_of_means, of_digests
 from fabriclens.store.engines.base import Engine
+from fabriclens.store.glitches import without_glitches
 from fabriclens.store.measures import SampleTable
 from fabriclens.store.queries.series import floats, name_table
 from fabriclens.store.retention_state import NANOS
-from fabriclens.store.schema import BUCKET
+from fabriclens.store.schema import BUCKET, BUCKET_S
 
 Name = tuple[str, str]
 
@@ -85,6 +86,8 @@ def read_summary(
         since = min(it.version / NANOS - UNDER_WAY_S if it.is_recent(TRUSTED_S) else 0 for it in rest)
         buckets = ", ".join(str(it.bucket) for it in rest)
         where = f"cluster = {{cluster}} AND {BUCKET} IN ({buckets}) AND ts >= {to_micros(since)}"
+        starts = [it.bucket * BUCKET_S for it in rest]
+        where += f" AND {without_glitches(engine, measured.table, min(starts), max(starts))}"
         # Without FINAL: a sample that is stored twice moves no extreme, and hardly a mean.
         parts.append(read({"heard": measured.heard} | measured.digested, measured.table, where))
 
