@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fabriclens.arrays import Floats, Mask
+from fabriclens.arrays import Mask
 from fabriclens.correlator.causes.common.aggressors import find_aggressors
 from fabriclens.correlator.causes.common.backpressure import (
     PauseTree,
@@ -31,7 +31,7 @@ from fabriclens.correlator.causes.common.evidence import (
     exposure_doubts,
     exposure_evidence,
 )
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_raised
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, bridged, finds, when_raised
 from fabriclens.correlator.telemetry.counters import LOAD_MEASURES
 from fabriclens.correlator.thresholds import STEADY_QUANTILE
 from fabriclens.correlator.timegrid import average, quantile
@@ -43,7 +43,6 @@ from fabriclens.model.causes import Cause
 COLLISION_SHARE = 0.7  # With less than this of the root's load on the other paths, the hash is at fault.
 # In one stretch. A port with less than this share of the best one's strength merely got busier then too.
 MAX_ROOTS, MIN_RIVAL_SHARE = 5, 0.5
-MAX_LULL_S, MAX_LULL_SHARE = 30, 0.3  # A lull that is brief beside the bursts around it ends no episode.
 MAX_COST_FACTOR = 5  # A job that only gets a port's pauses cannot lose far more time than those last.
 NIC_RISE_FACTOR, MIN_PER_PACKET = 1.5, 1e-5  # Healthy NICs count some notices, waits and retransmits too.
 # Of the time added to an iteration. If lateness explains this much and transfers this little, ranks did it.
@@ -65,7 +64,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             yield Suspect(
                 Cause.CONGESTION,
                 root.port.location,
-                _bridged(window, active, root.signals[0]),
+                bridged(window, active, root.signals[0]),
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
@@ -125,19 +124,6 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     if not (timed or counted) or window.traffic.basis(port, during):
         return 1
     return MAX_COST_FACTOR * (1 if timed else 2) * tree.pressure.get(port.device, 0)
-
-
-def _bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
-    """Congestion lets up while either job writes a checkpoint; that does not end the episode."""
-    grid = window.grid
-    pauses = grid.widen(~window.judged, window.interval_s) | np.isnan(signal)
-    gaps = [(a, b) for a, b in grid.spans(~active) if a > window.start and b < window.end]
-    brief = [
-        (end, start)
-        for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
-        if start - end <= min(MAX_LULL_S, MAX_LULL_SHARE * min(end - first, last - start))
-    ]
-    return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
 
 def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:

@@ -16,7 +16,7 @@ from fabriclens.correlator.causes.common.suspects import (
     when_high,
 )
 from fabriclens.correlator.thresholds import MIN_SEVERE_S, OVER_TWO_SAMPLES
-from fabriclens.correlator.timegrid import quantile, ratio
+from fabriclens.correlator.timegrid import quantile, ratio, runs
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
@@ -24,16 +24,15 @@ from fabriclens.model.causes import Cause
 from fabriclens.model.records import BUSY_GPU_SHARE
 from fabriclens.model.times import clock
 
-MIN_SHORTFALL_SHARE = (
-    0.08  # A share of its peers' clock. GPUs under load differ by a step or two, or 1 to 3%.
-)
+MIN_SHORTFALL_SHARE = 0.08  # Of its peers' clock. GPUs under load differ by a step or two, or 1 to 3%.
 # With no healthy time. Without a reason from the driver it could be another model of GPU.
 STEADY_SHORTFALL_SHARE, STEADY_WITHOUT_REASON_SHARE = 0.12, 0.25
 IDLE_CLOCK_SHARE = 0.3  # Where its use is not known, a GPU this far down is taken to be idle.
 # An idle GPU lowers its clock by design, and so does a sample that blends idle with busy.
 BUSIEST_QUANTILE, RESTING_SHARE = 0.9, 0.75
 OWN_BEST_QUANTILE = 0.9  # A lone GPU has only its own better times to compare with.
-SWING_QUANTILE, HEALTHY_QUANTILE = 0.05, 0.3  # Of one GPU's readings, and of the GPUs' swings.
+LOW_QUANTILE, HEALTHY_QUANTILE = 0.05, 0.6  # Of one GPU's readings, and of the GPUs' lows.
+BELOW_USUAL_SHARE = 0.15  # Under one power cap, a poor chip runs this much slower than a good one.
 HOT_C = 87  # Data-centre GPUs begin to lower their clocks between 83 and 89 °C.
 REASON_SHARE = 0.3  # Of the samples. The driver's flag comes and goes while a GPU is throttled.
 JITTER_SHARE = 0.9  # A sample may span a little less than the usual spacing.
@@ -63,7 +62,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     all_held = (flagged > 0.5) & (peers < HELD_CLOCK_MHZ) & (clocks > (1 - MIN_SHORTFALL_SHARE) * peers)
     shortfall = 1 - ratio(clocks, np.where(all_held, MIN_FREE_CLOCK_MHZ, peers))
     shortfall[(shortfall > 1 - IDLE_CLOCK_SHARE) & np.isnan(gpus["utilization"]) & ~(flagged > 0)] = np.nan
-    shortfall[(shortfall < MIN_SHORTFALL_SHARE + _usual_swing(window, clocks)) & ~(flagged > 0)] *= 0
+    if np.isfinite(low := _usual_low(window, clocks)):
+        shortfall[~_stays_below(window, clocks, (1 - BELOW_USUAL_SHARE) * low) & ~(flagged > 0)] *= 0
     held_hosts = set()
     for row in np.flatnonzero((shortfall >= MIN_SHORTFALL_SHARE).any(axis=1)):
         host, gpu = window.examined_gpus[row]
@@ -98,17 +98,30 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         )
 
 
-def _usual_swing(window: StepWindow, clocks: Floats) -> float:
-    """How far a healthy GPU's clock falls and rises.
+def _usual_low(window: StepWindow, clocks: Floats) -> float:
+    """The lowest clock that a healthy GPU often shows; NaN if such a GPU's clock is steady.
 
     NVML gives the clock of one instant. At its power cap, a GPU that computes is far below one that waits.
     """
     # Among several, a healthy one shows it over the whole time, of which little may be quiet.
-    usual = clocks[:, window.judged if len(clocks) > 1 else window.quiet].T
-    swings = 1 - ratio(quantile(usual, SWING_QUANTILE), quantile(usual, 1 - SWING_QUANTILE))
-    typical = np.sort(swings[np.isfinite(swings)])
-    swing = float(typical[int((len(typical) - 1) * HEALTHY_QUANTILE)]) if len(typical) else 0
-    return 0 if swing < MIN_SHORTFALL_SHARE / 2 else min(swing, ONE_LOOK_SHORTFALL)
+    usual = clocks[:, window.judged if len(clocks) > 1 else window.quiet]
+    lows = quantile(usual.T, LOW_QUANTILE)
+    low, top = quantile(lows, HEALTHY_QUANTILE), quantile(quantile(usual.T, 1), 0.5)
+    return (
+        float(max(low, (1 - ONE_LOOK_SHORTFALL) * top))
+        if low < (1 - MIN_SHORTFALL_SHARE / 2) * top
+        else np.nan
+    )
+
+
+def _stays_below(window: StepWindow, clocks: Floats, limit: float) -> Mask:
+    """For several samples in a row, or for all that there are. A clock that swings also dips now and then."""
+    below, seen = clocks < limit, np.isfinite(clocks)
+    for row in np.flatnonzero(below.any(axis=1) & (seen & ~below).any(axis=1)):
+        for first, last in runs(below[row] | ~seen[row]):
+            seconds = below[row, first:last] @ window.grid.widths[first:last]
+            below[row, first:last] &= seconds >= OVER_TWO_SAMPLES * window.gpus.spacing_s
+    return below
 
 
 def _glimpsed(

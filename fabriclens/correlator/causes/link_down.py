@@ -11,7 +11,7 @@ from fabriclens.correlator.causes.common.backpressure import ports_reached
 from fabriclens.correlator.causes.common.evidence import exposure_doubts, exposure_evidence
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds
 from fabriclens.correlator.thresholds import DOWN_GBPS, IDLE_LOAD_SHARE, MOST_OF_BIN_SHARE
-from fabriclens.correlator.timegrid import Span, merge_spans, overlap
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -104,7 +104,7 @@ def _sampled_outages(window: StepWindow, cable: tuple[Port, ...], fell: Mask, da
     """Without events: the samples that counted a fall, and those after it that carried little."""
     grid = window.grid
     sent = np.nansum(window.counters.sent(cable), axis=0)
-    weak = dark | (sent < WEAK_SHARE * grid.mean(sent, window.quiet))
+    weak = dark | (sent < WEAK_SHARE * quantile(sent[window.quiet], 0.5))
     # The samples at the step's two ends also count what happened to the jobs before and after it.
     start, end = window.placement.start + window.interval_s, window.placement.end - window.interval_s
     own = grid.mask([(start, min(end, window.end))])

@@ -15,7 +15,7 @@ from fabriclens.correlator.causes.common.backpressure import (
     stretches_to_trace,
     trace,
 )
-from fabriclens.correlator.causes.common.bottlenecks import overfed_ports
+from fabriclens.correlator.causes.common.bottlenecks import overfed_ports, shows_its_holds
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
 from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_high
 from fabriclens.correlator.topology.graph import Port
@@ -27,7 +27,6 @@ ROOT_SHARE = 0.3  # The root holds its link at least this much, against the wors
 PASSED_ON_SHARE = 0.3  # A switch whose ports are held this much, against the pauses it sends, passes them on.
 MIN_PAUSE_SHARE = 0.03  # Of time. A storm is far above the few thousandths of a healthy link.
 ONSET_SHARE = 0.3  # Of its rise. A sample with this much holds a part of the storm.
-MAX_UNSEEN_SHARE = 0.1  # Of a switch's ports. An unseen one could be the one that explains its pauses.
 # A port that is full and queues has this strength, and explains a storm if it was so for most of it.
 OVERFED_STRENGTH, OVERFED_TIME_SHARE = 1.0, 0.8
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
@@ -110,10 +109,10 @@ def _starts_at_switch(window: StepWindow, port: Port, tree: PauseTree, during: M
     switch = window.topology.peers[port].device
     onward = window.topology.ports_of(switch)
     rises = hold_rise(window, onward, during, steady=False)
-    own_counters = np.isfinite(window.grid.mean(window.counters.own("tx_bytes", onward), during))
-    unseen = np.isnan(rises).mean() > MAX_UNSEEN_SHARE or own_counters.mean() < 1 - MAX_UNSEEN_SHARE
     passed_on = np.nansum(rises) >= PASSED_ON_SHARE * tree.held[port]
-    return not (unseen or passed_on or overfed_ports(window, onward, tree, during))
+    return shows_its_holds(window, switch, during) and not (
+        passed_on or overfed_ports(window, onward, tree, during)
+    )
 
 
 def _starts_at(nic: Port) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.backpressure import describe_hold, hold_rise
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, finds, when_raised
+from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, bridged, finds, when_raised
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -35,10 +35,11 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         signals = [series[rise.argmax()] for series, rise in rises]
         affected = np.flatnonzero(rises[0][1] >= AFFECTED_SHARE * rises[0][1].max())
         worst_first = [nics[row] for row in sorted(affected, key=lambda row: -rises[0][1][row])]
+        active = when_raised(signals, during, window.quiet & ~during, window.grid, window.interval_s)
         yield Suspect(
             Cause.CONGESTION,
             None,
-            when_raised(signals, during, window.quiet & ~during, window.grid, window.interval_s),
+            bridged(window, active, signals[0]),
             partial(_explain, window, worst_first, bool(paused.any()), notices[notified.argmax()]),
             indirect=True,
             notable=False,

@@ -26,6 +26,8 @@ STALL_READINGS = 30  # Over so many readings, stalls that come at random add up 
 # Stalls that were there from the start count if they are this many and take this share of the time.
 MIN_STALLS, MIN_STALLED_SHARE = 12, 0.1
 SLOW_ITERATION_SHARE = 0.03
+# With no cause to name, a loss is told from this share of the job's time, or from this many seconds.
+MIN_LOST_SHARE, ENOUGH_LOST_S = 0.015, 60
 
 
 def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:
@@ -56,13 +58,16 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
         )
         is_fringe = seconds < MIN_LEFT_SHARE * grid.seconds(whole & window.judged)
         is_whole = not (whole & claimed).any()
-        if seconds and not is_fringe and (is_whole or is_worth_telling(drop, seconds, pace.resolution_s)):
+        matters = is_whole or is_worth_telling(drop, seconds, pace.resolution_s, pace.series.seconds)
+        if seconds and not is_fringe and matters:
             before[rest] = decline.before
             variance += (pace.noise.of_step(seconds, seconds) * seconds) ** 2
     left = np.isfinite(before)
     if not (left & window.judged).any():
         return None
     lost, usual = np.nan_to_num(1 - (1 - deficit) / before) * judged_s, window.mean(before, left)
+    if lost.sum() < min(ENOUGH_LOST_S, MIN_LOST_SHARE * (window.snapshot.end - window.snapshot.start)):
+        return None
     stalls = [stop for stop in stops if any(overlap(stop, decline.span) for decline in stalling)]
     explanation = Explanation(
         [

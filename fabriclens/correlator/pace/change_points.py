@@ -40,6 +40,10 @@ class SpeedSeries:
         kept = known >= known.max() / 2
         return cls(grid.edges[:-1:width][kept], width * grid.slot_s, average(slots)[kept])
 
+    @property
+    def seconds(self) -> float:
+        return len(self.speed) * self.reading_s
+
     def span(self, first: int, stop: int) -> Span:
         return float(self.start[first]), float(self.start[stop - 1] + self.reading_s)
 

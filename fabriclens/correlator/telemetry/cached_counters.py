@@ -62,7 +62,7 @@ def _pooled(jitter: Floats, ends: CableEnds) -> float:
 
 
 def _moving_share(rows: Floats) -> float:
-    return float((rows.T > STALE_SHARE * average(rows.T)).sum() / np.isfinite(rows).sum())
+    return float((STALE_SHARE * average(rows.T) < rows.T).sum() / np.isfinite(rows).sum())
 
 
 def respread(readings: Readings, refresh_s: Mapping[int, float]) -> Readings:

@@ -34,6 +34,7 @@ PASSED_ON_SHARE = 0.6  # A port held this much, against the pauses that its swit
 # Of the tree's strongest hold: less than the first is no hold, and from the second a switch is a source.
 FREE_SHARE, PAUSING_SHARE = 0.03, 0.25
 MIN_FAR_PAUSE_SHARE = 0.5  # Of the lost time. Weaker pauses from a link off the job's path explain little.
+MAX_UNSEEN_SHARE = 0.1  # Of a switch's ports.
 FAR_FULLER_FACTOR = 3  # A port that is a little held but far fuller is a bottleneck of its own.
 BOND_SKEW_FACTOR = 1.3  # A member with this much more of its bond's traffic has drawn the others' flows.
 ONSET_SHARE, SMOOTHING_SAMPLES = 0.3, 3  # Of the rise in a smoothed load. Waits below it are another port's.
@@ -129,6 +130,7 @@ def overfed_ports(
             is_pausing(tree, port)
             and not queue_measured
             and grew >= max(PAUSING_GROWTH_LOAD, PAUSING_GROWTH_SHARE * usual_load[row])
+            and (load[row] >= BUSY_LOAD or shows_its_holds(window, port.device, during))
         ):
             waits = _pressure_signal(window, port, tree, loads[row], during)
             found.append(Bottleneck(port, [waits], strength, direct=True))
@@ -137,6 +139,13 @@ def overfed_ports(
         elif load[row] + min(held[row], MAX_HELD_SHARE) >= FULL_LOAD and grew >= FULL_GROWTH_LOAD:
             found.append(Bottleneck(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
+
+
+def shows_its_holds(window: StepWindow, switch: str, during: Mask) -> bool:
+    """If not, the pauses that it sends may come from a port that is unseen, or from further on."""
+    onward = window.topology.ports_of(switch)
+    series = (window.counters.held(onward), window.counters.own("tx_bytes", onward))
+    return all(np.isnan(window.grid.mean(rows, during)).mean() <= MAX_UNSEEN_SHARE for rows in series)
 
 
 def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floats, during: Mask) -> Floats:

@@ -1,5 +1,6 @@
 """Trouble that a step was exposed to. Whether it cost any time is for attribution to say."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ RAISED_SHARE = 0.45  # Of the way up from the usual level: about halfway.
 SMOOTHING_READINGS, MIN_CLEARER_SHARE = (1, 2, 4, 8), 0.03  # Smoothing blurs edges, so it must gain this.
 # Bursts this long, that fill this much of the stretch and this little of other time, are not noise.
 BURST_READINGS, MIN_HIT_SHARE, MAX_FALSE_SHARE = 3, 0.55, 0.05
+MAX_LULL_S, MAX_LULL_SHARE = 30, 0.3  # A lull that is brief beside the bursts around it ends no episode.
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,19 @@ def when_raised(
                 if hits - false > clearest + MIN_CLEARER_SHARE:
                     best, clearest = raised, hits - false
     return best if clearest else np.zeros_like(during)
+
+
+def bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
+    """Congestion lets up while either job writes a checkpoint; that does not end the episode."""
+    grid = window.grid
+    pauses = grid.widen(~window.judged, window.interval_s) | np.isnan(signal)
+    gaps = [(a, b) for a, b in grid.spans(~active) if a > window.start and b < window.end]
+    brief = [
+        (end, start)
+        for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
+        if start - end <= min(MAX_LULL_S, MAX_LULL_SHARE * min(end - first, last - start))
+    ]
+    return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
 
 def merged(suspects: Iterable[Suspect]) -> list[Suspect]:

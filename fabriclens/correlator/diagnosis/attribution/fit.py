@@ -8,6 +8,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.diagnosis.attribution.coincidence import shift_test
+from fabriclens.correlator.pace.declines import is_worth_telling
 from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile, ratio
 from fabriclens.correlator.window import StepWindow
@@ -18,7 +19,7 @@ RARE_COINCIDENCE = 0.01
 MAX_RARE_NOISE_CHANCE = 0.02  # For the suspects that few healthy jobs have.
 MAX_OTHER_FAULTS = 8
 # Policy: less than this share of the speed is not worth a finding, nor is one late iteration.
-MIN_STEP, MIN_LOST_S, MIN_LATE_S = 0.045, 3.0, 30
+MIN_STEP, MIN_LOST_S = 0.045, 3.0
 MIN_ITERATIONS, MIN_SAMPLES, MIN_EVERYDAY_SAMPLES = 2.5, 1.0, 1.5
 # Of a suspect's time, this much must be slow: more of an everyday one's, unless chance is ruled out well.
 MIN_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
@@ -188,8 +189,13 @@ def _is_material(left: Round, suspect: Suspect, during: Mask, weight: Floats, st
     # A sample already spans many iterations.
     samples = MIN_EVERYDAY_SAMPLES if is_circumstantial(suspect) else MIN_SAMPLES
     least_s = (MIN_ITERATIONS if window.iteration_s else samples) * left.pace.resolution_s
-    stopped = slowed > 0.5 and (not suspect.cause.traits.symptom or weight[during].sum() >= MIN_LATE_S)
-    lasted = weight[during].sum() >= least_s or stopped or bool(suspect.exact)
+    seconds = float(weight[during].sum())
+    lasted = seconds >= least_s or slowed > 0.5 or bool(suspect.exact)
+    if suspect.of_hosts or suspect.cause.traits.symptom:
+        # Any spike makes some rank late, and meets some host's burst. A job's spikes may come in numbers.
+        bursts = len(window.grid.spans(during))
+        each_s = seconds / math.sqrt(bursts)
+        lasted &= is_worth_telling(step, each_s, window.iteration_s or 0, weight.sum())
     is_new = (during & ~left.claimed).sum() >= MIN_NEW_SHARE * during.sum()
     return (
         lasted
@@ -255,8 +261,11 @@ def _bursts(
 
 def routine(window: StepWindow, suspect: Suspect) -> Mask:
     """Regular stops are checkpoints or evaluations, unless this suspect turns up for most of them."""
-    stops = window.pace.regular_stops if window.pace and suspect.of_hosts else window.regular_pauses
+    stops = window.pace.regular_stops if window.pace and is_everyday(suspect) else window.regular_pauses
     regular, spans = window.grid.cover(stops) > MIN_BIN_SHARE, window.grid.spans(suspect.active)
+    # The stop itself makes a rank late, and leaves the links to other traffic.
+    if is_everyday(suspect) and not suspect.of_hosts:
+        return regular
     met = [any(overlap(stop, span) for span in spans) for stop in stops[:MAX_STOPS]]
     brief = window.grid.seconds(suspect.active) < BRIEF_FACTOR * window.grid.seconds(regular)
     return np.zeros_like(regular) if brief and sum(met) > MET_STOPS_SHARE * len(met) else regular
