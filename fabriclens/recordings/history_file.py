@@ -1,4 +1,4 @@
-"""The episodes, incidents and silences of a recording: one part of them to a line."""
+"""The episodes, incidents, silences and marks of a recording: one part of them to a line."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path

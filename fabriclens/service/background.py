@@ -56,9 +56,8 @@ def working(
 def _keep_house(backend: LocalBackend, config: RetentionConfig, stop: threading.Event) -> None:
     while not stop.wait(HOUSEKEEPING_EVERY_S):
         try:
-            if backend.engine.shared:
-                # For a server of the cluster that was down at the start.
-                migrate(backend.engine)
+            # For a server of the cluster that was down at the start, or a disk that was full.
+            migrate(backend.engine)
             Retention(backend.engine, stop).apply(config.raw_days, config.rollup_days, time.time())
         except FabriclensError as error:
             log.warning("old data could not be thinned, and will be tried again: %s", error)

@@ -1,4 +1,4 @@
-"""Episodes, incidents and silences, out of one site and into another."""
+"""Episodes, incidents, silences and marks, out of one site and into another."""
 
 import itertools
 import math
@@ -16,10 +16,12 @@ from fabriclens.model.questions.queries import WindowQuery
 from fabriclens.model.times import LATEST_S
 from fabriclens.store.change_log import read_buckets, read_clusters, read_found, read_stale, restore_found
 from fabriclens.store.engines.base import Engine
+from fabriclens.store.marks import read_marks, write_marks
 from fabriclens.store.retention_state import read_days
 from fabriclens.store.schema import BUCKET_S, BUCKETS_PER_DAY
 
 INCIDENTS_PER_PART = 100
+MARKS_PER_PART = 100
 _EPISODES = TypeAdapter(list[Episode])
 
 
@@ -36,6 +38,14 @@ def read_history(engine: Engine, alert_state: AlertState, query: WindowQuery) ->
         yield History(
             incidents=[it.model_dump_json() for it in incidents[first : first + INCIDENTS_PER_PART]]
         )
+    # A mark goes with the time of its run, and also with that of its last change, for a daily backup.
+    marks = [
+        it
+        for it in read_marks(engine, withdrawn_too=True, cluster=query.cluster)
+        if it.run_start.timestamp() <= end and it.changed.timestamp() >= start
+    ]
+    for first in range(0, len(marks), MARKS_PER_PART):
+        yield History(marks=marks[first : first + MARKS_PER_PART])
     days = read_days(engine)
     for cluster in (name for name in read_clusters(engine) if query.cluster in (None, name)):
         held = read_buckets(engine, cluster, start, end)
@@ -58,16 +68,22 @@ def read_history(engine: Engine, alert_state: AlertState, query: WindowQuery) ->
 
 
 def restore_history(engine: Engine, alert_state: AlertState, history: History) -> Restored:
-    """The site's own incidents and silences stay as they are."""
+    """The site's own incidents and silences stay as they are. Of two marks of a finding, the later counts."""
     try:
         incidents = [TrackedIncident.model_validate_json(text) for text in history.incidents]
     except ValidationError:
         raise BadInputError("an incident in this history is not as `fabriclens export` writes it") from None
     alert_state.restore(incidents, history.silences)
+    write_marks(engine, history.marks)
     days = itertools.groupby(history.quarter_hours, lambda it: (it.cluster, it.number // BUCKETS_PER_DAY))
     for (cluster, _), group in days:
         quarters = list(group)
         found = {it.number: _EPISODES.dump_json(it.episodes).decode() for it in quarters}
         restore_found(engine, cluster, found, {it.number for it in quarters if it.final})
     episodes = {episode.id for it in history.quarter_hours for episode in it.episodes}
-    return Restored(episodes=len(episodes), incidents=len(incidents), silences=len(history.silences))
+    return Restored(
+        episodes=len(episodes),
+        incidents=len(incidents),
+        silences=len(history.silences),
+        marks=len(history.marks),
+    )

@@ -31,7 +31,8 @@ class Damage:
 
     @property
     def remedy(self) -> str:
-        restore = "Import them from a backup, then delete" if self.table in KINDS else "Delete"
+        is_backed_up = self.table in (*KINDS, "marks")
+        restore = "Import them from a backup, then delete" if is_backed_up else "Delete"
         return f"{restore} {self.path} to end this notice."
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 
 from fabriclens.model.errors import BadInputError, UnavailableError
-from fabriclens.store.engines.base import Engine, Member
+from fabriclens.store.engines.base import Engine, Member, UnwritableError
 from fabriclens.store.schema import TABLES, Table
 
 log = logging.getLogger(__name__)
@@ -74,4 +74,8 @@ def _migrate(member: Member, migrations: Sequence[Migration]) -> None:
     for number, step in enumerate(migrations[found:], start=found + 1):
         step(member)
         member.insert(_VERSIONS.name, pa.table({"number": [number]}))
-    _add_what_is_new(member)
+    try:
+        _add_what_is_new(member)
+    except UnwritableError as error:
+        # What it holds can still be read.
+        log.warning("the tables and columns of this version could not be added yet: %s", error)

@@ -148,6 +148,13 @@ TABLES = (
         | {"version": "Int64", "samples": "Int64", "ahead_s": "Float64"},
         ("cluster", "sender", "process"),
     ),
+    # What operators said of verdicts. Retention leaves it alone.
+    Table(
+        "marks",
+        dict.fromkeys(("cluster", "job", "id"), "String") | {"version": "Int64", "mark": "String"},
+        ("cluster", "job", "id"),
+        sharded_by=("cluster", "job"),
+    ),
 )
 
 

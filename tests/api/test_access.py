@@ -25,6 +25,7 @@ from fabriclens.model.sender_tokens import token_for
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
+from tests.support import T0
 
 KEY = "the-key-of-all-agents"
 TOKENS = {name: f"the-token-of-{name}-here" for name in ("alice", "bob", "operator")}
@@ -56,6 +57,10 @@ ALLOWED = {
     **{f"GET /api/v1/{path}": {"operator"} for path in ("records/{kind}", "doctor", "topology", "alerts")},
     **{f"POST /api/v1/alerts/{path}": {"operator"} for path in ("silences", "resend", "test")},
     "DELETE /api/v1/alerts/silences/{silence_id}": {"operator"},
+    "GET /api/v1/marks": PEOPLE,
+    "GET /api/v1/marks/summary": {"operator"},
+    "POST /api/v1/jobs/{job}/marks": {"operator"},
+    "DELETE /api/v1/marks/{mark_id}": {"operator"},
 }
 
 
@@ -93,7 +98,7 @@ def test_every_route_under_every_role(app, who):
     assert routes == ALLOWED.keys()
     http = caller(app, who)
     for route, allowed in ALLOWED.items():
-        verb, path = route.format(job="1", kind="jobs", silence_id="x").split()
+        verb, path = route.format(job="1", kind="jobs", silence_id="x", mark_id="x").split()
         status = http.request(verb, path, json={} if verb == "POST" else None).status_code
         refused = 401 if who is None or path == "/login" else 403
         assert (status not in (401, 403) and status < 500) if who in allowed else status == refused, route
@@ -162,6 +167,31 @@ def test_the_dashboards_callback_keeps_the_same_rules(app):
     assert "shared with another job" in page(alice, "/job?job=1")
     assert "No job has the id" in page(alice, "/job?job=secret77")
     assert "Jobs of alice" in page(alice, "/")
+
+
+@pytest.mark.slow
+def test_a_user_sees_the_marks_of_their_own_jobs_without_the_notes(app):
+    alice, carol = caller(app, "alice"), caller(app, address="192.0.2.1", **{"X-User": "carol"})
+    body = {"right": False, "true_cause": "io_stall", "note": "not bob's secret run"}
+    foreign = {"Origin": "https://example.org"}
+    assert carol.post("/api/v1/jobs/1/marks", json=body, headers=foreign).status_code == 403
+    bodies = {"1": body, "secret77": body | {"to": T0 + 100}}
+    made = [carol.post(f"/api/v1/jobs/{job}/marks", json=bodies[job]).json() for job in bodies]
+    assert [mark["by"] for mark in made] == ["carol", "carol"]
+
+    for path in ("marks", "jobs/1/why"):
+        assert made[0] in carol.get(f"/api/v1/{path}").json()["marks"]
+        assert alice.get(f"/api/v1/{path}").json()["marks"] == [made[0] | {"note": ""}]
+    assert alice.get("/api/v1/marks?job=secret77").json() == {"marks": [], "total": 0}
+    shown = page(alice, "/job?job=1")
+    assert "wrong: it was waits for storage (carol" in shown
+    assert not re.search("secret|bob|Form", shown)
+    assert "Change the mark" in page(carol, "/job?job=1")
+    before_it = page(carol, f"/job?job=1&to={T0 + 100}")
+    assert all(part in before_it for part in ("Mark this verdict", "wrong: it was waits", "Withdraw"))
+    assert "0% to 79%" in page(carol, "/")
+    for mark in made:
+        assert carol.delete(f"/api/v1/marks/{mark['id']}").is_success
 
 
 def test_a_link_gives_a_session_and_both_expire(app, monkeypatch):

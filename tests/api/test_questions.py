@@ -19,9 +19,14 @@ from tests.support import ROOT
 EXAMPLES = {
     "ask": {"q": "who was hit"},
     "containers": {"host": "n1"},
+    "mark": {"right": True, "finding": 1, "note": "bob's secret77 did it"},
     "silence": {"cause": "link_down"},
 }
-NOT_FOUND = {"lift_silence": "no silence", "try_destinations": "no destination is set"}
+NOT_FOUND = {
+    "lift_silence": "no silence",
+    "withdraw_mark": "no mark",
+    "try_destinations": "no destination is set",
+}
 WITHOUT_COMMAND = {"status": "It is for scripts; people ask `doctor`."}
 HOLDERS = {"agent": {"agent", "node"}, "user": {"alice"}, "operator": {"operator"}}
 

@@ -157,3 +157,32 @@ def test_the_box_answers_and_searches_and_names_stay_text(page, url):
     page.goto(f"/job?job={quote(NAME)}")
     expect(page.locator("h1")).to_have_text(f"Job {NAME}")
     assert page.locator("main img").count() == 0
+
+
+def test_an_operator_marks_a_finding_on_a_phone_and_withdraws_the_mark(page):
+    page.clock.install()
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.goto("/job?job=1.0")
+    card = page.locator(".card", has_text="1. Congestion")
+    card.get_by_text("Mark this finding").click()
+    card.get_by_role("button", name="Mark wrong").click()
+    expect(card.get_by_role("alert")).to_contain_text("choose the true cause")
+    card.get_by_label("True cause").select_option("link_errors")
+    card.get_by_label("True host or switch").fill("leaf07")
+    card.get_by_label("Note").fill(NAME)
+    page.clock.fast_forward(15_000)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    card.get_by_role("button", name="Mark wrong").click()
+    expect(card.locator("dl")).to_contain_text("wrong: it was a lossy link, on leaf07")
+    expect(card.locator("dl")).to_contain_text(NAME)
+    expect(card.get_by_label("True host or switch")).to_have_value("")
+
+    card.get_by_text("Change the mark").click()
+    card.get_by_role("button", name="Withdraw the mark").click()
+    expect(card).to_contain_text("Mark this finding")
+
+    card.get_by_text("Mark this finding").click()
+    card.get_by_label("Note").fill("of job 1 alone")
+    card.get_by_role("link", name="2", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Job 2")
+    assert page.get_by_label("Note").first.input_value() == ""

@@ -40,7 +40,7 @@ def record_routes(backend: LocalBackend) -> APIRouter:
 
     @routes.get("/history", response_class=StreamingResponse)
     def history(query: Annotated[WindowQuery, Query()]) -> StreamingResponse:
-        """Episodes, incidents and silences. Each line is a body to restore."""
+        """Episodes, incidents, silences and marks. Each line is a body to restore."""
         return _streamed(history_text(backend.history(query)), "application/x-ndjson")
 
     return routes

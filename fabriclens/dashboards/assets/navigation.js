@@ -68,7 +68,7 @@
     const end = given().get("to") || "";
     const settled = Date.parse(/(Z|[+-]\d\d:\d\d)$/.test(end) ? end : `${end}Z`) < Date.now() - SETTLED_MS;
     const busy = waitingFor && Date.now() - waitingFor.number < 8 * REFRESH_MS;
-    const reading = dragging || String(getSelection()) !== "";
+    const reading = dragging || String(getSelection()) !== "" || document.querySelector(".marking[open]");
     if (!document.hidden && !busy && !reading && !(settled && byId("offline").hidden)) request(true);
   }
 
@@ -131,6 +131,7 @@
     go(link.pathname + link.search);
   });
   addEventListener("popstate", show);
+  addEventListener("fabriclens:changed", show);
   addEventListener("pointerdown", () => (dragging = true), true);
   for (const end of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(end, () => (dragging = false), true);
   setInterval(refresh, REFRESH_MS);

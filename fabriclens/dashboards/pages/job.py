@@ -10,7 +10,7 @@ from dash import html
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.views.job import Heat, JobView
 from fabriclens.correlator.views.panels import Panel
-from fabriclens.dashboards import components
+from fabriclens.dashboards import components, marks
 from fabriclens.dashboards.charts import stacked
 from fabriclens.dashboards.fabric_map import Drawn, Stroke, fabric_map
 from fabriclens.dashboards.grouping import natural, plan_of
@@ -43,6 +43,7 @@ def job_page(request: PageRequest) -> Page:
         request.cluster = verdict.cluster
     span = (verdict.window.start.timestamp(), verdict.window.end.timestamp())
     closing = wording.closing_sections(verdict)
+    closing.pop("Marked", None)  # They have a card of their own.
     narrowed = asked["from"] is not None or asked["to"] is not None
     whole = (
         [" · ", html.A("Judge its whole life", href=request.changed(**{"from": None, "to": None}))]
@@ -59,6 +60,7 @@ def job_page(request: PageRequest) -> Page:
             _finding(request, number, finding, verdict)
             for number, finding in enumerate(verdict.findings, start=1)
         ),
+        marks.verdict_card(request, verdict),
         _charts(view, span),
         _path(request, view),
         components.columns(
@@ -88,7 +90,8 @@ def _finding(request: PageRequest, number: int, finding: Finding, verdict: Verdi
                 components.listed(components.job_link(request, job, at=at) for job in finding.aggressors),
             ]
         ]
-    return components.card(f"{number}. {wording.heading(finding)}", components.sections(entries))
+    form = marks.finding_form(request, verdict, finding)
+    return components.card(f"{number}. {wording.heading(finding)}", components.sections(entries), form)
 
 
 def _charts(view: JobView, span: tuple[float, float]) -> Any:

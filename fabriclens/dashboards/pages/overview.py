@@ -7,7 +7,7 @@ from typing import Any
 from dash import html
 
 from fabriclens.alerts.grouping import root_of
-from fabriclens.dashboards import components
+from fabriclens.dashboards import components, marks
 from fabriclens.dashboards.palette import look_of
 from fabriclens.dashboards.request import Page, PageRequest
 from fabriclens.model import units
@@ -48,6 +48,7 @@ def overview_page(request: PageRequest) -> Page:
         components.columns(slowed_jobs(request, impact), _by_cause(harmful)),
         incidents,
         _collectors(gaps, checks),
+        marks.summary_card(request),
     ]
     return Page("Overview", request.span, body)
 

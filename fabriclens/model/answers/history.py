@@ -1,4 +1,4 @@
-"""What a site has concluded from its records: episodes, incidents and silences. A backup carries them."""
+"""What a site has concluded from its records: episodes, incidents, silences and marks, for a backup."""
 
 from typing import Annotated, Self
 
@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from fabriclens.model.answers.alerts import Silence
 from fabriclens.model.answers.reports import Episode
+from fabriclens.model.answers.verdict import Mark
 from fabriclens.model.questions.declaration import Answerer, question
 from fabriclens.model.shape import Shape
 from fabriclens.model.times import LATEST_S
@@ -26,11 +27,13 @@ class History(Shape):
     quarter_hours: list[QuarterHour] = []
     incidents: list[str] = Field(default=[], description="Each as the server that exported it keeps it.")
     silences: list[Silence] = []
+    marks: list[Mark] = Field(default=[], description="Withdrawn ones too.")
 
     @model_validator(mode="after")
     def _times_can_be_compared(self) -> Self:
         episodes = [episode for quarter in self.quarter_hours for episode in quarter.episodes]
         times = [it.until for it in self.silences] + [t for it in episodes for t in (it.start, it.end)]
+        times += [t for it in self.marks for t in (it.run_start, it.marked, it.changed)]
         if not all(time.tzinfo and 0 <= time.timestamp() <= LATEST_S for time in times):
             raise ValueError("a time has no zone, or is out of range")
         return self
@@ -40,6 +43,7 @@ class Restored(Shape):
     episodes: int
     incidents: int
     silences: int
+    marks: int = 0
 
 
 class HistoryQuestions(Answerer):

@@ -129,6 +129,33 @@ class Comparison(Shape):
     settings: list[str]
 
 
+class Mark(Shape):
+    """An operator's word on a finding, or on a verdict that had none, with what was said then."""
+
+    id: str
+    cluster: str
+    job: str
+    run_start: datetime
+    status: Status
+    cause: str | None = Field(default=None, description="Null for a verdict that had no finding.")
+    title: str | None = None
+    location: Location | None = None
+    peer: Location | None = None
+    ranks: list[int] = Field(default=[], description="Of a slow rank, whose place they are part of.")
+    confidence: Confidence | None = None
+    right: bool
+    true_cause: str | None = None
+    true_location: Location | None = None
+    note: str = Field(default="", description="Only operators see it.")
+    by: str | None = Field(default=None, description="Null for an operators' token, which names nobody.")
+    marked: datetime
+    withdrawn: datetime | None = None
+
+    @property
+    def changed(self) -> datetime:
+        return self.withdrawn or self.marked
+
+
 class Verdict(Shape):
     job: str
     cluster: str
@@ -155,3 +182,4 @@ class Verdict(Shape):
     rank_times: list[RankTime] = []
     trend: Trend | None = None
     baseline: Comparison | None = None
+    marks: list[Mark] = Field(default=[], description="All of this run, even of findings that it has lost.")

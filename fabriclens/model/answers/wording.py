@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from fabriclens.model import units
+from fabriclens.model.answers import mark_wording
+from fabriclens.model.answers.marks import marks_of, marks_of_no_finding
 from fabriclens.model.answers.time_budget import Spent, in_words, is_lost
 from fabriclens.model.answers.verdict import Finding, StepPace, Verdict
 
@@ -102,6 +104,7 @@ def finding_sections(finding: Finding, verdict: Verdict) -> Sections:
             "evidence": finding.evidence,
             "it is not": [finding.is_not or ""],
             "do this": [finding.action],
+            "marked": [mark_wording.beside_its_finding(mark) for mark in marks_of(finding, verdict)],
         }
     )
 
@@ -109,6 +112,7 @@ def finding_sections(finding: Finding, verdict: Verdict) -> Sections:
 def closing_sections(verdict: Verdict) -> Sections:
     return _filled(
         {
+            "Marked": [mark_wording.on_its_own(mark) for mark in marks_of_no_finding(verdict)],
             "Leads": verdict.leads,
             "Traced": _rank_times(verdict),
             "Changed": verdict.trend.changes if verdict.trend else [],

@@ -14,6 +14,7 @@ from fabriclens.model.questions.declaration import A, P, Question
 from fabriclens.model.questions.queries import RunQuery, WhyQuery
 from fabriclens.service.access.redaction import Redactor
 from fabriclens.service.backend import LocalBackend
+from fabriclens.service.marks import with_marks
 
 Query = TypeVar("Query", bound=RunQuery)
 # An answer may name a job that ran this long before or after the time that it is about.
@@ -41,7 +42,7 @@ class AuthorizedBackend(Backend):
 
     def view(self, job: str, query: WhyQuery) -> JobView:
         view = view_job(self.unrestricted.engine, *self.own_with_baseline(job, query))
-        view.verdict = self.redacted(view.verdict)
+        view.verdict = self.redacted(with_marks(self.unrestricted.engine, view.verdict))
         return view
 
     def own_run(self, reference: str, query: Query) -> tuple[str, Query]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 
 from fabriclens.model.access import ANOTHER_JOB
 from fabriclens.model.answers.reports import Episode, Victim
-from fabriclens.model.answers.verdict import Verdict
+from fabriclens.model.answers.verdict import Mark, Verdict
 
 # What may be said of another's job: that it was there, but not its rates, nor when and where it started.
 _ALLOWED_ABOUT_OTHERS = (
@@ -15,6 +15,11 @@ _ALLOWED_ABOUT_OTHERS = (
     (rf"\S+ {ANOTHER_JOB} started on .*", f"{ANOTHER_JOB} started nearby"),
     (rf"({ANOTHER_JOB} is the only other job that may cross it|jobs that may also cross it: .*)", r"\1"),
 )
+
+
+def without_notes(marks: Iterable[Mark]) -> list[Mark]:
+    """A note is free text, which may tell of another job in words that no pattern knows."""
+    return [mark.model_copy(update={"note": ""}) for mark in marks]
 
 
 class Redactor:
@@ -61,6 +66,7 @@ class Redactor:
     def verdict(self, verdict: Verdict) -> Verdict:
         verdict = verdict.model_copy(deep=True)
         verdict.summary = self.text(verdict.summary)
+        verdict.marks = without_notes(verdict.marks)
         lines = [verdict.ruled_out, verdict.blind_spots, verdict.trend.changes if verdict.trend else []]
         for finding in verdict.findings:
             finding.aggressors, finding.action = self.ids(finding.aggressors), self.text(finding.action)

@@ -16,6 +16,7 @@ from fabriclens.model.questions.queries import JobsQuery, RunQuery, WhyQuery
 from fabriclens.model.times import moment
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.backend import LocalBackend
+from fabriclens.service.marks import with_marks
 from fabriclens.service.use_cases import use_case
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import read_job_hosts
@@ -29,7 +30,7 @@ def _own_verdict(asker: AuthorizedBackend, job: str, query: WhyQuery) -> Verdict
 def verdict(backend: LocalBackend, job: str, query: WhyQuery) -> Verdict:
     verdict = why(backend.engine, job, query)
     verdict.blind_spots += backend.losses_in(verdict.window)
-    return verdict
+    return with_marks(backend.engine, verdict)
 
 
 def _own_path(asker: AuthorizedBackend, job: str, query: RunQuery) -> JobPath:
