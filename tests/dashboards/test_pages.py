@@ -9,9 +9,12 @@ from dash import dcc
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.dashboards.app import PAGES, draw
 from fabriclens.dashboards.grouping import MAX_GROUPS, Plan
+from fabriclens.model.answers.verdict import Alternative, Location
 from fabriclens.model.dashboard_urls import stamp
+from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, edited, named, scene
+from tests.model.verdicts import verdict_with
 from tests.support import T0, store
 
 
@@ -67,6 +70,18 @@ def test_with_little_or_no_data_each_page_says_what_to_do(backend, caplog):
     ):
         assert expected in words(backend, url), url
     assert "could not be drawn" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_finding_is_shown_with_its_interval_and_its_alternatives(backend, monkeypatch):
+    sample = {"ts": T0, "interval_s": 10, "device": "a", "port": "p"}
+    store(backend, jobs=[{"job": "1", "start": T0, "end": T0 + 600}], port_samples=[sample])
+    other = Alternative(cause="link_errors", location=Location(device="leaf2"), test="Look closer.")
+    verdict = verdict_with(lost_s=20, lost_range_s=(18, 22), alternatives=[other])
+    monkeypatch.setattr(AuthorizedBackend, "redacted", lambda *_: verdict)
+    shown = words(backend, "/job?job=1")
+    assert "20 s lost (likely 18 s to 22 s)" in shown
+    assert "Or maybe a lossy link on leaf2 To tell Look closer." in shown
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 import pytest
 
 from fabriclens.model.access import Caller
+from fabriclens.model.answers.verdict import Alternative
 from fabriclens.model.errors import NotFoundError
 from fabriclens.model.questions.queries import JobsQuery, WhyQuery
 from fabriclens.service.access.authorization import AuthorizedBackend
 from fabriclens.service.access.redaction import Redactor
+from tests.model.verdicts import verdict_with
 from tests.support import T0, store
 
 
@@ -40,6 +42,14 @@ def test_only_ids_of_others_are_masked(text, masked):
 )
 def test_evidence_tells_no_figure_of_anothers_job(line, told):
     assert Redactor({"1"}, {"2"}).evidence([line]) == told
+
+
+def test_an_alternative_hides_what_an_action_hides():
+    advice = "Move job 2 off leaf1, and watch job 1."
+    verdict = verdict_with(action=advice, alternatives=[Alternative(cause="congestion", test=advice)])
+    [told] = Redactor({"1"}, {"2"}).verdict(verdict).findings
+    assert told.alternatives[0].test == told.action == "Move another job off leaf1, and watch job 1."
+    assert verdict.findings[0].alternatives[0].test == advice
 
 
 def test_a_reused_id_and_a_job_without_an_owner(backend):

@@ -85,8 +85,20 @@ def qualifiers(finding: Finding) -> str:
     details += (
         [units.count(len(finding.intervals), "burst")] if len(finding.intervals) > 1 and not counted else []
     )
-    details += [f"{units.duration(finding.lost_s)} lost"] if finding.lost_s is not None else []
+    details += (
+        [f"{units.duration(finding.lost_s)} lost{_likely(finding)}"] if finding.lost_s is not None else []
+    )
     return ", ".join([f"({finding.confidence} confidence)", *details])
+
+
+def _likely(finding: Finding) -> str:
+    """The interval on its lost time, unless both ends read the same."""
+    if finding.lost_range_s is None:
+        return ""
+    low, high = map(units.duration, finding.lost_range_s)
+    if low == high:
+        return ""
+    return f" (likely {low} to {high})" if finding.lost_range_s[0] else f" (likely at most {high})"
 
 
 def heading(finding: Finding) -> str:
@@ -102,6 +114,8 @@ def finding_sections(finding: Finding, verdict: Verdict) -> Sections:
             "ranks": [units.ranges(finding.ranks)],
             "shared": [f"with {units.jobs(finding.aggressors)}"] if finding.aggressors else [],
             "evidence": finding.evidence,
+            "or maybe": list(map(str, finding.alternatives)),
+            "to tell": list(dict.fromkeys(other.test for other in finding.alternatives)),
             "it is not": [finding.is_not or ""],
             "do this": [finding.action],
             "marked": [mark_wording.beside_its_finding(mark) for mark in marks_of(finding, verdict)],

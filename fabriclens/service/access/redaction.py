@@ -71,6 +71,8 @@ class Redactor:
         for finding in verdict.findings:
             finding.aggressors, finding.action = self.ids(finding.aggressors), self.text(finding.action)
             lines.append(finding.evidence)
+            for alternative in finding.alternatives:
+                alternative.test = self.text(alternative.test)
         for texts in lines:
             texts[:] = self.evidence(texts)
         return verdict
