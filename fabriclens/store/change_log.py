@@ -82,7 +82,12 @@ def _extent(engine: Engine, cluster: str, bucket: int, _version: int | None) -> 
 
 def read_buckets(engine: Engine, cluster: str, start: float, end: float) -> list[int]:
     """The buckets that hold samples, among those that a window touches."""
-    return sorted(_read_versions(engine, "changes", cluster, bucket_of(start), bucket_of(min(end, LATEST_S))))
+    return sorted(read_bucket_versions(engine, cluster, start, end))
+
+
+def read_bucket_versions(engine: Engine, cluster: str, start: float, end: float) -> dict[int, int]:
+    """The same, each with a number that changes when it is written to."""
+    return _read_versions(engine, "changes", cluster, bucket_of(start), bucket_of(min(end, LATEST_S)))
 
 
 def _read_versions(engine: Engine, table: str, cluster: str, first: int, last: int) -> dict[int, int]:

@@ -15,6 +15,7 @@ from fabriclens.store.schema import BUCKET, BUCKET_US
 
 FASTEST_GBPS = 1600.0  # Stands in for the speed of a port that gives none, or is down.
 PRIORITIES = 8  # Each may be paused all the time, and a source may add them up.
+MAX_FALLS_PER_S = 2  # A link takes longer to train.
 # A speed that is reported wrongly, or a counter that is cached, exceeds the limit again and again.
 # A glitch is this many times the third largest excess of its device in its quarter of an hour.
 ALONE_FACTOR, USUAL_RANK = 4, 3
@@ -29,7 +30,7 @@ def impossible_polls(samples: pa.Table) -> pa.Table:
         pc.if_else(pc.greater(samples["gbps"], 0), samples["gbps"], FASTEST_GBPS), FASTEST_GBPS
     )
     most_bytes = pc.multiply(gbps, float(MAX_OVER_SPEED * BYTES_PER_GBIT))
-    most_per_s = {"tx_bytes": most_bytes, "rx_bytes": most_bytes}
+    most_per_s = {"tx_bytes": most_bytes, "rx_bytes": most_bytes, "link_downs": MAX_FALLS_PER_S}
     most_per_s |= dict.fromkeys(("pause_sent_s", "pause_received_s"), PRIORITIES)
     excess = pc.max_element_wise(
         *(

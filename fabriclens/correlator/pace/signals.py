@@ -177,8 +177,10 @@ def _traffic(
     """Bytes per second out of and into each group; the switch's end stands in for a silent NIC."""
     nics = [nic for group in groups for nic in group]
     ports = list(dict.fromkeys([*nics, *(topology.peers[nic] for nic in nics if nic in topology.peers)]))
-    readings = snapshot.read_ports(ports, grid, ("tx_bytes", "rx_bytes"))
-    laid = grid.lay(readings, len(ports))
+    laid = grid.lay(snapshot.read_ports(ports, grid, ("tx_bytes", "rx_bytes")), len(ports))
+    leaves = snapshot.switches.of(port.device for port in ports)
+    # A clock that could not be checked, or cached counters, would put a leaf's traffic at the wrong time.
+    doubted = {leaf for leaf, timing in leaves.items() if timing.offset_s is None or timing.refresh_s}
     row = {port: position for position, port in enumerate(ports)}
 
     def total(group: tuple[Port, ...], own: str, far_end: str) -> Floats:
@@ -186,7 +188,7 @@ def _traffic(
         for nic in group:
             near = laid[own][row[nic]]
             far = laid[far_end][row[topology.peers[nic]]] if nic in topology.peers else near
-            if row[topology.peers.get(nic, nic)] in readings.respread:
+            if topology.peers.get(nic, nic).device in doubted:
                 added += first_known(near, far)
             elif max(polling) < 1.6 * min(polling):
                 # Two polls out of step see the same bursts cut differently, which evens them out.

@@ -14,7 +14,7 @@ from fabriclens.store.queries.series import Readings
 MAX_SERIES = 6  # The busiest. All ports of a switch are refreshed together.
 MEDIAN_POLLS, MIN_POLLS = 5, 20  # Jitter is what a running median takes out; a change of pace stays.
 # Bursts make both ends of a cable jitter alike. A cached end does so by this share, and this many times more.
-MIN_JITTER_SHARE, JITTER_FACTOR = 0.1, 2.0
+MIN_JITTER_SHARE, JITTER_FACTOR = 0.07, 1.5
 SAME_POLL_FACTOR = 1.25  # An end that is polled less often than this cannot tell a burst from a refresh.
 STALE_SHARE = 0.25  # Of the mean. A poll with less held no refresh.
 SPREAD_REFRESHES = 3  # A longer mean would blur the edges of a fault.
@@ -40,21 +40,22 @@ def true_jitter(ends: CableEnds) -> float:
 
 
 def refresh_s(ends: CableEnds, expected_jitter: float) -> float | None:
-    """About how long the upper end's counters stand still, and a poll at least. None if they are not cached."""
+    """About how long the upper end's counters stand still, a poll at least. None if they are not cached."""
     if np.isnan(expected_jitter):
         return None
-    if _pooled(_jitter(ends.upper, ends), ends) < max(MIN_JITTER_SHARE, JITTER_FACTOR * expected_jitter):
+    least = max(expected_jitter + MIN_JITTER_SHARE, JITTER_FACTOR * expected_jitter)
+    if _pooled(_jitter(ends.upper, ends), ends) < least:
         return None
     return ends.upper_poll_s * max(1, _moving_share(ends.lower) / _moving_share(ends.upper))
 
 
 def _jitter(rows: Floats, ends: CableEnds) -> Floats:
-    """Each row's root mean square distance from its running median, as a share of its mean."""
+    """Each row's distance from its running median, as a share of its mean. Squares would stress each stop."""
     from scipy.ndimage import median_filter
 
     slots = ends.slots(MEDIAN_POLLS * ends.upper_poll_s) | 1
     measured = (row[np.isfinite(row)] for row in rows)
-    return np.array([np.sqrt(np.mean((it - median_filter(it, slots)) ** 2)) / it.mean() for it in measured])
+    return np.array([np.abs(it - median_filter(it, slots)).mean() / it.mean() for it in measured])
 
 
 def _pooled(jitter: Floats, ends: CableEnds) -> float:

@@ -68,7 +68,7 @@ class Screen:
         nominal = np.array([topology.nominal_gbps.get(port, np.nan) for port in ports])
         found, sides = _Picks[Port]("link", self._breadth), []
         for buckets in self._times:
-            ends = self._cluster.summaries.read(PORTS, list(rows), buckets, names.all_other_spellings)
+            ends = self._cluster.summaries.read(PORTS, list(rows), buckets, names.other_spellings)
             own, far_end = ends.take(slice(len(ports))), ends.take(np.array(peers, np.int64))
             sides.append((own, far_end))
             found.add(ports, link_tests(own, far_end, nominal))
@@ -90,7 +90,8 @@ class Screen:
         )
 
     def gpus(self, gpus: Sequence[Name]) -> Screened[Name]:
-        summaries = [self._cluster.summaries.read(GPUS, gpus, it) for it in self._times]
+        spelled = self._cluster.as_sampled("gpu_samples", gpus)
+        summaries = [self._cluster.summaries.read(GPUS, spelled, it) for it in self._times]
         found = _Picks[Name]("GPU")
         found.add(gpus, (test for summary in summaries for test in gpu_tests(summary)))
         reports = np.isfinite(summaries[0].mean("sm_clock_mhz"))

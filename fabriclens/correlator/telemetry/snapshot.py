@@ -1,23 +1,24 @@
 """One cluster in one stretch of time: what every job's analysis shares."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from threading import Condition
 
-import numpy as np
 from cachetools import LRUCache, cached
 
 from fabriclens.correlator.jobs.gpu_names import GpuNames
 from fabriclens.correlator.jobs.placement import StepPlacement, lay_out
 from fabriclens.correlator.jobs.runs import Run, list_runs
+from fabriclens.correlator.telemetry.missing_cables import infer_cables
 from fabriclens.correlator.telemetry.summaries import Summaries
 from fabriclens.correlator.telemetry.switch_timings import SwitchTimings
 from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
+from fabriclens.model import units
 from fabriclens.model.events import Event
 from fabriclens.model.grouping import grouped
 from fabriclens.store.engines.base import Engine
@@ -25,12 +26,13 @@ from fabriclens.store.queries.events import read_events
 from fabriclens.store.queries.facts import Fact, read_facts, read_jobs_on
 from fabriclens.store.queries.flows import FlowTotal, read_flow_samplers, read_flows
 from fabriclens.store.queries.series import Bins, Readings
-from fabriclens.store.queries.sources import read_sampled_hosts
+from fabriclens.store.queries.sources import read_busy_ports, read_sampled_devices
 from fabriclens.store.queries.timings import read_timed_steps
 
 # An outage's first event may lie before the window, and a crash's after it.
 EVENT_MARGIN_S = 300
 EXPOSURES_KEPT = 256
+MAX_SURVEYED_CABLES = 10_000  # In a larger fabric, listing the busy ports would slow every question.
 _OF_STEPS = ("steps", "placements", "connections")
 _OF_PORTS = frozenset({"link_down", "link_up", "pfc_watchdog", "packet_drop", "qos_mismatch"})
 
@@ -52,11 +54,22 @@ class ClusterSnapshot:
 
     @cached_property
     def fabric(self) -> TopologyHistory:
-        return fabric_of(self.engine, self.name, self.start, self.end)
+        reported = self._reported_fabric
+        if not 0 < len(reported.links) <= MAX_SURVEYED_CABLES:
+            return reported
+        busy = {
+            reported.names.port(*it) for it in read_busy_ports(self.engine, self.name, self.start, self.end)
+        }
+        return reported.with_inferred(infer_cables(self.switches, busy - reported.cabled(self.start)))
+
+    @cached_property
+    def _reported_fabric(self) -> TopologyHistory:
+        sampled = read_sampled_devices(self.engine, self.name, "port_samples", self.start, self.end)
+        return fabric_of(self.engine, self.name, self.start, self.end).with_sampled(sampled)
 
     @cached_property
     def switches(self) -> SwitchTimings:
-        return SwitchTimings(self.engine, self.name, self.fabric, (self.start, self.end))
+        return SwitchTimings(self.engine, self.name, self._reported_fabric, (self.start, self.end))
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -71,19 +84,28 @@ class ClusterSnapshot:
         return sorted(timed, key=lambda event: event.ts)
 
     def _renamed(self, event: Event) -> Event:
+        device, component = self.fabric.names.device(event.device), event.component
         if event.kind == "xid":
-            return replace(event, component=self.gpu_names.of(event.device, event.component))
-        if event.kind not in _OF_PORTS:
-            return event
-        port = self.fabric.names.port(event.device, event.component)
-        return replace(event, device=port.device, component=port.name)
+            component = self.gpu_names.of(device, component)
+        elif event.kind in _OF_PORTS:
+            device, component = self.fabric.names.port(event.device, component)
+        return replace(event, device=device, component=component)
 
     def read_ports(self, ports: Sequence[Port], bins: Bins, measures: Sequence[str]) -> Readings:
         return self.switches.read_ports(ports, bins, measures)
 
-    def corrections(self, ports: Iterable[Port]) -> list[str]:
+    def corrections(self, ports: Collection[Port]) -> list[str]:
         """What was put right in the telemetry of these links, for the blind spots."""
-        return list(self.switches.corrections({port.device for port in ports}))
+        said = list(self.switches.corrections({port.device for port in ports}))
+        inferred = self.fabric.inferred
+        if cables := sorted(
+            {" ↔ ".join(sorted(map(str, (it, inferred[it])))) for it in ports if it in inferred}
+        ):
+            said.append(
+                f"No source reports {units.listing(cables)}; their ends were paired by their traffic. "
+                "Run lldpd there, or import `links`."
+            )
+        return said
 
     def read_of_hosts(
         self,
@@ -92,15 +114,14 @@ class ClusterSnapshot:
         keys: Sequence[tuple[str, str]],
         bins: Bins,
     ) -> Readings:
-        """Each key begins with a host, which its samples may spell otherwise."""
-        readings = read(self.engine, self.name, keys, bins)
-        unheard = {host for host, _ in keys} - {keys[row][0] for row in np.unique(readings.series)}
-        sampled = read_sampled_hosts(self.engine, self.name, kind, bins.origin, bins.end) if unheard else ()
-        spellings = grouped((self.fabric.names.device(spelling), spelling) for spelling in sampled)
-        respelled = {host: own[0] for host in unheard if len(own := spellings[host]) == 1 and own != [host]}
-        if not respelled:
-            return readings
-        return read(self.engine, self.name, [(respelled.get(host, host), part) for host, part in keys], bins)
+        return read(self.engine, self.name, self.as_sampled(kind, keys), bins)
+
+    def as_sampled(self, kind: str, keys: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Each key begins with a host, which this kind of sample may spell otherwise."""
+        sampled = read_sampled_devices(self.engine, self.name, kind, self.start, self.end)
+        spellings = self.fabric.names.respelled(sampled)
+        only = {host: own[0] for host, own in spellings.items() if len(own) == 1 and host not in sampled}
+        return [(only.get(host, host), part) for host, part in keys]
 
     def read_flows(self, devices: Sequence[str], spans: Sequence[Span]) -> list[FlowTotal]:
         names, renamed = self.fabric.names, []
@@ -113,9 +134,8 @@ class ClusterSnapshot:
 
     @cached_property
     def gpu_names(self) -> GpuNames:
-        return GpuNames(
-            read_facts(self.engine, "gpus", start=self.start, end=self.end, equal={"cluster": self.name})
-        )
+        gpus = read_facts(self.engine, "gpus", start=self.start, end=self.end, equal={"cluster": self.name})
+        return GpuNames(gpu | {"host": self.fabric.names.device(gpu["host"])} for gpu in gpus)
 
     @cached_property
     def placements(self) -> list[StepPlacement]:

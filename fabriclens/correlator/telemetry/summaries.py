@@ -1,6 +1,6 @@
 """Summaries of a cluster's ports and GPUs, under the names that the correlator uses."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import SampleTable
 from fabriclens.store.queries.summaries import Name, Summary, read_summary
 
-Spellings = Mapping[Any, Sequence[Name]]
+Spellings = Callable[[Any], Sequence[Name]]
 # Above this, sending the names takes longer than reading all series.
 MAX_NAMES = 30_000
 
@@ -44,11 +44,10 @@ class Summaries:
         measured: SampleTable,
         names: Sequence[Name],
         buckets: frozenset[int],
-        others: Spellings | None = None,
+        others: Spellings = lambda _: (),
     ) -> Summary:
         """One row for each name. `others` gives a name's other spellings."""
-        others = others or {}
-        spelled = [(row, spelling) for row, name in enumerate(names) for spelling in others.get(name, ())]
+        spelled = [(row, spelling) for row, name in enumerate(names) for spelling in others(name)]
         asked, held = [*names, *(spelling for _, spelling in spelled)], buckets.intersection(self.digests)
         if self.of_everything or len(asked) > MAX_NAMES:
             if (measured, held) not in self._read:

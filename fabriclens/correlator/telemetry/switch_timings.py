@@ -104,7 +104,7 @@ class SwitchTimings:
             for name, timing in timings.items()
             if timing.ahead_s
         ]:
-            yield f"Times from {units.listing(wrong)} were shifted to the hosts' clocks. Set up NTP or PTP there."
+            yield f"Times from {units.listing(wrong)} were shifted to the hosts' clocks. Set up NTP there."
         if cached := [name for name, timing in timings.items() if timing.refresh_s]:
             yield (
                 f"The counters of {units.listing(cached)} are cached, so they were smoothed, "

@@ -1,10 +1,11 @@
 """A cluster's cabling and routes through time."""
 
 import bisect
+import copy
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from threading import Condition
@@ -56,9 +57,29 @@ class TopologyHistory:
         )
         kinds = (self.links, self.cabling.sketched, self._ports, self._addresses, self.routes, self._labels)
         self._changes = sorted({fact[edge] for facts in kinds for fact in facts for edge in ("start", "end")})
-        # Not of bound methods: that cycle would hold a large fabric in memory until a full collection.
-        per_epoch = cached(LRUCache(2 * MAX_EPOCHS), key=TopologyHistory._epoch, condition=Condition())
-        self._router = per_epoch(lambda history, time: Router(history._topology(time)))
+        self.inferred: Mapping[Port, Port] = {}
+        """Both ends of the cables that only their traffic shows."""
+        self._router = _per_epoch(TopologyHistory._topology)
+
+    def with_sampled(self, devices: Iterable[str]) -> "TopologyHistory":
+        """The same, knowing how samples spell these devices."""
+        history = copy.copy(self)
+        history.names = self.names.with_sampled(devices)
+        return history
+
+    def with_inferred(self, cables: Mapping[Port, Port]) -> "TopologyHistory":
+        """The same, with these cables whenever neither end has another."""
+
+        def completed(_: TopologyHistory, time: float) -> Topology:
+            known = self.at(time).topology
+            free = {
+                one: other for one, other in cables.items() if known.peers.keys().isdisjoint((one, other))
+            }
+            return replace(known, peers={**known.peers, **free}, _parallel={})
+
+        history = copy.copy(self)
+        history.inferred, history._router = cables, _per_epoch(completed)
+        return history if cables else self
 
     def _look_like_hosts(self, known: set[str]) -> set[str]:
         """A cable list or a switch's LLDP gives no roles, and an idle host must not pass for a switch."""
@@ -69,6 +90,10 @@ class TopologyHistory:
                     alike = bool(_HOST_PORT.fullmatch(near.name)) and not _HOST_PORT.fullmatch(far.name)
                     verdicts[near.device] = verdicts.get(near.device, True) and alike
         return {device for device, is_host in verdicts.items() if is_host}
+
+    def cabled(self, since: float) -> set[Port]:
+        """The ports that had a cable at some moment from then on."""
+        return {end for link in self.links if link["end"] >= since for end in ends_of(link)}
 
     def at(self, time: float) -> Router:
         return self._router(self, time)
@@ -139,6 +164,14 @@ class TopologyHistory:
             if 2 <= len(members := [port for port in group if port in peers]) < len(group)
             for member in members
         }
+
+
+def _per_epoch(
+    topology: Callable[[TopologyHistory, float], Topology],
+) -> Callable[[TopologyHistory, float], Router]:
+    # Not of bound methods: that cycle would hold a large fabric in memory until a full collection.
+    per_epoch = cached(LRUCache(2 * MAX_EPOCHS), key=TopologyHistory._epoch, condition=Condition())
+    return per_epoch(lambda history, time: Router(topology(history, time)))
 
 
 _BEGAN = monotonic()

@@ -1,5 +1,6 @@
 """One name for each device and port, however the sources spell them. What is ambiguous stays apart."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -63,6 +64,17 @@ class PortNames:
         self._add_adapters(ports, switches, set(placed))
         self._resolved = {spelling: self._resolve(*spelling) for spelling in spelled}
         self._spellings = grouped((port, other) for other, port in self._resolved.items() if other != port)
+        self._sampled_as: Mapping[str, list[str]] = {}
+
+    def with_sampled(self, devices: Iterable[str]) -> "PortNames":
+        """Samples of ports may spell a device as no fact does, and yet its ports as the facts do."""
+        names = copy.copy(self)
+        names._sampled_as = self.respelled(devices)
+        return names if names._sampled_as else self
+
+    def respelled(self, spellings: Iterable[str]) -> Mapping[str, list[str]]:
+        """By device: those of these spellings that are not its name."""
+        return grouped((name, it) for it in sorted(spellings) if (name := self.device(it)) != it)
 
     def _key(self, name: str) -> str:
         short = short_name(name).casefold() if "." in name else name.casefold()
@@ -79,16 +91,15 @@ class PortNames:
         return self._resolved.get(Port(device, name)) or self._resolve(device, name)
 
     def device_spellings(self, names: Iterable[str]) -> list[str]:
-        return sorted(
-            {spelling for name in names for spelling in (name, *self._device_spellings.get(name, ()))}
-        )
+        known, sampled = self._device_spellings, self._sampled_as
+        return sorted({it for name in names for it in (name, *known.get(name, ()), *sampled.get(name, ()))})
 
     def other_spellings(self, port: Port) -> Sequence[Port]:
-        return self._spellings.get(port, ())
-
-    @property
-    def all_other_spellings(self) -> Mapping[Port, Sequence[Port]]:
-        return self._spellings
+        known = self._spellings.get(port, ())
+        if not (devices := self._sampled_as.get(port.device)):
+            return known
+        sampled = (Port(device, it.name) for device in devices for it in (port, *known))
+        return list(dict.fromkeys([*known, *sampled]))
 
     def _resolve(self, device: str, name: str) -> Port:
         device = self.device(device)
