@@ -17,8 +17,9 @@ FASTEST_GBPS = 1600.0  # Stands in for the speed of a port that gives none, or i
 PRIORITIES = 8  # Each may be paused all the time, and a source may add them up.
 MAX_FALLS_PER_S = 2  # A link takes longer to train.
 # A speed that is reported wrongly, or a counter that is cached, exceeds the limit again and again.
-# A glitch is this many times the third largest excess of its device in its quarter of an hour.
-ALONE_FACTOR, USUAL_RANK = 4, 3
+# A glitch is this many times the fifth largest excess of its device in its quarter of an hour.
+ALONE_FACTOR, USUAL_RANK = 4, 5
+MIN_EXCESS = 2  # Times the limit. Less may be several refreshes of a cached counter, and they are real.
 CERTAIN_EXCESS = 1000  # Times the limit. No wrong speed explains that, however often it comes.
 # The tables with counters that a source may have read in the same poll.
 _DEVICE_COLUMNS = {"port_samples": "device", "qp_samples": "host", "gpu_samples": "host"}
@@ -60,6 +61,6 @@ def without_glitches(engine: Engine, table: str, start: float, end: float) -> st
     glitches = (
         f"SELECT cluster, device, source, toInt64(polled + arrayJoin([-1, 0, 1])) FROM ({by_device}) "
         "ARRAY JOIN seconds AS polled, excesses AS its_excess "
-        f"WHERE its_excess > least({ALONE_FACTOR} * usual, {CERTAIN_EXCESS})"
+        f"WHERE its_excess > least(greatest({ALONE_FACTOR} * usual, {MIN_EXCESS}), {CERTAIN_EXCESS})"
     )
     return f"(cluster, {device}, source, intDiv(ts, {MICROS})) GLOBAL NOT IN ({glitches})"

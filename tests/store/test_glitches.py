@@ -83,13 +83,26 @@ def test_one_impossible_port_takes_the_whole_poll_from_every_reader(backend, mon
     ("at", "telling", "kept"),
     [
         ([300], {"tx_bytes": 2 * FULL_BYTES}, True),
+        ([300], {"tx_bytes": 3 * FULL_BYTES}, True),
+        ([100, 200, 300], {"tx_bytes": 500 * FULL_BYTES}, False),
         ([300], {"pause_sent_s": 900}, False),
+        ([300], {"link_downs": 900}, False),
         ([300], {"tx_bytes": 100 * FULL_BYTES, "gbps": None}, False),
         ([300], {"tx_bytes": FULL_BYTES, "gbps": 0}, True),
         (range(30, 601, 30), {"tx_bytes": 3 * FULL_BYTES}, True),
         (range(30, 601, 30), {"tx_bytes": 10**5 * FULL_BYTES}, False),
     ],
-    ids=["two refreshes", "pauses", "no speed", "fell", "cached or wrong speed", "many glitches"],
+    ids=[
+        "two refreshes",
+        "three refreshes",
+        "three glitches",
+        "pauses",
+        "falls",
+        "no speed",
+        "fell",
+        "cached or wrong speed",
+        "many glitches",
+    ],
 )
 def test_what_gives_a_poll_away(backend, at, telling, kept):
     store(backend, port_samples=[*polls(BUSY, at, **telling), *polls(QUIET, [300], **TOTALS)])

@@ -8,8 +8,9 @@ from fabriclens.correlator.timegrid import average, ratio, runs
 from fabriclens.model.clocks import MAX_CORRECTED_S
 
 MAX_SERIES = 6  # Those that vary most. The others add little but cost.
-# Each end's polls cut a job's bursts differently. A mean over this many leaves the changes of pace.
-SMOOTHED_POLLS = 4
+# Each end's polls cut a job's bursts differently. A mean over some leaves the changes of pace;
+# the longer one is blunter, and is tried where the shorter leaves too much noise.
+SMOOTHED_POLLS = (4, 12)
 MIN_OVERLAP_POLLS, MIN_OVERLAP_SHARE = 12, 0.5  # Short pieces match by chance.
 # The running total must stray from a steady one by this many polls' traffic. Bursts that beat with the
 # polls stray by less, and their beats match at a false lag.
@@ -17,14 +18,17 @@ MIN_STRAY_POLLS = 1.5
 MAX_MISMATCH_SHARE = 0.15  # Of the variance. With more, the two ends did not count the same.
 RIVAL_FACTOR = 2.5  # A lag whose mismatch is less than this many times the best cannot be ruled out.
 MIN_MISMATCH_SHARE = 1e-3  # A closer match is luck, and must not rule out its rivals.
-MAX_DOUBT_POLLS = 6  # The width of the lags that cannot be ruled out.
+MAX_DOUBT_POLLS = 6  # The width of the lags that cannot be ruled out, unless the offset itself is larger.
 
 
 def clock_offset_s(ends: CableEnds, poll_s: float) -> float | None:
     """How far the upper end is ahead: 0 if it may well be in step, None if the traffic cannot tell."""
-    upper, lower = (
-        moving_mean(rows, ends.slots(SMOOTHED_POLLS * poll_s)) for rows in (ends.upper, ends.lower)
-    )
+    offsets = (_offset_s(ends, poll_s, polls * poll_s) for polls in SMOOTHED_POLLS)
+    return next((offset for offset in offsets if offset is not None), None)
+
+
+def _offset_s(ends: CableEnds, poll_s: float, smoothed_s: float) -> float | None:
+    upper, lower = (moving_mean(rows, ends.slots(smoothed_s)) for rows in (ends.upper, ends.lower))
     level = average(lower.T)
     spread = np.sqrt(average((lower.T - level) ** 2))
     stray = np.ptp(np.nancumsum(lower - level[:, None], axis=1), axis=1) * ends.slot_s
@@ -40,7 +44,7 @@ def clock_offset_s(ends: CableEnds, poll_s: float) -> float | None:
     # Periodic traffic matches at several lags, and a slow drift at a wide range of them.
     (first, stop), *rivals = runs(mismatch <= RIVAL_FACTOR * max(mismatch[best], MIN_MISMATCH_SHARE))
     bounded = first > 0 and stop < len(mismatch) and np.isfinite(mismatch[[first - 1, stop, reach]]).all()
-    if rivals or not bounded or stop - first > ends.slots(MAX_DOUBT_POLLS * poll_s):
+    if rivals or not bounded or stop - first > max(ends.slots(MAX_DOUBT_POLLS * poll_s), abs(best - reach)):
         return None
     if first <= reach < stop:
         return 0.0

@@ -148,6 +148,10 @@ def _coverage(cluster: ClusterSnapshot) -> Iterator[Check]:
         yield from _grouped(source, {name: states.get(name, ("absent", remedy)) for name in expected})
     uncabled: _State = ("absent", "Run lldpd on hosts and switches, or import `links`.")
     yield from _grouped("cabling", {h: _WORKS if topology.ports_of(h) else uncabled for h in fabric.hosts})
+    for one, other in sorted(fabric.inferred.items()):
+        if one < other:
+            text = f"No source reports {one} ↔ {other}, which its traffic shows. {uncabled[1]}"
+            yield Check(source="cabling", state="limited", devices=[one.device, other.device], text=text)
     if not cluster.runs:
         yield Check(
             source="jobs",

@@ -75,13 +75,3 @@ def missing_cables(batches, ports):
             ]
             batch = batch.without([row for row, both in enumerate(ends) if both & set(ports)])
         yield batch
-
-
-def with_domain(batches, kinds=("gpu_samples", "host_samples")):
-    for batch in batches:
-        if batch.kind.name in kinds:
-            column = "host" if "host" in batch.kind.columns else "device"
-            batch = _with(
-                batch, **{column: [f"{it}.cluster.example" for it in batch.table[column].to_pylist()]}
-            )
-        yield batch
