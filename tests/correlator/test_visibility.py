@@ -1,6 +1,7 @@
 """Less data lowers confidence, and missing data is never healthy."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -125,9 +126,12 @@ def test_a_single_node_job_gets_a_plain_answer(backend):
     idle = why(backend, scene(jobs=[replace(ALONE, active=((20, 40),))]), cluster="idle")
     assert (idle.status, "its GPUs are idle" in idle.summary) == ("unknown", True)
     for effect, cause in (("cpu_wait", "cpu_contention"), ("io_wait", "io_stall")):
-        assert roots(why(backend, hurt(scene(jobs=[ALONE]), **{effect: {0: 0.6}}), cluster=cause)) == [
-            (cause, "gpu001")
-        ]
+        waiting = partial(hurt, scene(jobs=[ALONE]), **{effect: {0: 0.6}})
+        assert roots(why(backend, waiting(((100, 800),)), cluster=cause)) == [(cause, "gpu001")]
+        # Harmless bursts are as long, and its GPUs stayed busy.
+        burst = why(backend, waiting(((300, 540),)), cluster=effect)
+        assert not burst.findings
+        assert "on gpu001: nothing shows that it holds the job back" in " ".join(burst.ruled_out)
 
 
 @pytest.mark.slow

@@ -165,7 +165,7 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
 
 def _is_severe(window: StepWindow, active: Mask, level: float) -> bool:
     """With no healthy time, it must have held for most of the job, or for longer than a burst."""
-    needed_s = min(BURST_S, (window.snapshot.end - window.snapshot.start) / 2)
+    needed_s = min(BURST_S, (window.snapshot.end - min(window.snapshot.start, window.placement.start)) / 2)
     return level >= STEADY_SHARE and _lasts(window, active) and window.grid.seconds(active) >= needed_s
 
 

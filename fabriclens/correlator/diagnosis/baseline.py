@@ -128,7 +128,7 @@ def account_for(
         known = sum(finding.lost_s or 0 for finding in steady[1:])
         total = max(0.0, float(lost @ window.grid.cover([window.focus])) - known)
         first = steady[0]
-        first.lost_s = round(total, 1)
+        first.lost_s, first.lost_range_s = round(total, 1), None
         first.evidence += evidence
         for interval in first.intervals:
             interval.lost_s = round(total * interval.seconds / sum(i.seconds for i in first.intervals), 2)

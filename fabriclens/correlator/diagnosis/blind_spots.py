@@ -7,6 +7,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect, is_glimpse
 from fabriclens.correlator.diagnosis.attribution.choice import Attribution
+from fabriclens.correlator.diagnosis.attribution.confidence import tied_rivals
 from fabriclens.correlator.telemetry.screening import Item, Screened
 from fabriclens.correlator.timegrid import Span, average, overlap, quantile, ratio
 from fabriclens.correlator.topology.graph import Port
@@ -132,11 +133,14 @@ def _silent(
 def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
     """Trouble nearby that is not confirmed."""
     listed = {_root(window, culprit.suspect) for culprit in attribution.confirmed}
+    listed |= {
+        _root(window, rival) for culprit in attribution.confirmed for rival in tied_rivals(window, culprit)
+    }
     notes = []
     for suspects, reason in (
         (attribution.harmless, "the job did not slow with it"),
         (attribution.coinciding, "it came with a cause that is nearer the root"),
-        (attribution.unproven, "present throughout, with no sign that it holds the job back"),
+        (attribution.unproven, "nothing shows that it holds the job back"),
     ):
         places: dict[Cause, list[str]] = defaultdict(list)
         for suspect in suspects:

@@ -13,8 +13,8 @@ from fabriclens.correlator.pace.change_points import SpeedSeries
 from fabriclens.correlator.pace.declines import Decline, find_declines, is_worth_telling
 from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.pace.stops import regular
-from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE, STANDSTILL_SPEED_SHARE
-from fabriclens.correlator.timegrid import Span, overlap
+from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE, OVER_TWO_SAMPLES, STANDSTILL_SPEED_SHARE
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import NETWORK_CAUSES, Cause
@@ -25,6 +25,9 @@ MAX_ROUTINE_SHARE = 0.15  # Of the window. Slowdowns that fill more are no routi
 STALL_READINGS = 30  # Over so many readings, stalls that come at random add up to a level.
 # Stalls that were there from the start count if they are this many and take this share of the time.
 MIN_STALLS, MIN_STALLED_SHARE = 12, 0.1
+LULL_GAPS = 7  # Of their mean gap. Random arrivals leave a longer one once in a thousand.
+# This many dips this long, this deep and this far out of the quiet time's scatter. A deeper one is a stop.
+MIN_DIPS, MIN_DIP_S, DIP_SHARE, DIP_SIGMAS, MAX_DIP_SHARE = 3, 45, 0.14, 8, 0.5
 SLOW_ITERATION_SHARE = 0.03
 # With no cause to name, a loss is told from this share of the job's time, or from this many seconds.
 MIN_LOST_SHARE, ENOUGH_LOST_S = 0.015, 60
@@ -48,6 +51,7 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
     declines += [Decline(stop, 1) for stop in stops if pace.lost_in(stop) >= MIN_STOP_S]
     told = [*routine, *grid.spans(claimed), *(decline.span for decline in declines)]
     stalling = _stalling(pace, stops, told)
+    declines = declines or _dips(pace, told)
     before, variance = np.full(grid.size, np.nan), 0.0
     for decline in (*declines, *stalling):
         whole = grid.cover([decline.span]) > (0 if decline.span in stops else MOST_OF_BIN_SHARE)
@@ -117,13 +121,37 @@ def _stalling(pace: Pace, stops: list[Span], told: list[Span]) -> list[Decline]:
     speed = np.where(pace.grid.cover(told) > 0, np.nan, pace.speed)
     if not np.isfinite(speed).any():
         return []
-    if declines := find_declines(SpeedSeries.of(pace.grid, speed, STALL_READINGS * pace.resolution_s)):
-        return declines
     stalls = [stop for stop in stops if not any(overlap(stop, span) for span in told)]
+    if declines := find_declines(SpeedSeries.of(pace.grid, speed, STALL_READINGS * pace.resolution_s)):
+        return [_with_its_stalls(decline, stalls) for decline in declines]
     stalled = sum(map(pace.lost_in, stalls)) / pace.grid.seconds(np.isfinite(speed))
     if pace.progress.signal == "iterations" and len(stalls) >= MIN_STALLS and stalled >= MIN_STALLED_SHARE:
         return [Decline((stalls[0][0], stalls[-1][1]), 1)]
     return []
+
+
+def _with_its_stalls(decline: Decline, stalls: list[Span]) -> Decline:
+    """Stalls come at random, so a lull among them is not their end."""
+    if (count := sum(bool(overlap(stall, decline.span)) for stall in stalls)) < MIN_STALLS:
+        return decline
+    lull_s = LULL_GAPS * (decline.span[1] - decline.span[0]) / count
+    spans = merge_spans([decline.span, *stalls], gap=lull_s)
+    return Decline(next(span for span in spans if overlap(span, decline.span)), decline.before)
+
+
+def _dips(pace: Pace, told: list[Span]) -> list[Decline]:
+    """Slow bursts of a few readings each would pass for wander, but for how even the pace is between them."""
+    spans = merge_spans([*pace.slowdowns, *pace.stops], gap=pace.resolution_s / 2)
+    untold = [span for span in spans if not any(overlap(span, other) for other in told)]
+    least = max(DIP_SHARE, DIP_SIGMAS * float(np.std(pace.speed[pace.quiet])))
+    dips = [
+        (start, end)
+        for start, end in untold
+        if end - start >= max(MIN_DIP_S, OVER_TWO_SAMPLES * pace.resolution_s)
+        and least <= pace.lost_in((start, end)) / (end - start) < MAX_DIP_SHARE
+    ]
+    is_routine = regular(dips, pace.progress) or set(dips) & set(regular(spans, pace.progress))
+    return [Decline(dip, 1) for dip in dips] if len(dips) >= MIN_DIPS and not is_routine else []
 
 
 def describe_slowdown(window: StepWindow, during: Mask, usual: float) -> str:

@@ -40,7 +40,7 @@ def statistical_doubts(fit: Fit, alternatives: list[Alternative]) -> list[str]:
     elif not (rare and timed):
         doubts.append("Such signs come and go all day, and only their timing ties them to the slowdown.")
     if alternatives:
-        doubts.append(f"It cannot be told apart from {units.listing(list(map(str, alternatives)))}.")
+        doubts.append("Another explanation fits the data as well.")
     return doubts
 
 
@@ -52,9 +52,9 @@ def significance(fit: Fit) -> str:
     return f"{times}the chance of so good a fit by accident is {odds}"
 
 
-def alternatives_to(window: StepWindow, culprit: AttributedSuspect) -> list[Alternative]:
+def tied_rivals(window: StepWindow, culprit: AttributedSuspect) -> list[Suspect]:
     """Other roots that the data supports as well."""
-    own, found = culprit.suspect, dict[object, Alternative]()
+    own, found = culprit.suspect, dict[object, Suspect]()
     for rival in sorted(culprit.rivals, key=lambda fit: -fit.gain):
         other = rival.suspect
         if other.cause is own.cause:
@@ -63,11 +63,17 @@ def alternatives_to(window: StepWindow, culprit: AttributedSuspect) -> list[Alte
             tied = other.cause.traits.everyday and own.cause.traits.everyday and not may_be_symptom(other)
         close = culprit.fit and rival.gain >= TIED_GAIN_SHARE * culprit.fit.gain
         if tied and close and other.location and _part(window, other) != _part(window, own):
-            kind = "links" if other.cause is own.cause and other.location.port else "other"
-            kind = "hosts" if other.of_hosts or own.of_hosts else kind
-            alternative = Alternative(cause=other.cause, location=other.location, test=_TOLD_APART_BY[kind])
-            found.setdefault(_part(window, other), alternative)
+            found.setdefault(_part(window, other), other)
     return list(found.values())[:MAX_ALTERNATIVES]
+
+
+def alternatives_to(window: StepWindow, culprit: AttributedSuspect) -> list[Alternative]:
+    own, found = culprit.suspect, []
+    for other in tied_rivals(window, culprit):
+        kind = "links" if other.cause is own.cause and other.location and other.location.port else "other"
+        kind = "hosts" if other.of_hosts or own.of_hosts else kind
+        found.append(Alternative(cause=other.cause, location=other.location, test=_TOLD_APART_BY[kind]))
+    return found
 
 
 def _part(window: StepWindow, suspect: Suspect) -> object:

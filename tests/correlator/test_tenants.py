@@ -1,4 +1,4 @@
-"""Pause storms where only the hosts' NICs are known."""
+"""A tenant's view of the network: only the hosts' NICs are known."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.correlator.scenes import roots
 from tests.support import T0, store
 
 SLOW = range(200, 400)
-STORM, UNEXPLAINED = [("pfc_storm", "n2 eth0")], [("unexplained", "")]
+STORM, HELD_BACK, UNEXPLAINED = [("pfc_storm", "n2 eth0")], [("congestion", "")], [("unexplained", "")]
 
 
 @pytest.mark.parametrize(
@@ -15,12 +15,16 @@ STORM, UNEXPLAINED = [("pfc_storm", "n2 eth0")], [("unexplained", "")]
     [
         ({"pause_sent_s": 6}, SLOW, STORM),
         ({"pause_sent_frames": 40_000}, SLOW, STORM),
-        ({"pause_received_s": 6}, SLOW, UNEXPLAINED),
-        ({"pause_sent_s": 0.5, "pause_received_s": 6}, SLOW, UNEXPLAINED),
+        ({"pause_received_s": 6}, SLOW, HELD_BACK),
+        ({"pause_sent_s": 0.5, "pause_received_s": 6}, SLOW, HELD_BACK),
         ({"pause_sent_s": 6}, range(450, 550), UNEXPLAINED),
+        ({"pause_received_s": 6}, range(450, 550), UNEXPLAINED),
+        ({"cnp_received": 50_000}, SLOW, HELD_BACK),
+        ({"rx_errors": 5000, "rx_packets": 2 * 10**6}, SLOW, [("link_errors", "n2 eth0")]),
+        ({"retransmits": 5000}, SLOW, [("link_errors", "n2 eth0")]),
     ],
 )
-def test_a_nic_is_the_root_if_it_sends_the_pauses_while_the_job_is_slow(backend, pauses, when, found):
+def test_what_one_nic_counts_while_the_job_is_slow(backend, pauses, when, found):
     own, span, hosts = {"job": "1", "step": "0"}, {"start": T0, "end": T0 + 600}, ("n1", "n2", "n3")
     ends = [*range(2, 201, 2), *range(204, 401, 4), *range(402, 601, 2)]
     store(
