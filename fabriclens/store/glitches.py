@@ -15,7 +15,7 @@ from fabriclens.store.schema import BUCKET, BUCKET_US
 
 FASTEST_GBPS = 1600.0  # Stands in for the speed of a port that gives none, or is down.
 PRIORITIES = 8  # Each may be paused all the time, and a source may add them up.
-MAX_FALLS_PER_S = 2  # A link takes longer to train.
+MAX_FALLS_PER_S = 0.5  # A link takes seconds to train.
 # A speed that is reported wrongly, or a counter that is cached, exceeds the limit again and again.
 # A glitch is this many times the fifth largest excess of its device in its quarter of an hour.
 ALONE_FACTOR, USUAL_RANK = 4, 5

@@ -70,9 +70,8 @@ def respread(readings: Readings, refresh_s: Mapping[int, float]) -> Readings:
     """Spread the counters of these series over the time around each poll."""
     if not len(rows := np.flatnonzero(np.isin(readings.series, list(refresh_s)))):
         return readings
-    series, source, start, end = (
-        it[rows] for it in (readings.series, readings.source, readings.start, readings.end)
-    )
+    series, source = readings.series[rows], readings.source[rows]
+    start, end = readings.start[rows], readings.end[rows]
     width_s = SPREAD_REFRESHES * np.array([refresh_s[it] for it in series.tolist()])
     apart = (np.diff(series) != 0) | (np.diff(source) != 0) | (start[1:] - end[:-1] > width_s[1:])
     mean = _MovingMean(end - start, np.append(True, apart), width_s)
@@ -100,4 +99,5 @@ class _MovingMean:
 
     def _sum(self, rates: Floats) -> Floats:
         totals = np.append(0, np.cumsum(rates * self._seconds))
-        return np.interp(self._until, self._edges, totals) - np.interp(self._from, self._edges, totals)
+        before, after = (np.interp(it, self._edges, totals) for it in (self._from, self._until))
+        return np.asarray(after - before)
