@@ -109,10 +109,10 @@ def read_ports(
     ports: Sequence[tuple[str, str]],
     bins: Bins,
     measures: Sequence[str],
-    ahead_s: Mapping[str, float],
+    ahead_s: Mapping[str, float] | None = None,
 ) -> Readings:
     """Counters come as amounts per second. `ahead_s` has the devices whose clocks are to be put right."""
-    return _binned(engine, cluster, PORTS, ports, bins, measures, ahead_s, MAX_INTERVAL_S)
+    return _binned(engine, cluster, PORTS, ports, bins, measures, ahead_s or {}, MAX_INTERVAL_S)
 
 
 def read_gpus(engine: Engine, cluster: str, gpus: Sequence[tuple[str, str]], bins: Bins) -> Readings:
