@@ -74,6 +74,9 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
     reach = max(1, round(window.hosts.spacing_s / float(np.median(grid.widths))))
     nearby = np.lib.stride_tricks.sliding_window_view(np.pad(peers, reach), 2 * reach + 1)
     excess = pressure - nearby.max(axis=1)
+    # While the others are pressed too, a host's own trouble may go on unseen.
+    if len(pressure) <= FEW_HOSTS:
+        excess[(np.minimum(pressure, pressure - excess) >= NOTABLE_SHARE) & (excess < NOTABLE_SHARE)] = np.nan
     busy = np.flatnonzero((excess[:, judged] >= MIN_RISE_SHARE).any(axis=1))
     among = max(1, len(busy) / BEST_FITTING)
     for row in _likeliest(window, busy, np.nan_to_num(excess[busy][:, judged])):
@@ -86,7 +89,7 @@ def _single_hosts(window: StepWindow, cause: Cause, pressure: Floats) -> Iterato
                     Location(device=window.placement.hosts[row]),
                     active,
                     partial(_explain, window, cause, [int(row)], None if alone else peers),
-                    unseen=np.isnan(pressure[row]),
+                    unseen=np.isnan(excess[row]),
                     strength=level * active.all(),
                     most_deficit=MAX_COST_FACTOR * float(own - np.nan_to_num(usual)),
                     severe=_is_severe(window, active, level),

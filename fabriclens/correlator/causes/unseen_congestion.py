@@ -8,7 +8,14 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.backpressure import describe_hold, hold_rise
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
-from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, bridged, finds, when_raised
+from fabriclens.correlator.causes.common.suspects import (
+    RAISED_SHARE,
+    Explanation,
+    Suspect,
+    bridged,
+    finds,
+    when_high,
+)
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -32,14 +39,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         rises = [(series, rise) for series, rise in ((held, paused), (notices, notified)) if rise.any()]
         if not rises:
             continue
-        signals = [series[rise.argmax()] for series, rise in rises]
-        affected = np.flatnonzero(rises[0][1] >= AFFECTED_SHARE * rises[0][1].max())
+        signal, rise = rises[0][0][rises[0][1].argmax()], rises[0][1].max()
+        floor = float(window.mean(signal, during) - (1 - RAISED_SHARE) * rise)
+        affected = np.flatnonzero(rises[0][1] >= AFFECTED_SHARE * rise)
         worst_first = [nics[row] for row in sorted(affected, key=lambda row: -rises[0][1][row])]
-        active = when_raised(signals, during, window.quiet & ~during, window.grid, window.interval_s)
+        active = when_high(signal, floor, window.grid, window.judged)
         yield Suspect(
             Cause.CONGESTION,
             None,
-            bridged(window, active, signals[0]),
+            bridged(window, active, signal),
             partial(_explain, window, worst_first, bool(paused.any()), notices[notified.argmax()]),
             indirect=True,
             notable=False,

@@ -21,6 +21,7 @@ from fabriclens.model.causes import NETWORK_CAUSES, Cause
 
 MIN_LEFT_SHARE = 0.2  # Of a slowdown. A smaller rest is the fringe of the cause that explains the most of it.
 MIN_STOP_S = 120  # A shorter stop may be a checkpoint or an evaluation that left no other trace.
+STOPPED_SHARE, BRIEF_SHARE = 0.6, 0.08  # A decline this deep, in so little of the window, counts as a stop.
 MAX_ROUTINE_SHARE = 0.15  # Of the window. Slowdowns that fill more are no routine, however regular.
 STALL_READINGS = 30  # Over so many readings, stalls that come at random add up to a level.
 # Stalls that were there from the start count if they are this many and take this share of the time.
@@ -46,7 +47,7 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
     routine = _routine(window, pace)
     judged_s = window.judged_s * (1 - grid.cover(pace.regular_stops))
     deficit = np.where(grid.cover(pace.regular_stops) > 0, np.nan, window.deficit)
-    declines = [decline for decline in pace.declines if decline.span not in routine]
+    declines = [d for d in pace.declines if d.span not in routine and not _is_brief(window, pace, d)]
     stops = [stop for stop in pace.stops if stop not in routine]
     declines += [Decline(stop, 1) for stop in stops if pace.lost_in(stop) >= MIN_STOP_S]
     told = [*routine, *grid.spans(claimed), *(decline.span for decline in declines)]
@@ -93,6 +94,13 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
         explanation.doubts.append("The drop in traffic may be a change in the job's own work.")
     margin_s = INTERVAL_SIGMAS * math.sqrt(variance)
     return step_finding(window, Cause.UNEXPLAINED, None, explanation, grid.spans(left), lost, margin_s)
+
+
+def _is_brief(window: StepWindow, pace: Pace, decline: Decline) -> bool:
+    """A few very long iterations are a stop by another name."""
+    lost_s, seconds = pace.lost_in(decline.span), decline.span[1] - decline.span[0]
+    is_short = seconds < min(MIN_STOP_S, BRIEF_SHARE * (window.end - window.start))
+    return is_short and lost_s > STOPPED_SHARE * seconds
 
 
 def _numbers(pace: Pace, usual_s: float, spans: list[Span]) -> list[str]:
@@ -150,7 +158,7 @@ def _dips(pace: Pace, told: list[Span]) -> list[Decline]:
         if end - start >= max(MIN_DIP_S, OVER_TWO_SAMPLES * pace.resolution_s)
         and least <= pace.lost_in((start, end)) / (end - start) < MAX_DIP_SHARE
     ]
-    is_routine = regular(dips, pace.progress) or set(dips) & set(regular(spans, pace.progress))
+    is_routine = set(dips) <= {*regular(dips, pace.progress), *regular(spans, pace.progress)}
     return [Decline(dip, 1) for dip in dips] if len(dips) >= MIN_DIPS and not is_routine else []
 
 

@@ -35,9 +35,9 @@ def find_declines(series: SpeedSeries) -> list[Decline]:
     found, first = [], 1
     while first < len(speeds):
         earlier = np.flatnonzero(is_usual[:first])
-        before = _speed_before(speeds, seconds, earlier, first)
+        before, least = _speed_before(speeds, seconds, earlier, first)
         drops = 1 - speeds[first:] / max(before, 1e-9)
-        stop = first + int(np.argmin(np.append(drops >= SMALL_SHARE, False)))
+        stop = first + int(np.argmin(np.append(drops >= least, False)))
         own, fall = slice(first, stop), _fall_at(series, *cuts[first - 1 : first + 2])
         if _stands_out(series, before - speeds[own], seconds[own], before, seconds[earlier].sum(), fall):
             found.append(Decline(series.span(cuts[first], cuts[stop]), before))
@@ -63,15 +63,21 @@ def _fall_at(series: SpeedSeries, before: int, cut: int, after: int) -> float:
     )
 
 
-def _speed_before(speeds: Floats, seconds: Floats, earlier: Ints, row: int) -> float:
+def _speed_before(speeds: Floats, seconds: Floats, earlier: Ints, row: int) -> tuple[float, float]:
+    """With the least drop from it that counts."""
+
     def median(rows: Ints | slice) -> float:
         return float(np.quantile(speeds[rows], 0.5, weights=seconds[rows], method="inverted_cdf"))
 
     # A job that got faster can lose that again, if it then comes back to it.
     before = max(median(earlier), float(min(speeds[earlier[-1]], speeds[row + 1 :].max(initial=0))))
     is_settled = seconds[earlier].sum() >= min(HELD_SHARE * seconds.sum(), HELD_ENOUGH_S)
+    if is_settled or before <= (1 + SMALL_SHARE) * median(slice(None)):
+        return before, SMALL_SHARE
     return (
-        before if is_settled or speeds[row] <= (1 - DEEP_SHARE) * before else min(before, median(slice(None)))
+        (before, DEEP_SHARE)
+        if speeds[row] <= (1 - DEEP_SHARE) * before
+        else (median(slice(None)), SMALL_SHARE)
     )
 
 

@@ -57,10 +57,16 @@ class ClusterSnapshot:
         reported = self._reported_fabric
         if not 0 < len(reported.links) <= MAX_SURVEYED_CABLES:
             return reported
-        busy = {
-            reported.names.port(*it) for it in read_busy_ports(self.engine, self.name, self.start, self.end)
-        }
-        return reported.with_inferred(infer_cables(self.switches, busy - reported.cabled(self.start)))
+        loose = self.busy_ports - reported.cabled(self.start)
+        return reported.with_inferred(infer_cables(self.switches, loose))
+
+    @cached_property
+    def busy_ports(self) -> set[Port]:
+        """None are looked for in a fabric that is too large to survey."""
+        if len(self._reported_fabric.links) > MAX_SURVEYED_CABLES:
+            return set()
+        busy = read_busy_ports(self.engine, self.name, self.start, self.end)
+        return {self._reported_fabric.names.port(*it) for it in busy}
 
     @cached_property
     def _reported_fabric(self) -> TopologyHistory:

@@ -141,10 +141,16 @@ class Topology:
         if port in self.peers:
             return [port]
         if port in self._children:
-            return [child for child in self._children[port] if child in self.peers] or [port]
+            children = self._children[port]
+            return [child for child in children if child in self.peers] or self._uncabled(port)
         if parent:
-            return [p for p in (parent, *self._children[parent]) if p in self.peers] or [parent]
+            return [p for p in (parent, *self._children[parent]) if p in self.peers] or self._uncabled(parent)
         return [port]
+
+    def _uncabled(self, parent: Port) -> list[Port]:
+        """A bond holds the address for its members, whereas a virtual port has its own."""
+        members = [child for child in self._children[parent] if child not in self.addresses]
+        return members if len(members) > 1 and parent in self.addresses else [parent]
 
     def bond_mates(self, port: Port) -> list[Port]:
         parent = self.parents.get(port)

@@ -143,7 +143,12 @@ def overfed_ports(
 
 def shows_its_holds(window: StepWindow, switch: str, during: Mask) -> bool:
     """If not, the pauses that it sends may come from a port that is unseen, or from further on."""
-    onward = window.topology.ports_of(switch)
+    onward, busy = window.topology.ports_of(switch), window.snapshot.busy_ports
+    uncabled = sorted(port for port in busy if port.device == switch and port not in window.topology.peers)
+    full = window.grid.mean(window.counters.load(uncabled), during) >= BUSY_LOAD
+    marking = window.grid.mean(queue_counters(window, uncabled)["marks"], during) >= QUEUE_LEVELS["marks"][1]
+    if (full | marking).any() or (hold_rise(window, uncabled, during, steady=False) > 0).any():
+        return False
     series = (window.counters.held(onward), window.counters.own("tx_bytes", onward))
     return all(np.isnan(window.grid.mean(rows, during)).mean() <= MAX_UNSEEN_SHARE for rows in series)
 

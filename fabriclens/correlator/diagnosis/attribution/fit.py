@@ -31,6 +31,7 @@ FLANK_READINGS, MAX_FLANK_S = 3, 90  # The time beside a burst that it is compar
 # Of the mean step. A burst with less cost nothing, and so did a bin that has less of its burst's.
 HARMLESS_SHARE, SLOW_SHARE = 0.25, 0.3
 MEDIAN_READINGS = 6
+STOP_DEFICIT = 0.5  # What cannot cost this much makes no stop, regular or not.
 MIN_NEW_SHARE = 0.4  # Of its time. With less that is not yet explained, it must be plain in itself.
 # A suspect makes the regular stops if it is there for this share of them and for little else.
 MET_STOPS_SHARE, BRIEF_FACTOR, MAX_STOPS, MIN_BIN_SHARE = 0.6, 3, 200, 0.3
@@ -116,7 +117,8 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
     if not (MIN_STEP <= step <= suspect.most_deficit and step * seconds >= MIN_LOST_S):
         return None
     depth, sharp = sum(b.depth * b.seconds for b in bursts) / seconds, _edges_match(pace, bursts, blur)
-    if circumstantial and step < CIRCUMSTANTIAL_STEP * depth and not sharp:
+    around_all = sum(max(0, burst.around) * burst.seconds for burst in bursts) / seconds
+    if circumstantial and step < CIRCUMSTANTIAL_STEP * (depth - around_all * (len(bursts) > 1)) and not sharp:
         return None
     harmful = [burst for burst in bursts if burst.step >= HARMLESS_SHARE * step]
     during = grid.mask(burst.span for burst in harmful)
@@ -262,6 +264,8 @@ def _bursts(
 def routine(window: StepWindow, suspect: Suspect) -> Mask:
     """Regular stops are checkpoints or evaluations, unless this suspect turns up for most of them."""
     stops = window.pace.regular_stops if window.pace and is_everyday(suspect) else window.regular_pauses
+    if window.pace and suspect.most_deficit < STOP_DEFICIT and window.iteration_s:
+        return window.grid.cover(window.pace.stops) > MIN_BIN_SHARE
     regular, spans = window.grid.cover(stops) > MIN_BIN_SHARE, window.grid.spans(suspect.active)
     # The stop itself makes a rank late, and leaves the links to other traffic.
     if is_everyday(suspect) and not suspect.of_hosts:
