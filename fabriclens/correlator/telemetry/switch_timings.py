@@ -28,6 +28,7 @@ from fabriclens.store.schema import BUCKET_S
 TRAFFIC = ("tx_bytes", "rx_bytes")
 # The cables that are read at once, and the least for each switch.
 CABLES_AT_ONCE, MIN_CABLES = 128, 2
+MAX_SPINE_CABLES = 8  # Each may bring another switch to compare.
 BUCKETS_AT_EACH_END = 3  # Of a longer time, only its start and its end are compared.
 READ_SLOT_S, SLOTS_PER_POLL = 2.0, 2
 MIN_CORRECTED_S = 5  # Verdicts bear a smaller offset, as they do one of less than a poll.
@@ -86,6 +87,10 @@ class SwitchTimings:
         timings = self.of(names.values()) if names else {}
         return {it: ahead for it, name in names.items() if (ahead := timings.get(name, _OF_HOST).ahead_s)}
 
+    def read_as_stamped(self, ports: Sequence[Port], bins: Bins, measures: Sequence[str]) -> Readings:
+        """For a glance at a whole fabric, where comparing every switch would take seconds."""
+        return self._read(ports, bins, measures, {})
+
     def is_cached(self, device: str) -> bool:
         return any(timing.refresh_s for timing in self.of([device]).values())
 
@@ -136,16 +141,16 @@ class SwitchTimings:
             return {}
         topology, tiers, peers = self.topology, self.topology.tiers, self.topology.peers
         wanted, used, cables = set(switches), set(in_use), {}
-        each = max(MIN_CABLES, CABLES_AT_ONCE // len(switches))
         for tier in range(max(tiers[switch] for switch in switches), 0, -1):
+            most = CABLES_AT_ONCE if tier == 1 else MAX_SPINE_CABLES
+            each = max(MIN_CABLES, min(most, CABLES_AT_ONCE // len(wanted)))
             for switch in sorted(switch for switch in wanted if tiers[switch] == tier):
                 down = [it for it in topology.ports_of(switch) if tiers[peers[it].device] < tier]
                 # A cable to a switch that is compared anyway costs no further ones.
                 free = [it for it in down if peers[it].device in wanted or peers[it].device in self._known]
                 choices = ([it for it in down if it in used], free, down)
-                cables[switch] = list(dict.fromkeys(it for some in choices for it in evenly(some, each)))[
-                    :each
-                ]
+                ranked = dict.fromkeys(it for some in choices for it in evenly(some, each))
+                cables[switch] = list(ranked)[:each]
                 below = {peers[it].device for it in cables[switch]}
                 wanted |= {name for name in below if tiers[name] and name not in self._known}
         return dict(reversed(cables.items()))
@@ -156,7 +161,7 @@ class SwitchTimings:
         rows = {port: row for row, port in enumerate(ports)}
         traffic = _Traffic.lay(
             [
-                (span, self._read(ports, _grid(span, READ_SLOT_S), TRAFFIC, {}))
+                (span, self.read_as_stamped(ports, _grid(span, READ_SLOT_S), TRAFFIC))
                 for span in self.compared_spans
             ],
             len(ports),

@@ -74,7 +74,9 @@ def measure_links(
 ) -> dict[Port, float]:
     """Each directed link's mean over the minute before. NaN where it was not measured."""
     grid = TimeGrid.even(max(0, at - MOMENT_S), max(1, at), MOMENT_S, 1)
-    counters = PortCounters(grid, topology, lambda wanted: cluster.read_ports(wanted, grid, measure.counters))
+    counters = PortCounters(
+        grid, topology, lambda wanted: cluster.switches.read_as_stamped(wanted, grid, measure.counters)
+    )
     return dict(zip(ports, measure.of(counters, ports)[:, 0].tolist(), strict=True))
 
 
