@@ -23,6 +23,7 @@ from fabriclens.model.causes import Cause
 
 # Of received frames. One in a million is an ordinary noisy port; go-back-N hurts from ten times that.
 MIN_ERROR_SHARE, STEADY_ERROR_SHARE = 1e-5, 1e-4
+MIN_RISE_FACTOR = 2  # Over the port's own errors in the job's healthy time.
 MIN_ERRORS = 20  # Frames. A handful gives no share to go by.
 IDLE_PACKETS_PER_S = 10  # A link with no more carries only control traffic.
 MIN_RESENT_SHARE = 0.05  # Of the damaged frames. If the job resent this many, it was on the link.
@@ -44,6 +45,10 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         active = when_high(share[row], MIN_ERROR_SHARE, grid, window.judged)
         during = active & window.judged
         if not grid.mean(errors[row], during) * grid.seconds(during) >= MIN_ERRORS:
+            continue
+        # The same few errors are a larger share of less traffic.
+        now, usual = window.contrast(errors[row], during)
+        if now < MIN_RISE_FACTOR * usual:
             continue
         if basis := window.traffic.basis(senders[row], during) if row < len(senders) else "routed":
             level = window.mean(share[row], during)

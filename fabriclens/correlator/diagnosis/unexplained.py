@@ -10,7 +10,7 @@ from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect
 from fabriclens.correlator.diagnosis.attribution.confidence import INTERVAL_SIGMAS
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.pace.change_points import SpeedSeries
-from fabriclens.correlator.pace.declines import Decline, find_declines, is_worth_telling
+from fabriclens.correlator.pace.declines import ENOUGH_LOST_S, Decline, find_declines, is_worth_telling
 from fabriclens.correlator.pace.slowdowns import Pace
 from fabriclens.correlator.pace.stops import regular
 from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE, OVER_TWO_SAMPLES, STANDSTILL_SPEED_SHARE
@@ -30,8 +30,7 @@ LULL_GAPS = 7  # Of their mean gap. Random arrivals leave a longer one once in a
 # This many dips this long, this deep and this far out of the quiet time's scatter. A deeper one is a stop.
 MIN_DIPS, MIN_DIP_S, DIP_SHARE, DIP_SIGMAS, MAX_DIP_SHARE = 3, 45, 0.14, 8, 0.5
 SLOW_ITERATION_SHARE = 0.03
-# With no cause to name, a loss is told from this share of the job's time, or from this many seconds.
-MIN_LOST_SHARE, ENOUGH_LOST_S = 0.015, 60
+MIN_LOST_SHARE = 0.015  # Of a short job's time. With no cause to name, a smaller loss in all is not told.
 
 
 def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:
@@ -156,6 +155,7 @@ def _dips(pace: Pace, told: list[Span]) -> list[Decline]:
         (start, end)
         for start, end in untold
         if end - start >= max(MIN_DIP_S, OVER_TWO_SAMPLES * pace.resolution_s)
+        and is_worth_telling(pace.lost_in((start, end)) / (end - start), end - start, 0, pace.series.seconds)
         and least <= pace.lost_in((start, end)) / (end - start) < MAX_DIP_SHARE
     ]
     is_routine = set(dips) <= {*regular(dips, pace.progress), *regular(spans, pace.progress)}

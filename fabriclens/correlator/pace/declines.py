@@ -14,6 +14,7 @@ MAX_CHANCE = 1e-3  # Of one such stretch anywhere in the series.
 DEEP_SHARE, PLAIN_SHARE, SMALL_SHARE, SMALL_LASTING_S = 0.22, 0.08, 0.035, 600
 LEAST_DECLINES = ((PLAIN_SHARE, 45, 4), (SMALL_SHARE, SMALL_LASTING_S, 4))
 DEEP_LASTING_S, BRIEF_SHARE, DEEP_READINGS = 12, 0.04, 8
+LEAST_LOST_SHARE, ENOUGH_LOST_S = 0.005, 60  # And it must cost this share of the time, or this much.
 # Real runs creep down by this much and recover. Less counts if it came at once, and a small drop must also
 # stand this many standard errors out.
 CREEP_SHARE, SMALL_STANDARD_ERRORS = 0.16, 10
@@ -49,7 +50,7 @@ def find_declines(series: SpeedSeries) -> list[Decline]:
 
 def is_worth_telling(drop: float, seconds: float, reading_s: float, window_s: float) -> bool:
     brief_s = max(DEEP_LASTING_S, BRIEF_SHARE * window_s)
-    return any(
+    return drop * seconds >= min(ENOUGH_LOST_S, LEAST_LOST_SHARE * window_s) and any(
         drop >= share and seconds >= max(least_s, readings * reading_s)
         for share, least_s, readings in ((DEEP_SHARE, brief_s, DEEP_READINGS), *LEAST_DECLINES)
     )

@@ -16,9 +16,11 @@ from fabriclens.correlator.timegrid import quantile, ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 
-# The levels from which each sign of a queue is faint and plain: shares of the packets, and bytes.
-QUEUE_LEVELS = {"marks": (5e-4, 0.01), "drops": (2e-4, 5e-4), "queue": (50e3, 250e3)}
-FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR = 10, 1.8  # A link that merely got busier shows faint signs too.
+# Less than this is a few packets in a burst, whatever a switch's settings: shares of the packets, and bytes.
+LEAST_SIGNS = {"marks": 5e-4, "drops": 2e-4, "queue": 50e3}
+# A sign must rise over the port's own past. A link that merely got busier shows faint signs too, so it takes
+# less of a rise where the sign is plain: this many times what the busy links show every day.
+FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR, PLAIN_OVER_PEERS = 10, 1.8, 2
 # A load is a share of the link's speed. Up to the first two, a link is too empty to be a root or a peer.
 MIN_LOAD, PEER_LOAD, BUSY_LOAD, FULL_LOAD = 0.02, 0.05, 0.6, 0.88
 # With no queue to show, the load must have grown: at a host, behind pauses, and on any other full link.
@@ -90,21 +92,14 @@ def overfed_ports(
     queues = queue_counters(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in queues.items()}
     was_idle, busy = usual_load < WAS_IDLE_SHARE * load, usual_load > PEER_LOAD
-    for _, usual in contrasts.values():
-        usual[was_idle] = np.fmax(usual[was_idle], quantile(usual[busy], EVERYDAY_QUANTILE))
+    risen = {name: _risen(name, *contrast, was_idle, busy) for name, contrast in contrasts.items()}
     candidates = fuller & free
     amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
     queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
     found = []
     for row in np.flatnonzero(candidates).tolist():
         port = ports[row]
-        rises = [
-            name
-            for name, (now, usual) in contrasts.items()
-            if now[row] >= QUEUE_LEVELS[name][0]
-            and not now[row]
-            < (PLAIN_RISE_FACTOR if now[row] >= QUEUE_LEVELS[name][1] else FAINT_RISE_FACTOR) * usual[row]
-        ]
+        rises = [name for name, rows in risen.items() if rows[row]]
         grew = load[row] - usual_load[row]
         strength = float(load[row] + grew / 2 + TIE_BREAK * (queueing[row] + (port in crossed) / 2))
         strength += head_start(window, port)
@@ -146,11 +141,21 @@ def shows_its_holds(window: StepWindow, switch: str, during: Mask) -> bool:
     onward, busy = window.topology.ports_of(switch), window.snapshot.busy_ports
     uncabled = sorted(port for port in busy if port.device == switch and port not in window.topology.peers)
     full = window.grid.mean(window.counters.load(uncabled), during) >= BUSY_LOAD
-    marking = window.grid.mean(queue_counters(window, uncabled)["marks"], during) >= QUEUE_LEVELS["marks"][1]
+    marks, usual = window.contrast(queue_counters(window, uncabled)["marks"], during)
+    marking = (marks >= LEAST_SIGNS["marks"]) & (marks >= FAINT_RISE_FACTOR * usual)
     if (full | marking).any() or (hold_rise(window, uncabled, during, steady=False) > 0).any():
         return False
     series = (window.counters.held(onward), window.counters.own("tx_bytes", onward))
     return all(np.isnan(window.grid.mean(rows, during)).mean() <= MAX_UNSEEN_SHARE for rows in series)
+
+
+def _risen(sign: str, now: Floats, usual: Floats, was_idle: Mask, busy: Mask) -> Mask:
+    """Against each port's own past and its peers'. An idle port takes their past for its own."""
+    everyday = quantile(usual[busy], EVERYDAY_QUANTILE)
+    usual[was_idle] = np.fmax(usual[was_idle], everyday)
+    factor = np.where(now < PLAIN_OVER_PEERS * everyday, FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR)
+    risen: Mask = (now >= LEAST_SIGNS[sign]) & ~(now < factor * usual)
+    return risen
 
 
 def _pressure_signal(window: StepWindow, port: Port, tree: PauseTree, load: Floats, during: Mask) -> Floats:
