@@ -33,7 +33,8 @@ def _accuses_the_innocent(finding, faults):
         return all(set(finding.aggressors) - set(hit.get("aggressors", finding.aggressors)) for hit in hits)
     if finding.location and finding.location.device:
         return not any(_is_at(finding, fault) for fault in faults)
-    return bool(finding.ranks or finding.aggressors)
+    # The ranks of a finding about the network are its victims.
+    return bool(finding.aggressors or (finding.ranks and finding.cause not in NETWORK_CAUSES))
 
 
 def mark(verdict: Verdict, truth: dict) -> dict:

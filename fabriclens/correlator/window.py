@@ -157,7 +157,9 @@ class StepWindow:
         bins = int(np.clip(MAX_CELLS // max(1, rows), MIN_BINS, MAX_BINS))
         finest = self.interval_s / BINS_PER_SAMPLE
         if self.pace:
-            finest = min(finest, self.pace.resolution_s / (1 if self.iteration_s else BINS_PER_SAMPLE))
+            finest = min(
+                finest, self.pace.resolution_s / (1 if self.pace.progress.is_exact else BINS_PER_SAMPLE)
+            )
         if self._is_calm and not self._slow:
             finest = CALM_SAMPLES_PER_BIN * self.interval_s
         grid = fine.coarser(finest, bins, self._slow)

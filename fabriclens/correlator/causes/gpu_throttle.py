@@ -16,7 +16,7 @@ from fabriclens.correlator.causes.common.suspects import (
     when_high,
 )
 from fabriclens.correlator.thresholds import MIN_SEVERE_S, OVER_TWO_SAMPLES
-from fabriclens.correlator.timegrid import average, quantile, ratio, runs
+from fabriclens.correlator.timegrid import average, first_known, quantile, ratio, runs
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
@@ -64,7 +64,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     shortfall[(shortfall > 1 - IDLE_CLOCK_SHARE) & np.isnan(gpus["utilization"]) & ~(flagged > 0)] = np.nan
     if np.isfinite(low := _usual_low(window, clocks)):
         shortfall[~_stays_below(window, clocks, (1 - BELOW_USUAL_SHARE) * low) & ~(flagged > 0)] *= 0
-        shortfall[_flagged_for_little(window, clocks, (flagged > 0) & ~all_held)] *= 0
+        shortfall = first_known(_while_flagged(clocks, (flagged > 0) & ~all_held), shortfall)
     held_hosts = set()
     for row in np.flatnonzero((shortfall >= MIN_SHORTFALL_SHARE).any(axis=1)):
         host, gpu = window.examined_gpus[row]
@@ -125,15 +125,15 @@ def _stays_below(window: StepWindow, clocks: Floats, limit: float) -> Mask:
     return below
 
 
-def _flagged_for_little(window: StepWindow, clocks: Floats, flagged: Mask) -> Mask:
+def _while_flagged(clocks: Floats, flagged: Mask) -> Floats:
     """The driver's flag says nothing of how much. Among swinging clocks, the mean over its time does."""
-    little = np.zeros_like(flagged)
+    shortfall = np.full(clocks.shape, np.nan)
     for row in np.flatnonzero(flagged.any(axis=1)) if len(clocks) > 1 else ():
-        for first, last in runs(flagged[row]):
+        for first, last in runs(flagged[row] | np.isnan(clocks[row])):
             means = average(clocks[:, first:last].T)
-            others = quantile(np.delete(means, row), HEALTHY_QUANTILE)
-            little[row, first:last] = means[row] > (1 - BELOW_USUAL_SHARE) * others
-    return little
+            share = 1 - ratio(means[row], quantile(np.delete(means, row), HEALTHY_QUANTILE))
+            shortfall[row, first:last] = share * (share >= BELOW_USUAL_SHARE)
+    return np.where(flagged, shortfall, np.nan)
 
 
 def _glimpsed(

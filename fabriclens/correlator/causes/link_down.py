@@ -52,6 +52,8 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             continue
         before = grid.cover([(window.start, used[0][0])]) > 0
         basis = window.traffic.cable_basis(cable[0], before if before.any() else window.judged)
+        if cable[0] in window.nics and cable[0] not in topology.peers:
+            basis = "routed"
         if basis or beside & set(cable):
             yield Suspect(
                 Cause.LINK_DOWN,
@@ -67,7 +69,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
 
 def _as_the_pace_shows(window: StepWindow, outages: list[Span]) -> Mask:
     """A pace that comes from samples shows an outage smeared over them."""
-    smear = window.pace.resolution_s / 2 if window.pace and not window.iteration_s else 0
+    smear = window.pace.resolution_s / 2 if window.pace and not window.pace.progress.is_exact else 0
     covered = window.grid.cover((start - smear, end + smear) for start, end in outages)
     shown: Mask = covered > min(MOST_OF_BIN_SHARE, BEST_BINS_SHARE * covered.max())
     return shown

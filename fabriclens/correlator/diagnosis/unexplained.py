@@ -132,7 +132,7 @@ def _stalling(pace: Pace, stops: list[Span], told: list[Span]) -> list[Decline]:
     if declines := find_declines(SpeedSeries.of(pace.grid, speed, STALL_READINGS * pace.resolution_s)):
         return [_with_its_stalls(decline, stalls) for decline in declines]
     stalled = sum(map(pace.lost_in, stalls)) / pace.grid.seconds(np.isfinite(speed))
-    if pace.progress.signal == "iterations" and len(stalls) >= MIN_STALLS and stalled >= MIN_STALLED_SHARE:
+    if pace.progress.is_exact and len(stalls) >= MIN_STALLS and stalled >= MIN_STALLED_SHARE:
         return [Decline((stalls[0][0], stalls[-1][1]), 1)]
     return []
 

@@ -1,7 +1,7 @@
 """How fast a step advanced, from the best signal that it gives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,7 @@ MIN_ITERATIONS = 8
 MIN_SAMPLES = 6
 WARM_UP_ITERATIONS = 12
 MAX_LOST_RECORDS = 4
+SPARSE_FACTOR = 2.5  # A line of the log that spans this many iterations and polls hides what happened in it.
 # Below this a NIC carries only heartbeats and logs.
 IDLE_BYTES_PER_S = 500e3
 # What ranks send, ranks receive. A larger surplus either way goes to or comes from storage.
@@ -45,6 +46,13 @@ class Progress:
     """When it last did any work."""
     step_times: StepTimes | None = None
     """The iterations that it comes from."""
+    refined: bool = False
+    """The log gives means of many iterations, and NIC throughput says how each mean came about."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Otherwise a change is smeared over a sample."""
+        return self.signal == "iterations" and not self.refined
 
     @cached_property
     def working_rate(self) -> float:
@@ -66,11 +74,12 @@ def read_progress(
     interval_s = min(polling)
     grid = TimeGrid.even(scope.start, scope.end, min(1.0, interval_s / 2), MAX_SLOTS)
     inside = _from_iterations(read_iterations(snapshot.engine, scope), grid, placement)
-    if inside and np.isnan(inside.rate).mean() < 0.02:
+    is_sparse = inside and inside.resolution_s >= SPARSE_FACTOR * max(interval_s, 1 / inside.working_rate)
+    if inside and not is_sparse and np.isnan(inside.rate).mean() < 0.02:
         return inside
     outside = _from_throughput(snapshot, placement, grid, polling)
     if inside and outside:
-        return _joined(inside, outside)
+        return _joined(inside, outside, refine=bool(is_sparse))
     return inside or outside or _from_collectives(read_collectives(snapshot.engine, scope), grid, interval_s)
 
 
@@ -87,7 +96,7 @@ def _from_iterations(step_times: StepTimes, grid: TimeGrid, placement: StepPlace
     start = np.append(end[0] - duration[0], np.where(bridged, end[:-1], end[1:] - duration[1:]))
     # The numbers say how much was done in a gap: nothing, or what a few lost records held.
     counted = ~bridged & (advanced >= 1) & (advanced <= MAX_LOST_RECORDS * stride)
-    first = _after_warm_up(duration) if grid.origin <= placement.start + CLOCK_SKEW_S else 0
+    first = _after_warm_up(duration, stride) if grid.origin <= placement.start + CLOCK_SKEW_S else 0
     counted[:first] = False
     rate = grid.spread(
         np.zeros(len(end) - first + counted.sum(), np.int64),
@@ -100,8 +109,8 @@ def _from_iterations(step_times: StepTimes, grid: TimeGrid, placement: StepPlace
     return Progress(grid, rate, "iterations", resolution, float(start[first]), float(end[-1]), step_times)
 
 
-def _after_warm_up(duration: Floats) -> int:
-    early = min(WARM_UP_ITERATIONS, len(duration) // 3)
+def _after_warm_up(duration: Floats, stride: float) -> int:
+    early = min(math.ceil(WARM_UP_ITERATIONS / max(1, round(stride))), len(duration) // 3)
     settled = np.median(duration[early : 2 * early + 1])
     return int(np.argmax(np.append(duration[:early] <= 1.05 * settled, True)))
 
@@ -245,12 +254,18 @@ def _common_rate(relative: Floats) -> Floats:
     return average(relative / scale[:, None])
 
 
-def _joined(inside: Progress, outside: Progress) -> Progress:
+def _joined(inside: Progress, outside: Progress, *, refine: bool) -> Progress:
     if np.isfinite(inside.rate).sum() < 0.5 * np.isfinite(outside.rate).sum():
         return outside
     grid = inside.grid
     both = np.isfinite(inside.rate) & np.isfinite(outside.rate)
     scale = ratio(grid.mean(inside.rate, both), grid.mean(outside.rate, both))
+    if refine and inside.step_times:
+        rate = _refined(inside, inside.step_times.end, outside.rate, float(scale))
+        last_seen = max(inside.last_seen, outside.last_seen)
+        return replace(
+            inside, rate=rate, resolution_s=outside.resolution_s, last_seen=last_seen, refined=True
+        )
     went_on = outside.last_seen > inside.last_seen + 3 * outside.resolution_s
     holes = np.isnan(inside.rate) & grid.mask([(inside.began, grid.end if went_on else inside.last_seen)])
     long_holes = grid.mask(span for span in grid.spans(holes) if span[1] - span[0] > 3 * outside.resolution_s)
@@ -264,3 +279,12 @@ def _joined(inside: Progress, outside: Progress) -> Progress:
         (outside if went_on else inside).last_seen,
         inside.step_times,
     )
+
+
+def _refined(inside: Progress, ends: Floats, traffic: Floats, scale: float) -> Floats:
+    """Each line's work, spread over its time as the traffic was."""
+    grid, known = inside.grid, np.isfinite(traffic)
+    line = np.searchsorted(ends, grid.edges[:-1] + grid.slot_s / 2)
+    means = ratio(np.bincount(line, np.nan_to_num(traffic)) * 1.0, np.bincount(line, known * 1.0) * 1.0)
+    rate = first_known(inside.rate * ratio(traffic, means[line]), inside.rate, traffic * scale)
+    return np.where(grid.edges[1:] > inside.began, rate, np.nan)

@@ -29,7 +29,7 @@ SIZE_CLASSES = (3, 10)  # The long stops are also tried alone: checkpoints among
 def find_stops(progress: Progress) -> list[Span]:
     reach_s = max(NEAR_S, NEAR_READINGS * progress.resolution_s)
     # A stop as long as the reach is its own local level. One long iteration shows against a wider one.
-    wider = _stops_within(progress, WIDER_FACTOR * reach_s) if progress.signal == "iterations" else []
+    wider = _stops_within(progress, WIDER_FACTOR * reach_s) if progress.is_exact else []
     return merge_spans(_stops_within(progress, reach_s) + wider)
 
 
@@ -45,7 +45,7 @@ def _local_level(grid: TimeGrid, rate: Floats, reach_s: float) -> Floats:
 
 def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
     grid, resolution = progress.grid, progress.resolution_s
-    rate, exact = progress.rate / progress.working_rate, progress.signal == "iterations"
+    rate, exact = progress.rate / progress.working_rate, progress.is_exact
     # A line of the log that gives the mean of many iterations smears a stop, as a sample does.
     averaged = not exact or resolution > max(AVERAGED_ITERATIONS / progress.working_rate, AVERAGED_S)
     level, lag = _local_level(grid, rate, reach_s), max(1, round(resolution / grid.slot_s))

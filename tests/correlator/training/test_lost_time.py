@@ -47,6 +47,16 @@ def test_a_slow_stretch_has_its_steps_times_and_cost(tmp_path):
     assert "the slow iterations were 301-400" in finding.evidence
 
 
+def test_many_short_stalls_at_random_add_up(tmp_path):
+    run, chance = Run().train(1800), random.Random(0)
+    stalled = [chance.random() < 0.05 for _ in range(1500)]
+    for stalls in stalled:
+        run.train(run.step + 1, seconds=8 if stalls else 2)
+    verdict = judged(tmp_path, run)
+    assert (verdict.status, verdict.lost_s) == ("slow", about(6 * sum(stalled)))
+    assert "checkpoints" not in verdict.time_budget
+
+
 def test_irregular_pauses_that_nothing_announces_are_stalls(tmp_path):
     verdict = judged(tmp_path, paused(IRREGULAR))
     [finding] = verdict.findings

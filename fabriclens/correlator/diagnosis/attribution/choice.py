@@ -136,7 +136,16 @@ def _fits(left: Round) -> list[Fit]:
         own = suspect.active * (not suspect.indirect)
         crowd = of_hosts if suspect.of_hosts else congested if suspect.cause is Cause.CONGESTION else own
         fits.append(fit_suspect(left, suspect, (present - crowd > 0) & ~left.claimed))
-    return [fit for fit in fits if fit]
+    found = [fit for fit in fits if fit]
+    # A busy host pauses no NIC, so it is no root of pauses that fit as well as it does.
+    paused = [fit for fit in found if fit.suspect.indirect and fit.suspect.cause is Cause.CONGESTION]
+    return [fit for fit in found if not (fit.suspect.of_hosts and any(_covers(it, fit) for it in paused))]
+
+
+def _covers(fit: Fit, other: Fit) -> bool:
+    return fit.gain >= other.gain and bool(
+        (fit.during & other.during).sum() > HIDDEN_SHARE * other.during.sum()
+    )
 
 
 def _close_fit(rival: Suspect, best: Suspect) -> float:

@@ -190,7 +190,7 @@ def _is_material(left: Round, suspect: Suspect, during: Mask, weight: Floats, st
     slowed = float(np.nan_to_num(window.deficit[during]) @ weight[during] / weight[during].sum())
     # A sample already spans many iterations.
     samples = MIN_EVERYDAY_SAMPLES if is_circumstantial(suspect) else MIN_SAMPLES
-    least_s = (MIN_ITERATIONS if window.iteration_s else samples) * left.pace.resolution_s
+    least_s = (MIN_ITERATIONS if left.pace.progress.is_exact else samples) * left.pace.resolution_s
     seconds = float(weight[during].sum())
     lasted = seconds >= least_s or slowed > 0.5 or bool(suspect.exact)
     if suspect.of_hosts or suspect.cause.traits.symptom:
@@ -264,7 +264,7 @@ def _bursts(
 def routine(window: StepWindow, suspect: Suspect) -> Mask:
     """Regular stops are checkpoints or evaluations, unless this suspect turns up for most of them."""
     stops = window.pace.regular_stops if window.pace and is_everyday(suspect) else window.regular_pauses
-    if window.pace and suspect.most_deficit < STOP_DEFICIT and window.iteration_s:
+    if window.pace and suspect.most_deficit < STOP_DEFICIT and window.pace.progress.is_exact:
         return window.grid.cover(window.pace.stops) > MIN_BIN_SHARE
     regular, spans = window.grid.cover(stops) > MIN_BIN_SHARE, window.grid.spans(suspect.active)
     # The stop itself makes a rank late, and leaves the links to other traffic.
