@@ -285,6 +285,7 @@ def _refined(inside: Progress, ends: Floats, traffic: Floats, scale: float) -> F
     """Each line's work, spread over its time as the traffic was."""
     grid, known = inside.grid, np.isfinite(traffic)
     line = np.searchsorted(ends, grid.edges[:-1] + grid.slot_s / 2)
-    means = ratio(np.bincount(line, np.nan_to_num(traffic)) * 1.0, np.bincount(line, known * 1.0) * 1.0)
+    sums, counts = np.array([np.bincount(line, it) for it in (np.nan_to_num(traffic), known)], np.float64)
+    means = ratio(sums, counts)
     rate = first_known(inside.rate * ratio(traffic, means[line]), inside.rate, traffic * scale)
     return np.where(grid.edges[1:] > inside.began, rate, np.nan)
