@@ -207,7 +207,12 @@ def _awaits_news(episodes: Sequence[Episode], down: Sequence[str], now: ClusterS
     if down or not first:
         return False
     if all(map(is_vague, episodes)):
-        return now.now - first.start.timestamp() < PLACE_WITHIN_S
+        since = first.start.timestamp()
+        # NICs feel congestion before a slowly polled switch can say where it is.
+        switches = now.topology.tiers.keys() - now.topology.hosts if first.cause == Cause.CONGESTION else ()
+        return now.now - since < PLACE_WITHIN_S or any(
+            now.heartbeats.is_overdue(s, since, 1) for s in switches
+        )
     # A fall shows in the next sample; a mean over an interval needs a whole one.
     polls = 0 if first.cause == Cause.LINK_DOWN else 1
     return any(
