@@ -126,7 +126,7 @@ def ties(
 
 
 def placings(vague: Sequence[Episode], episodes: Sequence[Episode]) -> Iterator[tuple[str, str]]:
-    """A loss may slow a job before its cable is known. Pairs its root with that cable's."""
+    """A loss or a queue may slow a job before its place is known. Pairs its root with that place's."""
     for episode in vague:
         jobs = {victim.job for victim in episode.victims}
         for other in episodes:
@@ -137,7 +137,7 @@ def placings(vague: Sequence[Episode], episodes: Sequence[Episode]) -> Iterator[
 
 
 def is_vague(episode: Episode) -> bool:
-    return episode.cause in CABLE_CAUSES and not episode.location
+    return episode.cause in (*CABLE_CAUSES, Cause.CONGESTION) and not episode.location
 
 
 def _is_silence(episode: Episode) -> bool:
