@@ -92,7 +92,11 @@ def overfed_ports(
     queues = queue_counters(window, ports)
     contrasts = {name: window.contrast(series, during) for name, series in queues.items()}
     was_idle, busy = usual_load < WAS_IDLE_SHARE * load, usual_load > PEER_LOAD
-    risen = {name: _risen(name, *contrast, was_idle, busy) for name, contrast in contrasts.items()}
+    risen = {}
+    for name, (now, usual) in contrasts.items():
+        everyday = quantile(usual[busy], EVERYDAY_QUANTILE)
+        usual[was_idle] = np.fmax(usual[was_idle], everyday)
+        risen[name] = _risen(name, now, usual, everyday)
     candidates = fuller & free
     amounts = [np.nan_to_num(np.subtract(*contrast)) for contrast in contrasts.values()] + [pressure - held]
     queueing = np.mean([np.maximum(a, 0) / max(a[candidates].max(initial=0), 1e-12) for a in amounts], axis=0)
@@ -149,10 +153,8 @@ def shows_its_holds(window: StepWindow, switch: str, during: Mask) -> bool:
     return all(np.isnan(window.grid.mean(rows, during)).mean() <= MAX_UNSEEN_SHARE for rows in series)
 
 
-def _risen(sign: str, now: Floats, usual: Floats, was_idle: Mask, busy: Mask) -> Mask:
-    """Against each port's own past and its peers'. An idle port takes their past for its own."""
-    everyday = quantile(usual[busy], EVERYDAY_QUANTILE)
-    usual[was_idle] = np.fmax(usual[was_idle], everyday)
+def _risen(sign: str, now: Floats, usual: Floats, everyday: Floats) -> Mask:
+    """Against each port's own past and its peers'."""
     factor = np.where(now < PLAIN_OVER_PEERS * everyday, FAINT_RISE_FACTOR, PLAIN_RISE_FACTOR)
     risen: Mask = (now >= LEAST_SIGNS[sign]) & ~(now < factor * usual)
     return risen
