@@ -6,7 +6,7 @@ from typing import Any
 from fabriclens.formats import profiler_trace
 from fabriclens.formats.cabling import lldp, plans
 from fabriclens.formats.gnmi import captures
-from fabriclens.formats.gpu import affinity, dcgm, smi, smi_csv
+from fabriclens.formats.gpu import affinity, exporters, smi, smi_csv
 from fabriclens.formats.infiniband import counters, discovery, tables
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.prometheus import metrics, series
@@ -20,7 +20,7 @@ TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parse
     (smi.BANNER.search, smi.read_text),
     (smi_csv.is_csv, smi_csv.read_csv),
     (affinity.HEADER.search, affinity.read_affinity),
-    (dcgm.METRIC.search, dcgm.read_dcgm),
+    (exporters.METRIC.search, exporters.read_scrape),
     (ethtool.HEADER.search, ethtool.read_ethtool),
     (sysfs.is_grep_output, sysfs.read_grep_output),
     (tool.is_text, tool.read_text),

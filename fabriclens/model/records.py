@@ -224,8 +224,10 @@ GPU_SAMPLES = _kind(
     _gauge("power_w", "The power that it draws.", "W", digest="none"),
     _gauge("pcie_gbps", "What its PCIe link can carry.", "Gb/s", "GPU's PCIe bandwidth", digest="min"),
     _index("clock_reasons", "NVML's bit mask of the reasons for a lower clock.", aggregation="bitwise or"),
-    _index("nvlinks_up", "Its NVLinks that are active.", "count", aggregation="min"),
+    _index("nvlinks_up", "Its NVLinks or xGMI links that are up.", "count", aggregation="min"),
     _counter("ecc_errors", "Uncorrected memory errors since the last sample.", "count", digest="none"),
+    _counter("nvlink_errors", "Damaged packets on its NVLinks or xGMI links.", "count", digest="none"),
+    _counter("pcie_errors", "Corrected errors on its PCIe link.", "count", digest="none"),
     _number("lowest_sm_clock_mhz", "The lowest clock.", "MHz", aggregation="min", extreme_of="sm_clock_mhz"),
 )
 HOST_SAMPLES = _kind(
@@ -338,6 +340,7 @@ _ALL = (
         _name("pci", "Its PCI address."),
         _name("nic", "The NICs nearest to it, separated by commas."),
         _name("model", "Its product name."),
+        _name("nvlink_domain", "Shared by the GPUs, of several hosts, that reach each other over NVLink."),
         "start end",
     ),
     _kind(

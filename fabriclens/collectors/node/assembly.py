@@ -2,8 +2,8 @@
 
 from fabriclens.collectors.base import Collector
 from fabriclens.collectors.node.gpu.collector import Gpus
-from fabriclens.collectors.node.gpu.dcgm import DcgmExporter
-from fabriclens.collectors.node.gpu.xids import Xids
+from fabriclens.collectors.node.gpu.exporter import ExportedGpus
+from fabriclens.collectors.node.gpu.kernel_log import KernelFaults
 from fabriclens.collectors.node.logs.collector import Logs
 from fabriclens.collectors.node.network.addressing import Addressing
 from fabriclens.collectors.node.network.lldp import Neighbours
@@ -30,7 +30,7 @@ def node_collectors(
     ]
     if config.role == "host":
         processes = JobProcesses(config.proc, config.name, often / 2, only_job)
-        gpus = DcgmExporter(config) if config.dcgm_url else Gpus(config, processes)
+        gpus = ExportedGpus(config) if config.dcgm_url else Gpus(config, processes)
         collectors += [
             Collector("placements", often, Placements(config, processes).read),
             Collector("pressure", often, Pressure(config, processes).read),
@@ -38,7 +38,7 @@ def node_collectors(
             Collector("rdma", often, RdmaPorts(config).read),
             Collector("queue_pairs", seldom, QueuePairs(config, processes).read),
             Collector("gpus", often, gpus.read),
-            Collector("xids", often, Xids(config).read),
+            Collector("xids", often, KernelFaults(config).read),
             Collector("logs", often, Logs(config, processes).read),
             Collector("ras", config.ras_interval_s, Ras(config, processes).read, backs_off=True),
         ]

@@ -11,47 +11,40 @@ from fabriclens.correlator.causes.common.suspects import Explanation, Suspect, f
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.window import StepWindow
+from fabriclens.formats.signatures import SignatureRole
+from fabriclens.formats.signatures.hardware import (
+    FAULT_KINDS,
+    fault_name,
+    fault_of,
+    faulty_gpu,
+    is_hardware_fault,
+)
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 from fabriclens.model.events import Event
+from fabriclens.model.grouping import grouped
 from fabriclens.model.times import clock
 
-_NVLINK = ("an NVLink error", "Drain {} and test its NVLinks (dcgmi diag -r 3).")
-_MEMORY = ("an uncorrectable memory error", "Drain {} and reset the GPU; replace it if this recurs.")
-_FIRMWARE = ("a halt of the GPU's firmware", "Drain {} and reset the GPU.")
-# Left out on purpose: the program's own faults (13, 31, 43, 45) and repairs that worked (63, 92).
-HARDWARE_XIDS = {
-    "79": ("the GPU fell off the bus", "Drain and reboot {}; reseat or replace the GPU if this recurs."),
-    **dict.fromkeys(("74", *map(str, range(144, 151))), _NVLINK),
-    **dict.fromkeys(("48", "64", "94", "95", "140"), _MEMORY),
-    **dict.fromkeys(("62", "109", "119", "120", "143"), _FIRMWARE),
-}
-# What a collector sees between two polls, also where it may not read the kernel's log.
-_FAULTS = HARDWARE_XIDS | {"lost": HARDWARE_XIDS["79"], "ecc": _MEMORY, "nvlink": _NVLINK}
 STEADY_EVENTS = 3  # Fewer show no rhythm, so they cannot stand for the whole step.
 MAX_GAP_SHARE, MAX_GAP_FACTOR = 0.25, 3  # Of the step, and of the usual gap. In a longer one, it was over.
 ONSET_READINGS = 1.5  # The pace shows when a slowdown began only to a reading or so.
 MIN_BIN_SHARE = 0.3  # Less than half, as a brief fault may straddle two bins.
 
 
-def is_hardware_fault(event: Event) -> bool:
-    return event.kind in ("xid", "gpu_fault") and event.code in _FAULTS
-
-
-def hardware_xids(window: StepWindow) -> dict[Location, list[Event]]:
+def gpu_faults(window: StepWindow, *roles: SignatureRole) -> dict[Location, list[Event]]:
     """By GPU. On a host whose GPUs are known, those of other jobs are left out."""
     by_gpu = defaultdict(list)
-    for event in window.on_hosts(["xid", "gpu_fault"]):
-        own = [gpu for host, gpu in window.placement.gpus if host == event.device]
-        if is_hardware_fault(event) and (not own or not event.component or event.component in own):
-            by_gpu[Location(device=event.device, gpu=event.component or None)].append(event)
+    for event in window.on_hosts(FAULT_KINDS):
+        own, gpu = [gpu for host, gpu in window.placement.gpus if host == event.device], faulty_gpu(event)
+        if (fault := fault_of(event)) and fault.role in roles and (not own or not gpu or gpu in own):
+            by_gpu[Location(device=event.device, gpu=gpu)].append(event)
     return by_gpu
 
 
 @finds(Cause.GPU_FAULT, order=80)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    for location, events in hardware_xids(window).items():
+    for location, events in gpu_faults(window, "error", "lead").items():
         gaps = np.diff([window.start, *(event.ts for event in events), window.end])
         throughout = len(events) >= STEADY_EVENTS and gaps.max() < min(
             MAX_GAP_SHARE * gaps.sum(), MAX_GAP_FACTOR * np.median(gaps)
@@ -61,9 +54,9 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             Cause.GPU_FAULT,
             location,
             window.grid.cover(spans or [(events[0].ts, events[-1].ts + 1)]) > MIN_BIN_SHARE,
-            partial(explain_xids, window, location, events),
+            partial(explain_faults, window, location, events),
             strength=len(events),
-            severe=len(events) >= STEADY_EVENTS,
+            severe=sum(map(is_hardware_fault, events)) >= STEADY_EVENTS,
         )
 
 
@@ -84,16 +77,17 @@ def _slowdowns_from(window: StepWindow, events: list[Event]) -> list[Span]:
     return spans
 
 
-def fault_name(code: str) -> str:
-    return f"Xid {code} ({_FAULTS[code][0]})" if code in HARDWARE_XIDS else _FAULTS[code][0]
-
-
-def explain_xids(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
-    by_code = {event.code: [e for e in events if e.code == event.code] for event in events}
+def explain_faults(window: StepWindow, location: Location, events: list[Event], _: Mask) -> Explanation:
+    alike = grouped(
+        ((fault.id, event.code), (fault, event)) for event in events if (fault := fault_of(event))
+    )
+    firsts = [same[0] for same in alike.values()]
     evidence = [
-        f"{fault_name(code)} {units.count(len(found), 'time')}, first at {clock(found[0].ts)} (usually never)"
-        for code, found in by_code.items()
+        f"{fault_name(event, fault)} {units.count(len(alike[fault.id, event.code]), 'time')}, "
+        f"first at {clock(event.ts)} (usually never)"
+        for fault, event in firsts
     ]
-    host = events[0].device
-    action = _FAULTS[events[-1].code][1].format(host)
-    return Explanation(evidence, action, window.placement.ranks_on(host, location.gpu))
+    # Not what only followed from another, such as the call for a reset.
+    fault, event = min(firsts, key=lambda first: any(other.is_cause_of(first[0].id) for other, _ in firsts))
+    action = fault.advice(event.device, event.component or "it")
+    return Explanation(evidence, action, window.placement.ranks_on(event.device, location.gpu))

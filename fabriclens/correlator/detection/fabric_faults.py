@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.causes.link_down import is_logged, logged_outages
 from fabriclens.correlator.causes.link_errors import MIN_ERROR_SHARE
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.timegrid import Span, merge_spans
 from fabriclens.correlator.topology.graph import Port
+from fabriclens.formats.signatures.hardware import faulty_gpu, is_hardware_fault
 from fabriclens.model.answers.verdict import Location
 from fabriclens.model.causes import Cause
 from fabriclens.model.clocks import MAX_CORRECTED_S
@@ -26,7 +26,7 @@ def find_trouble(snapshot: ClusterSnapshot, span: Span) -> Iterator[Trouble]:
     topology = snapshot.fabric.last_known(snapshot.start, span[1])
     sampled: dict[tuple[Cause, Port], list[Span]] = defaultdict(list)
     for event in filter(is_hardware_fault, snapshot.events):
-        gpu = Location(device=event.device, gpu=event.component or None)
+        gpu = Location(device=event.device, gpu=faulty_gpu(event))
         yield Cause.GPU_FAULT, gpu, None, (event.ts, event.ts + 1)
     logged, down_since = logged_outages(snapshot.events, topology)
     for port, since in down_since.items():

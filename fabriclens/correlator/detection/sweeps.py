@@ -7,13 +7,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from fabriclens.correlator.causes.gpu_fault import is_hardware_fault
 from fabriclens.correlator.diagnosis.failures import MIN_SILENCE_S
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.thresholds import STOPPED_AFTER_READINGS
 from fabriclens.correlator.timegrid import Span, overlap
+from fabriclens.formats.signatures.hardware import is_hardware_fault
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.queries.facts import has_many_small_jobs_alike
 from fabriclens.store.queries.job_paces import JobPace, read_job_paces

@@ -8,7 +8,7 @@ import numpy as np
 from fabriclens.arrays import Mask
 from fabriclens.correlator.causes import link_down
 from fabriclens.correlator.causes.common.suspects import Explanation
-from fabriclens.correlator.causes.gpu_fault import explain_xids, hardware_xids
+from fabriclens.correlator.causes.gpu_fault import explain_faults, gpu_faults
 from fabriclens.correlator.causes.pfc_storm import storms
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.hangs import NO_TIMEOUT, lost_connection, reported_hang
@@ -121,9 +121,9 @@ def _is_cut_off(window: StepWindow, since: float) -> bool:
 
 
 def _hardware_root(window: StepWindow, span: Span, after: Mask) -> _Root | None:
-    for location, events in sorted(hardware_xids(window).items(), key=lambda item: item[1][-1].ts):
+    for location, events in sorted(gpu_faults(window, "error").items(), key=lambda item: item[1][-1].ts):
         if recent := [event for event in events if abs(event.ts - span[0]) <= CAUSE_WITHIN_S]:
-            return Cause.GPU_FAULT, location, explain_xids(window, location, recent, after)
+            return Cause.GPU_FAULT, location, explain_faults(window, location, recent, after)
     moment = window.grid.cover([(span[0] - window.interval_s, span[0] + 2 * window.interval_s)]) > 0
     down = [fall for fall in link_down.find(window) if fall.severe and (fall.active & moment).any()]
     for suspect in (*down, *sorted(storms(window, after, steady=True), key=lambda storm: -storm.strength)):

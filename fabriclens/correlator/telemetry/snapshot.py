@@ -18,6 +18,7 @@ from fabriclens.correlator.timegrid import Span
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.history import TopologyHistory, fabric_of
 from fabriclens.correlator.topology.routing import Exposure, Router
+from fabriclens.formats.signatures.hardware import FAULT_KINDS
 from fabriclens.model import units
 from fabriclens.model.events import Event
 from fabriclens.model.grouping import grouped
@@ -91,7 +92,7 @@ class ClusterSnapshot:
 
     def _renamed(self, event: Event) -> Event:
         device, component = self.fabric.names.device(event.device), event.component
-        if event.kind == "xid":
+        if event.kind in FAULT_KINDS:
             component = self.gpu_names.of(device, component)
         elif event.kind in _OF_PORTS:
             device, component = self.fabric.names.port(event.device, component)

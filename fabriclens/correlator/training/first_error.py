@@ -96,7 +96,7 @@ class FirstError:
 
 def advice(signature: Signature, message: JobMessage | None) -> str:
     host, subject = (message and message.host) or "the node", (message and message.subject) or "it"
-    return signature.action.replace("{host}", host).replace("{subject}", subject)
+    return signature.advice(host, subject)
 
 
 def _quoted(label: str, message: JobMessage) -> str:

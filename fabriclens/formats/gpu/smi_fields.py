@@ -6,7 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fabriclens.formats.gpu.nvidia_states import (
+    FABRIC_FAILED,
+    FABRIC_NOT_UP,
+    RECOVERY_ACTIONS,
+    nvidia_states,
+    nvlink_domain,
+)
 from fabriclens.formats.gpu.pci import NARROW_LINK, pci_name, pcie_gbps
+from fabriclens.formats.gpu.readings import GpuReading, records_of_file
 from fabriclens.formats.parsed import Parsed, leading_number, whole_number
 from fabriclens.model.records import Record
 
@@ -37,6 +45,7 @@ _REASONS_IN_TEXT = {
     "display_clocks_setting": "display_clock_setting",
 }
 _XML_LINK, _TEXT_LINK = "pci/pci_gpu_link_info", "pci/gpu_link_info"
+_ECC = "ecc_errors/volatile"
 _POWER = (
     "gpu_power_readings/power_draw gpu_power_readings/average_power_draw power_readings/power_draw "
     "gpu_power_readings/instant_power_draw gpu_power_readings/instantaneous_power_draw"
@@ -80,8 +89,33 @@ FIELDS = {
         f"{_XML_LINK}/link_widths/max_link_width", "pcie.link.width.max", f"{_TEXT_LINK}/link_width/max"
     ),
     "reasons": Names("", "clocks_event_reasons.active clocks_throttle_reasons.active", ""),
+    "ecc": Names(
+        f"{_ECC}/double_bit/total {_ECC}/dram_uncorrectable",
+        "ecc.errors.uncorrected.volatile.total ecc.errors.uncorrected.volatile.dram",
+        f"{_ECC}/double_bit/total {_ECC}/dram_uncorrectable",
+    ),
+    "sram_ecc": Names(*[f"{_ECC}/sram_uncorrectable {_ECC}/sram_uncorrectable_parity"] * 3),
+    "sram_secded": Names(f"{_ECC}/sram_uncorrectable_secded", "", f"{_ECC}/sram_uncorrectable_sec-ded"),
+    "remap_pending": Names(
+        "remapped_rows/remapped_row_pending retired_pages/pending_retirement retired_pages/pending_blacklist",
+        "remapped_rows.pending retired_pages.pending",
+        "remapped_rows/pending retired_pages/pending_page_blacklist retired_pages/pending",
+    ),
+    "remap_failed": Names(
+        "remapped_rows/remapped_row_failure",
+        "remapped_rows.failure",
+        "remapped_rows/remapping_failure_occurred",
+    ),
+    "reset_required": Names(*["gpu_reset_status/reset_required reset_status.reset_required"] * 3),
+    "recovery_action": Names(*["gpu_recovery_action"] * 3),
+    "fabric": Names(*["fabric/state fabric.state"] * 3),
+    "fabric_status": Names(*["fabric/status fabric.status"] * 3),
+    "fabric_uuid": Names("fabric/clusterUuid", "fabric.clusterUuid fabric.clusteruuid", "fabric/clusteruuid"),
+    "clique": Names("fabric/cliqueId", "fabric.cliqueId fabric.cliqueid", "fabric/cliqueid"),
 } | {name: _reason(name) for name in REASON_BITS}
 _NO_VALUE = re.compile(r"|N/A|\[.*\]|Not Supported|Unknown Error")
+# In place of any value
+_STATE_OF_VALUE = {"GPU is lost": "lost", "GPU requires reset": "reset_required"}
 
 
 def pick(form: str, find: Callable[[str], str | None]) -> dict[str, str]:
@@ -89,7 +123,9 @@ def pick(form: str, find: Callable[[str], str | None]) -> dict[str, str]:
     values = {}
     for field, names in FIELDS.items():
         for name in getattr(names, form).split():
-            if not _NO_VALUE.fullmatch(value := (find(name) or "").strip()):
+            if state := _STATE_OF_VALUE.get((value := (find(name) or "").strip()).strip("[]")):
+                values[state] = "Yes"
+            elif not _NO_VALUE.fullmatch(value):
                 values[field] = value
                 break
     return values
@@ -121,6 +157,23 @@ class Reading:
     def number(self, field: str) -> float | None:
         return leading_number(self.values.get(field))
 
+    def is_so(self, field: str) -> bool:
+        return self.values.get(field) in ("Yes", "1")
+
+    def states(self) -> dict[str, str]:
+        said = self.values.get
+        fabric = next((number for number, word in FABRIC_NOT_UP.items() if word == said("fabric")), None)
+        has_failed = said("fabric") == "Completed" and said("fabric_status", "Success") != "Success"
+        return {code: "" for code in _STATE_OF_VALUE.values() if self.is_so(code)} | nvidia_states(
+            remap_failed=self.is_so("remap_failed"),
+            remap_pending=self.is_so("remap_pending"),
+            recovery_action=next(
+                (number for number, (_, word) in RECOVERY_ACTIONS.items() if word == said("recovery_action")),
+                None,
+            ),
+            fabric=FABRIC_FAILED if has_failed else fabric,
+        )
+
     def details(self) -> dict[str, object]:
         return {
             "gpu": self.gpu,
@@ -133,33 +186,46 @@ class Reading:
 
 def add_readings(parsed: Parsed, readings: Sequence[Reading], host: str) -> None:
     by_gpu: dict[str, list[Reading]] = defaultdict(list)
+    gpus = []
     for reading in readings:
         if gpu := reading.gpu:
             by_gpu[gpu].append(reading)
-            parsed.records["gpu_samples"].append(_sample(reading, host))
+            gpus.append(_of_gpu(reading, host, gpu))
         else:
             parsed.skipped += 1
-    for gpu, (*_, last) in by_gpu.items():
-        numbers: Record = {name: whole_number(last.values.get(name)) for name in ("index", "minor")}
-        names: Record = {name: last.values.get(name) for name in ("uuid", "model")}
-        parsed.records["gpus"].append({"host": host, "gpu": gpu, "pci": last.pci, **numbers, **names})
+    parsed.records.update(records_of_file(gpus))
     parsed.details["gpus"] = [own[-1].details() for own in by_gpu.values()]
     parsed.records["events"] += _narrow_links(by_gpu, host)
 
 
-def _sample(reading: Reading, host: str) -> Record:
-    used = reading.number("used")
-    return {
-        "ts": reading.ts,
-        "host": host,
-        "gpu": reading.gpu,
-        "utilization": None if used is None else min(1, used / 100),
-        "sm_clock_mhz": reading.number("clock"),
-        "temperature_c": reading.number("temperature"),
-        "power_w": reading.number("power"),
-        "clock_reasons": reading.reasons,
-        "pcie_gbps": pcie_gbps(reading.number("generation"), reading.number("lanes")),
-    }
+def _of_gpu(reading: Reading, host: str, gpu: str) -> GpuReading:
+    used, said = reading.number("used"), reading.values.get
+    errors = [
+        count
+        for name in ("ecc", "sram_ecc", "sram_secded")
+        if (count := whole_number(said(name))) is not None
+    ]
+    return GpuReading(
+        reading.ts,
+        host,
+        gpu,
+        identity={
+            "pci": reading.pci,
+            **{name: whole_number(said(name)) for name in ("index", "minor")},
+            **{name: said(name) for name in ("uuid", "model")},
+            "nvlink_domain": nvlink_domain(said("fabric_uuid"), said("clique")),
+        },
+        sample={
+            "utilization": None if used is None else min(1, used / 100),
+            "sm_clock_mhz": reading.number("clock"),
+            "temperature_c": reading.number("temperature"),
+            "power_w": reading.number("power"),
+            "clock_reasons": reading.reasons,
+            "pcie_gbps": pcie_gbps(reading.number("generation"), reading.number("lanes")),
+        },
+        totals={"ecc_errors": sum(errors) if errors else None},
+        states=reading.states(),
+    )
 
 
 def _narrow_links(by_gpu: dict[str, list[Reading]], host: str) -> Iterator[Record]:

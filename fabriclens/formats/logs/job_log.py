@@ -223,7 +223,7 @@ def _hardware_events(messages: list[Record]) -> Iterator[Record]:
     for message in messages:
         signature = signatures().get(str(message["kind"]))
         is_hardware = signature and signature.is_of_a_host and signature.owner != "job"
-        if signature and is_hardware and not signature.id.startswith("xid"):
+        if signature and is_hardware and "NVRM: Xid" not in str(message["text"]):
             place = {"device": message["host"] or UNKNOWN_HOST, "component": message["subject"]}
             error = {"kind": "host_error", "code": signature.id, "text": message["text"]}
             yield {"ts": message["ts"], **place, **error}

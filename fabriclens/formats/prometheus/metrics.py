@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cache
 
 from fabriclens.formats.counters import WHOLE_HOST, Counter, PortReading
-from fabriclens.formats.gpu import dcgm
+from fabriclens.formats.gpu.exporters import GPU_EXPORTERS, GpuExporter, exporter_of
+from fabriclens.formats.gpu.readings import GpuWatch, facts_of
 from fabriclens.formats.infiniband.counters import unless_saturated
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet
 from fabriclens.formats.parsed import Origin, Parsed
@@ -22,15 +23,13 @@ _TRAFFIC = ("tx_bytes", "rx_bytes", "tx_packets", "rx_packets")
 _LEVELS = ("gbps", "up", "queue_max_bytes")
 _FACTS = "node_uname_info|node_network_(?:address_)?info|infiniband_switch_uplink_info"
 _Readings = dict[tuple[float, str, str], PortReading]
-_GPUS = (
-    "DCGM_FI_(?:PROF_GR_ENGINE_ACTIVE|"
-    "DEV_(?:GPU_UTIL|SM_CLOCK|GPU_TEMP|POWER_USAGE|CLOCK.*_REASONS|PCIE_LINK_.*))"
-)
+_GpuScrapes = dict[tuple[float, str, GpuExporter], list[tuple[Series, float]]]
 
 
 @cache
 def wanted_names() -> re.Pattern[str]:
-    return re.compile("|".join([*(exporter.pattern for exporter in exporters()), _FACTS, _GPUS]))
+    patterns = [*(exporter.pattern for exporter in exporters()), *(it.wanted for it in GPU_EXPORTERS)]
+    return re.compile("|".join([*patterns, _FACTS]))
 
 
 def is_scrape(head: str) -> bool:
@@ -50,7 +49,8 @@ def read_reply(document: object, origin: Origin) -> Parsed:
     return read_series(parse_reply(document), origin)
 
 
-def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
+def read_series(series: Sequence[Series], origin: Origin, watch: GpuWatch | None = None) -> Parsed:
+    """`watch` remembers the GPUs from one call to the next. Without one, the series are a whole file."""
     parsed = Parsed("prometheus")
     node_names = {
         host_of(one.labels.get("instance", "")): one.labels.get("nodename", "")
@@ -65,16 +65,16 @@ def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
         return short_name(known if instance else origin.device(known))
 
     readings: _Readings = {}
-    gpus: dict[tuple[float, str], list[tuple[Series, float]]] = defaultdict(list)
+    gpus: _GpuScrapes = defaultdict(list)
     ports: dict[tuple[str, str], Record] = defaultdict(dict)
     with_rdma, seen = set(), set()
     for one in series:
         host = host_at(one.labels.get("instance", ""))
-        if one.name.startswith("DCGM_FI_"):
-            seen.add("dcgm-exporter")
+        if of_gpus := exporter_of(one.name):
+            seen.add(of_gpus.name)
             own = one.labels.get("Hostname") or one.labels.get("hostname")
             for ts, value in one.points:
-                gpus[ts, short_name(own) if own else host].append((one, value))
+                gpus[ts, short_name(own) if own else host, of_gpus].append((one, value))
         elif one.name == "node_network_info" and (port := one.labels.get("device")):
             ports[host, port]["mac"] = mac_name(one.labels.get("address", ""))
         elif one.name == "node_network_address_info" and one.labels.get("scope") == "global":
@@ -95,7 +95,7 @@ def read_series(series: Sequence[Series], origin: Origin) -> Parsed:
         _drop_misleading(reading, reading.device in with_rdma)
     parsed.readings = [readings[key] for key in sorted(readings)]
     parsed.records["ports"] += [{"device": d, "port": p} | more for (d, p), more in ports.items()]
-    _add_gpus(parsed, gpus, origin)
+    _add_gpus(parsed, gpus, origin, watch or GpuWatch(of_a_file=True))
     _add_uplinks(parsed, [one for one in series if one.name == "infiniband_switch_uplink_info"])
     parsed.details = {
         "exporters": sorted(seen),
@@ -139,15 +139,12 @@ def _drop_misleading(reading: PortReading, on_rdma_host: bool) -> None:
         del reading.levels["gbps"]
 
 
-def _add_gpus(
-    parsed: Parsed, scrapes: dict[tuple[float, str], list[tuple[Series, float]]], origin: Origin
-) -> None:
-    known = {}
-    for (ts, host), samples in sorted(scrapes.items(), key=lambda item: item[0]):
-        records = dcgm.read_scrape(samples, replace(origin, time=ts, host=host)).records
-        parsed.records["gpu_samples"] += records["gpu_samples"]
-        known.update({(gpu["host"], gpu["gpu"]): gpu for gpu in records["gpus"]})
-    parsed.records["gpus"] += known.values()
+def _add_gpus(parsed: Parsed, scrapes: _GpuScrapes, origin: Origin, watch: GpuWatch) -> None:
+    readings = []
+    for (ts, host, exporter), samples in sorted(scrapes.items(), key=lambda item: item[0][:2]):
+        readings += exporter.read(samples, replace(origin, time=ts, host=host), Parsed(exporter.name))
+    for kind, rows in {"gpus": facts_of(readings), **watch.records(readings)}.items():
+        parsed.records[kind] += rows
 
 
 def _add_uplinks(parsed: Parsed, uplinks: list[Series]) -> None:

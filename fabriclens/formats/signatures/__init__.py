@@ -5,17 +5,20 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-import re2
 from pydantic import BaseModel, ConfigDict
 
 from fabriclens.model.causes import Cause
+
+if TYPE_CHECKING:
+    import re2
 
 # In the order in which they are believed, where several match a line.
 SignatureRole = Literal["error", "victim", "exit", "exception", "stop", "lead", "hint", "context"]
 _ROLES = get_args(SignatureRole)
 _SET_MEMORY_BYTES = 64 << 20
+_XID_LINE = r"NVRM: Xid \((?:PCI:)?(?P<subject>[0-9a-fA-F:.]+)[^)]*\): "
 
 
 class Signature(BaseModel):
@@ -36,6 +39,30 @@ class Signature(BaseModel):
     examples: list[str] = []
     explains: list[str] = []
     at_start: dict[str, str] = {}
+    xids: list[str] = []
+    """Each is a number or a range, and then perhaps a pattern that the Xid's text must hold."""
+    states: list[str] = []
+    """The codes of the `gpu_fault` events by which collectors report it."""
+    check: Literal["drain", "warn"] | None = None
+    check_kind: Literal["gpu_fault", "gpu_fabric"] = "gpu_fault"
+    """A node that was drained for the first is resumed only after a reboot."""
+    part: Literal["gpu", "host"] = "gpu"
+    """Whether its subject is one GPU, or something that the host's GPUs may share."""
+    brief: str = ""
+    """Its name where the GPU is named already. Default: the title."""
+
+    @property
+    def xid_codes(self) -> list[tuple[range, str]]:
+        entries = (entry.partition(" ") for entry in self.xids)
+        bounds = ((codes.split("-"), text) for codes, _, text in entries)
+        return [(range(int(ends[0]), int(ends[-1]) + 1), text) for ends, text in bounds]
+
+    @property
+    def line_patterns(self) -> list[str]:
+        return self.patterns + [
+            f"{_XID_LINE}(?:{'|'.join(map(str, codes))})," + (f".*{text}" if text else "")
+            for codes, text in self.xid_codes
+        ]
 
     @property
     def ends_a_job(self) -> bool:
@@ -44,11 +71,16 @@ class Signature(BaseModel):
     @property
     def is_of_a_host(self) -> bool:
         """A host's own log holds it, which knows of no job and reaches far beyond one."""
-        return self.family == "kernel" or self.id.startswith(("nvswitch", "amdgpu", "fabric_manager_stale"))
+        return self.family in ("kernel", "gpu_hardware") or self.id.startswith(
+            ("amdgpu", "fabric_manager_stale")
+        )
 
     def read(self, *, at_start: bool) -> "Signature":
         """Before the first step, the same line often means something else."""
         return Signature.model_validate(self.model_dump() | self.at_start) if at_start else self
+
+    def advice(self, host: str, subject: str) -> str:
+        return self.action.replace("{host}", host).replace("{subject}", subject)
 
     def is_cause_of(self, other: str, *, at_start: bool = False) -> bool:
         return other in self.explains or (at_start and f"{other}@start" in self.explains)
@@ -71,12 +103,16 @@ def signatures() -> Mapping[str, Signature]:
 
 @cache
 def _patterns() -> list[tuple[Signature, str]]:
-    return [(signature, pattern) for signature in signatures().values() for pattern in signature.patterns]
+    return [
+        (signature, pattern) for signature in signatures().values() for pattern in signature.line_patterns
+    ]
 
 
 @cache
-def _pattern_set(*, anchored: bool) -> re2.Set:
+def _pattern_set(*, anchored: bool) -> "re2.Set":
     """RE2 tries them all in one pass over a line, in a time that no line can blow up."""
+    import re2  # the agent reads the table, and does without RE2
+
     options = re2.Options()
     options.max_mem = _SET_MEMORY_BYTES
     pattern_set = re2.Set.SearchSet(options)
@@ -92,6 +128,8 @@ def may_match(raw: bytes) -> bool:
 
 
 def match(text: str) -> Match | None:
+    import re2
+
     matching = (_patterns()[index] for index in _pattern_set(anchored=True).Match(text) or ())
     hits = [(signature, re2.search(pattern, text)) for signature, pattern in matching]
     if not hits:

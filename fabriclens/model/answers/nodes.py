@@ -24,6 +24,8 @@ NodeProblemKind = Literal[
     "nic_pcie",
     "gpu_missing",
     "gpu_fault",
+    "gpu_fabric",
+    "gpu_nvlink",
     "gpu_throttle",
     "gpu_pcie",
 ]

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fabriclens.model.events import Event
-from fabriclens.model.records import BUSY_GPU_SHARE
+from fabriclens.model.records import BUSY_GPU_SHARE, GPU_SAMPLES
 from fabriclens.model.times import MICROS
 from fabriclens.store.engines.base import Engine
 from fabriclens.store.measures import GPU_FLAGS, GPUS
 from fabriclens.store.queries.series import name_table, sound_within, within
+
+LINKS_DOWN_FOR_S = 180  # Links are also down while they are trained after a reset.
+_ANSWERED = " OR ".join(f"isNotNull({it.name})" for it in GPU_SAMPLES.own_columns if not it.required)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class RecentGpu:
     braked_share: float | None
     pcie_gbps: float | None
     ecc_at: float | None
+    power_brake_share: float | None
+    """Of all its samples, idle or not."""
+    nvlinks_up: int | None
+    """The most of late."""
 
 
 def read_last_ports(
@@ -60,8 +67,9 @@ def read_recent_gpus(engine: Engine, cluster: str, start: float, end: float) -> 
         f"SELECT host, gpu, min(ts) AS first, max(ts) AS last, count() AS samples, count({clock}) AS busy, "
         f"avg({clock}) AS clock, {flags['too_hot']} AS hot, {flags['braked']} AS braked, "
         f"max(if(ifNull(utilization, 0) >= {BUSY_GPU_SHARE}, pcie_gbps, NULL)) AS bus, "
-        "maxIf(ts, ifNull(ecc_errors, 0) > 0) AS ecc "
-        f"FROM gpu_samples WHERE {where} GROUP BY host, gpu ORDER BY last",
+        "maxIf(ts, ifNull(ecc_errors, 0) > 0) AS ecc, avg(bitAnd(clock_reasons, 128) != 0) AS brake, "
+        f"max(if(ts >= {round((end - LINKS_DOWN_FOR_S) * MICROS)}, nvlinks_up, NULL)) AS links "
+        f"FROM gpu_samples WHERE {where} AND ({_ANSWERED}) GROUP BY host, gpu ORDER BY last",
         {"cluster": cluster},
     )
     return [
@@ -70,17 +78,20 @@ def read_recent_gpus(engine: Engine, cluster: str, start: float, end: float) -> 
             (row["last"] - row["first"]) / MICROS / max(1, row["samples"] - 1),
             *(row["busy"], row["clock"], row["hot"], row["braked"], row["bus"]),
             ecc_at=row["ecc"] / MICROS or None,
+            power_brake_share=row["brake"],
+            nvlinks_up=row["links"],
         )
         for row in rows.to_pylist()
     ]
 
 
 def read_gpu_events(engine: Engine, cluster: str, start: float, end: float) -> list[Event]:
-    """The last of each code on each GPU, oldest first."""
+    """The last of each code and wording on each GPU, oldest first."""
     rows = engine.query(
         "SELECT max(ts) AS last, device, kind, component, code, argMax(text, ts) AS said FROM events "
-        f"WHERE {within(start, end)} AND kind IN ('xid', 'gpu_fault') "
-        "GROUP BY device, kind, component, code ORDER BY last, code",
+        f"WHERE {within(start, end)} AND kind IN ('xid', 'gpu_fault', 'host_error') "
+        "GROUP BY device, kind, component, code, replaceRegexpAll(ifNull(text, ''), '[0-9]\\\\w*', '') "
+        "ORDER BY last, code",
         {"cluster": cluster},
     )
     return [Event(last / MICROS, *rest) for last, *rest in (row.values() for row in rows.to_pylist())]

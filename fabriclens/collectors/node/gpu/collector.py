@@ -1,24 +1,30 @@
-"""This node's GPUs, the ranks on them, and the faults that show between two polls."""
+"""This node's GPUs, the ranks on them, and their faults."""
 
-import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 from fabriclens.collectors.base import AbsentError, Reading
-from fabriclens.collectors.node.gpu.nvml import Gpu, read_gpus
+from fabriclens.collectors.node.gpu.fabric_manager import FabricManager
+from fabriclens.collectors.node.gpu.nvml import Nvml
+from fabriclens.collectors.node.gpu.pcie import aer_totals, nearest_nics
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
+from fabriclens.formats.gpu.readings import GpuReading, GpuWatch, facts_of
 from fabriclens.formats.small_files import names_in
-from fabriclens.model.records import Record, Records
+from fabriclens.model.records import Record, Value
 
-# /sys/devices/pciDOMAIN:BUS is a root complex; what is shared below it is a PCIe switch.
-_ROOT_DEPTH = 2
+Library = Callable[[float, str], tuple[list[GpuReading], list[str]] | None]
+"""From the time and the host's name: its GPUs, and limits. None without that driver.
+
+A GPU that gives no answer has no sample.
+"""
 
 
 class Gpus:
     def __init__(self, config: AgentConfig, processes: JobProcesses) -> None:
         self._config, self._processes = config, processes
-        self._before: dict[str, Gpu] = {}
+        self._libraries: list[Library] = [Nvml().read_gpus]
+        self._watch, self._fabric_manager = GpuWatch(), FabricManager(config.proc)
+        self._names: dict[Value, str] = {}
         self._cards: object = None
         self._nearest: dict[str, list[str]] = {}
 
@@ -30,53 +36,28 @@ class Gpus:
         return self._nearest
 
     def read(self, now: float) -> Reading:
-        if (answer := read_gpus()) is None:
-            raise AbsentError("This machine has no NVIDIA driver. To read dcgm-exporter, set agent.dcgm_url.")
-        gpus, problems = answer
-        host, processes = self._config.name, self._processes.by_pid()
-        records: Records = {"gpus": [], "placements": [], "gpu_samples": [], "events": []}
-        nearest = self._nics_by_gpu(tuple(gpu.pci for gpu in gpus))
+        host = self._config.name
+        if not (answer := next(filter(None, (read(now, host) for read in self._libraries)), None)):
+            raise AbsentError("This machine has no GPU driver. To read an exporter, set agent.dcgm_url.")
+        gpus, limits = answer
         for gpu in gpus:
-            own: Record = {"host": host, "gpu": gpu.pci}
-            errors = _new_ecc_errors(gpu, self._before.get(gpu.pci))
-            records["gpus"].append(own | gpu.identity | {"nic": ",".join(nearest[gpu.pci]) or None})
-            records["gpu_samples"].append({"ts": now, **own, **gpu.sample, "ecc_errors": errors})
-            records["placements"] += [processes[pid].place | own for pid in gpu.pids if pid in processes]
-        now_there = {gpu.pci: gpu for gpu in gpus}
-        records["events"] = [
-            {"ts": now, "device": host, "kind": "gpu_fault", "component": pci, "code": code, "text": text}
-            for pci, before in self._before.items()
-            for code, text in _faults(before, now_there.get(pci), answering=not problems)
-        ]
-        self._before = now_there
+            # One that is lost no longer tells its address.
+            index = gpu.identity.get("index")
+            gpu.gpu = self._names[index] = gpu.gpu or self._names.get(index, "")
+            gpu.totals |= aer_totals(self._config.sys, gpu.gpu) if gpu.gpu else {}
+        answering = [gpu for gpu in gpus if gpu.sample]
+        nearest, processes = self._nics_by_gpu(tuple(gpu.gpu for gpu in answering)), self._processes.by_pid()
+        placements: list[Record] = []
+        for gpu in answering:
+            gpu.identity["nic"] = ",".join(nearest[gpu.gpu]) or None
+            own: Record = {"host": host, "gpu": gpu.gpu}
+            placements += [processes[pid].place | own for pid in gpu.pids if pid in processes]
+        unnamed = GpuReading(
+            now, host, "", states={c: t for g in gpus if not g.gpu for c, t in g.states.items()}
+        )
+        if self._fabric_manager.is_stopped(now):
+            unnamed.states["fabric_manager_stopped"] = ""
+        measured = self._watch.records([*(gpu for gpu in gpus if gpu.gpu), unnamed])
+        records = {"gpus": facts_of(answering), "placements": placements, **measured}
         # A GPU that gives no answer has not left its job.
-        return Reading(records, frozenset() if problems else frozenset({"gpus", "placements"}), problems)
-
-
-def _new_ecc_errors(gpu: Gpu, before: Gpu | None) -> int | None:
-    if not before or before.ecc_total is None or gpu.ecc_total is None or gpu.ecc_total < before.ecc_total:
-        return None
-    return gpu.ecc_total - before.ecc_total
-
-
-def _faults(before: Gpu, gpu: Gpu | None, *, answering: bool) -> Iterator[tuple[str, str]]:
-    if not gpu:
-        if not answering:
-            yield "lost", "the GPU stopped answering"
-        return
-    if errors := _new_ecc_errors(gpu, before):
-        yield "ecc", f"{errors} uncorrectable memory errors"
-    links, had = gpu.sample["nvlinks_up"], before.sample["nvlinks_up"]
-    if links is not None and had is not None and links < had:
-        yield "nvlink", f"{links} NVLinks are up, of {had}"
-
-
-def nearest_nics(sys: Path, pci: str) -> list[str]:
-    """The RDMA devices that share most of the GPU's way through the PCIe tree."""
-    own = (sys / "bus/pci/devices" / f"{pci}.0").resolve()
-    depths = {}
-    for link in sys.glob("class/infiniband/*/device"):
-        shared = Path(os.path.commonpath([own, link.resolve()]))
-        depths[link.parent.name] = len(shared.parts) - len(sys.resolve().parts)
-    deepest = max(depths.values(), default=0)
-    return sorted(nic for nic, depth in depths.items() if depth == deepest >= _ROOT_DEPTH)
+        return Reading(records, frozenset({"gpus", "placements"} if answering == gpus else ()), limits)

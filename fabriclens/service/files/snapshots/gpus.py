@@ -4,11 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from fabriclens.correlator.causes.gpu_throttle import STEADY_WITHOUT_REASON_SHARE
+from fabriclens.formats.gpu.pci import NARROW_LINK
 from fabriclens.formats.gpu.smi_fields import REASON_BITS
 from fabriclens.formats.parsed import Parsed, Part
+from fabriclens.formats.signatures.hardware import fault_of
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Confidence, Finding, Verdict
 from fabriclens.model.causes import Cause
+from fabriclens.model.events import Event
 from fabriclens.model.records import BUSY_GPU_SHARE, Record
 from fabriclens.service.files.read import JobFiles
 from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
@@ -95,7 +98,7 @@ def tie(gathered: JobFiles, job: Job) -> list[Report]:
         if not gathered.recordings and not _move_into_run(report, job, gathered):
             part.parsed.records.clear()
             continue
-        report.odd = _oddities(report)
+        report.odd = _oddities(report, gathered.notes)
         if job.hosts and not host:
             report.remedy = "give --host to say which of the job's hosts that is"
         else:
@@ -120,7 +123,7 @@ def _representative(samples: list[Record]) -> list[Record]:
     return [own[int(SLOW_CLOCK_QUANTILE * len(own))] for own in ranked]
 
 
-def _oddities(report: Report) -> dict[str, str]:
+def _oddities(report: Report, notes: list[str]) -> dict[str, str]:
     samples = _representative(report.rows("gpu_samples"))
     fastest = max(float(row["sm_clock_mhz"] or 0) for row in samples)
     odd = {}
@@ -130,7 +133,16 @@ def _oddities(report: Report) -> dict[str, str]:
             odd[str(row["gpu"])] = f"with {alarm}"
         elif row["utilization"] and _is_busy(row) and 0 < clock < (1 - STEADY_WITHOUT_REASON_SHARE) * fastest:
             odd[str(row["gpu"])] = f"at {units.number(clock)} MHz (its peers: {units.number(fastest)} MHz)"
-    return odd | {str(event["component"]): "on a narrow PCIe link" for event in report.rows("events")}
+    for row in report.rows("events"):
+        if row["kind"] == NARROW_LINK:
+            odd[str(row["component"])] = "on a narrow PCIe link"
+        elif fault := fault_of(Event(0, report.host, str(row["kind"]), "", str(row["code"]), "")):
+            gpu, name = str(row["component"]), fault.brief or fault.title
+            if fault.role != "context":
+                odd[gpu] = f"with a fault: {name}"
+            elif (note := f"{report.name} shows {name}. {fault.advice(report.host, gpu)}") not in notes:
+                notes.append(note)
+    return odd
 
 
 def _move_into_run(report: Report, job: Job, gathered: JobFiles) -> bool:
