@@ -117,7 +117,7 @@ def test_a_link_that_sleeps_is_up_and_one_that_falls_in_a_reset_is_left_to_the_c
     ("state", "code"),
     [
         ({"needs_reset": 1}, "reset_required"),
-        ({"recovery_action": 2}, "reset_required"),
+        ({"recovery_action": 2}, "reboot_required"),
         ({"recovery_action": 4}, "drain_and_reset"),
         ({"remap_pending": 1}, "remap_pending"),
         ({"remap_failed": 1}, "remap_failed"),
@@ -233,7 +233,7 @@ def test_other_logged_faults(node):
         "nvidia-nvswitch2: SXid (PCI:0000:07:00.0): 20034, Severity 1 Engine instance 30",
         "nvidia-nvswitch3: SXid (PCI:0000:08:00.0): 12028, Non-fatal, Link 32 egress non-posted PRIV error",
         "amdgpu 0000:05:00.0: amdgpu: 1 uncorrectable hardware errors detected in umc block\n DEVICE=+pci",
-        r"NVRM: The NVIDIA GPU 0000:9b:00.0\x0aNVRM: installed in this system has\x0aNVRM: fallen off the bus",
+        r"NVRM: The NVIDIA GPU 0000:9b:00.0\x0aNVRM: in this system has\x0aNVRM: fallen off the bus",
         "NVRM: Xid (PCI:0000:1a:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 02",
         "NVRM: Xid (PCI:0000:1a:00): 145, RLW_SRC_TRACK Fatal XC0 i0 Link 02",
     ]

@@ -91,3 +91,35 @@ def test_a_table_that_a_spreadsheet_saved(tmp_path, line):
     rows = [("index", " power.draw [W]", " clocks.sm [MHz]"), (3, " 300.5 W", " 1980 MHz")]
     read = text(tmp_path, "".join(line.format(*row) + "\n" for row in rows))
     assert read.one("gpu_samples", "gpu", "power_w", "sm_clock_mhz") == ("3", 300.5, 1980)
+
+
+@pytest.mark.parametrize(
+    ("lines", "codes"),
+    [
+        (["GPU Recovery Action : None", "Remapped Rows", "    Pending : No"], []),
+        (
+            ["GPU Recovery Action : Reset", "Remapped Rows", "    Pending : Yes"],
+            ["remap_pending", "reset_required"],
+        ),
+        (["Remapped Rows", "    Remapping Failure Occurred : Yes"], ["remap_failed"]),
+        (["ECC Errors", "    Volatile", "        SRAM Uncorrectable SEC-DED : 1"], ["ecc_since_reset"]),
+        (["ECC Errors", "    Aggregate", "        DRAM Uncorrectable : 3"], []),
+        (["Fabric", "    State : Completed", "    Status : Success"], []),
+        (["Fabric", "    Health", "        Bandwidth : Degraded"], ["fabric_degraded"]),
+        (["GPU Power Readings", "    Power Draw : GPU requires reset"], ["reset_required"]),
+    ],
+)
+def test_faults(tmp_path, lines, codes):
+    read = text(tmp_path, PLAIN + "".join(f"    {line}\n" for line in lines))
+    assert sorted(row["code"] for row in read.records.get("events", ())) == codes
+
+
+def test_a_gpu_that_waits_for_its_fabric_and_one_in_a_rack(tmp_path):
+    read = text(
+        tmp_path,
+        "pci.bus_id, utilization.gpu [%], fabric.state, fabric.status, fabric.clusterUuid, fabric.cliqueId\n"
+        "00000000:1A:00.0, 0 %, In Progress, [N/A], [N/A], [N/A]\n"
+        "00000000:9B:00.0, 0 %, Completed, Success, AB000000-0000-0000-0000-000000000001, 7\n",
+    )
+    assert read.one("events", "component", "code") == ("0000:1a:00", "fabric_down")
+    assert read.column("gpus", "nvlink_domain") == [None, "ab000000-0000-0000-0000-000000000001.7"]

@@ -33,12 +33,17 @@ MIN_BIN_SHARE = 0.3  # Less than half, as a brief fault may straddle two bins.
 
 
 def gpu_faults(window: StepWindow, *roles: SignatureRole) -> dict[Location, list[Event]]:
-    """By GPU. On a host whose GPUs are known, those of other jobs are left out."""
+    """By GPU. Those of other jobs' GPUs are left out, and so is what only followed from another fault."""
     by_gpu = defaultdict(list)
-    for event in window.on_hosts(FAULT_KINDS):
-        own, gpu = [gpu for host, gpu in window.placement.gpus if host == event.device], faulty_gpu(event)
-        if (fault := fault_of(event)) and fault.role in roles and (not own or not gpu or gpu in own):
-            by_gpu[Location(device=event.device, gpu=gpu)].append(event)
+    faults = [(fault, event) for event in window.on_hosts(FAULT_KINDS) if (fault := fault_of(event))]
+    for host, found in grouped((event.device, (fault, event)) for fault, event in faults).items():
+        own = [gpu for name, gpu in window.placement.gpus if name == host]
+        ours = [it for it in found if not own or faulty_gpu(it[1]) in (None, *own)]
+        began = {fault.id: (fault, event.ts) for fault, event in reversed(ours)}.values()
+        for fault, event in ours:
+            followed = any(it.is_cause_of(fault.id) and ts <= event.ts + CLOCK_SKEW_S for it, ts in began)
+            if fault.role in roles and not followed:
+                by_gpu[Location(device=host, gpu=faulty_gpu(event))].append(event)
     return by_gpu
 
 
@@ -87,7 +92,6 @@ def explain_faults(window: StepWindow, location: Location, events: list[Event], 
         f"first at {clock(event.ts)} (usually never)"
         for fault, event in firsts
     ]
-    # Not what only followed from another, such as the call for a reset.
-    fault, event = min(firsts, key=lambda first: any(other.is_cause_of(first[0].id) for other, _ in firsts))
+    fault, event = firsts[-1]
     action = fault.advice(event.device, event.component or "it")
     return Explanation(evidence, action, window.placement.ranks_on(event.device, location.gpu))

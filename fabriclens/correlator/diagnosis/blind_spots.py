@@ -1,6 +1,7 @@
 """What was looked at and found in order, and what could not be looked at."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
@@ -130,8 +131,8 @@ def _silent(
     return spots + screened.unread
 
 
-def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
-    """Trouble nearby that is not confirmed."""
+def dismissed(window: StepWindow, attribution: Attribution, logged: Collection[str]) -> list[str]:
+    """Trouble nearby that is not confirmed. `logged` are the causes that the job's log confirms."""
     listed = {_root(window, culprit.suspect) for culprit in attribution.confirmed}
     listed |= {
         _root(window, rival) for culprit in attribution.confirmed for rival in tied_rivals(window, culprit)
@@ -143,7 +144,7 @@ def dismissed(window: StepWindow, attribution: Attribution) -> list[str]:
         (attribution.unproven, "nothing shows that it holds the job back"),
     ):
         places: dict[Cause, list[str]] = defaultdict(list)
-        for suspect in suspects:
+        for suspect in (it for it in suspects if it.cause not in logged):
             notable = suspect.notable and not suspect.indirect and (suspect.active & _asked(window)).any()
             if suspect.location and notable and _root(window, suspect) not in listed:
                 listed.add(_root(window, suspect))

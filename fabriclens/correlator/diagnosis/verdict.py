@@ -158,8 +158,9 @@ def _fill(
         verdict.lost_s = 0.0
     confirmed = {finding.cause for finding in verdict.findings}
     notable = [step for step in judged if step is main or step.step_findings]
+    logged = {finding.cause for finding in verdict.findings if finding.signature}
     dismissed = dict.fromkeys(
-        note for step in judged for note in blind_spots.dismissed(step.window, step.attribution)
+        note for step in judged for note in blind_spots.dismissed(step.window, step.attribution, logged)
     )
     verdict.ruled_out = [
         *(note for log in logs if log for note in log.ruled_out),

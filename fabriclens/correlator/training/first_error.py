@@ -55,7 +55,7 @@ class FirstError:
 
     def finding(self, when: Loss) -> Finding:
         message, signature, place = self.message, self.signature, self.names_its_place
-        is_gpu = signature.cause is Cause.GPU_FAULT and "GPU" in signature.title
+        is_gpu = signature.cause is Cause.GPU_FAULT and signature.part == "gpu"
         gpu = message.subject if is_gpu and message.subject.count(":") == 2 else None
         location = Location(device=message.host or None, gpu=gpu)
         raised = _EXCEPTION_CLASS.match(message.subject) if signature.role == "exception" else None

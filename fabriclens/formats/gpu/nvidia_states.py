@@ -3,7 +3,7 @@
 # nvmlDeviceGpuRecoveryAction_t, with nvidia-smi's words
 RECOVERY_ACTIONS = {
     1: ("reset_required", "Reset"),
-    2: ("reset_required", "Reboot"),
+    2: ("reboot_required", "Reboot"),
     3: ("recovery_action", "Drain P2P"),
     4: ("drain_and_reset", "Drain and Reset"),
     5: ("recovery_action", "Recover IMEX Domain"),

@@ -110,6 +110,7 @@ FIELDS = {
     "recovery_action": Names(*["gpu_recovery_action"] * 3),
     "fabric": Names(*["fabric/state fabric.state"] * 3),
     "fabric_status": Names(*["fabric/status fabric.status"] * 3),
+    "fabric_bandwidth": Names(*["fabric/health/bandwidth fabric.health.bandwidth"] * 3),
     "fabric_uuid": Names("fabric/clusterUuid", "fabric.clusterUuid fabric.clusteruuid", "fabric/clusteruuid"),
     "clique": Names("fabric/cliqueId", "fabric.cliqueId fabric.cliqueid", "fabric/cliqueid"),
 } | {name: _reason(name) for name in REASON_BITS}
@@ -172,6 +173,7 @@ class Reading:
                 None,
             ),
             fabric=FABRIC_FAILED if has_failed else fabric,
+            fabric_health=said("fabric_bandwidth") == "Degraded",
         )
 
     def details(self) -> dict[str, object]:
