@@ -1,15 +1,13 @@
-"""Port counters of `perfquery`, `ibqueryerrors` and UFM Telemetry's stream."""
+"""Port counters of `perfquery` and `ibqueryerrors`."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from fabriclens.formats.counters import Counter, PortReading, Totals
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet
-from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed, whole_number
+from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.model import units
 from fabriclens.model.names import guid_name
-from fabriclens.model.records import Record
 
 # Data is counted in words of four bytes, whatever the link's width.
 COUNTERS = {
@@ -31,18 +29,6 @@ PERFQUERY_HEAD = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\
 _NODE = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]{1,16}) )?"(.*)"')
 _PORT = re.compile(r"GUID (0x[0-9a-f]{1,16}) port (\d{1,3}):")
 _ADAPTER = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
-_UFM = {
-    "Infiniband_MBOut": Counter("tx_bytes"),
-    "Infiniband_MBIn": Counter("rx_bytes"),
-    "Infiniband_PckOut": COUNTERS["PortXmitPkts"],
-    "Infiniband_PckIn": COUNTERS["PortRcvPkts"],
-    "Infiniband_XmitWait": COUNTERS["PortXmitWait"],
-    "Infiniband_XmtDiscards": COUNTERS["PortXmitDiscards"],
-    "Infiniband_RcvErrors": COUNTERS["PortRcvErrors"],
-    "Infiniband_SymbolErrors": COUNTERS["SymbolErrorCounter"],
-    "Infiniband_LinkDowned": COUNTERS["LinkDownedCounter"],
-}
-UFM_COUNTERS = _UFM | COUNTERS | {f"{name}Extended": counter for name, counter in COUNTERS.items()}
 
 
 def unless_saturated(counter: Counter, total: int) -> int | None:
@@ -59,7 +45,7 @@ def saturated(readings: list[PortReading]) -> list[str]:
     return [f"{r.device} {r.port} {c.column}" for r in readings for c, v in r.totals.items() if v is None]
 
 
-def _described(name: str, readings: list[PortReading], raw: list[dict[str, int]]) -> Parsed:
+def described(name: str, readings: list[PortReading], raw: list[dict[str, int]]) -> Parsed:
     ports = [
         {"device": reading.device, "port": reading.port, "totals": reading.summary(), "counters": counters}
         for reading, counters in zip(readings, raw, strict=True)
@@ -80,7 +66,7 @@ def read_perfquery(text: str, origin: Origin) -> Parsed:
             # The extended counters may come before the basic ones.
             known |= {name: max(int(value), known.get(name, 0)) for name, value in found}
     readings = [PortReading(origin.time, *place, totals_of(values)) for place, values in ports.items()]
-    return _described("perfquery", readings, list(ports.values()))
+    return described("perfquery", readings, list(ports.values()))
 
 
 def is_query_errors(head: str) -> bool:
@@ -106,33 +92,7 @@ def parse_query_errors(text: str) -> tuple[dict[End, dict[str, int]], Subnet]:
 def read_query_errors(text: str, origin: Origin) -> Parsed:
     ports, subnet = parse_query_errors(text)
     readings = [PortReading(origin.time, *subnet.place(end), totals_of(v)) for end, v in ports.items()]
-    parsed = _described("ibqueryerrors", readings, list(ports.values()))
+    parsed = described("ibqueryerrors", readings, list(ports.values()))
     for checked, what, bad in re.findall(r"(\d+) (nodes|ports) checked, (\d+) ", text):
         parsed.details |= {f"{what}_checked": int(checked), f"bad_{what}": int(bad)}
-    return parsed
-
-
-def is_ufm_stream(document: object) -> bool:
-    rows = document.get("values") if isinstance(document, dict) else None
-    return isinstance(rows, list) and any(isinstance(row, dict) and "port_guid" in row for row in rows)
-
-
-def read_ufm_stream(document: dict[str, Any], origin: Origin) -> Parsed:
-    """Whatever their names say, its traffic counters are bytes."""
-    rows = [row for row in document["values"] if isinstance(row, dict) and "port_guid" in row]
-    readings, raw = [], []
-    ports: list[Record] = []
-    for row in rows:
-        port_guid, number = guid_name(str(row["port_guid"])), whole_number(row.get("port_num"))
-        if not port_guid or number is None:
-            continue
-        numbers = ((name.partition("_u_")[0], whole_number(value)) for name, value in row.items())
-        raw.append({name: value for name, value in numbers if value is not None})
-        device = guid_name(str(row.get("node_guid"))) or port_guid
-        ts = raw[-1].pop("timestamp", 0) / 1e6 or origin.time
-        readings.append(PortReading(ts, device, str(number), totals_of(raw[-1], UFM_COUNTERS)))
-        ports.append({"device": device, "port": str(number), "guid": port_guid})
-    parsed = _described("ufm-telemetry", readings, raw)
-    parsed.records["ports"] += ports
-    parsed.skipped = len(document["values"]) - len(readings)
     return parsed

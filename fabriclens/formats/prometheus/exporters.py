@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from fabriclens.formats.counters import WHOLE_HOST, Counter
 from fabriclens.formats.gnmi.mapping import COUNTS, any_vendor
-from fabriclens.formats.infiniband.counters import COUNTERS, UFM_COUNTERS
+from fabriclens.formats.infiniband.counters import COUNTERS
+from fabriclens.formats.infiniband.ufm import UFM_COUNTERS
 from fabriclens.formats.rdma.counters import ETHTOOL
 from fabriclens.formats.rdma.names import nic_name
 from fabriclens.model.names import guid_name, host_of, short_name
