@@ -1,5 +1,6 @@
 """A gNMI target over real gRPC, which replays notifications."""
 
+import base64
 import datetime
 import json
 import time
@@ -31,13 +32,18 @@ def _names(*paths):
 
 
 class Target(gnmi_pb2_grpc.gNMIServicer):
-    def __init__(self, notifications, lacking=(), password=None):
+    def __init__(self, notifications, lacking=(), password=None, basic_only=False):
         """`notifications(N)` are those of the Nth interval of a stream."""
         self._notifications, self._lacking, self._password = notifications, lacking, password
-        self.requests = []
+        self._basic_only, self.requests = basic_only, []
 
     def Capabilities(self, request, context):
-        if self._password and dict(context.invocation_metadata()).get("password") != self._password:
+        headers = dict(context.invocation_metadata())
+        given = headers.get("password")
+        if self._basic_only:
+            pair = base64.b64decode(headers.get("authorization", "").removeprefix("Basic "))
+            given = pair.decode().partition(":")[2]
+        if self._password and given != self._password:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong password")
         return gnmi_pb2.CapabilityResponse(supported_encodings=[gnmi_pb2.JSON])
 
@@ -59,9 +65,10 @@ class Target(gnmi_pb2_grpc.gNMIServicer):
             time.sleep(asked.subscription[0].sample_interval / 1e9)
 
 
-def self_signed(name):
+def self_signed(name, age_days=0):
     """A key and its certificate, in PEM."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    now -= datetime.timedelta(age_days)
     subject, day = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]), datetime.timedelta(1)
     builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
     certificate = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
@@ -73,13 +80,12 @@ def self_signed(name):
 
 
 @contextmanager
-def serving(target, address="127.0.0.1:0", tls=None):
-    server = grpc.server(ThreadPoolExecutor(12))
+def serving(target, address="127.0.0.1:0", tls=None, wants_client=True):
+    server = grpc.server(ThreadPoolExecutor(24))
     gnmi_pb2_grpc.add_gNMIServicer_to_server(target, server)
     if tls:
-        port = server.add_secure_port(
-            address, grpc.ssl_server_credentials([tls], tls[1], require_client_auth=True)
-        )
+        credentials = grpc.ssl_server_credentials([tls], tls[1] if wants_client else None, wants_client)
+        port = server.add_secure_port(address, credentials)
     else:
         port = server.add_insecure_port(address)
     server.start()

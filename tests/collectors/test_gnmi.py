@@ -9,6 +9,7 @@ from pygnmi.spec.v080 import gnmi_pb2
 
 from fabriclens.collectors.fabric.gnmi import Gnmi
 from fabriclens.config.fabric import GnmiConfig
+from fabriclens.model.errors import BadInputError
 from tests.collectors.gnmi_target import Target, notification, self_signed, serving
 from tests.collectors.helpers import Heard
 from tests.support import free_port, shared
@@ -70,7 +71,8 @@ def test_after_a_restart_it_reconnects_and_makes_no_spike():
         heard.until_limited("leaf1: gNMI failed")
         with serving(Target(restarted), address):
             heard.until("port_samples", 2, tx_bytes=5)
-            assert heard.rows("source_states")[-1]["state"] == "works"
+            heard.until_limited("leaf1: It gives no ECN marks.")
+            assert heard.rows("source_states")[-1]["state"] == "limited"
     assert max(amounts(heard, "tx_bytes")) < 10**5
 
 
@@ -90,12 +92,76 @@ def test_tls_with_a_client_certificate_and_a_password(tmp_path):
             good | {"addresses": {"good": address}},
             good | {"addresses": {"locked": address}, "password": "guess"},
             good | {"addresses": {"stranger": address}, "ca_file": tmp_path / "other"},
+            good | {"addresses": {"misnamed": address}, "server_name": "other"},
+            good | {"addresses": {"clear": address}, "tls": False},
+            good | {"addresses": {"shut": f"127.0.0.1:{free_port()}"}},
+            good | {"addresses": {"lax": address}, "ca_file": None, "unverified": ["lax"]},
         ) as heard,
     ):
         heard.until("port_samples", device="good")
-        heard.until_limited("locked: gNMI failed, UNAUTHENTICATED")
-        heard.until_limited("stranger: gNMI failed, UNAVAILABLE")
-    assert {row["device"] for row in heard.rows("port_samples")} == {"good"}
+        heard.until("port_samples", device="lax")
+        heard.until_limited("locked: gNMI failed, UNAUTHENTICATED: It refuses the login. In its")
+        for device, remedy in {
+            "stranger": "Set `ca_file`",
+            "misnamed": "Set `server_name`",
+            "clear": "`tls = true`",
+            "shut": "set `port`",
+        }.items():
+            assert remedy in heard.until("source_states", device=device, state="failed")[0]["text"]
+    assert {row["device"] for row in heard.rows("port_samples")} == {"good", "lax"}
+
+
+@pytest.mark.slow
+def test_only_a_listed_switch_may_have_a_certificate_that_is_new_at_each_start():
+    """SONiC's is for example.com, and has expired an hour after the start."""
+    address = f"127.0.0.1:{free_port()}"
+    config = {"addresses": {"s1": address, "s2": address}, "tls": True, "unverified": ["s[1]"]}
+    with watching(config | {"interval_s": 0.2}) as heard:
+        for _ in range(2):
+            pair = self_signed("example.com", age_days=3)
+            with serving(Target(leaf_by_leaf), address, pair, wants_client=False):
+                heard.records["port_samples"].clear()
+                heard.until("port_samples", device="s1", tx_bytes=1000)
+                heard.until_limited("Its certificate is not checked")
+                heard.until_limited("s2: gNMI failed, UNAVAILABLE: Its certificate")
+            heard.until_limited("gNMI failed, UNAVAILABLE: Nothing listens")
+            assert not heard.rows("port_samples", device="s2")
+    with pytest.raises(ValueError, match="s3 is not the name of a switch"):
+        GnmiConfig(**config | {"unverified": ["s3"]})
+
+
+def test_older_cumulus_takes_only_a_basic_header_and_has_other_paths():
+    def older(number):
+        pauses = "qos/interfaces/interface[interface-id=Ethernet1]/state/switch-priority[priority=3]/counters"
+        values = {
+            f"{PORT}/state/counters/out-octets": number,
+            f"{PORT}/ethernet/phy/state/corrected-bits": 2 * number,
+            f"{pauses}/in-pause-pkts": 3 * number,
+        }
+        return [notification({path: value}, time.time()) for path, value in values.items()]
+
+    target = Target(older, ("phy/fec", "interface/switch-priority"), "s:écret", basic_only=True)
+    config = {"vendor": "cumulus", "user": "lens", "password": "s:écret", "interval_s": 0.3}
+    with serving(target) as address, watching(config | {"addresses": {"leaf1": address}}) as heard:
+        heard.until("port_samples", fec_corrected=2)
+        heard.until("port_samples", pause_received_frames=3)
+        heard.until_limited("It gives no pause times. Cumulus Linux has them from 5.15.")
+    assert "It gives no queue depths. Cumulus Linux has them from 5.14." in heard.limits
+    assert "refuses" not in heard.limits
+    assert "no pause frames" not in heard.limits
+    with pytest.raises(BadInputError, match="only printable ASCII"):
+        Gnmi([GnmiConfig(**config | {"vendor": "arista", "switches": [address]})])
+
+
+def test_a_value_that_is_no_number_is_a_limit():
+    def odd(number):
+        return [
+            notification({f"{PORT}/state/counters": {"out-octets": number, "in-octets": "?"}}, time.time())
+        ]
+
+    with serving(Target(odd)) as address, watching({"switches": [address], "interval_s": 0.2}) as heard:
+        heard.until("port_samples", tx_bytes=1)
+        heard.until_limited("Values of in-octets were skipped")
 
 
 def test_sonic_is_asked_database_by_database():

@@ -49,6 +49,61 @@ LEAVES = [
         {"pause_received_frames": 1, "pause_sent_s": 1},
     ),
     (
+        "cumulus",
+        f"{QOS}/state/switch-priority[priority=3]/counters/out-pause-pkts",
+        4,
+        {"pause_sent_frames": 4},
+    ),
+    (
+        "cumulus",
+        IF,
+        {
+            "ethernet": {"phy": {"state": {"corrected-bits": 5}}},
+            "phy": {"fec": {"state": {"corrected-bits": 5}}},
+        },
+        {"fec_corrected": 5},
+    ),
+    (
+        "arista",
+        f"{IF}/ethernet/pfc/watchdog/tx-queues",
+        {
+            "tx-queue": [
+                {"index": 3, "queue-type": t, "state": {"stuck-count": n}} for t, n in (("UC", 2), ("MC", 0))
+            ]
+        },
+        {"pfc_watchdogs": 2},
+    ),
+    ("srlinux", "interface[name=p/1:0]/statistics/carrier-transitions", 4, {"link_downs": 4}),
+    ("openconfig", f"{IF}/state/counters/carrier-transitions", 4, {"link_downs": 2}),
+    # The port's name is a leaf.
+    (
+        "openconfig",
+        "interfaces/interface/state/counters",
+        {"in-octets": 1, "name": '"p/1:0"'},
+        {"rx_bytes": 1},
+    ),
+    (
+        "openconfig",
+        "interfaces/interface",
+        {"name": "p/1:0", "state": {"name": "p/1:0", "counters": {"in-octets": 1}}},
+        {"rx_bytes": 1},
+    ),
+    (
+        "openconfig",
+        "interfaces",
+        {"interface": [{"state": {"name": "p/1:0", "counters": {"in-octets": 1}}}]},
+        {"rx_bytes": 1},
+    ),
+    (
+        "openconfig",
+        "qos/interfaces/interface",
+        {
+            "output": {"queues": {"queue": [{"name": "3", "state": {"ecn-marked-pkts": 2}}]}},
+            "interface-ref": {"state": {"interface": "p/1:0"}},
+        },
+        {"ecn_marked": 2},
+    ),
+    (
         "nxos",
         NXOS,
         {"QueuingStats-list": [{"cmapName": "c-out-8q-q3", "pfcTxPpp": "4", "randEcnMarkedPackets": "5"}]},
@@ -83,10 +138,71 @@ def test_each_vendors_leaves(vendor, path, value, columns):
 @pytest.mark.parametrize("name", VENDORS)
 def test_each_vendor_is_tested_and_documented(name):
     assert load_vendor(name).subscriptions
+    # A file does not inherit this from the one that it extends.
+    assert load_vendor(name).checked
+    assert all(re.search(r"\d", check.release) for check in load_vendor(name).checked)
     # SONiC's paths have no keys, so it has a test of its own.
     assert name in {"sonic", *(vendor for vendor, *_ in LEAVES)}
     [line] = re.findall(r"^vendor = .*", (ROOT / "docs/reference/configuration.md").read_text(), re.MULTILINE)
     assert name in re.findall(r"\w+", line)
+
+
+def readings(vendor, *notifications):
+    switch = Switch("s", load_vendor(vendor))
+    for second, leaves in notifications:
+        switch.add(T0 + second, [(parse_path(path), value) for path, value in leaves])
+    return [(reading.port, reading.summary()) for reading in switch.take()], switch
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_qos_id_is_a_free_name_whichever_leaf_comes_first(order):
+    entry = "qos/interfaces/interface[interface-id=gpu-1]"
+    leaves = [
+        (f"{entry}/interface-ref/interface", "ethernet-1/1"),
+        (f"{entry}/pfc/statistics/pfc-priority[index=3]/pfc-pause-frames-received", 900),
+    ]
+    found, switch = readings("srlinux", *((0, [leaf]) for leaf in leaves[::order]))
+    assert found == [("ethernet-1/1", {"pause_received_frames": 900})]
+    assert [port["port"] for port in switch.facts()["ports"]] == ["ethernet-1/1"]
+    found, _ = readings("srlinux", (0, [*leaves, (f"{entry}/interface-ref/subinterface", 5)][::order]))
+    assert found == [("gpu-1", {"pause_received_frames": 900})]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_ports_without_keys_in_one_notification_stay_apart(order):
+    counters = "interfaces/interface/state/counters"
+    leaves = [
+        leaf
+        for n in (1, 2)
+        for leaf in [(f"{counters}/name", f"p{n}"), (f"{counters}/in-octets", n)][::order]
+    ]
+    found, switch = readings("openconfig", (0, leaves), (1, [(f"{counters}/in-octets", 3)]))
+    assert (found, switch.skipped) == ([("p1", {"rx_bytes": 1}), ("p2", {"rx_bytes": 2})], {"in-octets": 1})
+
+
+def test_the_last_record_of_lanz_counts_once():
+    record = "arista/lanz/congestion-record/state"
+    found, switch = readings(
+        "arista",
+        *(
+            (second, [(f"{record}/queue-length", depth), (f"{record}/interface-id", "Ethernet7")])
+            for second, depth in enumerate((100, 5000, 5000))
+        ),
+    )
+    assert found == [("Ethernet7", {}), ("Ethernet7", {"queue_max_bytes": 5000}), ("Ethernet7", {})]
+    assert "queue depths" not in str(load_vendor("arista").gaps(switch.columns))
+    assert "only on the 7280R3" in str(load_vendor("arista").gaps({"tx_bytes"}))
+
+
+def test_a_value_that_is_no_number_is_counted_and_named(tmp_path):
+    def notification(second, value):
+        updates = [{"Path": f"{IF}/state/counters/in-octets", "values": {"x": value}}]
+        return json.dumps({"source": "leaf1", "timestamp": (T0 + second) * 10**9, "updates": updates})
+
+    values = (5, "UNKNOWN", "25", 27, str(2**64 - 1))
+    read = text(tmp_path, "\n".join(notification(*pair) for pair in enumerate(values)))
+    assert (read.skipped, read.column("port_samples", "rx_bytes")) == (1, [2])
+    assert "leaf1: Values of in-octets were skipped" in read.notes[0]
 
 
 def test_sonics_ports_and_queues():
@@ -138,6 +254,8 @@ def test_a_site_extends_a_vendor(tmp_path):
         (f'extends = "{file}"', "extends itself"),
         ('subscribe = ["lanz"]', "must read"),
         ("prot = 1", "prot"),
+        ('optional = ["lanz"]', "must read"),
+        ('remedies = { depth = "x" }', "queue_depth"),
         ('extends = "cisco"', ", ".join(VENDORS)),
     ):
         file.write_text(content)

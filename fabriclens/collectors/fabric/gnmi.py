@@ -1,15 +1,19 @@
 """Switches over gNMI's streaming."""
 
 import asyncio
+import base64
 import math
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fabriclens.collectors.fabric.device_tasks import DeviceTasks
+from fabriclens.collectors.fabric.unverified_tls import relayed, unverified_context
 from fabriclens.config.fabric import GnmiConfig, revealed, split_address
 from fabriclens.formats.gnmi.mapping import Subscription, load_vendor
 from fabriclens.formats.gnmi.switch import Switch
@@ -30,6 +34,7 @@ SILENT_INTERVALS = 4  # a busy switch may skip a sample or two
 FACTS_EVERY_S = 30  # listing them takes a pass over all ports
 STALE_INTERVAL_SHARE = 0.8  # a stamp this much older than usual is not of this sample
 MAX_MESSAGE_BYTES = 1 << 26  # a whole subtree may come as one message
+SETTLED_INTERVALS = 2  # by then each of its streams has sent what it has
 _NOT_MAPPED = "None of its leaves is in the mapping; check `vendor`."
 _BEST_ENCODINGS_FIRST = (gnmi_pb2.PROTO, gnmi_pb2.JSON_IETF, gnmi_pb2.JSON)
 # What switches answer to a path that they lack.
@@ -37,6 +42,44 @@ _REFUSALS = (
     *(grpc.StatusCode.UNIMPLEMENTED, grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.NOT_FOUND),
     *(grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL, grpc.StatusCode.ABORTED),
 )
+_UNVERIFIED = (
+    "Its certificate is not checked, so whoever takes its address gets the password. "
+    "Give it a lasting certificate, set `ca_file`, and take it out of `unverified`."
+)
+# By a failure's code and details. Those hold the address, so without them like failures are listed as one.
+_REMEDIES = {
+    "^UNAUTHENTICATED": "It refuses the login. In its [[collect.gnmi]], set `user` and `password`; "
+    'Cumulus Linux also needs `vendor = "cumulus"`.',
+    "^PERMISSION_DENIED": "Its `user` may not subscribe. On the switch, give that user a role that may read.",
+    "certificate has expired": "Its certificate has expired. Renew it, or list the switch in `unverified`.",
+    "CERTIFICATE_VERIFY_FAILED": "Its certificate is not trusted. Set `ca_file` to it or to its issuer's. "
+    'If it makes a new one at each start, as SONiC does, set `unverified = ["NAME"]`.',
+    "Hostname Verification|not in peer certificate": "Its certificate is for another name. "
+    "Set `server_name` to that name.",
+    "WRONG_VERSION_NUMBER": "It does not speak TLS. Switch TLS on there, or set `tls = false`.",
+    "Connection refused|ConnectionRefused": "Nothing listens on its port. "
+    "Switch its gNMI server on, or set `port`.",
+    "failed to connect.*(Socket closed|reset by peer|Broken pipe|_REQUIRED|BAD_CERTIFICATE)": "It hangs up. "
+    "It may want `tls = true`, or a client's `certificate_file` and `key_file`.",
+}
+
+
+def _failure(code: str, details: str) -> UnavailableError:
+    remedies = (text for sign, text in _REMEDIES.items() if re.search(sign, f"{code}: {details}"))
+    return UnavailableError(f"gNMI failed, {code}: {next(remedies, details)}")
+
+
+def _login(config: GnmiConfig, basic_auth: bool) -> tuple[tuple[str, str], ...]:
+    password = revealed(config.password, "collect.gnmi.password")
+    if not config.user:
+        return ()
+    pair = f"{config.user}:{password}"
+    header = (("authorization", f"Basic {base64.b64encode(pair.encode()).decode()}"),) * basic_auth
+    if pair.isascii() and pair.isprintable():
+        return (("username", config.user), ("password", password), *header)
+    if not header:
+        raise BadInputError("collect.gnmi: gRPC can send only printable ASCII in a user and a password")
+    return header
 
 
 def _content(config: GnmiConfig, key: str) -> bytes | None:
@@ -52,13 +95,18 @@ class _Group:
 
     def __init__(self, config: GnmiConfig) -> None:
         self.config, self.vendor = config, load_vendor(config.vendor)
-        password = revealed(config.password, "collect.gnmi.password")
-        self.metadata = (("username", config.user), ("password", password)) if config.user else ()
+        self.metadata = _login(config, self.vendor.basic_auth)
         if bool(config.key_file) != bool(config.certificate_file):
             raise BadInputError("collect.gnmi: give both certificate_file and key_file, or neither")
         self._tls = [_content(config, key) for key in ("ca_file", "key_file", "certificate_file")]
+        try:
+            files = (config.certificate_file, config.key_file)
+            self._unverified = unverified_context(*files) if config.unverified else None
+        except OSError:
+            raise BadInputError("collect.gnmi: certificate_file and key_file are not a pair in PEM") from None
 
-    def channel(self, host: str, port: int) -> Any:
+    @asynccontextmanager
+    async def channel(self, name: str, host: str, port: int) -> AsyncIterator[Any]:
         options: list[tuple[str, object]] = [
             ("grpc.enable_http_proxy", 0),
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -67,10 +115,18 @@ class _Group:
         ]
         if self.config.server_name:
             options.append(("grpc.ssl_target_name_override", self.config.server_name))
-        target = f"dns:///[{host}]:{port}" if ":" in host else f"dns:///{host}:{port}"
-        if self.config.tls:
-            return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(*self._tls), options)
-        return grpc.aio.insecure_channel(target, options)
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        async with AsyncExitStack() as stack:
+            if self._unverified and name in self.config.unverified:
+                relay = relayed(host, port, self._unverified, self.config.timeout_s)
+                options.append(("grpc.default_authority", address))
+                channel = grpc.aio.insecure_channel(await stack.enter_async_context(relay), options)
+            elif self.config.tls:
+                credentials = grpc.ssl_channel_credentials(*self._tls)
+                channel = grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
+            else:
+                channel = grpc.aio.insecure_channel(f"dns:///{address}", options)
+            yield await stack.enter_async_context(channel)
 
 
 class _Clock:
@@ -92,6 +148,7 @@ class _Session:
         self._clock, self._encoding = _Clock(group.config.interval_s), gnmi_pb2.JSON
         self.updated = time.time()
         self.refused: list[str] = []
+        self._answered: set[Subscription] = set()
 
     async def negotiate(self) -> None:
         request, timeout_s = gnmi_pb2.CapabilityRequest(), self._group.config.timeout_s
@@ -124,12 +181,21 @@ class _Session:
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("update"):
                     notification, self.updated = from_message(response.update), time.time()
+                    self._answered.add(wanted[0])
                     for path in notification.deletes:
                         self._switch.delete(path)
                     self._switch.add(self._clock.time_of(notification.ts, self.updated), notification.leaves)
         finally:
             call.cancel()
         raise UnavailableError("It ended the stream.")
+
+    async def follow_if_there(self, wanted: Subscription) -> None:
+        """A stream that never began is a path that the switch lacks. One that breaks off is a failure."""
+        try:
+            await self._stream([wanted])
+        except (grpc.aio.AioRpcError, UnavailableError):
+            if wanted in self._answered:
+                raise
 
     async def follow(self, wanted: Sequence[Subscription]) -> None:
         """One path that a switch lacks fails the whole stream, so a refused one is split."""
@@ -159,23 +225,27 @@ class Gnmi(DeviceTasks):
         switch = Switch(name, group.vendor)
         subscriptions = group.vendor.subscriptions
         try:
-            async with group.channel(host, port) as channel:
+            async with group.channel(name, host, port) as channel:
                 session = _Session(group, channel, switch)
                 await session.negotiate()
                 async with asyncio.TaskGroup() as tasks:
                     for target in sorted({wanted.target for wanted in subscriptions}):
                         tasks.create_task(session.follow([s for s in subscriptions if s.target == target]))
-                    tasks.create_task(self._report(group.config, session, switch, host))
+                    for optional in group.vendor.optional_subscriptions:
+                        tasks.create_task(session.follow_if_there(optional))
+                    tasks.create_task(self._report(group, session, switch, host))
         except Exception as failure:
             error: BaseException = failure
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             if isinstance(error, grpc.aio.AioRpcError):
-                raise UnavailableError(f"gNMI failed, {error.code().name}: {error.details()}") from None
+                raise _failure(error.code().name, error.details()) from None
+            if isinstance(error, OSError):
+                raise _failure("UNAVAILABLE", f"{type(error).__name__} {error}".strip()) from None
             raise error from None
 
-    async def _report(self, config: GnmiConfig, session: _Session, switch: Switch, host: str) -> None:
-        listed_at = -math.inf
+    async def _report(self, group: _Group, session: _Session, switch: Switch, host: str) -> None:
+        config, listed_at, first_read_at, skipped = group.config, -math.inf, math.inf, ""
         address = host if is_address(host) else None
         device: Record = {"device": switch.device, "role": "switch", "address": address}
         while True:
@@ -186,9 +256,17 @@ class Gnmi(DeviceTasks):
             if not (readings := switch.take(quiet_since=time.time() - config.interval_s / 2)):
                 if switch.not_understood and not switch.understood:
                     self.report(switch.device, [], {}, _NOT_MAPPED)
+                elif switch.skipped and not switch.columns:
+                    self.report(switch.device, [], {}, switch.describe_skipped())
                 continue
             facts: Records = {}
             if time.monotonic() - listed_at >= min(FACTS_EVERY_S, 3 * config.interval_s):
                 facts, listed_at = switch.facts() | {"devices": [{**device}]}, time.monotonic()
                 switch.forget_neighbours(before=time.time() - SILENT_INTERVALS * config.interval_s)
-            self.report(switch.device, readings, facts, refused)
+                skipped = switch.describe_skipped() if switch.skipped else ""
+                switch.skipped.clear()
+            first_read_at = min(first_read_at, time.monotonic())
+            is_settled = time.monotonic() - first_read_at >= SETTLED_INTERVALS * config.interval_s
+            limits = [refused, skipped, *(group.vendor.gaps(switch.columns) if is_settled else ())]
+            limits.append(_UNVERIFIED * (switch.device in config.unverified))
+            self.report(switch.device, readings, facts, " ".join(filter(None, limits)))

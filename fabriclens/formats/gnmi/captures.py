@@ -128,6 +128,9 @@ def _read(notifications: list[Notification], origin: Origin, parsed: Parsed) -> 
         for reading in switch.take():
             parsed.readings.append(reading)
             ports[f"{name} {reading.port}" if several else reading.port] |= reading.summary()
+        if switch.skipped:
+            parsed.skipped += sum(switch.skipped.values())
+            parsed.notes.append(f"{name}: {switch.describe_skipped()}")
         device: Record = {"device": name, "role": "switch"}
         for kind, rows in (switch.facts() | {"devices": [device] if switch.understood else []}).items():
             parsed.records[kind] += observed_at(observed, rows)

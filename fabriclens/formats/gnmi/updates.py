@@ -11,6 +11,7 @@ from fabriclens.model.errors import BadInputError
 
 # JSON does not say which of a list entry's fields is its key.
 _KEYS = ("name", "interface-id", "queue-name", "id", "index", "priority", "lane_number", "cmapName")
+_SECOND_KEYS = ("queue-type", "statType")
 _ELEMENT = re.compile(r"([^/\[]*)((?:\[[^\]]*\])*)(?:/|$)")
 
 Element = tuple[str, tuple[tuple[str, str], ...]]
@@ -41,6 +42,15 @@ def parse_path(text: str) -> Path:
     )
 
 
+def _keys(entry: dict[str, Any], position: int) -> tuple[tuple[str, str], ...]:
+    """OpenConfig repeats an entry's key in its state, and some switches send only that."""
+    state = entry.get("state")
+    for fields in (entry, state if isinstance(state, dict) else {}):
+        if first := next((name for name in _KEYS if name in fields), None):
+            return tuple((name, str(fields[name])) for name in (first, *_SECOND_KEYS) if name in fields)
+    return (("", str(position)),)
+
+
 def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict):
         for name, inner in value.items():
@@ -51,8 +61,7 @@ def flatten(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
     elif isinstance(value, list) and path:
         for position, entry in enumerate(value):
             if isinstance(entry, dict):
-                key = next(((k, str(entry[k])) for k in _KEYS if k in entry), ("", str(position)))
-                yield from flatten((*path[:-1], (path[-1][0], path[-1][1] or (key,))), entry)
+                yield from flatten((*path[:-1], (path[-1][0], path[-1][1] or _keys(entry, position))), entry)
     elif value is not None:
         yield path, value
 
