@@ -26,6 +26,9 @@ def address(tmp_path_factory):
     (folder / "conf").write_text(
         f"agentaddress udp:127.0.0.1:{port}\nrocommunity lens 127.0.0.1\nsysName leaf9.example.org\n"
         "createUser lens SHA-256 auth-secret AES privacy-secret\nrouser lens priv\n"
+        # The two differ only where the hash is shorter than the key.
+        "createUser cisco SHA auth-secret AES-256-C privacy-secret\nrouser cisco priv\n"
+        "createUser blumenthal SHA auth-secret AES-256 privacy-secret\nrouser blumenthal priv\n"
         # At snmpd's own 10 Mb/s, other tests' traffic would read as a jump of the counter.
         "override .1.3.6.1.2.1.31.1.1.1.15.1 unsigned 400000\n"
     )
@@ -66,12 +69,25 @@ def test_v2c_and_v3_report_while_a_dead_switch_and_a_wrong_password_are_named(ad
                 rows = heard.until("port_samples", 3, device=device, port="lo")
                 assert all(row["tx_bytes"] >= 0 and row["gbps"] == 400 for row in rows)
             assert "timeout" in heard.until("source_states", device="dead", state="failed")[0]["text"]
-            heard.until("source_states", device="locked", state="failed")
+            assert (
+                "`auth_password`" in heard.until("source_states", device="locked", state="failed")[0]["text"]
+            )
     assert {row["device"] for row in heard.rows("port_samples")} == {"leaf9", "secure"}
     assert heard.rows("devices", device="secure")[0]["alias"] == "leaf9.example.org"
     assert directory.ports["leaf9", 1] == "lo"
     assert "no LLDP neighbours" in heard.limits
+    assert "It gives no pauses; let the view include ARISTA-PFC-MIB" in heard.limits
     assert "secret" not in heard.limits
+
+
+@pytest.mark.slow
+def test_either_kind_of_aes256_needs_no_setting(address):
+    config = V3 | {"auth": "sha", "auth_password": "auth-secret", "privacy": "aes256", "timeout_s": 1}
+    users = ("cisco", "blumenthal", "nobody")
+    with polling(*(config | {"user": user, "addresses": {user: address}} for user in users)) as heard:
+        for user in users[:2]:
+            assert heard.until("port_samples", device=user, port="lo")
+        heard.until_limited("Set `user`")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
+from datetime import date
+
 import pytest
 
+from fabriclens.formats.snmp.mibs import COUNTERS, PFC_MIBS
 from fabriclens.model.errors import BadInputError
 from tests.formats.reading import Read, cable, sample, text, written
 from tests.support import FIXTURES
@@ -49,6 +52,22 @@ def test_two_walks_give_traffic_pauses_and_the_watchdog(tmp_path):
     assert read.one("port_samples", *columns) == ("Ethernet0", 400, 5, 10, 15, pytest.approx(0.5))
     assert read.one("events", "kind") == "pfc_watchdog"
     assert read.cables() == {cable("leaf Ethernet0", "spine1 swp1")}
+
+
+def test_aristas_pauses_and_watchdog(tmp_path):
+    def walk(total):
+        rows = {"1.1.3.1.3|70": total, "1.1.4.1.3|70": 2 * total, "2.1.4.1.0.3|2": total}
+        lines = [f"1.3.6.1.4.1.30065.3.11.1.{key}|{value}\n" for key, value in rows.items()]
+        return "1.3.6.1.2.1.2.2.1.2.1|4|Ethernet1\n" + "".join(lines)
+
+    read = Read(written(tmp_path, walk(1), "a", age_s=10), written(tmp_path, walk(2), "b"), host="leaf")
+    assert read.one("port_samples", "pause_sent_frames", "pause_received_frames") == (1, 2)
+    assert read.one("events", "kind", "component") == ("pfc_watchdog", "Ethernet1")
+
+
+def test_each_row_beyond_the_standard_ones_names_its_mib_and_revision():
+    checked = {oid for mib in PFC_MIBS if date.fromisoformat(mib.revision) for oid in mib.counters}
+    assert {oid for oid in COUNTERS if not oid.startswith("1.3.6.1.2.1.")} == checked
 
 
 def test_a_walk_with_names_is_refused_with_the_remedy(tmp_path):

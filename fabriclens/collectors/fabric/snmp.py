@@ -5,11 +5,13 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 from pyasn1.type import univ
 from pysnmp.hlapi.v3arch import asyncio as snmp
+from pysnmp.proto import errind
 
 from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_next_interval
 from fabriclens.config.fabric import SnmpConfig, revealed, split_address
@@ -29,15 +31,31 @@ _AUTH = {
     "sha256": snmp.USM_AUTH_HMAC192_SHA256,
     "sha512": snmp.USM_AUTH_HMAC384_SHA512,
 }
-_PRIVACY = {"aes": snmp.USM_PRIV_CFB128_AES, "aes256": snmp.USM_PRIV_CFB256_AES}
+# AES-256 has two ways to lengthen its key, Cisco's and Blumenthal's. Each is tried.
+_PRIVACY = {
+    "aes": (snmp.USM_PRIV_CFB128_AES,),
+    "aes256": (snmp.USM_PRIV_CFB256_AES, snmp.USM_PRIV_CFB256_AES_BLUMENTHAL),
+}
+_REMEDIES: dict[type, str] = {
+    errind.UnknownUserName: "Set `user` to a user of the switch.",
+    errind.WrongDigest: "Set `auth` and `auth_password` as the switch has them.",
+    errind.DecryptionError: "Set `privacy` and `privacy_password` as the switch has them.",
+    errind.UnsupportedSecurityLevel: "Set `auth_password` and `privacy_password` only if its user has them.",
+    errind.RequestTimedOut: "Check the address, and that the switch admits this host. "
+    "It is also silent to a wrong `community`, `privacy` or `privacy_password`.",
+}
 _NO_OCTETS = "It serves no 64-bit octet counters; let the view include ifXTable."
 _NO_LLDP = "It lists no LLDP neighbours; switch LLDP on, and let the view include 1.0.8802."
+_NO_PFC = (
+    f"It gives no pauses; let the view include {' or '.join(mib.name for mib in mibs.PFC_MIBS)}, "
+    "or move it to [[collect.gnmi]], which also gives ECN marks and queue depths."
+)
 
 
 class _Group:
-    """Switches with the same credentials."""
+    """Switches with the same credentials. An engine knows only one privacy protocol for a user."""
 
-    def __init__(self, config: SnmpConfig) -> None:
+    def __init__(self, config: SnmpConfig, privacy_protocol: object) -> None:
         self.config = config
         if not config.user:
             self.credentials = snmp.CommunityData(revealed(config.community, "collect.snmp.community"))
@@ -46,7 +64,7 @@ class _Group:
         privacy = revealed(config.privacy_password, "collect.snmp.privacy_password")
         if any(0 < len(password) < MIN_PASSWORD_LENGTH for password in (auth, privacy)):
             raise BadInputError(f"collect.snmp: a v3 password has at least {MIN_PASSWORD_LENGTH} characters")
-        protocols = (_AUTH[config.auth] if auth else None, _PRIVACY[config.privacy] if privacy else None)
+        protocols = (_AUTH[config.auth] if auth else None, privacy_protocol if privacy else None)
         self.credentials = snmp.UsmUserData(config.user, auth or None, privacy or None, *protocols)
 
     @cached_property
@@ -80,7 +98,8 @@ class _Group:
                 continue
             if failure or status or not values:
                 reason = failure or (status and status.prettyPrint()) or "an empty reply"
-                raise UnavailableError(f"SNMP failed: {reason}. Check the address and the credentials.")
+                remedy = _REMEDIES.get(type(failure), "Check the address and the credentials.")
+                raise UnavailableError(f"SNMP failed: {reason}. {remedy}")
             for position, (name, value) in enumerate(values):
                 column, oid = asked[position % len(asked)], tuple(name)
                 if column not in cursors:
@@ -98,17 +117,26 @@ class _Group:
         return {column: rows for column, rows in walk.items() if rows}
 
 
+async def _answering(variants: Sequence[_Group], target: Any) -> _Group:
+    for group in variants[:-1]:
+        with suppress(UnavailableError):
+            await group.walk(target, [mibs.UPTIME])
+            return group
+    return variants[-1]
+
+
 class Snmp(DeviceTasks):
     def __init__(self, configs: Sequence[SnmpConfig], directory: Directory | None = None) -> None:
-        watches = {
-            name: partial(self._watch, group, name, address)
-            for group in map(_Group, configs)
-            for name, address in group.config.by_name().items()
-        }
+        watches = {}
+        for config in configs:
+            variants = [_Group(config, protocol) for protocol in _PRIVACY[config.privacy]]
+            for name, address in config.by_name().items():
+                watches[name] = partial(self._watch, variants, name, address)
         super().__init__("snmp", watches, directory)
 
-    async def _watch(self, group: _Group, name: str, address: str) -> None:
-        target, config = await group.target(address), group.config
+    async def _watch(self, variants: Sequence[_Group], name: str, address: str) -> None:
+        target, config = await variants[0].target(address), variants[0].config
+        group = await _answering(variants, target)
         # Each start of this watch follows a silence, in which the switch may have restarted.
         boot, uptime, listed_at = time.time(), 0, -config.topology_interval_s
         known: dict[str, dict[str, int | bytes]] = {}
@@ -130,6 +158,11 @@ class Snmp(DeviceTasks):
             device = short_name(tables.system_name or name) if is_address(name) else name
             facts: Records = tables.facts(device)
             facts["devices"] = [tables.as_switch(device) | {"address": target.transport_address[0]}]
-            limit = _NO_OCTETS if mibs.OCTETS.keys() - walk.keys() else "" if facts["links"] else _NO_LLDP
+            lacks = {
+                _NO_OCTETS: mibs.OCTETS.keys() - walk.keys(),
+                _NO_LLDP: not facts["links"],
+                _NO_PFC: walk.keys().isdisjoint(mibs.PFC),
+            }
+            limit = " ".join(text for text, applies in lacks.items() if applies)
             self.report(name, tables.readings(device, ts, boot), facts, limit)
             await until_next_interval(config.interval_s)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 from fabriclens.formats.cabling.neighbours import PORT_ID_KINDS, Neighbour, neighbour_links
 from fabriclens.formats.counters import WATCHDOG, Counter, PortReading
@@ -12,7 +13,7 @@ Walk = Mapping[str, Mapping[str, int | bytes]]
 """By a column's OID, then by the row's index."""
 
 _IF, _IF_X, _DOT3 = "1.3.6.1.2.1.2.2.1", "1.3.6.1.2.1.31.1.1.1", "1.3.6.1.2.1.10.7"
-_IEEE_PFC, _ARISTA_PFC = "1.3.111.2.802.1.1.21.1.1.1", "1.3.6.1.4.1.30065.3.11.1.1.1"
+_IEEE_PFC, _ARISTA_PFC = "1.3.111.2.802.1.1.21.1.1.1", "1.3.6.1.4.1.30065.3.11.1"
 _CISCO_PFC = "1.3.6.1.4.1.9.9.813.1"
 _LOCAL, _REMOTE = "1.0.8802.1.1.2.1.3.7.1", "1.0.8802.1.1.2.1.4.1.1"
 UPTIME, SYSTEM_NAME, _LLDP_NAME = "1.3.6.1.2.1.1.3", "1.3.6.1.2.1.1.5", "1.0.8802.1.1.2.1.3.3"
@@ -23,23 +24,56 @@ _UP, _UNKNOWN, _STUCK_SPEED = 1, 4, 2**32 - 1
 
 # Not the 32-bit octets, which wrap in 86 ms at 400 Gb/s.
 OCTETS = {f"{_IF_X}.6": Counter("rx_bytes"), f"{_IF_X}.10": Counter("tx_bytes")}
-COUNTERS = OCTETS | {
+
+
+class Mib(NamedTuple):
+    name: str
+    revision: str
+    """The one that its rows were checked against."""
+    counters: dict[str, Counter]
+
+
+# Requests are frames sent, indications frames received. Per priority where there is such a table.
+PFC_MIBS = (
+    Mib(
+        "ARISTA-PFC-MIB",
+        "2017-01-17",
+        {
+            f"{_ARISTA_PFC}.1.1.3": Counter("pause_sent_frames"),
+            f"{_ARISTA_PFC}.1.1.4": Counter("pause_received_frames"),
+            f"{_ARISTA_PFC}.2.1.4": Counter(WATCHDOG),
+        },
+    ),
+    Mib(
+        "CISCO-PFC-EXT-MIB",
+        "2017-05-26",
+        {
+            f"{_CISCO_PFC}.2.1.2": Counter("pause_sent_frames", fallback=1),
+            f"{_CISCO_PFC}.2.1.3": Counter("pause_received_frames", fallback=1),
+            f"{_CISCO_PFC}.4.1.2": Counter("pause_received_s", scale=1e-6),
+            f"{_CISCO_PFC}.4.1.3": Counter("pause_sent_s", scale=1e-6),
+            f"{_CISCO_PFC}.3.1.3": Counter(WATCHDOG),
+        },
+    ),
+    Mib(
+        "IEEE8021-PFC-MIB",
+        "2018-06-28",
+        {
+            f"{_IEEE_PFC}.2": Counter("pause_sent_frames", fallback=2),
+            f"{_IEEE_PFC}.3": Counter("pause_received_frames", fallback=2),
+        },
+    ),
+)
+PFC = {oid: counter for mib in PFC_MIBS for oid, counter in mib.counters.items()}
+COUNTERS = {
+    **OCTETS,
+    **PFC,
     f"{_IF_X}.7": Counter("rx_packets"),
     f"{_IF_X}.11": Counter("tx_packets"),
     f"{_IF}.13": Counter("rx_discards"),
     f"{_IF}.19": Counter("tx_discards"),
     f"{_DOT3}.2.1.3": Counter("rx_errors"),
     f"{_IF}.14": Counter("rx_errors", fallback=1),
-    # Requests are frames sent, indications frames received. Per priority where there is such a table.
-    f"{_ARISTA_PFC}.3": Counter("pause_sent_frames"),
-    f"{_ARISTA_PFC}.4": Counter("pause_received_frames"),
-    f"{_CISCO_PFC}.2.1.2": Counter("pause_sent_frames", fallback=1),
-    f"{_CISCO_PFC}.2.1.3": Counter("pause_received_frames", fallback=1),
-    f"{_IEEE_PFC}.2": Counter("pause_sent_frames", fallback=2),
-    f"{_IEEE_PFC}.3": Counter("pause_received_frames", fallback=2),
-    f"{_CISCO_PFC}.4.1.2": Counter("pause_received_s", scale=1e-6),
-    f"{_CISCO_PFC}.4.1.3": Counter("pause_sent_s", scale=1e-6),
-    f"{_CISCO_PFC}.3.1.3": Counter(WATCHDOG),
 }
 STATES = (UPTIME, _STATUS, _HIGH_SPEED, _DISCONTINUITY)
 FACTS = (
