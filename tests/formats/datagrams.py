@@ -43,17 +43,23 @@ def flow_sample(frame, into=1, out=2, rate=1000, length=4200, expanded=False):
     )
 
 
-def counter_sample(sequence, sent, index=1, pauses=0, name=b""):
+def counter_sample(sequence, sent, index=1, pauses=0, name=b"", pfc=None):
     generic = struct.pack(
         ">IIQIIQ6IQ6I", index, 6, 400 * 10**9, 1, 3, 0, *[NOT_AVAILABLE] * 6, sent, *[0] * 6
     )
-    records = [tagged(11, words(pauses, NOT_AVAILABLE, 1000 * pauses, pauses, 0)), tagged(1, generic)]
+    records = [
+        tagged(11, words(*pfc or (pauses, NOT_AVAILABLE, 1000 * pauses, pauses, 0))),
+        tagged(1, generic),
+    ]
     records += [tagged(1005, words(len(name)) + name)] * bool(name)
     return tagged(2, words(sequence, index, len(records)) + b"".join(records))
 
 
-def drop_sample(frame, reason=259):
-    return tagged(5, words(1, 0, 1, 0, 1, 2, reason, 1) + header_record(frame, 64))
+def drop_sample(frame, reason=259, trap=()):
+    """`trap` is a group and a name."""
+    records = [header_record(frame, 64)]
+    records += [tagged(1041, b"".join(words(len(s)) + s + bytes(-len(s) % 4) for s in trap))] * bool(trap)
+    return tagged(5, words(1, 0, 1, 0, 1, 2, reason, len(records)) + b"".join(records))
 
 
 def datagram(*samples, agent="10.9.0.1", uptime_ms=10**6):

@@ -12,13 +12,22 @@ from scapy.layers.l2 import Dot1Q
 from scapy.utils import wrpcap, wrpcapng
 
 from fabriclens.formats.counters import Meter
+from fabriclens.formats.packets.drop_reasons import DROP_REASONS
 from fabriclens.formats.packets.pcap import read_pcap
 from fabriclens.formats.packets.sflow import MalformedError, decode_datagram
 from fabriclens.formats.packets.sflow_records import SflowReader
 from fabriclens.formats.parsed import Origin
 from fabriclens.model.errors import BadInputError
 from fabriclens.recordings.batches import check_body
-from tests.formats.datagrams import counter_sample, datagram, drop_sample, ether, flow_sample, roce
+from tests.formats.datagrams import (
+    NOT_AVAILABLE,
+    counter_sample,
+    datagram,
+    drop_sample,
+    ether,
+    flow_sample,
+    roce,
+)
 from tests.formats.reading import Read, cable, sample, text
 from tests.support import FIXTURES, T0
 
@@ -94,6 +103,26 @@ def test_counters_pauses_drops_and_restarts():
         "2 reported: no buffer space, first from 10.0.0.1 to 10.0.0.2"
     ]
     assert [(f["in_port"], f["out_port"]) for f in records["flow_samples"]] == [("swp1", None)]
+
+
+def test_drops_are_named_by_their_reason_and_their_trap(tmp_path):
+    drops = [(262, ()), (285, (b"l3_drops", b"one")), (285, (b"group", b"another")), (366, ()), (999, ())]
+    read = text(tmp_path, datagram(*(drop_sample(roce(), *drop) for drop in drops)))
+    assert [said.partition(": ")[2].partition(", first")[0] for said in read.column("events", "text")] == [
+        "larger than the MTU",
+        "other layer 3 drop (one)",
+        "other layer 3 drop (another)",
+        "tc egress",
+        "reason 999",
+    ]
+    assert DROP_REASONS.keys() == {*range(16), 33, 36, *range(256, 372)}
+
+
+def test_host_sflows_swapped_pause_frames_blame_no_end(tmp_path):
+    read = text(tmp_path, datagram(counter_sample(1, 5, pfc=(900, 0, *[NOT_AVAILABLE] * 3))))
+    [port] = read.details["ports"].values()
+    assert (port["tx_bytes"], [name for name in port if "pause" in name]) == (5, [])
+    assert "host-sflow swaps their directions; add them to [[collect.gnmi]]" in read.notes[0]
 
 
 def pause(at_s, quanta):

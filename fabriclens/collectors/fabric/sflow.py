@@ -57,6 +57,7 @@ class Sflow:
             records, readings = self._reader.take()
             facts, agents = self._reader.facts(), {address for address, _ in self._reader.agents}
             limits = [f"{units.count(n, 'datagram')} dropped: they {why}." for why, n in self._lost.items()]
+            limits += self._reader.limits()
         for kind, rows in self._meter.records(readings).items():
             records[kind] = records.get(kind, []) + rows
         if len(facts["ports"]) != self._facts_sent[0] or now - self._facts_sent[1] >= FACTS_EVERY_S:

@@ -11,11 +11,11 @@ from fabriclens.formats.packets.frames import IPV4, IPV6, Packet, decode_packet,
 
 SFLOW_PORT = 6343
 _FLOW, _COUNTERS, _EXPANDED_FLOW, _EXPANDED_COUNTERS, _DROP = 1, 2, 3, 4, 5
-_RAW_HEADER, _IPV4_DATA, _IPV6_DATA, _EGRESS_QUEUE, _DROP_REASON = 1, 3, 4, 1036, 1042
+_RAW_HEADER, _IPV4_DATA, _IPV6_DATA, _EGRESS_QUEUE, _TRAP, _DROP_REASON = 1, 3, 4, 1036, 1041, 1042
 _GENERIC, _ETHERNET, _PFC, _PORT_NAME = 1, 2, 11, 1005
 _SUMMARIES = {_IPV4_DATA: (socket.AF_INET, 4), _IPV6_DATA: (socket.AF_INET6, 16)}
 _ETHERNET_HEADER, _IP_HEADERS = 1, {11: IPV4, 12: IPV6}
-_THIS_DEVICE = 0x3FFFFFFF
+_THIS_DEVICE, _NO_COUNTER_32 = 0x3FFFFFFF, 2**32 - 1
 _WORDS = [struct.Struct(f">{count}I") for count in range(14)]
 _GENERIC_FIELDS = struct.Struct(">IIQIIQ6IQ6I")
 _GENERIC_COUNTERS = {
@@ -53,6 +53,7 @@ class DropSample(NamedTuple):
     reason: int
     queue: int | None
     text: str
+    """The name of the hardware's trap, or Linux's reason."""
     packet: Packet | None
 
 
@@ -64,6 +65,8 @@ class CounterSample:
     name: str = ""
     gbps: float | None = None
     totals: Totals = field(default_factory=dict)
+    has_unsure_pauses: bool = False
+    """It counts pause frames, but may have their directions swapped, so they are left out."""
 
 
 @dataclass
@@ -116,6 +119,13 @@ def _string(record: bytes) -> str:
     return record[4 : 4 + _WORDS[1].unpack_from(record)[0]].partition(b"\0")[0].decode(errors="replace")
 
 
+def _trap(record: bytes | None) -> str:
+    """Its name follows its group's, which is padded to whole words."""
+    if not record:
+        return ""
+    return _string(record[4 + (_WORDS[1].unpack_from(record)[0] + 3) // 4 * 4 :]) or _string(record)
+
+
 def _header(record: bytes) -> tuple[int, Packet | None]:
     protocol, frame_length, _, kept = _WORDS[4].unpack_from(record)
     header = record[16 : 16 + kept]
@@ -154,7 +164,7 @@ def _drop(body: bytes) -> DropSample:
         _index(0, out),
         reason,
         _WORDS[1].unpack_from(records[_EGRESS_QUEUE])[0] if _EGRESS_QUEUE in records else None,
-        _string(records[_DROP_REASON]) if _DROP_REASON in records else "",
+        _trap(records.get(_TRAP)) or (_string(records[_DROP_REASON]) if _DROP_REASON in records else ""),
         _header(records[_RAW_HEADER])[1] if _RAW_HEADER in records else None,
     )
 
@@ -177,9 +187,14 @@ def _counters(body: bytes, *, expanded: bool) -> CounterSample:
         elif tag == _ETHERNET:
             found.append((Counter("rx_errors"), _WORDS[2].unpack_from(record)[1]))
         elif tag == _PFC:
-            found += zip(_PFC_COUNTERS, _WORDS[4].unpack_from(record), strict=True)
+            fields = _WORDS[4].unpack_from(record)
+            # host-sflow 2.1.24 and 2.1.25 send the frames received in place of those sent, and the reverse.
+            # That would blame the wrong end. They are known only by giving no time and no storms.
+            sample.has_unsure_pauses = fields[2:] == (_NO_COUNTER_32,) * 2 != fields[:2]
+            if not sample.has_unsure_pauses:
+                found += zip(_PFC_COUNTERS, fields, strict=True)
         elif tag == _PORT_NAME:
             sample.name = _string(record)
     # All ones mean that there is no such counter.
-    sample.totals = {counter: total for counter, total in found if total not in (2**32 - 1, 2**64 - 1)}
+    sample.totals = {counter: total for counter, total in found if total not in (_NO_COUNTER_32, 2**64 - 1)}
     return sample

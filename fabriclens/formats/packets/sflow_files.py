@@ -31,6 +31,7 @@ class SflowFile:
         records, readings = self._reader.take()
         parsed = Parsed("sflow", readings=readings, details={**self._reader.counts, **self._shown})
         parsed.records.update(records | self._reader.facts())
+        parsed.notes += self._reader.limits()
         parsed.details["agents"] = [
             {"address": ip, "sub_agent": number} for ip, number in self._reader.agents
         ]

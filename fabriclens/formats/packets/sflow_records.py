@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from fabriclens.formats.counters import PortReading
+from fabriclens.formats.packets.drop_reasons import DROP_REASONS
 from fabriclens.formats.packets.sflow import Datagram, DropSample, MalformedError, decode_datagram
+from fabriclens.model import units
 from fabriclens.model.records import Record, Records
 
-DROP_REASONS = {256: "unknown", 257: "TTL exceeded", 258: "ACL", 259: "no buffer space", 260: "RED"}
 # A datagram that was overtaken is no restart.
 REORDERED_MS = 30_000
 MAX_PORTS = 1_000_000  # anyone can send datagrams, so what is remembered of them is bounded
@@ -44,8 +45,9 @@ class SflowReader:
         self._ports: dict[tuple[str, str], int] = {}
         self._flows: list[Record] = []
         self._readings: list[PortReading] = []
-        self._drops: dict[tuple[str, str | None, int], tuple[float, int, DropSample]] = {}
+        self._drops: dict[tuple[str, str | None, int, str], tuple[float, int, DropSample]] = {}
         self._last_ts = 0.0
+        self._with_unsure_pauses: set[str] = set()
 
     @property
     def waiting(self) -> int:
@@ -65,6 +67,7 @@ class SflowReader:
         )
         if len(self._ports) + len(self.agents) + len(self._sequences) > MAX_PORTS:
             self._ports, self.agents, self._sequences = {}, {}, {}
+            self._with_unsure_pauses.clear()
         device = self._directory.devices.get(datagram.agent, datagram.agent)
         self._add_counters(datagram, device, ts)
         ts = max(ts, self._last_ts) if abs(ts - self._last_ts) < BURST_S else ts
@@ -86,7 +89,7 @@ class SflowReader:
                 )
         self._last_ts = ts
         for drop in datagram.drops:
-            key = (device, self._port(device, drop.out_index or drop.in_index), drop.reason)
+            key = (device, self._port(device, drop.out_index or drop.in_index), drop.reason, drop.text)
             first, count, example = self._drops.get(key, (ts, 0, drop))
             self._drops[key] = (first, count + 1, example)
         return datagram
@@ -102,6 +105,8 @@ class SflowReader:
         for sample in datagram.counters:
             if sample.index is None or not sample.totals:
                 continue
+            if sample.has_unsure_pauses:
+                self._with_unsure_pauses.add(device)
             if sample.name:
                 self._directory.ports.setdefault((device, sample.index), sample.name)
             port = sample.name or self._port(device, sample.index) or ""
@@ -117,12 +122,18 @@ class SflowReader:
 
     def take(self) -> tuple[Records, list[PortReading]]:
         events: list[Record] = []
-        for (device, port, reason), (ts, count, drop) in self._drops.items():
+        for (device, port, reason, _), (ts, count, drop) in self._drops.items():
             what = {"kind": "packet_drop", "code": str(reason), "text": _describe(drop, count)}
             events.append({"ts": ts, "device": device, "component": port, **what})
         taken = {"flow_samples": self._flows, "events": events}, self._readings
         self._flows, self._readings, self._drops = [], [], {}
         return taken
+
+    def limits(self) -> list[str]:
+        return [
+            f"The pause frames of {units.listing(sorted(self._with_unsure_pauses))} are left out, because "
+            "host-sflow swaps their directions; add them to [[collect.gnmi]] or [[collect.snmp]]."
+        ] * bool(self._with_unsure_pauses)
 
     def facts(self) -> Records:
         ports: list[Record] = [{"device": d, "port": p, "if_index": i} for (d, p), i in self._ports.items()]
@@ -130,7 +141,7 @@ class SflowReader:
 
 
 def _describe(drop: DropSample, count: int) -> str:
-    reason = drop.text or DROP_REASONS.get(drop.reason, f"reason {drop.reason}")
+    reason = DROP_REASONS.get(drop.reason, f"reason {drop.reason}") + f" ({drop.text})" * bool(drop.text)
     queue = "" if drop.queue is None else f", queue {drop.queue}"
     flow = f", first from {drop.packet.src_ip} to {drop.packet.dst_ip}" if drop.packet else ""
     return f"{count} reported: {reason}{queue}{flow}"
