@@ -1,16 +1,20 @@
 """sFlow, exporters, Prometheus and cable plans."""
 
+import json
 import os
+import re
 import socket
+import threading
 import time
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
 
 from fabriclens.collectors.fabric.assembly import fabric_collectors
 from fabriclens.collectors.fabric.exporters import Exporters
-from fabriclens.collectors.fabric.prometheus import Prometheus
+from fabriclens.collectors.fabric.prometheus import OVERLAP_S, Prometheus
 from fabriclens.collectors.fabric.sflow import Sflow
 from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.config import Config
@@ -62,6 +66,108 @@ def test_a_real_node_exporter_is_scraped_and_a_wrong_address_is_named():
         heard.until_limited("should end in /metrics")
     assert all(row["tx_bytes"] > 0 for row in rows)
     assert "secret" not in heard.limits
+
+
+def test_an_exporter_whose_series_name_no_port_or_that_wants_a_login_says_so():
+    placed, unplaced = 'Link_Down{Node_GUID="0xa0",Port_Number="7"} 1\n', 'Link_Down{lid="3"} 1\n'
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = {"/none": unplaced, "/some": placed + unplaced, "/torn": placed + placed[:20]}.get(
+                self.path
+            )
+            self.send_response(200 if body else 401)
+            self.end_headers()
+            self.wfile.write((body or "").encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        here, shut = f"127.0.0.1:{server.server_port}", f"127.0.0.1:{free_port()}"
+        expected = {
+            f"{here}/none": ("failed", "Series of Link_Down are skipped, because they name no port."),
+            f"{here}/some": ("limited", "or `Node_GUID` and `Port_Number`"),
+            f"{here}/torn": ("limited", "1 sample cannot be read"),
+            f"{here}/locked": ("failed", "status 401; set `token`"),
+            f"{shut}/ufm": ("failed", "more than its own loopback"),
+        }
+        with closing(Exporters([ExporterConfig(urls=[f"http://{url}" for url in expected])])) as exporters:
+            heard = Heard(exporters)
+            for device, (state, words) in expected.items():
+                assert words in heard.until("source_states", device=device, state=state)[0]["text"]
+        server.shutdown()
+
+
+class Lagging:
+    """A Prometheus in which `shows_at(instance, metric, stamp)` says when each sample can be read."""
+
+    def __init__(self, shows_at):
+        self.shows_at, self.now, self.most_points = shows_at, 0, 0
+
+    def __call__(self, request):
+        asked = httpx.QueryParams(request.content.decode())
+        end, seconds = float(asked["time"]) - T0, int(asked["query"].rpartition("[")[2][:-3]) / 1000
+        patterns = {
+            label: json.loads(text) for label, text in re.findall(r'(\w+)=~("[^"]*")', asked["query"])
+        }
+        result = []
+        for instance in ("n1.a:9100", "n2.a:9100"):
+            for name in ("up", "node_network_transmit_bytes_total", "node_network_receive_bytes_total"):
+                metric = {"__name__": name, "instance": instance, "device": "eth0"}
+                stamps = [t for t in range(-1493, 1500, 15) if end - seconds < t <= end]
+                stamps = [t for t in stamps if self.shows_at(instance[:2], name, t) <= self.now]
+                if stamps and all(re.fullmatch(p, metric[label]) for label, p in patterns.items()):
+                    result.append({"metric": metric, "values": [[T0 + t, str(t + 2000)] for t in stamps]})
+                    if name != "up" and instance.startswith("n1"):
+                        self.most_points = max(self.most_points, len(stamps))
+        return httpx.Response(200, json={"data": {"resultType": "matrix", "result": result}})
+
+    def polled(self, state=None, seconds=range(0, 900, 15), backfill_hours=0):
+        """The whole samples of each host by their times, and the last limits."""
+        config = PrometheusConfig(url="http://127.0.0.1:1", backfill_hours=backfill_hours)
+        prometheus, times = Prometheus(config, state, httpx.MockTransport(self)), {"n1": set(), "n2": set()}
+        for self.now in seconds:
+            reading = prometheus.read(T0 + self.now)
+            for row in reading.records.get("port_samples", ()):
+                if (row.get("tx_bytes"), row.get("rx_bytes"), row["interval_s"]) == (15, 15, 15):
+                    times[row["device"]].add(row["ts"] - T0)
+        return times, " ".join(reading.limits)
+
+
+FIRST_MINUTES = set(range(7, 300, 15))
+
+
+@pytest.mark.parametrize("lag_s", [5, 25, 40, 300, 550])
+def test_late_samples_are_all_read_without_reading_the_prompt_ones_again(lag_s):
+    server = Lagging(lambda host, _, stamp: stamp + (lag_s if host == "n2" else 1))
+    times, limits = server.polled()
+    assert times["n1"] >= FIRST_MINUTES <= times["n2"]
+    assert server.most_points <= 6
+    assert ("Samples of n2.a:9100 reach it up to" in limits) == (lag_s > OVERLAP_S) == bool(limits)
+
+
+@pytest.mark.parametrize(
+    "shows_at",
+    [
+        pytest.param(lambda _, __, stamp: 250 if 50 < stamp < 250 else stamp, id="remote write stalls"),
+        pytest.param(lambda _, name, stamp: stamp + (12 if "receive" in name else 2), id="in parts"),
+        pytest.param(
+            lambda _, name, stamp: stamp + (102 if "receive" in name else 92), id="late and in parts"
+        ),
+    ],
+)
+def test_scrapes_that_come_unevenly_leave_no_hole(shows_at):
+    assert Lagging(shows_at).polled()[0]["n2"] >= FIRST_MINUTES
+
+
+def test_a_restart_loses_nothing_that_was_on_its_way(tmp_path):
+    server = Lagging(lambda _, __, stamp: stamp + 250)
+    before, _ = server.polled(tmp_path / "state", range(0, 300, 15), backfill_hours=0.1)
+    after, _ = server.polled(tmp_path / "state", range(600, 900, 15), backfill_hours=1)
+    assert before["n1"] | after["n1"] >= set(range(7, 600, 15))
+
+
+def test_a_lag_beyond_reach_is_named():
+    assert "or gets them over 10 min late" in Lagging(lambda _, __, stamp: stamp + 700).polled()[1]
 
 
 class History:

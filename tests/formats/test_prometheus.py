@@ -84,6 +84,26 @@ def test_on_an_rdma_host_a_fast_interfaces_own_counters_are_not_its_traffic(tmp_
             "ufm-telemetry",
             {"device": "0x0002c90300f172a0", "port": "2", "tx_bytes": 8},
         ),
+        (
+            [
+                f'{name}{{Node_GUID="0xa0", Port_Number="7", port_guid="0xa7"}}  N'
+                for name in ("PortRcvDataExtended", "Link_Down", "Link_Down_IB", "Symbol_Errors")
+            ],
+            "ufm-telemetry",
+            {"device": "0x00000000000000a0", "port": "7", "rx_bytes": 8, "link_downs": 2, "rx_errors": 2},
+        ),
+        (
+            [
+                f'node_infiniband_{name}_total{{device="mlx5_0",port="1"}} N'
+                for name in (
+                    *("np_cnp_packets_sent", "rp_cnp_packets_handled", "rp_cnp_ignored_packets_received"),
+                    *("packet_sequence_errors", "implied_nak_seq_errors", "local_ack_timeout_errors"),
+                    *("roce_adp_retransmits", "rx_icrc_encapsulated_errors"),
+                )
+            ],
+            "node_exporter",
+            {"cnp_sent": 2, "cnp_received": 2, "cnp_ignored": 2, "retransmits": 8, "rx_errors": 2},
+        ),
     ],
 )
 def test_the_fabrics_exporters(tmp_path, lines, exporter, sample):
@@ -92,6 +112,17 @@ def test_the_fabrics_exporters(tmp_path, lines, exporter, sample):
         [exporter],
         tuple(sample.values()),
     )
+
+
+def test_ufms_own_stamps_count_in_a_scrape_and_in_the_secondary_stream(tmp_path):
+    lines = [f'Link_Down{{Node_GUID="0xa0", Port_Number="7"}}  {n} {(T0 + 300 * n) * 1000}' for n in (1, 2)]
+    rows = [
+        {"timestamp": (T0 + 300 * n) * 10**6, "Node_GUID": "0xa0", "Port_Number": 7, "Link_Down": n}
+        for n in (1, 2)
+    ]
+    for content in ("\n".join(lines), json.dumps({"values": rows})):
+        read = text(tmp_path, content)
+        assert (read.one("port_samples", "ts", "port", "link_downs"), read.skipped) == ((T0 + 600, "7", 1), 0)
 
 
 def test_infiniband_exporter_gives_the_cables(tmp_path):

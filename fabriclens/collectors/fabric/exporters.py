@@ -8,7 +8,13 @@ from typing import Any
 import httpx
 
 from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_next_interval
-from fabriclens.collectors.fabric.http import checked_url, client_options, without_ignored
+from fabriclens.collectors.fabric.http import (
+    checked_url,
+    client_options,
+    skipped_limits,
+    with_remedy,
+    without_ignored,
+)
 from fabriclens.config.fabric import ExporterConfig
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.prometheus.metrics import read_series, wanted_names
@@ -40,13 +46,19 @@ class Exporters(DeviceTasks):
                 try:
                     response = await http.get(url)
                 except httpx.HTTPError as error:
-                    raise UnavailableError(f"No answer: {str(error) or type(error).__name__}.") from None
+                    cause = str(error) or type(error).__name__
+                    raise UnavailableError(f"No answer: {with_remedy(cause)}.") from None
                 if not response.is_success:
-                    raise UnavailableError(f"It answers with HTTP status {response.status_code}.")
+                    status = f"HTTP status {response.status_code}"
+                    raise UnavailableError(f"It answers with {with_remedy(status)}.")
                 ts = (asked_at + time.time()) / 2
-                series, _ = parse_exposition(response.text, ts, wanted_names().fullmatch)
+                series, torn = parse_exposition(response.text, ts, wanted_names().fullmatch)
                 if not series:
                     raise UnavailableError(_NO_METRICS)
-                parsed = read_series(without_ignored(series, config), Origin(ts, file=short_name(url.host)))
-                self.report(name, parsed.readings, parsed.records)
+                series = without_ignored(series, config)
+                parsed = read_series(series, Origin(ts, file=short_name(url.host)))
+                limit = " ".join(skipped_limits(series, parsed.skipped + torn))
+                if parsed.skipped and parsed.skipped >= len(series):
+                    raise UnavailableError(limit)
+                self.report(name, parsed.readings, parsed.records, limit)
                 await until_next_interval(config.interval_s)

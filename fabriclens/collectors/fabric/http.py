@@ -9,8 +9,36 @@ import httpx
 
 from fabriclens.client import trusts_proxy
 from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, revealed
+from fabriclens.formats.prometheus.exporters import describe_unplaced
 from fabriclens.formats.prometheus.series import Series
+from fabriclens.model import units
 from fabriclens.model.errors import BadInputError
+
+_LOGIN = "set `token`, or put USER:PASSWORD@ in its address"
+# By words of the error.
+_REMEDIES = {
+    "HTTP status 401": _LOGIN,
+    "HTTP status 403": _LOGIN,
+    "HTTP status 404": "check the path of its address",
+    "mismatch": "put the name that its certificate has in its address",
+    "certificate has expired": "renew its certificate",
+    "CERTIFICATE_VERIFY_FAILED": "set `ca_file` to its certificate or to its issuer's",
+    "WRONG_VERSION_NUMBER": "begin its address with http://",
+    "Connection refused": "check the port, and that it listens on more than its own loopback",
+    "All connection attempts failed": "check the port, and that it listens on more than its own loopback",
+}
+
+
+def with_remedy(failure: str) -> str:
+    return next((f"{failure}; {remedy}" for sign, remedy in _REMEDIES.items() if sign in failure), failure)
+
+
+def skipped_limits(series: list[Series], skipped: int) -> list[str]:
+    if not skipped:
+        return []
+    return describe_unplaced(series) or [
+        f"{units.count(skipped, 'sample')} cannot be read; check a scrape with `promtool check metrics`."
+    ]
 
 
 def checked_url(text: str, key: str) -> httpx.URL:

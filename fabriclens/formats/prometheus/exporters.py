@@ -1,16 +1,19 @@
 """What each exporter's metrics mean. A Counter stands for a level too, where its column is one."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from fabriclens.formats.counters import WHOLE_HOST, Counter
 from fabriclens.formats.gnmi.mapping import COUNTS, any_vendor
 from fabriclens.formats.infiniband.counters import COUNTERS
-from fabriclens.formats.infiniband.ufm import UFM_COUNTERS
-from fabriclens.formats.rdma.counters import ETHTOOL
+from fabriclens.formats.infiniband.ufm import GUID_FIELDS, NUMBER_FIELDS, UFM_COUNTERS
+from fabriclens.formats.prometheus.series import Series
+from fabriclens.formats.rdma.counters import ETHTOOL, RDMA
 from fabriclens.formats.rdma.names import nic_name
+from fabriclens.model import units
 from fabriclens.model.names import guid_name, host_of, short_name
 
 Labels = Mapping[str, str]
@@ -32,6 +35,17 @@ _INFINIBAND = (
     ("link_downed_total", "link_downed_total", COUNTERS["LinkDownedCounter"]),
     ("rate_bytes_per_second", "rate_bytes_per_second", _SPEED),
 )
+# From node_exporter 1.12, with the driver's names for them.
+_ROCE = {
+    "np_cnp_packets_sent_total": "np_cnp_sent",
+    "rp_cnp_packets_handled_total": "rp_cnp_handled",
+    "rp_cnp_ignored_packets_received_total": "rp_cnp_ignored",
+    "packet_sequence_errors_total": "packet_seq_err",
+    "implied_nak_seq_errors_total": "implied_nak_seq_err",
+    "local_ack_timeout_errors_total": "local_ack_timeout_err",
+    "roce_adp_retransmits_total": "roce_adp_retrans",
+    "rx_icrc_encapsulated_errors_total": "rx_icrc_encapsulated",
+}
 _INTERFACE = {
     "transmit_bytes_total": _SENT,
     "receive_bytes_total": _RECEIVED,
@@ -109,8 +123,9 @@ def _at_adapter(labels: Labels, host: str) -> tuple[str | None, str | None]:
 
 
 def _by_guid(labels: Labels, host: str) -> tuple[str | None, str | None]:
-    guid = guid_name(_first(labels, "guid", "node_guid", "port_guid", "source") or "")
-    return guid, _first(labels, "port", "port_num", "Port_Number")
+    guid = guid_name(_first(labels, "guid", *GUID_FIELDS, "source") or "")
+    # A scraper may add a label `port` of its own.
+    return guid, _first(labels, *NUMBER_FIELDS, "port")
 
 
 @cache
@@ -118,7 +133,8 @@ def exporters() -> tuple[Exporter, ...]:
     def at_interface(labels: Labels, host: str) -> tuple[str | None, str | None]:
         return host, labels.get("device")
 
-    of_adapters = _table("node_infiniband_", {name: counter for name, _, counter in _INFINIBAND})
+    roce = {name: counter for name, own in _ROCE.items() if (counter := RDMA.meaning(own))}
+    of_adapters = _table("node_infiniband_", {name: counter for name, _, counter in _INFINIBAND} | roce)
     of_subnet = _table("infiniband_(?:switch|hca)_port_", {name: counter for _, name, counter in _INFINIBAND})
     return (
         Exporter("node_exporter", *_table("node_network_", _INTERFACE), at_interface),
@@ -136,3 +152,24 @@ def exporters() -> tuple[Exporter, ...]:
 def meaning_of(name: str) -> tuple[Exporter, Counter] | None:
     found = ((e, e.meaning(name)) for e in exporters() if re.fullmatch(e.pattern, name))
     return next(((exporter, counter) for exporter, counter in found if counter), None)
+
+
+_PLACING_LABELS = {
+    "node_exporter": "`device`, and on InfiniBand `port`",
+    "infiniband_exporter": "`guid` and `port`",
+    "ufm-telemetry": "`node_guid` and `port_num`, or `Node_GUID` and `Port_Number`",
+    "gnmic": "`source` and `interface_name`",
+}
+
+
+def describe_unplaced(series: Iterable[Series]) -> list[str]:
+    """For each exporter, the metrics whose labels name no port."""
+    names = defaultdict(set)
+    for one in series:
+        if (meaning := meaning_of(one.name)) and None in meaning[0].place(one.labels, "host"):
+            names[meaning[0].name].add(one.name)
+    return [
+        f"Series of {units.listing(sorted(names[exporter]), 3)} are skipped, because they name no port. "
+        f"Have {exporter} give the labels {_PLACING_LABELS[exporter]}, and keep them when relabelling."
+        for exporter in sorted(names)
+    ]
