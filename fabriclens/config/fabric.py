@@ -101,6 +101,16 @@ class GnmiConfig(_Switches):
     certificate_file: Path | None = None
     key_file: Path | None = None
     server_name: str = ""
+    unverified: Annotated[list[str], AfterValidator(_expanded)] = []
+    """The switches whose certificates are not checked, by name."""
+
+    @model_validator(mode="after")
+    def _lists_its_own(self) -> Self:
+        if strangers := sorted(set(self.unverified) - self.by_name().keys()):
+            raise ValueError(f"unverified: {strangers[0]} is not the name of a switch of this section")
+        if self.unverified and not self.tls:
+            raise ValueError("unverified needs tls")
+        return self
 
 
 class SflowConfig(Section):

@@ -7,7 +7,7 @@ from fabriclens.formats import profiler_trace
 from fabriclens.formats.cabling import lldp, plans
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu import affinity, exporters, smi, smi_csv
-from fabriclens.formats.infiniband import counters, discovery, tables
+from fabriclens.formats.infiniband import counters, discovery, tables, ufm
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.prometheus import metrics, series
 from fabriclens.formats.rdma import ethtool, sysfs, tool
@@ -44,7 +44,7 @@ JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Pars
     (json_replies.is_reply, json_replies.read_reply),
     (tool.is_json, tool.read_json),
     (lldp.is_json, lldp.read_json),
-    (counters.is_ufm_stream, counters.read_ufm_stream),
+    (ufm.is_ufm_stream, ufm.read_ufm_stream),
     (series.is_reply, metrics.read_reply),
     (profiler_trace.is_trace, profiler_trace.read_trace),
     (captures.is_sonic, captures.read_sonic),

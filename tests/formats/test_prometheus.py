@@ -2,6 +2,10 @@ import json
 
 import pytest
 
+from fabriclens.formats.gpu.readings import GpuWatch
+from fabriclens.formats.parsed import Origin
+from fabriclens.formats.prometheus.metrics import read_series, wanted_names
+from fabriclens.formats.prometheus.series import Series
 from tests.formats.reading import Read, cable, text, written
 from tests.support import T0
 
@@ -163,3 +167,14 @@ def test_a_reply_of_the_api(tmp_path):
         ("n7", "GPU-a", 1980),
         ("n7", "GPU-a", 900),
     ]
+
+
+def test_a_gpus_faults_show_from_one_query_to_the_next():
+    watch, codes = GpuWatch(), []
+    for ts, xid, errors in ((0, 13, 0), (15, 13, 0), (30, 48, 1), (30, 48, 1)):
+        values = {"XID_ERRORS": xid, "ECC_DBE_VOL_TOTAL": errors}
+        labels = {"UUID": "GPU-a", "Hostname": "n1"}
+        series = [Series(f"DCGM_FI_DEV_{name}", labels, [(ts, value)]) for name, value in values.items()]
+        assert all(wanted_names().fullmatch(one.name) for one in series)
+        codes.append([row["code"] for row in read_series(series, Origin(ts), watch).records["events"]])
+    assert codes == [[], [], ["48", "ecc"], []]

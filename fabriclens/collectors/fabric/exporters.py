@@ -16,6 +16,7 @@ from fabriclens.collectors.fabric.http import (
     without_ignored,
 )
 from fabriclens.config.fabric import ExporterConfig
+from fabriclens.formats.gpu.readings import GpuWatch
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.prometheus.metrics import read_series, wanted_names
 from fabriclens.formats.prometheus.series import parse_exposition
@@ -40,6 +41,7 @@ class Exporters(DeviceTasks):
     async def _watch(
         self, config: ExporterConfig, name: str, url: httpx.URL, options: dict[str, Any]
     ) -> None:
+        gpus = GpuWatch()
         async with httpx.AsyncClient(**options) as http:
             while True:
                 asked_at = time.time()
@@ -56,7 +58,7 @@ class Exporters(DeviceTasks):
                 if not series:
                     raise UnavailableError(_NO_METRICS)
                 series = without_ignored(series, config)
-                parsed = read_series(series, Origin(ts, file=short_name(url.host)))
+                parsed = read_series(series, Origin(ts, file=short_name(url.host)), gpus)
                 limit = " ".join(skipped_limits(series, parsed.skipped + torn))
                 if parsed.skipped and parsed.skipped >= len(series):
                     raise UnavailableError(limit)

@@ -20,6 +20,7 @@ from fabriclens.collectors.fabric.late_samples import MARKERS, MAX_LAG_S, Arriva
 from fabriclens.collectors.runtime.saved_state import SavedState
 from fabriclens.config.fabric import PrometheusConfig
 from fabriclens.formats.counters import Meter
+from fabriclens.formats.gpu.readings import GpuWatch
 from fabriclens.formats.parsed import Origin
 from fabriclens.formats.prometheus.metrics import read_series, wanted_names
 from fabriclens.formats.prometheus.series import Series, is_reply, parse_reply
@@ -50,6 +51,7 @@ _LATE = (
 class _Cursor:
     at: float
     meter: Meter = field(default_factory=Meter)
+    gpus: GpuWatch = field(default_factory=GpuWatch)
     piece_s: float = FIRST_PIECE_S
 
 
@@ -144,7 +146,7 @@ class Prometheus:
         fitting_s = (end - cursor.at + OVERLAP_S) * POINTS_PER_PIECE / max(points, 1)
         longest_s = min(MAX_PIECE_S if points else MAX_PIECE_AFTER_EMPTY_S, MAX_PIECE_GROWTH * cursor.piece_s)
         cursor.at, cursor.piece_s = end, max(self._config.interval_s * 2, min(fitting_s, longest_s))
-        parsed = read_series(series, Origin(end))
+        parsed = read_series(series, Origin(end), cursor.gpus)
         for kind, rows in (*cursor.meter.records(parsed.readings).items(), *parsed.records.items()):
             if KINDS[kind].is_sample:
                 records[kind] += rows

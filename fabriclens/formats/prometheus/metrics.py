@@ -12,7 +12,7 @@ from fabriclens.formats.gpu.readings import GpuWatch, facts_of
 from fabriclens.formats.infiniband.counters import unless_saturated
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet
 from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.prometheus.exporters import Exporter, exporters, meaning_of
+from fabriclens.formats.prometheus.exporters import Exporter, describe_unplaced, exporters, meaning_of
 from fabriclens.formats.prometheus.series import Series, parse_exposition, parse_reply
 from fabriclens.model.names import guid_name, host_of, is_address, mac_name, short_name
 from fabriclens.model.records import Record
@@ -42,6 +42,7 @@ def read_scrape(text: str, origin: Origin) -> Parsed:
     series, skipped = parse_exposition(text, origin.time, wanted_names().fullmatch)
     parsed = read_series(series, origin)
     parsed.skipped += skipped
+    parsed.notes += describe_unplaced(series)
     return parsed
 
 
