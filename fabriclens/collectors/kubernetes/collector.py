@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fabriclens.collectors.base import Reading
+from fabriclens.collectors.kubernetes.api import connect
 from fabriclens.collectors.kubernetes.jobs import Jobs
-from fabriclens.collectors.kubernetes.watch import PodWatch, connect
+from fabriclens.collectors.kubernetes.watch import PodWatch
 from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.kubernetes.pods import Pod
 from fabriclens.model.names import short_name

@@ -9,6 +9,8 @@ from fabriclens.formats.kubernetes.pods import Life
 
 # Pods that fall with one that has restarted do so within this time. Those that outlast it carry on.
 CARRIES_ON_AFTER_S = 60
+# Kubernetes takes 40 to 55 s to find that a node is silent, so the pods that fall with it end first.
+NODE_MISSED_AFTER_S = 60
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class PodRun:
     host: str
     gpus: int
     has_gpus: bool
-    ranks: int
+    ranks: int | None
     ranks_follow_index: bool
 
     @property
@@ -32,7 +34,7 @@ class PodRun:
 
     @property
     def launches(self) -> bool:
-        return self.member.role == "launcher" and not self.has_gpus
+        return self.member.launches
 
     @property
     def until(self) -> float:
@@ -63,8 +65,13 @@ class Step:
         if math.isinf(end := self.end):
             return "RUNNING"
         ended = sorted((s for s in self._deciding if s.until <= end), key=lambda pod_run: pod_run.until)
-        bad = (pod_run.life.state for pod_run in ended if pod_run.life.state != "COMPLETED")
-        return next(bad, "COMPLETED" if ended else "CANCELLED")
+        first = next((pod_run for pod_run in ended if pod_run.life.state != "COMPLETED"), None)
+        if ended and not first:
+            return "COMPLETED"
+        fell_at = first.until if first else end
+        if any(s.life.state == "NODE_FAIL" and s.until <= fell_at + NODE_MISSED_AFTER_S for s in self.stints):
+            return "NODE_FAIL"
+        return first.life.state if first else "CANCELLED"
 
     def is_carried(self, pod_run: PodRun) -> bool:
         return self.number > 0 and pod_run.life.start < self.start

@@ -1,7 +1,6 @@
 """Keep a copy of the cluster's pods: list them page by page, then watch."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,43 +10,25 @@ from typing import Any
 
 import orjson
 from kubernetes import client
-from kubernetes import config as kubeconfig
 from kubernetes.watch.watch import iter_resp_lines
 from tenacity import Retrying, TryAgain, wait_random_exponential
 
+from fabriclens.collectors.kubernetes.api import PAGE_SIZE, describe_failure
 from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.kubernetes.pods import Pod, read_pod
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 log = logging.getLogger(__name__)
 
-PAGE_SIZE = 500  # as kubectl lists them
 # The server ends each watch after this long, so a longer silence is a dead connection.
 WATCH_S = 60
 MAX_BACK_OFF_S = 30  # a watch that lasted longer is begun again at once
 _BACK_OFF = wait_random_exponential(multiplier=0.5, min=0.25, max=MAX_BACK_OFF_S)
 _GONE = 410
-_REMEDIES = {401: "its credentials are refused", 403: "it must be allowed to list and watch pods"}
 
 
 class _ExpiredError(Exception):
     """The server no longer holds the version that was asked for."""
-
-
-def connect(config: KubernetesConfig) -> Any:
-    settings = client.Configuration()
-    try:
-        if config.kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ:
-            kubeconfig.load_incluster_config(settings)
-        else:
-            file = config.kubeconfig and str(config.kubeconfig)
-            kubeconfig.load_kube_config(file, config.context or None, settings, persist_config=False)
-    except Exception as error:
-        # The client lets the errors of YAML, of files and of its own lookups through.
-        reason = (str(error) or type(error).__name__).splitlines()[0]
-        raise BadInputError(f"collect.kubernetes.kubeconfig cannot be used: {reason}") from None
-    settings.retries = 0
-    return client.CoreV1Api(client.ApiClient(settings))
 
 
 class PodWatch:
@@ -98,7 +79,7 @@ class PodWatch:
             log.info("the pods' version has expired; listing them again")
             self._version, self._problem = None, "its pods are being listed again"
         except Exception as error:
-            self._problem = _describe(error)
+            self._problem = describe_failure(error, "list and watch pods")
             self._tried.set()
         if time.monotonic() - began < MAX_BACK_OFF_S:
             raise TryAgain
@@ -157,15 +138,8 @@ class PodWatch:
 
     def _read(self, item: dict[str, Any]) -> Pod | None:
         try:
-            return read_pod(item, self._user_key)
+            pod = read_pod(item, self._user_key)
         except BadInputError as error:
             log.warning("pod %r is skipped: %s", item["metadata"].get("name"), error)
             return None
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, client.ApiException) and error.status:
-        remedy = _REMEDIES.get(error.status)
-        return f"it answers {error.status} {error.reason}" + (f"; {remedy}" if remedy else "")
-    reason = str(getattr(error, "reason", None) or error) or type(error).__name__
-    return f"no answer ({reason.splitlines()[0]})"
+        return pod.keeping(earlier.ended) if pod and (earlier := self._pods.get(pod.uid)) else pod

@@ -4,12 +4,15 @@ Only the server knows a container's step, which depends on the job's other pods.
 needs no access to Kubernetes' API.
 """
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
+from fabriclens.formats.gpu.pci import pci_name
 from fabriclens.model.answers.containers import Container
 from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.records import Record
@@ -41,12 +44,26 @@ class Pods:
         placements: list[Record] = [
             {"job": container.job, "step": container.step, "host": self._config.name, "gpu": gpu}
             for container in working
-            for gpu in gpus.get((container.namespace, container.pod), ())
+            for device in gpus.get((container.namespace, container.pod), ())
+            if (gpu := self._gpu_of(device))
         ]
         # Without the server, a pod of a known name may be a new one, of another step.
         if limits:
             return Reading(limits=limits)
         return Reading({"placements": placements}, frozenset({"placements"}))
+
+    def _gpu_of(self, device: str) -> str | None:
+        """A device file's number is not always the GPU's index, so the driver is asked for its address."""
+        if device.startswith("renderD"):
+            return pci_name((self._config.sys / "class/drm" / device / "device").resolve().name)
+        if not device.startswith("nvidia"):
+            return pci_name(device) or device
+        minor = device.removeprefix("nvidia")
+        for file in self._config.proc.glob("driver/nvidia/gpus/*/information"):
+            with suppress(OSError):
+                if re.search(rf"^Device Minor:\s+{minor}$", file.read_text(errors="replace"), re.MULTILINE):
+                    return pci_name(file.parent.name)
+        return minor
 
 
 def _gpus_of_pods(socket: Path) -> dict[tuple[str, str], list[str]]:

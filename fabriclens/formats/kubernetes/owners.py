@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
-from fabriclens.formats.shapes import JsonObject, at
+from fabriclens.formats.shapes import JsonObject, Whole, at
 
 _JOBSET, _KUBEFLOW, _LWS = "jobset.sigs.k8s.io/", "training.kubeflow.org/", "leaderworkerset.sigs.k8s.io/"
 _INDEXES = (
@@ -21,11 +21,14 @@ _GROUPS = (
     "scheduling.volcano.sh/group-name",
     "pod-group-name",
     "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
     "kueue.x-k8s.io/pod-group-name",
 )
 # A scheduler makes one of these for a pod that names no group.
 _MADE_GROUP = re.compile(r"(?:pg-|podgroup)?(.*?)-?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:-\d+)?")
 _LEADERS = ("master", "launcher", "leader", "chief")
+# Kubeflow's name for the pod that runs mpirun, and Volcano's.
+_LAUNCHERS = ("launcher", "mpimaster")
 
 
 class _Owner(JsonObject):
@@ -40,7 +43,8 @@ class Metadata(JsonObject):
     namespace: str
     name: str
     created: Annotated[str, at("creationTimestamp")] = ""
-    deleted: Annotated[str, at("deletionTimestamp")] = ""
+    deadline: Annotated[str, at("deletionTimestamp")] = ""
+    grace_s: Annotated[Whole, at("deletionGracePeriodSeconds")] = 0
     owners: Annotated[tuple[_Owner, ...], at("ownerReferences")] = ()
     annotations: dict[str, str] = Field(default_factory=dict)
     labels: dict[str, str] = Field(default_factory=dict)
@@ -62,11 +66,18 @@ class Membership:
     replica: int = 0
     part: str = ""
     """Parts of a job run and restart on their own."""
+    among_workers: bool = False
+    """A launcher that also works, and is numbered with the workers."""
+
+    @property
+    def launches(self) -> bool:
+        return self.role in _LAUNCHERS
 
     @property
     def team(self) -> tuple[bool, str, int]:
         """Ranks are numbered through the teams in this order."""
-        return not self.role.endswith(_LEADERS), self.role, self.replica
+        role = "worker" if self.among_workers else self.role
+        return not role.endswith(_LEADERS), role, self.replica
 
 
 def _number(text: str | None) -> int | None:
@@ -78,6 +89,9 @@ def membership(metadata: Metadata, *, has_gpus: bool) -> Membership | None:
     marks, owner = metadata.marks, max(metadata.owners or [_Owner()], key=lambda it: it.controller)
     kind, owner_name, uid = owner.kind, owner.name, owner.uid
     index = _number(next(filter(None, map(marks.get, _INDEXES)), None))
+    # Run:ai holds each shared GPU with an idle pod of its own.
+    if "runai-gpu-group" in marks and metadata.name.startswith("gpu-reservation"):
+        return None
     # A TrainJob runs as a JobSet of its own name.
     if name := marks.get(f"{_JOBSET}jobset-name"):
         role, replica = marks.get(f"{_JOBSET}replicatedjob-name", ""), marks.get(f"{_JOBSET}job-index")
@@ -103,8 +117,7 @@ def membership(metadata: Metadata, *, has_gpus: bool) -> Membership | None:
 
 def _of_kubeflow(name: str, marks: Mapping[str, str], uid: str) -> Membership:
     role = (marks.get(f"{_KUBEFLOW}replica-type") or marks.get(f"{_KUBEFLOW}job-role", "")).lower()
-    member = Membership(name, uid, role, _number(marks.get(f"{_KUBEFLOW}replica-index")))
-    # An MPI launcher that also works is numbered among the workers.
-    if marks.get(f"{_KUBEFLOW}operator-name") == "mpi-operator" and member.index is not None:
-        return replace(member, role="worker")
-    return member
+    index = _number(marks.get(f"{_KUBEFLOW}replica-index"))
+    # With runLauncherAsWorker, mpi-operator gives the launcher 0 and counts the workers from 1.
+    works = marks.get(f"{_KUBEFLOW}operator-name") == "mpi-operator" and index is not None
+    return Membership(name, uid, role, index, among_workers=works and role == "launcher")

@@ -1,8 +1,8 @@
 """What matters of a pod in the API server's JSON."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import Annotated
 
@@ -12,11 +12,15 @@ from fabriclens.formats.kubernetes.owners import Membership, Metadata, membershi
 from fabriclens.formats.shapes import JsonObject, at, checked
 from fabriclens.formats.timestamps import iso_stamp
 
-GPU_RESOURCE = re.compile(r"[^/]+/(gpu(\.shared)?|mig-.+)")
+# AMD's plugin can name the resource after the GPU's partitioning, such as spx_nps1.
+GPU_RESOURCE = re.compile(r"[^/]+/(gpu(\.shared)?|mig-.+)|amd\.com/[a-z]px_nps\d")
 MAX_RANKS_PER_POD = 256  # a bound on what a pod's own command line can claim
 _GPU_SHARES = ("gpu-fraction", "gpu-memory")
 _SIDECARS = ("istio-proxy", "linkerd-proxy")
-_PER_NODE = re.compile(r"nproc[-_]per[-_]node[= ]+[\"']?([0-9]{1,3})\b", re.IGNORECASE)
+_MAIN_MARKS = ("gpu-fraction-container-name", "kubectl.kubernetes.io/default-container")
+_PER_NODE = re.compile(r"nproc[-_]per[-_]node[= ]+[\"']?([0-9]{1,3}\b)?", re.IGNORECASE)
+# The reasons of a DisruptionTarget that lie with the node. For the others, the pod had to make room.
+_NODE_FAULTS = ("DeletionByTaintManager", "DeletionByDeviceTaintManager", "DeletionByPodGC")
 # With these, torchrun numbers the nodes itself.
 _RENDEZVOUS = re.compile(r"rdzv[-_]backend[= ]+[\"']?(c10d|etcd)", re.IGNORECASE)
 
@@ -62,12 +66,17 @@ class _ContainerStatus(JsonObject):
 class _Condition(JsonObject):
     type: str
     status: str = ""
+    reason: str = ""
+    changed: Annotated[str, at("lastTransitionTime")] = ""
 
 
 class _Status(JsonObject):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     containers: Annotated[tuple[_ContainerStatus, ...], at("containerStatuses")] = ()
+
+    def condition(self, kind: str, status: str) -> _Condition | None:
+        return next((it for it in self.conditions if (it.type, it.status) == (kind, status)), None)
 
 
 class _Pod(JsonObject):
@@ -88,6 +97,14 @@ class Life:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """An order from outside. The API also marks pods whose containers have ended before."""
+
+    at: float
+    state: str
+
+
+@dataclass(frozen=True)
 class Pod:
     uid: str
     namespace: str
@@ -103,11 +120,29 @@ class Pod:
     gpus: int = 0
     has_gpus: bool = False
     """Also where they are shared or claimed, and so not counted."""
-    ranks: int = 1
+    ranks: int | None = 1
+    """None where only its processes can tell."""
     ranks_follow_index: bool = True
     user: str | None = None
     slurm_node: str | None = None
     """Its name in Slurm, if it runs slurmd."""
+    stop: Stop | None = None
+    deadline: float | None = None
+    """When the kubelet is to kill it."""
+    silent_since: float | None = None
+    """When its node was found not to answer. Its status is then that of before."""
+
+    def keeping(self, ended: Mapping[str, Life]) -> "Pod":
+        """With the ends, by container, that are known already. Deleting a pod blurs how it ended."""
+        if not any(life.container in ended for life in self.lives):
+            return self
+        given_up = self.lives[-1].end is None and self.lives[-1].container in ended
+        lives = tuple(ended.get(life.container, life) for life in self.lives)
+        return replace(self, lives=lives, finished=self.finished or given_up)
+
+    @property
+    def ended(self) -> dict[str, Life]:
+        return {life.container: life for life in self.lives if life.end is not None}
 
 
 def read_pod(document: object, user_key: str = "") -> Pod | None:
@@ -117,7 +152,7 @@ def read_pod(document: object, user_key: str = "") -> Pod | None:
     containers, marks = spec.containers or [_Container()], metadata.marks
     gpus = sum(map(_gpus, containers))
     has_gpus = bool(gpus or spec.claims or any(map(marks.get, _GPU_SHARES)))
-    default = marks.get("kubectl.kubernetes.io/default-container")
+    default = next(filter(None, map(marks.get, _MAIN_MARKS)), None)
     main = max(
         containers,
         key=lambda c: (c.name == "slurmd", _gpus(c), c.name == default, c.name not in _SIDECARS),
@@ -127,8 +162,8 @@ def read_pod(document: object, user_key: str = "") -> Pod | None:
     if not member and not runs_slurm:
         return None
     launch = " ".join([*main.command, *main.args, *(f"{it.name}={it.value}" for it in main.env)])
-    per_node = _PER_NODE.search(launch)
-    lives = tuple(_lives(metadata, status, main.name))
+    stop = _stop(metadata, status)
+    lives = tuple(_lives(metadata, status, main.name, stop))
     # A sidecar may keep the pod running after its work is done.
     done = bool(lives) and lives[-1].state == "COMPLETED" and spec.restart_policy != "Always"
     hostname = spec.node.split(".")[0] if spec.on_host_network else spec.hostname
@@ -144,12 +179,22 @@ def read_pod(document: object, user_key: str = "") -> Pod | None:
         member=member,
         gpus=gpus,
         has_gpus=has_gpus,
-        # NCCL has a rank for each GPU, however many processes hold them.
-        ranks=min(MAX_RANKS_PER_POD, max(1, int(per_node[1]) if per_node else gpus)),
+        ranks=_ranks(launch, gpus, uncounted=bool(spec.claims or marks.get("gpu-fraction-num-devices"))),
         ranks_follow_index=not _RENDEZVOUS.search(launch),
         user=marks.get(user_key),
         slurm_node=(hostname or metadata.name) if runs_slurm else None,
+        stop=stop,
+        deadline=_time(metadata.deadline),
+        silent_since=_silent_since(status),
     )
+
+
+def _ranks(launch: str, gpus: int, *, uncounted: bool) -> int | None:
+    per_node = _PER_NODE.search(launch)
+    # NCCL has a rank for each GPU, however many processes hold them.
+    if count := (int(per_node[1]) if per_node and per_node[1] else gpus):
+        return min(MAX_RANKS_PER_POD, count)
+    return None if uncounted or per_node else 1
 
 
 def _gpus(container: _Container) -> int:
@@ -162,19 +207,40 @@ def _time(text: str) -> float | None:
     return iso_stamp(text, UTC) or None
 
 
-def _lives(metadata: Metadata, status: _Status, main: str) -> Iterator[Life]:
+def _silent_since(status: _Status) -> float | None:
+    """The node controller takes away only Ready. The kubelet would give a reason, and both conditions."""
+    unready = status.condition("Ready", "False")
+    if unready and unready.reason != "ReadinessGatesNotReady" and status.condition("ContainersReady", "True"):
+        return _time(unready.changed)
+    return None
+
+
+def _stop(metadata: Metadata, status: _Status) -> Stop | None:
+    if disruption := status.condition("DisruptionTarget", "True"):
+        # The kubelet writes its own mark only after it has stopped the containers.
+        since = None if disruption.reason == "TerminationByKubelet" else _time(disruption.changed)
+        return Stop(since or 0, "NODE_FAIL" if disruption.reason in _NODE_FAULTS else "PREEMPTED")
+    if deadline := _time(metadata.deadline):
+        # A pod that has ended gets no grace. So without one, an end in the same second came first.
+        return Stop(deadline - metadata.grace_s + (metadata.grace_s == 0), "CANCELLED")
+    return None
+
+
+def _lives(metadata: Metadata, status: _Status, main: str, stop: Stop | None) -> Iterator[Life]:
     """The one before and the present one: the API keeps no more."""
     own = next((it for it in status.containers if it.name == main), _ContainerStatus())
-    disrupted = any(it.type == "DisruptionTarget" and it.status == "True" for it in status.conditions)
-    stopped = "PREEMPTED" if disrupted else "CANCELLED" if metadata.deleted else ""
-    for run, why in ((own.before, ""), (own.ended or own.running, stopped)):
+    for run in (own.before, own.ended or own.running):
         if not run or not (start := _time(run.started)):
             continue
         named = run.container or (own.container if run is not own.before else "")
         container = named.rpartition("/")[2] or f"{metadata.uid}-{start:.0f}"
-        if run.exit_code is not None:
-            state = "OUT_OF_MEMORY" if run.reason == "OOMKilled" else why or "FAILED"
-            state = state if run.exit_code or why else "COMPLETED"
-            yield Life(container, start, max(start, _time(run.finished) or start), state)
-        elif status.phase not in ("Succeeded", "Failed"):
+        if run.exit_code is None:
             yield Life(container, start)
+            continue
+        end = max(start, _time(run.finished) or start)
+        if run.reason == "OOMKilled" and run.exit_code:
+            yield Life(container, start, end, "OUT_OF_MEMORY")
+        elif stop and stop.at <= end and run is not own.before:
+            yield Life(container, start, end, stop.state)
+        else:
+            yield Life(container, start, end, "FAILED" if run.exit_code else "COMPLETED")

@@ -82,6 +82,29 @@ def pod(
     }
 
 
+def deleted(own, at, grace_s=30):
+    """The server gives a pod that has ended no grace."""
+    marks = {"deletionTimestamp": stamp(at + grace_s), "deletionGracePeriodSeconds": grace_s}
+    return own | {"metadata": own["metadata"] | marks}
+
+
+def with_conditions(own, *conditions):
+    listed = [
+        {"type": kind, "status": status, "lastTransitionTime": stamp(at), "reason": reason}
+        for kind, status, at, reason in conditions
+    ]
+    return own | {"status": own["status"] | {"conditions": own["status"].get("conditions", []) + listed}}
+
+
+def disrupted(own, at, reason, grace_s=30):
+    return deleted(with_conditions(own, ("DisruptionTarget", "True", at, reason)), at, grace_s)
+
+
+def silent(own, at):
+    """As the node controller leaves it."""
+    return with_conditions(own, ("Ready", "False", at, ""), ("ContainersReady", "True", 0, ""))
+
+
 def indexed(index, job="llama", suffix="", **options):
     options = {"node": f"n{index + 1}"} | options
     return pod(f"{job}-{index}{suffix}", {INDEX: str(index)}, f"Job/{job}", **options)

@@ -58,7 +58,17 @@ def kubelet(node):
         held = field(2, field(1, resource), *(field(2, device) for device in devices))
         return field(1, field(1, name), field(2, "team-a"), field(3, field(1, "main"), held))
 
+    def claimed(name, driver, device):
+        claim = field(5, field(2, "gpus"), field(4, field(2, driver), field(3, "n1"), field(4, device)))
+        return field(1, field(1, name), field(2, "team-a"), field(3, field(1, "main"), claim))
+
     reply = listed("llama-1", "nvidia.com/gpu", GPU, "nvidia3") + listed("other", "nvidia.com/gpu", "nvidia5")
+    reply += listed("gke", "nvidia.com/gpu", "nvidia3/gi1/vgpu0", "MIG-" + GPU[4:])
+    reply += listed("amd", "amd.com/gpu", "0000:19:00.0", "amdgpu_xcp_30")
+    reply += listed("nic", "rdma/hca", "0000:1a:00.0")
+    reply += claimed("nvidia-claim", "gpu.nvidia.com", "gpu-3") + claimed(
+        "amd-claim", "gpu.amd.com", "gpu-1-136"
+    )
     server = grpc.server(ThreadPoolExecutor(1))
     methods = {"List": grpc.unary_unary_rpc_method_handler(lambda *_: reply)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)])
@@ -102,8 +112,27 @@ def test_processes_give_the_ranks_and_the_kubelet_the_gpus(node, kubelet):
     for local in (0, 1):
         node.process(11 + local, CGROUP, parent=10, RANK=2 + local, LOCAL_RANK=local)
     node.process(20, CGROUP.replace(ID, "cd" * 32), RANK=7, LOCAL_RANK=0)
-    assert [row["gpu"] for row in learn(node, WORKER).records["placements"]] == ["3", GPU]
+    assert [row["gpu"] for row in learn(node, WORKER).records["placements"]] == [GPU, "3"]
     assert ranks(node) == [("team-a/llama", "2", 2), ("team-a/llama", "2", 3)]
+
+
+@pytest.mark.parametrize(
+    ("pod", "gpus"),
+    [
+        ("gke", ["0000:9b:00"]),
+        ("nvidia-claim", ["0000:9b:00"]),
+        ("amd", ["0000:19:00"]),
+        ("amd-claim", ["0000:3a:00"]),
+        ("nic", []),
+    ],
+)
+def test_each_plugins_device_becomes_its_gpus_address(node, kubelet, pod, gpus):
+    node.process(10, CGROUP)
+    for address, minor in (("0000:1b:00.0", 31), ("0000:9b:00.0", 3)):
+        node.write(f"proc/driver/nvidia/gpus/{address}/information", f"IRQ: 3\nDevice Minor: \t {minor}\n")
+    node.link("sys/class/drm/renderD136/device", "../../../devices/pci0000:37/0000:3a:00.0")
+    reading = learn(node, WORKER.model_copy(update={"pod": pod, "ranks": None}))
+    assert [row["gpu"] for row in reading.records["placements"]] == gpus
 
 
 def test_a_silent_kubelet_or_server_is_a_limit_and_ends_nothing(node):

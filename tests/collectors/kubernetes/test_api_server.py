@@ -3,8 +3,9 @@
 import json
 import subprocess
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 import yaml
@@ -21,19 +22,12 @@ from fabriclens.model.errors import FabriclensError, UnavailableError
 from fabriclens.model.questions.queries import ClusterQuery, JobsQuery
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
-from tests.collectors.kubernetes.control_plane import ControlPlane
 from tests.collectors.kubernetes.pods import indexed, kubeflow, pod
 from tests.correlator.scenes import NEIGHBOUR, VICTIM, collision, crossing, named, scene
 from tests.requirements import need
 from tests.support import ROOT, T0, answered, eventually, refused, running, serving
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with ExitStack() as stack:
-        yield ControlPlane(tmp_path_factory.mktemp("kubernetes"), stack)
 
 
 def install_chart(plane, namespace, values):
@@ -165,6 +159,31 @@ def test_pages_and_an_expired_version(plane, monkeypatch, caplog):
         hosts()
 
 
+def test_how_a_pod_ended_outlasts_its_deletion(plane):
+    plane.add_namespace("deleted")
+    config = KubernetesConfig(kubeconfig=plane.kubeconfig(), namespaces=["deleted"], restart_wait_s=0)
+    now, states = int(time.time() - T0), {}
+
+    def ended():
+        rows = collector.read(time.time()).records["jobs"]
+        states.update({row["name"]: row["state"] for row in rows if row["end"]})
+        return len(states) == 3
+
+    with closing(Kubernetes(config, 20)) as collector:
+        ended()
+        for name, code in (("crashed", 1), ("done", 0)):
+            plane.run(own := pod(name, start=now - 100, end=now - 10, code=code), "deleted")
+            plane.ask("DELETE", f"/api/v1/namespaces/deleted/pods/{own['metadata']['name']}")
+        # As the kubelet does it: it reports the end, and then deletes the pod again, without grace.
+        plane.run(pod("stopped", start=now - 100), "deleted")
+        marked = plane.ask("DELETE", "/api/v1/namespaces/deleted/pods/stopped")["metadata"]
+        began = datetime.fromisoformat(marked["deletionTimestamp"]).timestamp() - 30
+        plane.report(stopped := pod("stopped", start=now - 100, end=began - T0, code=143), "deleted")
+        plane.delete(stopped, "deleted")
+        eventually(ended)
+    assert states == {"crashed": "FAILED", "done": "COMPLETED", "stopped": "CANCELLED"}
+
+
 def test_slurms_nodes_resolve_to_the_machines_under_their_pods(plane):
     class Source:
         covers_s = 0
@@ -179,6 +198,9 @@ def test_slurms_nodes_resolve_to_the_machines_under_their_pods(plane):
 
         def gpu_indexes(self, _):
             return {"worker-0": [0]}
+
+        def hidden(self):
+            return None
 
     plane.add_namespace("slurm")
     plane.run(pod("slurm-worker-0", node="gpu7.example.org", main="slurmd", hostname="worker-0"), "slurm")

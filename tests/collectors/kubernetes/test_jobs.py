@@ -5,7 +5,7 @@ import pytest
 from fabriclens.collectors.kubernetes.jobs import Jobs
 from fabriclens.formats.kubernetes.pods import read_pod
 from fabriclens.recordings.batches import check_body
-from tests.collectors.kubernetes.pods import INDEX, JOBSET, LWS, indexed, kubeflow, pod
+from tests.collectors.kubernetes.pods import INDEX, JOBSET, KUBEFLOW, LWS, indexed, kubeflow, pod
 from tests.support import T0
 
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
@@ -49,6 +49,22 @@ def two(labels, owner=None):
     return [pod(f"p{index}", labels(str(index)), owner, node=f"n{index + 1}") for index in (1, 0)]
 
 
+def asking_for(resource, own):
+    own["spec"]["containers"][0]["resources"]["limits"] = {resource: "2"}
+    return own
+
+
+def mpi_with_working_launcher(**launcher):
+    def labels(role, index):
+        own = {"job-name": "llama", "job-role": role, "replica-index": index, "operator-name": "mpi-operator"}
+        return {KUBEFLOW + key: value for key, value in own.items()}
+
+    return [
+        pod("llama-launcher-x", labels("launcher", "0"), "Job/llama-launcher", **launcher),
+        pod("llama-worker-0", labels("worker", "1"), "MPIJob/llama", node="n2"),
+    ]
+
+
 OWNERS = {
     "Job": [indexed(1), indexed(0)],
     "JobSet": [jobset("workers", 1, 0, node="n2"), jobset("workers", 0, 0)],
@@ -73,6 +89,13 @@ OWNERS = {
     "Volcano group": two(
         lambda i: {"scheduling.k8s.io/group-name": "llama", "apps.kubernetes.io/pod-index": i}
     ),
+    "MPIJob whose launcher works": mpi_with_working_launcher(),
+    "Kueue": two(
+        lambda i: {"kueue.x-k8s.io/pod-group-name": "llama", "kueue.x-k8s.io/pod-group-pod-index": i}
+    ),
+    "coscheduling": two(lambda i: {"scheduling.x-k8s.io/pod-group": "llama", INDEX: i}),
+    "AMD": [asking_for("amd.com/gpu", indexed(i)) for i in (0, 1)],
+    "AMD by partitioning": [asking_for("amd.com/spx_nps1", indexed(i)) for i in (0, 1)],
     "Run:ai": two(
         lambda i: {"pod-group-name": f"pg-llama-{UUID}", "apps.kubernetes.io/pod-index": i}, "RunaiJob/llama"
     ),
@@ -91,7 +114,17 @@ def test_each_owners_pods_are_one_job_with_ranks(pods):
 def test_services_and_pods_that_have_not_started_are_no_jobs():
     pending = indexed(0, node="") | {"status": {"phase": "Pending"}}
     others = [pod("web-x", owner="ReplicaSet/web", gpus=0), pod("dcgm-x", owner="DaemonSet/dcgm"), pending]
+    others.append(pod("gpu-reservation-n1-x", {"runai-gpu-group": UUID}, gpus=1))
     assert told(Jobs(600), others)["jobs"] == []
+
+
+@pytest.mark.parametrize(("per_node", "hosts", "tasks"), [("auto", [], None), ("1", ["n1", "n2"], 2)])
+def test_claimed_gpus_are_not_counted_so_only_a_number_gives_ranks(per_node, hosts, tasks):
+    claim = {"resourceClaims": [{"name": "gpus"}], "command": ["torchrun", f"--nproc-per-node={per_node}"]}
+    records = told(Jobs(600), [jobset("node", 0, i, node=f"n{i + 1}", gpus=0, **claim) for i in (0, 1)])
+    assert (hosts_by_rank(records), records["steps"][0]["tasks"]) == (hosts, tasks)
+    assert {row["host"] for row in records["placements"]} == {"n1", "n2"}
+    assert [row["ranks"] for row in records["containers"]] == [tasks and 1] * 2
 
 
 @pytest.mark.parametrize(
