@@ -1,3 +1,4 @@
+import os
 import re
 
 import httpx
@@ -5,6 +6,7 @@ import pytest
 
 from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.collectors.scheduler.commands import Commands
+from fabriclens.collectors.scheduler.private_data import hidden_from_commands
 from fabriclens.collectors.scheduler.rest import Rest
 from fabriclens.collectors.scheduler.slurm import Slurm
 from fabriclens.config import CollectConfig
@@ -18,6 +20,11 @@ DETAILS = (
     "JobId={} JobName=x\n UserId=ada(501) GroupId=a(1) JobState=RUNNING StartTime=1000 "
     "NodeList=m1\n Nodes=m1 CPU_IDs=0 Mem=0 GRES=gpu:2(IDX:2,5)\n"
 )
+
+
+@pytest.fixture(autouse=True)
+def as_root(monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 0)
 
 
 class Programs:
@@ -73,6 +80,55 @@ def test_an_array_task_its_step_their_hosts_and_its_gpus():
         ("0", "n08", None),
         ("0", "n09", None),
     ]
+
+
+def test_squeue_names_a_heterogeneous_jobs_step_by_its_raw_id():
+    jobs = [["12", "12+0", *JOB[2:]], ["13", "12+1", *JOB[2:]]]
+    records = Programs(jobs, [["12.0", *STEP[1:]], ["13.0", *STEP[1:]]]).slurm().read(2000).records
+    assert [(row["job"], row["step"]) for row in records["steps"]] == [("12", "0"), ("13", "0")]
+
+
+UID = 3_999_999
+ADD = f"`sacctmgr -i add user {UID} account=root adminlevel=operator`"
+
+
+def settings(controller="none", accounting="none", level="", storage="accounting_storage/slurmdbd"):
+    def run(command):
+        if command[0] == "scontrol":
+            return (
+                f"AccountingStorageType = {storage}\nPrivateData   = {controller}\nSlurmUser  = sched(450)\n"
+            )
+        if "config" in command:
+            return f"PrivateData  = {controller}\n\nSlurmDBD configuration:\nPrivateData  = {accounting}\n"
+        return f"{level}\n" * bool(level)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("run", "uid", "remedy"),
+    [
+        (settings("usage,users"), UID, None),
+        (settings("accounts,jobs"), UID, ADD),
+        (settings(accounting="jobs"), UID, ADD),
+        (settings("jobs", level="None"), UID, f"modify user where name={UID} set adminlevel=operator`"),
+        (settings("jobs", level="Operator"), UID, None),
+        (settings("jobs"), 450, None),
+        (settings("jobs", storage="(null)"), UID, "`User=sched`"),
+    ],
+)
+def test_private_data_is_a_limit_with_its_remedy(run, uid, remedy):
+    limit = hidden_from_commands(run, uid)
+    assert remedy in limit if remedy else limit is None
+
+
+def test_the_rights_are_asked_for_seldom_and_the_limit_goes_once_mended(monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: UID)
+    programs, site = Programs(), settings("jobs")
+    slurm = Slurm(Commands(lambda c: site(c) if "show" in c else programs(c)), CollectConfig())
+    assert ADD in slurm.read(2000).limits[0]
+    site = settings("jobs", level="Operator")
+    assert [len(slurm.read(now).limits) for now in (2015, 2300)] == [1, 0]
 
 
 def test_the_calls_per_poll_are_few_however_many_jobs_run():
@@ -174,6 +230,25 @@ def test_slurmrestd_is_asked_in_its_newest_version_and_never_for_the_queue(tmp_p
     records = slurm.read(1798176015).records
     assert asked == ["/slurmdb/v0.0.38/jobs"]
     assert (len(records["steps"]), len([row for row in records["placements"] if row["gpu"]])) == (4, 8)
+
+
+@pytest.mark.parametrize(
+    ("owner", "users", "remedy"),
+    [
+        ("lens", [], "add user lens account=root adminlevel=operator"),
+        ("lens", [{"administrator_level": ["None"]}], "modify user where name=lens set"),
+        ("lens", [{"administrator_level": "Operator"}], None),
+        ("ada", [], None),
+    ],
+)
+def test_slurmrestd_that_lists_only_the_tokens_own_jobs_may_hide_the_others(tmp_path, owner, users, remedy):
+    job = {"job_id": 1, "user": owner, "time": {"start": 5, "end": 9}, "state": {"current": "FAILED"}}
+    reply = {"meta": {}, "jobs": [job], "users": users}
+    # Its middle part is {"sun":"lens"}.
+    limits = (
+        rest(tmp_path, lambda _: httpx.Response(200, json=reply), "a.eyJzdW4iOiJsZW5zIn0.c").read(20).limits
+    )
+    assert remedy in limits[0] if remedy else limits == []
 
 
 @pytest.mark.parametrize(

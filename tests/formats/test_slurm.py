@@ -279,3 +279,53 @@ def test_sacct_with_a_space_in_its_times_or_around_a_state(tmp_path):
 def test_sacct_with_no_readable_row_says_so(tmp_path):
     read = text(tmp_path, "JobID|State|NodeList|Start\n7|RUNNING|n1|01/02/2026 00:00\n")
     assert read.notes == ["No row of sacct's table can be read; save it unedited, with ISO times."]
+
+
+@pytest.mark.parametrize("line_end", ["\n   ", " "])
+@pytest.mark.parametrize(
+    "between",
+    [["SLUID=s8G5M22WGXB100"], ["HetJobIdSet=12-13"], ["SLUID=s8G5M22WGXB100", "HetJobIdSet=12-13"]],
+)
+def test_what_scontrol_prints_after_a_name_is_no_part_of_it(tmp_path, line_end, between):
+    rest = "UserId=ada(501) GroupId=a(1) JobState=RUNNING StartTime=1000 NodeList=m1\n"
+    listing = line_end.join(["JobId=12 JobName=my run", *between, rest])
+    assert text(tmp_path, listing).column("jobs", "name") == ["my run"]
+
+
+def test_topology_yaml_gives_the_default_tree_and_those_of_other_nodes():
+    read = Read(FIXTURES / "made-up/topology.yaml")
+    assert sorted(" ".join(sorted(ends)) for ends in read.column("links", "device", "peer_device")) == [
+        *("010 no", "010 west-top"),
+        *("gpu01 leaf1", "gpu02 leaf1", "gpu03 leaf2", "gpu04 leaf2", "leaf1 top", "leaf2 top"),
+    ]
+    assert read.details["blocks"] == {"rack1": ["gpu01", "gpu02"], "rack2": ["gpu03", "gpu04"]}
+    assert read.details["block_sizes"] == [2, 4]
+    assert [it["type"] for it in read.details["topologies"]] == ["block", "tree", "tree", "tree", "flat"]
+    assert read.notes == ["Topology one-hop is left out, as an earlier one places its nodes."]
+
+
+def test_scontrols_topoconf_lists_every_kind_and_all_but_one_empty(tmp_path):
+    listing = (
+        "%YAML 1.1\n---\n- topology: r\n  cluster_default: false\n  block: {}\n  flat: {}\n  tree: {}\n"
+        "  ring:\n    rings:\n    - ring: r0\n      nodes: n[1-2]\n"
+        "- topology: t\n  torus3d:\n    toruses:\n    - name: pod\n      nodes: null\n      regions:\n"
+        "      - nodes: n3\n        dims: {x: 1, y: 1, z: 1}\n...\n"
+    )
+    read = text(tmp_path, listing)
+    assert [it["type"] for it in read.details["topologies"]] == ["ring", "torus3d"]
+    assert read.column("devices", "device") == ["n1", "n2", "n3"]
+    assert "says nothing of switches" in read.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("switches", "words"),
+    [
+        ("[{switch: a, nodes: 'n[3-1]'}]", "topology t has a bad host list"),
+        ("[{nodes: n1}]", "at 0.tree.switches.0"),
+        ("[{switch: a", "not valid YAML"),
+        ("[&a {switch: a}, *a]", "aliases"),
+    ],
+)
+def test_a_bad_topology_yaml_is_refused_with_the_cause(tmp_path, switches, words):
+    with pytest.raises(BadInputError, match=words):
+        text(tmp_path, f"- topology: t\n  tree:\n    switches: {switches}\n")

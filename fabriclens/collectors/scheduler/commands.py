@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from fabriclens.collectors.scheduler.private_data import hidden_from_commands
 from fabriclens.formats.slurm.entries import Entry
 from fabriclens.formats.slurm.sacct import entry_of
 from fabriclens.formats.slurm.scontrol import listed_entries
@@ -56,8 +57,8 @@ class Commands:
         only = [f"--jobs={job}"] if job else []
         steps = self._squeue(_STEP_FIELDS, "--steps", *only)
         jobs = self._squeue(_JOB_FIELDS, "--array", f"--states={_STATES}", *only)
-        # A step names its job as an array task or a heterogeneous job's part.
-        ids = {entry.alias or entry.job: entry.job for entry in jobs}
+        # A step names an array task as 7_3, but a heterogeneous job's part by its raw id.
+        ids = {name: entry.job for entry in jobs for name in (entry.job, entry.alias)}
         return jobs + [replace(step, job=ids[step.job]) for step in steps if step.job in ids]
 
     def accounted(self, from_ago_s: float, to_ago_s: float) -> list[Entry]:
@@ -71,6 +72,9 @@ class Commands:
     def gpu_indexes(self, job: str) -> Mapping[str, list[int]]:
         entries, _ = listed_entries(self._run(["scontrol", "--details", "show", "job", job]), None)
         return next((entry.gpu_indexes for entry in entries if entry.job == job), {})
+
+    def hidden(self) -> str | None:
+        return hidden_from_commands(self._run, os.getuid())
 
     def _squeue(self, fields: Mapping[str, str], *options: str) -> list[Entry]:
         separator = _separator()

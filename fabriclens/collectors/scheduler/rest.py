@@ -17,14 +17,16 @@ import orjson
 
 from fabriclens.client import trusts_proxy
 from fabriclens.collectors.fabric.http import checked_url
+from fabriclens.collectors.scheduler.private_data import SEE_ALL, operator_remedy
 from fabriclens.config import CollectConfig
 from fabriclens.formats.slurm.entries import Entry
-from fabriclens.formats.slurm.json_replies import errors_of, job_entries
+from fabriclens.formats.slurm.json_replies import administrator_level, errors_of, job_entries
 from fabriclens.model.errors import BadInputError, UnavailableError
 
 # From Slurm 26.05 back to 21.08.
 VERSIONS = tuple(f"v0.0.{number}" for number in range(45, 36, -1))
 RECENT_S = 300  # accounting's jobs of this long ago stand in for the controller's list
+_SLURM_USERS = ("root", "slurm")  # what SlurmUser is in practice; both see everything
 
 
 class Rest:
@@ -37,6 +39,7 @@ class Rest:
             base_url=url, timeout=config.timeout_s, trust_env=trusts_proxy(url), transport=transport
         )
         self.covers_s = RECENT_S if config.accounting else 0.0
+        self._owners: set[str] = set()
 
     def live(self) -> list[Entry]:
         return self.accounted(RECENT_S, 0) if self._config.accounting else self._jobs("slurm", "jobs")
@@ -48,6 +51,19 @@ class Rest:
     def gpu_indexes(self, job: str) -> Mapping[str, list[int]]:
         entries = self._jobs("slurm", f"job/{quote(job, safe='')}")
         return next((entry.gpu_indexes for entry in entries if entry.job == job), {})
+
+    def hidden(self) -> str | None:
+        """slurmrestd does not tell PrivateData, so this goes by whose jobs it has listed."""
+        user = _user_of(self._token())
+        if not user or user in _SLURM_USERS or self._owners - {user}:
+            return None
+        reply = _json(self._get(f"slurmdb/{self._version}/user/{quote(user, safe='')}", {}))
+        if (level := administrator_level(reply)) in SEE_ALL:
+            return None
+        return (
+            f"slurmrestd has listed no job of another user than {user}. If PrivateData hides them, "
+            f"{operator_remedy(user, is_known=level is not None)}."
+        )
 
     def _jobs(self, service: str, path: str, **parameters: str) -> list[Entry]:
         self._version = self._version or self._newest_version()
@@ -61,7 +77,9 @@ class Rest:
         if errors or not ("jobs" in reply or errors_of(reply)):
             answer = errors[0] if errors else f"with HTTP status {response.status_code}"
             raise UnavailableError(f"slurmrestd answered {answer}")
-        return job_entries(reply)[0]
+        entries = job_entries(reply)[0]
+        self._owners |= {entry.user for entry in entries if entry.user}
+        return entries
 
     def _newest_version(self) -> str:
         for version in VERSIONS:
@@ -71,7 +89,9 @@ class Rest:
 
     def _get(self, path: str, parameters: Mapping[str, str]) -> httpx.Response:
         token = self._token()
-        headers = {"X-SLURM-USER-TOKEN": token, **_user_header(token)}
+        # Older Slurms want the token's user named again.
+        user = _user_of(token)
+        headers = {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
         try:
             response = self._http.get(path, params=parameters, headers=headers)
         except httpx.HTTPError as error:
@@ -95,14 +115,13 @@ class Rest:
         return token
 
 
-def _user_header(token: str) -> dict[str, str]:
-    """Older Slurms want the token's user named again."""
+def _user_of(token: str) -> str | None:
     try:
         claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         user = str(claims.get("sun") or claims.get("username") or "")
     except (ValueError, IndexError, AttributeError):
-        return {}
-    return {"X-SLURM-USER-NAME": user} if re.fullmatch(r"[!-~]+", user) else {}
+        return None
+    return user if re.fullmatch(r"[!-~]+", user) else None
 
 
 def _json(response: httpx.Response) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fabriclens.model.errors import UnavailableError
 OVERLAP_S, FIRST_LOOK_BACK_S = 120, 3600
 # An outage is filled in by this much per poll, so that no call is large.
 BACKFILL_PER_POLL_S = 6 * 3600
+RIGHTS_EVERY_S = 300  # they seldom change, but a limit should go soon after it is mended
 
 
 class Source(Protocol):
@@ -30,6 +31,9 @@ class Source(Protocol):
     def accounted(self, from_ago_s: float, to_ago_s: float) -> list[Entry]: ...
 
     def gpu_indexes(self, job: str) -> Mapping[str, list[int]]: ...
+
+    def hidden(self) -> str | None:
+        """A limit, if Slurm keeps other users' jobs from this one. It lists the rest without an error."""
 
 
 Machines = Callable[[], Callable[[str, float], str]]
@@ -68,6 +72,8 @@ class Slurm:
         self._indexes: dict[tuple[str, float | None], Mapping[str, list[int]]] = {}
         self._state = SavedState(state)
         self._accounted_until = self._state.load(float, "jobs that ended meanwhile may be missed")
+        self._hidden: str | None = None
+        self._rights_due = 0.0
 
     def read(self, now: float) -> Reading:
         machine = self._machines and self._machines()
@@ -81,7 +87,9 @@ class Slurm:
         jobs = self._with_indexes([entry for entry in entries if entry.step is None], limits)
         known = [*jobs, *(entry for entry in entries if entry.step is not None)]
         records = to_records([_on_machines(entry, machine) for entry in known] if machine else known)
-        return Reading(records, frozenset(records), limits)
+        if now >= self._rights_due:
+            self._hidden, self._rights_due = self._source.hidden(), now + RIGHTS_EVERY_S
+        return Reading(records, frozenset(records), [*filter(None, [self._hidden]), *limits])
 
     def _accounted(self, now: float, limits: list[str]) -> list[Entry]:
         """Exact ends, and what began and ended while nobody looked."""

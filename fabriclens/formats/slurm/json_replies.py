@@ -109,7 +109,12 @@ class _Node(JsonObject):
     gres_used: str = ""
 
 
+class _User(JsonObject):
+    level: Annotated[_State, at("administrator_level")] = None
+
+
 class _Reply(JsonObject):
+    users: tuple[object, ...] = ()
     jobs: tuple[object, ...] = ()
     nodes: tuple[object, ...] = ()
     errors: tuple[dict[str, object], ...] = ()
@@ -150,6 +155,12 @@ def errors_of(document: object) -> list[str]:
         ": ".join(str(error[key]) for key in ("description", "error") if error.get(key)) or str(error)
         for error in checked(_Reply, document, _FORMAT).errors
     ]
+
+
+def administrator_level(document: object) -> str | None:
+    """Of the user that was asked for, in capitals. None if accounting does not know it."""
+    users, _ = fitting(_User, checked(_Reply, document, _FORMAT).users)
+    return (users[0].level or "NONE") if users else None
 
 
 def job_entries(document: object) -> tuple[list[Entry], int]:

@@ -18,6 +18,8 @@ from fabriclens.formats.timestamps import iso_stamp
 _RECORD = re.compile(r"^[ \t]*(?=(?:JobId|StepId)=\d)", re.MULTILINE)
 # A name is the user's own text, and may look like fields.
 _JOB_NAME = re.compile(r"JobName=(.*)\s+(?=UserId=\S*\(\d+\) GroupId=)", re.DOTALL)
+# What scontrol may print between the two.
+_AFTER_NAME = re.compile(r"(?:\sSLUID=s\w{13}\s*)?(?:\sHetJobIdSet=[\d,-]+\s*)?\Z")
 _STEP_NAME = re.compile(r" Name=(.*) (?=Network=)", re.DOTALL)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=\S* Mem=\S* GRES(?:_IDX)?=(\S*)")
@@ -44,7 +46,7 @@ def listed_entries(text: str, zone: tzinfo | None) -> tuple[list[Entry], int]:
         name = (_JOB_NAME if is_job else _STEP_NAME).search(record)
         rest = record[: name.start()] + " " + record[name.end() :] if name else record
         fields = dict(reversed(_FIELD.findall(rest)))
-        own_name = name[1].rstrip() if name else None
+        own_name = _AFTER_NAME.sub("", name[1]).rstrip() if name else None
         try:
             entries.append(_job(fields, rest, own_name, zone) if is_job else _step(fields, own_name, zone))
         except (KeyError, ValueError):
