@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from fabriclens.collectors.scheduler.choice import node_control
+from fabriclens.config import CollectConfig
 from fabriclens.service.backend import LocalBackend
 from fabriclens.simulator.records import emit
 from tests.correlator.scenes import edited, hurt, scene
@@ -79,3 +81,22 @@ def test_topology_for_slurm_needs_real_cables(server, tmp_path):
     assert fabriclens("topology", "--slurm", env=server).stdout.endswith("=spine01 Switches=leaf[01-03]\n")
     (sketch := tmp_path / "topology.conf").write_text("SwitchName=s Nodes=n[1-2]\n")
     assert "no cable from a host to a switch is known" in refused("topology", "--slurm", sketch)
+
+
+@pytest.mark.parametrize(
+    ("collect", "programs", "in_pod", "chosen"),
+    [
+        ({}, [], False, "Slurm"),
+        ({}, [], True, "Slurm"),
+        ({"kubernetes": {}}, [], False, "Kubernetes"),
+        ({"kubernetes": {}}, ["squeue", "sinfo"], True, "Slurm"),
+        ({"kubernetes": {}, "slurm": False}, ["squeue", "sinfo"], False, "Kubernetes"),
+        ({"kubernetes": {}, "rest_url": "http://127.0.0.1:1"}, [], True, "Kubernetes"),
+        ({"kubernetes": {}, "slurm": True}, [], False, "Slurm"),
+    ],
+)
+def test_the_config_of_collect_says_where_to_drain(monkeypatch, collect, programs, in_pod, chosen):
+    monkeypatch.setattr("fabriclens.collectors.kubernetes.cordon.connect", lambda _: None)
+    monkeypatch.setattr("shutil.which", programs.count)
+    monkeypatch.setattr("os.environ", {"KUBERNETES_SERVICE_HOST": "127.0.0.1"} if in_pod else {})
+    assert node_control(CollectConfig(**collect), 1).wording.scheduler == chosen

@@ -16,6 +16,7 @@ LOSS = "link_loss/eth0/in"
 class Slurm:
     def __init__(self, **states):
         self.nodes = {f"n{number}": ("idle", "none") for number in range(1, 11)} | states
+        self.since, self.after_listing = NOW - 600, {}
         self.booted, self.calls, self.after_drain = NOW - 9000, 0, {}
 
     def run(self, command):
@@ -23,17 +24,20 @@ class Slurm:
         given = dict(word.split("=", 1) for word in command if "=" in word)
         if command[0] == "sinfo":
             names = expand_hosts(given["--nodes"]) if "--nodes" in given else self.nodes
-            return "".join(f"{n}|{s}|{NOW - 600}|{r}\n" for n, (s, r) in self.nodes.items() if n in names)
+            assert "StateComplete" in given["--Format"]
+            listing = "".join(f"{n}|{s}|{self.since}|{r}\n" for n, (s, r) in self.nodes.items() if n in names)
+            self.nodes, self.after_listing = self.nodes | self.after_listing, {}
+            return listing
         if "show" in command:
             return f"NodeName={command[-1]} BootTime={self.booted} SlurmdStartTime=0\n"
         drains = given["State"] == "DRAIN"
-        self.nodes[given["NodeName"]] = ("draining", given["Reason"]) if drains else ("idle", "none")
+        self.nodes[given["NodeName"]] = ("mixed+drain", given["Reason"]) if drains else ("idle", "none")
         self.nodes |= self.after_drain
         return ""
 
     @property
     def drained(self):
-        return [name for name, (state, _) in self.nodes.items() if state.startswith("drain")]
+        return [name for name, (state, _) in self.nodes.items() if "drain" in state]
 
 
 def lossy(text="it loses packets", hard=True):
@@ -41,7 +45,16 @@ def lossy(text="it loses packets", hard=True):
     return chart
 
 
-def act(slurm, charts, only=None, share=0.2, **options):
+def broken_gpu(at=NOW - 100):
+    (chart := NodeReport()).fail("gpu_fault", "0000:3b:00", "it fell off the bus", hard=True, at=at)
+    return chart
+
+
+def act(slurm, charts, **options):
+    return act_on(SlurmNodes(slurm.run), charts, **options)
+
+
+def act_on(scheduler, charts, only=None, share=0.2, **options):
     nodes = [chart.health(name, []) for name, chart in charts.items()]
     answer = Nodes(
         cluster="c",
@@ -51,11 +64,11 @@ def act(slurm, charts, only=None, share=0.2, **options):
         nodes=[node for node in nodes if only in (None, node.node)],
         drainable=[node.node for node in nodes if any(problem.hard for problem in node.problems)],
     )
-    return [action.text for action in Drainer(SlurmNodes(slurm.run), answer, share).act(**options)]
+    return [action.text for action in Drainer(scheduler, answer, share).act(**options)]
 
 
 def ours(check=LOSS):
-    return "drained*", f"fabriclens: it was bad [{check}]"
+    return "idle+drain+not_responding", f"fabriclens: it was bad [{check}]"
 
 
 def test_only_a_hard_problem_drains():
@@ -73,11 +86,11 @@ def test_only_a_hard_problem_drains():
 
 @pytest.mark.parametrize("order", [(1, 2, 3, 4, 5), (5, 4, 3, 2, 1)])
 def test_nodes_that_each_check_themselves_keep_to_the_share(order):
-    slurm, charts = Slurm(n9=ours(), n1=("down*", "Not responding")), {f"n{n}": lossy() for n in range(1, 6)}
+    slurm, charts = Slurm(n9=ours(), n1=("down", "Not responding")), {f"n{n}": lossy() for n in range(1, 6)}
     told = {number: act(slurm, charts, only=f"n{number}", share=0.3) for number in order}
     assert slurm.drained == ["n2", "n3", "n9"]
     assert (told[1], told[5]) == (
-        ["is down* already, and left so"],
+        ["is down already, and left so"],
         ["not drained: at most 3 of 10 nodes may be"],
     )
 
@@ -97,11 +110,13 @@ def test_a_drain_that_turns_out_to_be_one_too_many_is_undone():
 
 
 @pytest.mark.parametrize("chart", [lossy(), NodeReport(links=1, passed=[LOSS])])
-@pytest.mark.parametrize("reason", ["new DIMM [RT-12]", f"fabriclens: it was bad [{LOSS}] - keep out, RMA"])
+@pytest.mark.parametrize(
+    "reason", ["new DIMM [RT-12]", f"fabriclens: it was bad [{LOSS}] - keep out, RMA", f"{ours()[1]} : RMA"]
+)
 def test_anothers_drain_is_left_alone(chart, reason):
-    slurm = Slurm(n1=("drained", reason))
+    slurm = Slurm(n1=("idle+drain", reason))
     act(slurm, {"n1": chart})
-    assert slurm.nodes["n1"] == ("drained", reason)
+    assert slurm.nodes["n1"] == ("idle+drain", reason)
 
 
 @pytest.mark.parametrize(
@@ -123,14 +138,63 @@ def test_a_node_is_resumed_only_once_its_fault_is_ruled_out(chart, told):
 
 
 def test_a_gpu_fault_holds_until_a_reboot():
-    slurm, faulty, quiet = Slurm(), NodeReport(), NodeReport(gpus=8, passed=["gpu_fault"])
-    faulty.fail("gpu_fault", "0000:3b:00", "it fell off the bus", hard=True, at=NOW - 100)
+    slurm, faulty, quiet = Slurm(), broken_gpu(), NodeReport(gpus=8, passed=["gpu_fault"])
     assert act(slurm, {"n1": faulty}) == ["drained"]
     assert act(slurm, {"n1": quiet}) == ["stays drained until it has been rebooted"]
-    slurm.booted = NOW - 50
+    slurm.booted = NOW + 50
     assert act(slurm, {"n1": NodeReport(links=1)}) == ["stays drained until all its GPUs answer"]
     assert act(slurm, {"n1": quiet}) == ["resumed"]
     assert act(slurm, {"n1": faulty}) == ["not drained: it has been rebooted since"]
+
+
+@pytest.mark.parametrize(
+    "appended", [" : reboot issued", " : reboot issued : reboot timed out", " : Not responding"]
+)
+def test_a_node_stays_ours_through_a_reboot(appended):
+    slurm, quiet = Slurm(), NodeReport(gpus=8, passed=["gpu_fault"])
+    act(slurm, {"n1": broken_gpu()})
+    reason = slurm.nodes["n1"][1] + appended
+    slurm.nodes["n1"], slurm.since = ("down+drain+reboot_issued", reason), NOW + 400
+    assert act(slurm, {"n2": lossy()}, share=0.1) == ["not drained: at most 1 of 10 nodes may be"]
+    slurm.nodes["n1"] = ("idle+drain", reason)
+    assert act(slurm, {"n1": quiet}) == ["stays drained until it has been rebooted"]
+    # The kernel was up before slurmctld gave up waiting for slurmd.
+    slurm.booted = NOW + 300
+    assert act(slurm, {"n1": quiet}) == ["resumed"]
+
+
+def test_a_reason_without_a_time_goes_by_slurms():
+    slurm, quiet = Slurm(n1=ours("gpu_fault/0")), NodeReport(gpus=8, passed=["gpu_fault"])
+    assert act(slurm, {"n1": quiet}) == ["stays drained until it has been rebooted"]
+    slurm.booted = slurm.since + 1
+    assert act(slurm, {"n1": quiet}) == ["resumed"]
+
+
+@pytest.mark.parametrize(
+    "state",
+    ["idle+drain+reboot_requested", "mixed+reboot_requested", "down+reboot_issued", "idle+invalid_reg"],
+)
+def test_an_administrators_reboot_keeps_its_reason(state):
+    slurm = Slurm(n1=(state, "new BIOS"))
+    assert act(slurm, {"n1": lossy()}) == [f"is {state} already, and left so"]
+    assert slurm.nodes["n1"] == (state, "new BIOS")
+
+
+def test_a_node_that_waits_for_its_reboot_gets_no_new_jobs():
+    slurm = Slurm(n1=("mixed+drain+reboot_requested", ours()[1]))
+    assert act(slurm, {"n1": NodeReport(links=1, passed=[LOSS])}) == [
+        "stays drained until it has been rebooted"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "chart"), [(("idle", "none"), lossy()), (ours(), NodeReport(links=1, passed=[LOSS]))]
+)
+def test_an_administrator_who_acts_during_the_check_wins(before, chart):
+    slurm = Slurm(n1=before)
+    slurm.after_listing = {"n1": ("idle+drain", "new fans")}
+    assert act(slurm, {"n1": chart}) == ["has just been changed by another, and is left so"]
+    assert slurm.nodes["n1"] == ("idle+drain", "new fans")
 
 
 def test_the_prolog_of_a_sound_node_never_calls_slurm():

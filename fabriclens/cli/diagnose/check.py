@@ -44,11 +44,11 @@ def check(
         ),
     ] = None,
     drain: Annotated[
-        bool, Option("--drain", help="Drain those with a hard fault in Slurm, and resume our own once well.")
+        bool, Option("--drain", help="Drain or cordon those with a hard fault, and resume our own once well.")
     ] = False,
     drain_share: Annotated[
         float | None,
-        Option("--drain-share", min=0, max=1, help="Of Slurm's nodes, at most. Default: check.drain_share."),
+        Option("--drain-share", min=0, max=1, help="Of all nodes, at most. Default: check.drain_share."),
     ] = None,
     prolog: Annotated[
         bool, Option("--prolog", help=f"Never resume, and exit with {DRAINED} if --drain keeps the node out.")
@@ -60,8 +60,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check nodes' links and GPUs in recent telemetry. Exits with 0 OK, 1 warning, 2 critical, 3 unknown."""
-    from fabriclens.collectors.scheduler.commands import slurm_runner
-    from fabriclens.collectors.scheduler.nodes import SlurmNodes
+    from fabriclens.collectors.scheduler.choice import node_control
     from fabriclens.config import load_config
     from fabriclens.health.draining import Drainer
     from fabriclens.model.answers.nodes import NodesActedOn
@@ -78,10 +77,10 @@ def check(
         print(_line(f"UNKNOWN - {error}"), file=sys.stderr if as_json else sys.stdout)
         raise Exit(EXIT_CODES["unknown"]) from None
     if drain:
-        own = load_config(source.config).check
-        share = own.drain_share if drain_share is None else drain_share
         try:
-            drainer = Drainer(SlurmNodes(slurm_runner(own.timeout_s)), answer, share)
+            config = load_config(source.config)
+            share = config.check.drain_share if drain_share is None else drain_share
+            drainer = Drainer(node_control(config.collect, config.check.timeout_s), answer, share)
             for action in drainer.act(resume=not prolog):
                 answer.actions.append(action)
         except FabriclensError as error:
