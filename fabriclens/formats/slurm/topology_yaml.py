@@ -10,8 +10,9 @@ from fabriclens.formats.slurm.topology import Layout, sketch
 from fabriclens.model.errors import BadInputError
 
 _FORMAT = "Slurm's topology.yaml"
-_ENTRY = re.compile(r"""^ *(?:- +)?[{ ]*(?:!!str )?["']?topology["']? *: *\S""", re.MULTILINE)
-_KIND = re.compile(r"""[\s,](?:!!str )?["']?(?:tree|block|flat|ring|torus3d)["']? *:""")
+# Generators that sort the keys put a long list of blocks before the name.
+_ENTRY = re.compile(r"""[\s{,]["']?(?:topology|block_sizes)["']? *:""")
+_KIND = re.compile(r"""[\s{,]["']?(?:tree|block|flat|ring|torus3d)["']? *:""")
 _LIST = re.compile(r"(?:[ \t]*(?:[#%].*|---.*)?\r?\n)* *-\s")
 _NULLS = ("", "~", "null", "Null", "NULL")
 MAX_DEPTH = 12  # a torus's regions, the deepest, lie at 8

@@ -129,6 +129,7 @@ def test_a_launcher_that_fails_with_a_workers_node_says_so():
     assert outcome(told(Jobs(600), [launcher(end=200, code=1), WORKERS[0], lost])) == (200, "NODE_FAIL")
 
 
+@pytest.mark.slow
 def test_why_finds_the_xid_behind_a_crash_whose_pods_are_deleted(backend):
     base = scene(jobs=(replace(VICTIM, id="team-a/llama"),), duration_s=400)
     of_scheduler = ("jobs", "steps", "placements", "connections")
