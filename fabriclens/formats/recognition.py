@@ -11,7 +11,7 @@ from fabriclens.formats.infiniband import counters, discovery, tables, ufm
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.prometheus import metrics, series
 from fabriclens.formats.rdma import ethtool, sysfs, tool
-from fabriclens.formats.slurm import json_replies, sacct, scontrol, topology
+from fabriclens.formats.slurm import json_replies, sacct, scontrol, topology, topology_yaml
 from fabriclens.formats.snmp import walks
 
 # Each test sees the start of the text, and the first that passes counts.
@@ -28,6 +28,7 @@ TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parse
     (scontrol.PIDS_HEADER.search, scontrol.read_pids),
     (sacct.find_header, sacct.read_table),
     (topology.DEFINITION.search, topology.read_topology),
+    (topology_yaml.is_topology_yaml, topology_yaml.read_topology_yaml),
     (discovery.is_discovery, discovery.read_discovery),
     (discovery.is_link_info, discovery.read_link_info),
     (tables.TABLE_HEAD.search, tables.read_tables),

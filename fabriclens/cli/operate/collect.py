@@ -1,5 +1,4 @@
 import gc
-import shutil
 
 from fabriclens.cli.common.app import command
 from fabriclens.cli.common.options import ConfigFile, Server
@@ -16,6 +15,7 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
     from fabriclens.collectors.base import Collector
     from fabriclens.collectors.fabric.assembly import fabric_collectors
     from fabriclens.collectors.runtime.loop import run_collectors, state_file
+    from fabriclens.collectors.scheduler.choice import expects_slurm
     from fabriclens.collectors.scheduler.slurm import slurm_collector
     from fabriclens.config import load_config
     from fabriclens.config.clear_text import check_sources
@@ -41,9 +41,7 @@ def collect(server: Server = None, config: ConfigFile = None) -> None:
         pods = Kubernetes(own.kubernetes, own.timeout_s, state_file(settings, "collect", "runs"))
         collectors.append(Collector("kubernetes", own.interval_s, pods.read, source="kubernetes"))
         machines = pods.machines
-    # Beside Kubernetes, Slurm is expected only if something points to it.
-    expected = not own.kubernetes or "slurm" in own.model_fields_set or own.rest_url or shutil.which("squeue")
-    if own.slurm and expected:
+    if expects_slurm(own):
         collectors.append(slurm_collector(own, accounted, machines))
     collectors += fabric_collectors(settings)
     if not collectors:
