@@ -175,7 +175,7 @@ def test_reasons_are_the_limiters_of_the_last_interval(board, held, reasons):
 
 
 @pytest.mark.parametrize(
-    ("bits", "reasons"), [(0, 0), (1, CAP), (1 << 34, HOT), (1 << 47 | 1 << 16, SLOWDOWN | CAP)]
+    ("bits", "reasons"), [(0, 0), (1, CAP), (1 << 34, HOT), (1 << 36, 0), (1 << 47 | 1 << 16, SLOWDOWN | CAP)]
 )
 def test_an_mi250_has_one_clock_and_throttle_bits(board, bits, reasons):
     mi250 = {"current_gfxclk": 1700, "average_socket_power": 480, "temperature_edge": 60}

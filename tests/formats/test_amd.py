@@ -61,6 +61,15 @@ def test_each_layout_gives_the_same_sample(tmp_path, layout):
     assert read.one("gpu_samples", "gpu", *MEASURES, "pcie_gbps") == ("0", 0.97, 1410, 81, 612, None)
 
 
+def test_rocm_smi_with_a_name_below_each_row(tmp_path):
+    header = (
+        "Device  [Model : Revision]  Temp  Power  Partitions  SCLK  MCLK  Fan  Perf  PwrCap  VRAM%  GPU%\n"
+    )
+    row = "  [0x74a1 : 0x00]  61.0°C  612.0W  NPS1, SPX  1410Mhz  900Mhz  0%  auto  750.0W  4%  97%\n"
+    read = text(tmp_path, header + "".join(f"{gpu}{row}        AMD Instinct MI300X\n" for gpu in range(3)))
+    assert read.column("gpu_samples", "sm_clock_mhz") == [1410] * 3
+
+
 def test_a_terminal_with_several_commands():
     read = Read(FIXTURES / "made-up/amd-smi.txt", host="n1")
     assert read.column("gpu_samples", "gpu", *MEASURES, "pcie_gbps", "clock_reasons") == [

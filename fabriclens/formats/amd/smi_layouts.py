@@ -83,7 +83,7 @@ def _rows_of_lines(text: str, parsed: Parsed) -> Iterator[Row]:
             bottom = _BOX_BOTTOM.fullmatch(lines[position]) if position < len(lines) else None
             parsed.skipped += not bottom
             yield from [top.groupdict() | bottom.groupdict()] if bottom else ()
-        elif any(header.fullmatch(line) for header in (_MONITOR_HEADER, _CSV_HEADER, _CONCISE_HEADER)):
+        elif _is_header(line):
             end = next((n for n in range(position, len(lines)) if _ends_table(lines[n])), len(lines))
             rows = [
                 _table_row(line, body) for body in lines[position:end] if re.match(r"\s*(?:card)?\d", body)
@@ -94,8 +94,14 @@ def _rows_of_lines(text: str, parsed: Parsed) -> Iterator[Row]:
             position = end
 
 
+def _is_header(line: str) -> bool:
+    return any(header.fullmatch(line) for header in (_MONITOR_HEADER, _CSV_HEADER, _CONCISE_HEADER))
+
+
 def _ends_table(line: str) -> bool:
-    return not re.match(r"\s*(?:(?:card)?\d|$|=+\s*$|\.\.\.|\(|Name )", line)
+    """rocm-smi indents a second line of its header, and in some releases of each row."""
+    goes_on = re.match(r"\s*(?:(?:card)?\d|$|=+\s*$|\.\.\.)| {4}\s*[^\s|]", line)
+    return not goes_on or _is_header(line) or bool(_GPU_HEADING.fullmatch(line))
 
 
 def _table_row(header: str, line: str) -> Row | None:

@@ -30,6 +30,8 @@ _DRIVER, _KFD = "bus/pci/drivers/amdgpu", "class/kfd/kfd"
 _RESIDENCY = {name: f"{name.replace('thermal', 'thm')}_residency_acc" for name in LIMITERS}
 # Before MI300, by the kernel's SMU_THROTTLER_*_BIT: power and current, temperatures and VR_HOT, and PROCHOT.
 _REASON_OF_BITS = {"sw_power_cap": 0xFF00FF, "sw_thermal_slowdown": 0x3FFF << 32, "hw_slowdown": 0x3 << 46}
+# Radeon's firmware sets this bit at any temperature. No model's limit is lower than this.
+_HOTSPOT_BIT, MIN_HOTSPOT_LIMIT_C = 1 << 36, 90
 _LINK_UP, _LINK_DOWN = 1, 0
 # One file for each block. MI300's have the second form.
 _ERROR_COUNTS = re.compile(r"(\w+)_err_count|aca_(\w+)")
@@ -171,6 +173,7 @@ class AmdGpus:
         links = [link for link in getattr(table, "xgmi_link_status", ()) if link in (_LINK_UP, _LINK_DOWN)]
         gpu.sample["nvlinks_up"] = links.count(_LINK_UP) if links else None
         if not measures.ticks and (bits := table.indep_throttle_status) != 2**64 - 1:
+            bits &= ~(_HOTSPOT_BIT * ((measures.hotspot_c or 0) < MIN_HOTSPOT_LIMIT_C))
             gpu.sample["clock_reasons"] = sum(
                 REASON_BITS[it] for it, own in _REASON_OF_BITS.items() if bits & own
             )
