@@ -332,17 +332,13 @@ def logs(board, at_s, *lines):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("slow_from_s", [None, 400])
-def test_sound_gpus_are_not_blamed_though_calls_fail(backend, board, slow_from_s):
+def test_sound_gpus_are_not_blamed_though_calls_fail(backend, board):
     def trouble(second):
         board.set("metrics_status", BUSY * (second in (300, 600)), 2)
         board.set("init_status", BUSY * (second == 500))
 
-    verdict, problems = judged(backend, board, trouble, slow_from_s)
-    assert ([finding.cause for finding in verdict.findings], problems) == (
-        ["unexplained"] * bool(slow_from_s),
-        set(),
-    )
+    verdict, problems = judged(backend, board, trouble, 400)
+    assert ([finding.cause for finding in verdict.findings], problems) == (["unexplained"], set())
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""amd-smi's own table, its `list`, `static`, `metric` and `monitor`, and rocm-smi's table, JSON and CSV."""
+"""amd-smi's own table, its `list`, `static`, `metric` and `monitor`, and rocm-smi's table and JSON."""
 
 import re
 from functools import cache
@@ -57,7 +57,7 @@ _NAMING = ("pci", "uuid", "model", "partition", "power_limit")
 _OWN_PATHS = re.compile(
     r".*(bdf|gfx|hotspot|gpu_t|socket_power|market_name|viol|_ecc|rectable|graphics|sensor|gpu use)"
 )
-_HINT = re.compile(r'GPU: \d|"(?:gpu|card\d+)":|\bgpu,|\bdevice,|GPU-Name|SCLK|GPU +[A-Z]{3}')
+_HINT = re.compile(r'GPU: \d|"(?:gpu|card\d+)":|\bgpu,|GPU-Name|SCLK|GPU +[A-Z]{3}')
 _Fields = dict[str, list[str]]
 
 

@@ -11,7 +11,7 @@ Row = dict[str, str]
 _GPU_HEADING = re.compile(r"( *)GPU: (\d+)\s*")
 _ENTRY = re.compile(r"( *)([A-Z][A-Z0-9_ ]*):(?: +(.*?))?\s*")
 _MONITOR_HEADER = re.compile(r"\s*(?:TIMESTAMP +)?GPU(?: +[A-Z][A-Z0-9_%]+)+\s*")
-_CSV_HEADER = re.compile(r"(?:timestamp,)?gpu(?:,\w+)+\s*|device(?:,[A-Z][^,]*)+\s*")
+_CSV_HEADER = re.compile(r"(?:timestamp,)?gpu(?:,\w+)+\s*")
 # A value and its unit are one cell, as are the two sides of "2.9/ 15.9 GB".
 _CELL = re.compile(r"(?:N/A|[^\s/]+)(?:/ *(?:N/A|[\d.]+))?(?: (?:W|\S{0,2}C|%|MHz|[KMG]?B|[MG]b/s)(?!\S))?")
 _BOX_TOP = re.compile(
@@ -85,9 +85,7 @@ def _rows_of_lines(text: str, parsed: Parsed) -> Iterator[Row]:
             yield from [top.groupdict() | bottom.groupdict()] if bottom else ()
         elif _is_header(line):
             end = next((n for n in range(position, len(lines)) if _ends_table(lines[n])), len(lines))
-            rows = [
-                _table_row(line, body) for body in lines[position:end] if re.match(r"\s*(?:card)?\d", body)
-            ]
+            rows = [_table_row(line, body) for body in lines[position:end] if re.match(r"\s*\d", body)]
             if not re.search(r"\bpid\b", line, re.IGNORECASE):  # the table of processes
                 parsed.skipped += rows.count(None)
                 yield from filter(None, rows)
@@ -100,7 +98,7 @@ def _is_header(line: str) -> bool:
 
 def _ends_table(line: str) -> bool:
     """rocm-smi indents a second line of its header, and in some releases of each row."""
-    goes_on = re.match(r"\s*(?:(?:card)?\d|$|=+\s*$|\.\.\.)| {4}\s*[^\s|]", line)
+    goes_on = re.match(r"\s*(?:\d|$|=+\s*$|\.\.\.)| {4}\s*[^\s|]", line)
     return not goes_on or _is_header(line) or bool(_GPU_HEADING.fullmatch(line))
 
 
