@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fabriclens.formats import profiler_trace
+from fabriclens.formats.amd import smi as amd_smi
 from fabriclens.formats.cabling import lldp, plans
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu import affinity, exporters, smi, smi_csv
@@ -19,6 +20,7 @@ TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parse
     (smi.XML_ROOT.search, smi.read_xml),
     (smi.BANNER.search, smi.read_text),
     (smi_csv.is_csv, smi_csv.read_csv),
+    (amd_smi.is_text, amd_smi.read_text),
     (affinity.HEADER.search, affinity.read_affinity),
     (exporters.METRIC.search, exporters.read_scrape),
     (ethtool.HEADER.search, ethtool.read_ethtool),
@@ -43,6 +45,7 @@ TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parse
 )
 JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Parsed]], ...] = (
     (json_replies.is_reply, json_replies.read_reply),
+    (amd_smi.is_json, amd_smi.read_json),
     (tool.is_json, tool.read_json),
     (lldp.is_json, lldp.read_json),
     (ufm.is_ufm_stream, ufm.read_ufm_stream),

@@ -104,6 +104,15 @@ DOCUMENTS = {
     },
     "prometheus range": prometheus("matrix", values=[[T0, "4"], [T0 + 15, "5"]]),
     "prometheus instant": prometheus("vector", value=[T0, "4"]),
+    "amd-smi": {
+        "gpu_data": [
+            {
+                "gpu": 0,
+                "usage": {"gfx_activity": {"value": 99, "unit": "%"}},
+                "ecc": {"total_uncorrectable_count": 1},
+            }
+        ]
+    },
     "gnmi gnmic": [gnmic(1), gnmic(2)],
     "gnmi subscribe": {"update": protojson()},
     "gnmi get": {"notification": [protojson()]},

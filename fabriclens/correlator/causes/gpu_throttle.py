@@ -220,7 +220,7 @@ def _explain(window: StepWindow, row: int, clocks: Floats, peers: Floats, during
     else:
         action = (
             f"Compare the power limit and application clocks of GPU {gpu} on {host} with "
-            "its peers' (nvidia-smi -q)."
+            "its peers' (nvidia-smi -q, or amd-smi static --limit)."
         )
     evidence += window.snapshot.gpu_names.as_listed(host, gpu)
     return Explanation(evidence, action, window.placement.ranks_on(host, gpu))

@@ -29,7 +29,7 @@ class GpuNames:
     def as_listed(self, host: str, name: str) -> list[str]:
         """A line of evidence, as people know a GPU by its index."""
         index = self._indexes.get((host, name))
-        return [] if index is None or name.isdigit() else [f"nvidia-smi lists it as GPU {index}"]
+        return [] if index is None or name.isdigit() else [f"its host lists it as GPU {index}"]
 
     def renamed(self, placements: Iterable[Fact]) -> list[Fact]:
         return [

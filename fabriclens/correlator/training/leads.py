@@ -64,5 +64,5 @@ def shared_memory_doubts(log: StepLog) -> list[str]:
         return []
     return [
         f"The GPUs of {units.listing(hosts)} talk through shared memory, which is slow if NVLink joins them. "
-        "The output of `nvidia-smi topo -m`, beside the log, would show that."
+        "The output of `nvidia-smi topo -m`, beside the log, would show that (on AMD: `amd-smi topology`)."
     ]

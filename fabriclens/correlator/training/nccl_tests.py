@@ -126,7 +126,7 @@ def _corrupting_hosts(log: StepLog, runs: list[_Run]) -> list[Finding]:
             own,
             f"nccl-tests counted wrong values in {units.count(len(own), 'run')}, and none in "
             f"{len(good)} others",
-            f"Drain {host}: it corrupts data. Test its GPUs (dcgmi diag -r 3) and NICs.",
+            f"Drain {host}: it corrupts data. Test its GPUs (dcgmi diag -r 3, or AMD's rvs) and NICs.",
         )
         for host, own in _bad_hosts(bad, good).items()
     ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
+from fabriclens.formats.amd import exporter as amd
 from fabriclens.formats.gpu import dcgm
 from fabriclens.formats.gpu.readings import GpuReading, records_of_file
 from fabriclens.formats.parsed import Origin, Parsed
@@ -22,7 +23,10 @@ class GpuExporter(NamedTuple):
     """One scrape. It counts what it skips, and lists in `details["lacks"]` what the site should switch on."""
 
 
-GPU_EXPORTERS = (GpuExporter("dcgm-exporter", dcgm.FAMILY, dcgm.WANTED, dcgm.read_gpus),)
+GPU_EXPORTERS = (
+    GpuExporter("dcgm-exporter", dcgm.FAMILY, dcgm.WANTED, dcgm.read_gpus),
+    GpuExporter("amd-exporter", amd.WANTED, amd.WANTED, amd.read_gpus),
+)
 METRIC = re.compile(
     rf"^\s*(?:# (?:HELP|TYPE) )?(?:{'|'.join(it.family for it in GPU_EXPORTERS)})[{{ ]", re.MULTILINE
 )

@@ -14,8 +14,15 @@ HELD_FOR_S = {"fabric_down": 300, "fabric_manager_stopped": 300, "fabric_degrade
 REFRESH_S = 30
 # The first is DCGM's limit for CRC errors. A sound PCIe link has a few corrected errors a day at most.
 MAX_ERRORS_PER_S = {"nvlink_errors": 100, "pcie_errors": 1}
-_FAULT_OF_TOTAL = {"ecc_errors": "ecc", "bad_rows": "ecc", "pcie_fatal": "pcie_fatal"}
-MOMENTS = {*_FAULT_OF_TOTAL.values(), *MAX_ERRORS_PER_S, "nvlink"}
+# Of the time, for a limiter to count as a reason. A sound MI300X at full load is held by heat for 1 to 3%.
+MIN_HELD_SHARE = 0.2
+_FAULT_OF_TOTAL = {
+    "ecc_errors": "ecc",
+    "bad_rows": "ecc",
+    "pcie_fatal": "pcie_fatal",
+    "nvlink_fatal": "nvlink",
+}
+MOMENTS = {*_FAULT_OF_TOTAL.values(), *MAX_ERRORS_PER_S}
 """The codes of what happened between two readings. The others are of states."""
 
 
@@ -30,7 +37,10 @@ class GpuReading:
     sample: Record = field(default_factory=dict)
     """Columns of `gpu_samples`, other than counters."""
     totals: dict[str, int | None] = field(default_factory=dict)
-    """Running totals: the counters of `gpu_samples`, `pcie_fatal`, and `bad_rows` of memory."""
+    """Running totals: the counters of `gpu_samples`, `pcie_fatal`, `nvlink_fatal` and `bad_rows`."""
+    ticks: int | None = None
+    held_ticks: dict[int, int] = field(default_factory=dict)
+    """Running totals in place of `clock_reasons`: of all time, and of the time that each bit held."""
     states: dict[str, str] = field(default_factory=dict)
     """What is wrong with it now: a word of the signatures' `states`, and any detail."""
     xids: dict[str, float] = field(default_factory=dict)
@@ -78,7 +88,9 @@ class GpuWatch:
                     if name in GPU_SAMPLES.columns
                 }
                 place: Record = {"ts": reading.ts, "host": reading.host, "gpu": reading.gpu}
-                records["gpu_samples"].append(place | reading.sample | counts)
+                records["gpu_samples"].append(
+                    place | reading.sample | _reasons(reading, history.last) | counts
+                )
             faults = dict((*_changes(reading, history.last, amounts), *self._states(reading, history)))
             event: Record = {"ts": reading.ts, "device": reading.host, "component": reading.gpu or None}
             records["events"] += [
@@ -133,6 +145,16 @@ def _amounts(reading: GpuReading, history: _History) -> dict[str, tuple[int, flo
     }
     history.totals |= totals
     return amounts
+
+
+def _reasons(reading: GpuReading, last: GpuReading | None) -> Record:
+    if not (last and last.ticks and reading.ticks) or reading.ticks <= last.ticks:
+        return {}
+    least = MIN_HELD_SHARE * (reading.ticks - last.ticks)
+    held = (
+        bit for bit, ticks in reading.held_ticks.items() if ticks - last.held_ticks.get(bit, ticks) >= least
+    )
+    return {"clock_reasons": sum(held)}
 
 
 def _changes(

@@ -197,7 +197,7 @@ def add_readings(parsed: Parsed, readings: Sequence[Reading], host: str) -> None
             parsed.skipped += 1
     parsed.records.update(records_of_file(gpus))
     parsed.details["gpus"] = [own[-1].details() for own in by_gpu.values()]
-    parsed.records["events"] += _narrow_links(by_gpu, host)
+    parsed.records["events"] += narrow_links(by_gpu, host)
 
 
 def _of_gpu(reading: Reading, host: str, gpu: str) -> GpuReading:
@@ -230,7 +230,7 @@ def _of_gpu(reading: Reading, host: str, gpu: str) -> GpuReading:
     )
 
 
-def _narrow_links(by_gpu: dict[str, list[Reading]], host: str) -> Iterator[Record]:
+def narrow_links(by_gpu: dict[str, list[Reading]], host: str) -> Iterator[Record]:
     """An idle GPU lowers its link's generation, but keeps its lanes. A board may give few to all slots."""
     widths = {gpu: max(reading.number("lanes") or 0 for reading in own) for gpu, own in by_gpu.items()}
     peers = max(widths.values(), default=0)

@@ -50,7 +50,7 @@ class JobLogs:
             float(row.get("ts") or 0)
             for part in (*others, *parts)
             # A snapshot may be of another day.
-            if not part.parsed.format.startswith("nvidia-smi")
+            if not part.parsed.format.startswith(("nvidia-smi", "amd-smi"))
             for rows in part.parsed.records.values()
             for row in rows
         )

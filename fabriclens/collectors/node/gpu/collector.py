@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fabriclens.collectors.base import AbsentError, Reading
+from fabriclens.collectors.node.gpu.amd import AmdGpus
 from fabriclens.collectors.node.gpu.fabric_manager import FabricManager
 from fabriclens.collectors.node.gpu.nvml import Nvml
 from fabriclens.collectors.node.gpu.pcie import aer_totals, nearest_nics
@@ -22,7 +23,7 @@ A GPU that gives no answer has no sample.
 class Gpus:
     def __init__(self, config: AgentConfig, processes: JobProcesses) -> None:
         self._config, self._processes = config, processes
-        self._libraries: list[Library] = [Nvml().read_gpus]
+        self._libraries: list[Library] = [Nvml().read_gpus, AmdGpus(config).read_gpus]
         self._watch, self._fabric_manager = GpuWatch(), FabricManager(config.proc)
         self._names: dict[Value, str] = {}
         self._cards: object = None

@@ -4,6 +4,7 @@ import httpx
 
 from fabriclens.client import trusts_proxy
 from fabriclens.collectors.base import Reading
+from fabriclens.collectors.node.gpu.amd import add_addresses
 from fabriclens.config import AgentConfig
 from fabriclens.formats.gpu.exporters import parse_scrape
 from fabriclens.formats.gpu.readings import GpuWatch, facts_of
@@ -29,5 +30,7 @@ class ExportedGpus:
             raise UnavailableError(
                 "agent.dcgm_url answers with no DCGM metrics, nor AMD's; it should end in /metrics"
             )
+        if parsed.format == "amd-exporter":
+            add_addresses(gpus, self._config.sys)
         records = {"gpus": facts_of(gpus), **self._watch.records(gpus)}
         return Reading(records, frozenset({"gpus"}), parsed.details.get("lacks", []))

@@ -1,4 +1,4 @@
-"""Tie nvidia-smi's reports to the job's hosts, GPUs and time, so that the correlator can judge them."""
+"""Tie nvidia-smi's and amd-smi's reports to the job's hosts, GPUs and time, for the correlator to judge."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ from fabriclens.service.files.snapshots.job import WITHIN_REACH_S, Job
 SLOW_CLOCK_QUANTILE = 0.25
 # Readings of this share of an undated log's length are taken to have run beside it.
 MIN_OVERLAP_SHARE = 0.5
+# MI300X have been seen busy at 1,280 MHz and their cap of 750 W, and as busy at 2,100 MHz and 305 W.
+AT_CAP_SHARE, OVER_WAITING_FACTOR = 0.9, 1.3
 _LOWER: dict[Confidence, Confidence] = {"high": "medium", "medium": "low", "low": "low"}
 _ALARMS = {
     "hw_power_brake_slowdown": "the power brake on",
@@ -80,13 +82,15 @@ class Report:
 
 def tie(gathered: JobFiles, job: Job) -> list[Report]:
     reports = []
-    parts = [part for part in gathered.parts if part.parsed.format.startswith("nvidia-smi-")]
-    for part in parts:
+    parts = [part for part in gathered.parts if part.parsed.format.startswith(("nvidia-smi-", "amd-smi"))]
+    sampled = [part for part in parts if part.parsed.records.get("gpu_samples")]
+    # `amd-smi list` comes first, as it has the addresses that `amd-smi metric` lacks.
+    for part in sorted(parts, key=lambda part: bool(part.parsed.records.get("gpu_samples"))):
         # A recording has its own account of the job, and a report without a log has no job.
-        if not part.parsed.records.get("gpu_samples") or not (job.span or job.placements):
+        if not part.parsed.records.get("gpus") or not (job.span or job.placements):
             continue
         host = job.host_of(part, str(part.parsed.records["gpus"][0]["host"]))
-        stand_in = "its host" if len(parts) == 1 else "/".join(part.files[0].parts[-2:])
+        stand_in = "its host" if len(sampled) <= 1 else "/".join(part.files[0].parts[-2:])
         report = Report(part, host or stand_in)
         if host and job.hosts and host not in job.hosts:
             gathered.notes.append(f"{report.name} is of {host}, which is not among the job's known hosts.")
@@ -95,10 +99,20 @@ def tie(gathered: JobFiles, job: Job) -> list[Report]:
             row["device" if "device" in row else "host"] = report.host
         if not host:
             gathered.notes.append(f"{report.name} names no host; give --host, or put it in the file's name.")
+        if not report.rows("gpu_samples"):
+            _oddities(report, gathered.notes)
+            continue
         if not gathered.recordings and not _move_into_run(report, job, gathered):
             part.parsed.records.clear()
             continue
         report.odd = _oddities(report, gathered.notes)
+        samples = report.rows("gpu_samples")
+        # In one look, a few that compute have no peers to be compared with.
+        if len(samples) <= len(report.rows("gpus")) and 2 * len(computing := _computing(samples)) <= len(
+            samples
+        ):
+            for row in computing:
+                row["sm_clock_mhz"] = None
         if job.hosts and not host:
             report.remedy = "give --host to say which of the job's hosts that is"
         else:
@@ -123,14 +137,31 @@ def _representative(samples: list[Record]) -> list[Record]:
     return [own[int(SLOW_CLOCK_QUANTILE * len(own))] for own in ranked]
 
 
+def _computing(samples: list[Record]) -> list[Record]:
+    """The GPUs that are slower than the fastest only because they work harder."""
+    watts = [
+        float(row["power_w"] or 0) for row in sorted(samples, key=lambda row: float(row["sm_clock_mhz"] or 0))
+    ]
+    if not (watts and watts[-1]):
+        return []
+    least = max(AT_CAP_SHARE * max(watts), OVER_WAITING_FACTOR * watts[-1])
+    alarms = sum(REASON_BITS[name] for name in _ALARMS)
+    return [
+        r for r in samples if float(r["power_w"] or 0) >= least and not int(r["clock_reasons"] or 0) & alarms
+    ]
+
+
 def _oddities(report: Report, notes: list[str]) -> dict[str, str]:
     samples = _representative(report.rows("gpu_samples"))
-    fastest = max(float(row["sm_clock_mhz"] or 0) for row in samples)
+    fastest = max((float(row["sm_clock_mhz"] or 0) for row in samples), default=0)
+    computing = _computing(samples)
     odd = {}
     for row in samples:
         clock, reasons = float(row["sm_clock_mhz"] or 0), int(row["clock_reasons"] or 0)
         if alarm := next((text for name, text in _ALARMS.items() if reasons & REASON_BITS[name]), None):
             odd[str(row["gpu"])] = f"with {alarm}"
+        elif row in computing:
+            continue
         elif row["utilization"] and _is_busy(row) and 0 < clock < (1 - STEADY_WITHOUT_REASON_SHARE) * fastest:
             odd[str(row["gpu"])] = f"at {units.number(clock)} MHz (its peers: {units.number(fastest)} MHz)"
     for row in report.rows("events"):
@@ -221,7 +252,10 @@ def _join_by_address(report: Report, addresses: list[str], gathered: JobFiles) -
         listed = [str(row["gpu"]) for row in unnamed]
         used = listed if len(listed) == len(addresses) else [gpu for gpu in listed if gpu in report.busy()]
         if len(used) != len(addresses):
-            report.remedy = "add pci.bus_id to its query to say whether that is one of the job's"
+            report.remedy = (
+                "add pci.bus_id to its query, or for AMD the output of `amd-smi list`, to say whether "
+                "that is one of the job's"
+            )
             return
         names = dict(zip(used, addresses, strict=True))
     for row in unnamed:
