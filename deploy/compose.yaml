@@ -29,6 +29,8 @@ services:
     volumes:
       - ./compose.toml:/etc/fabriclens/fabriclens.toml:ro
       - fabriclens:/var/lib/fabriclens
+    # A detection pass is finished before the database is closed.
+    stop_grace_period: 5m
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]

@@ -5,6 +5,23 @@ app.kubernetes.io/name: fabriclens
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 
+{{- define "fabriclens.everyPod" -}}
+enableServiceLinks: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Without the policy, the kubelet would visit each file of a volume at each start. */}}
+{{- define "fabriclens.ordinaryUser" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 8471
+  fsGroup: 8471
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
 {{- define "fabriclens.server" -}}
 metadata:
   labels:
@@ -15,13 +32,16 @@ metadata:
     checksum/config: {{ include (print .root.Template.BasePath "/config.yaml") .root | sha256sum }}
 spec:
   automountServiceAccountToken: false
-  enableServiceLinks: false
+  {{- include "fabriclens.everyPod" .root | nindent 2 }}
   terminationGracePeriodSeconds: 300
-  securityContext: {runAsNonRoot: true, runAsUser: 8471, fsGroup: 8471, seccompProfile: {type: RuntimeDefault}}
+  {{- include "fabriclens.ordinaryUser" .root | nindent 2 }}
   containers:
     - name: server
       image: {{ .root.Values.image | quote }}
       args: [serve, {{ ternary "--detect" "--no-detect" .detects }}]
+      {{- with .root.Values.server.env }}
+      env: {{ toJson . }}
+      {{- end }}
       ports: [{name: api, containerPort: 8471}]
       {{- $scheme := include "fabriclens.scheme" .root | upper }}
       startupProbe: {httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}, failureThreshold: 60}

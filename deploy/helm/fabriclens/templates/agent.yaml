@@ -21,7 +21,7 @@ spec:
       hostPID: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
-      enableServiceLinks: false
+      {{- include "fabriclens.everyPod" . | nindent 6 }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       {{- with .Values.agent.runtimeClassName }}
@@ -37,13 +37,28 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            {{- range .Values.agent.env }}
+            - {{ toJson . }}
+            {{- end }}
           resources: {{ toJson .Values.agent.resources }}
           securityContext:
             # Kubernetes gives capabilities to root only.
             runAsUser: 0
-            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID, KILL, SYSLOG]}
+            {{- if .Values.agent.hostDevices }}
+            # No other container may open a device of the host, even one that is mounted into it.
+            privileged: true
+            {{- else }}
+            # Kubernetes documents that SYS_ADMIN does not go with false.
+            allowPrivilegeEscalation: {{ not (not .Values.agent.podRas) }}
+            capabilities:
+              drop: [ALL]
+              add: [SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID, KILL, SYSLOG{{ if .Values.agent.podRas }}, SYS_ADMIN{{ end }}]
+            {{- if semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
+            # The runtime's profile hides the /proc of privileged pods, which jobs that use RDMA often are.
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
+            {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/fabriclens, readOnly: true}
             - {name: token, mountPath: /run/fabriclens, readOnly: true}
@@ -51,10 +66,16 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            {{- if .Values.agent.rocm }}
+            - {name: rocm, mountPath: /opt/rocm, readOnly: true}
+            {{- end }}
       volumes:
         - {name: state, hostPath: {path: /var/lib/fabriclens-{{ .Release.Name }}, type: DirectoryOrCreate}}
         - {name: pod-resources, hostPath: {path: {{ print .Values.agent.kubeletRoot "/pod-resources" | quote }}}}
         - {name: pod-logs, hostPath: {path: {{ .Values.agent.podLogs | quote }}}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup}}
+        {{- with .Values.agent.rocm }}
+        - {name: rocm, hostPath: {path: {{ quote . }}, type: Directory}}
+        {{- end }}
         {{- include "fabriclens.senderConfig" . | nindent 8 }}
 {{- end }}

@@ -33,7 +33,12 @@ data:
     operator_tokens = ["file:/etc/fabriclens/operator-token"]
     signing_key = "file:/etc/fabriclens/signing-key"
     {{- .Values.access | nindent 4 }}
-    {{- if .Values.collect.enabled }}
+    {{- if and .Values.collect.enabled .Values.collect.sflowService }}
+
+    [collect.sflow]
+    listen = "0.0.0.0:6343"
+    {{- end }}
+    {{- if or .Values.collect.enabled (.Values.check).schedule }}
 
     [collect.kubernetes]
     namespaces = {{ toJson .Values.collect.namespaces }}
