@@ -154,13 +154,15 @@ def test_it_is_installed_upgraded_and_uninstalled(site):
     network = with_the_defaults(site)
     with_every_option(site, network)
     assert "lens-lens-cordon-nodes" in site.leftovers()
+    site.issue_certificate("*.lens.svc")
+    succeeds(site.helm("upgrade", "--reuse-values", "--dry-run=server"))
     succeeds(site.helm("uninstall"))
     assert site.leftovers() == set()
 
 
 def with_the_defaults(site):
     values = {"tlsSecret": "lens-tls", "config": QUICK}
-    site.issue_certificate("lens.example.org")
+    site.issue_certificate(f"{SERVICE}.cluster.local")
     assert f"lacks the name {SERVICE}" in site.helm("install", values=values).stderr
     site.issue_certificate(SERVICE)
     succeeds(site.helm("install", values=values))

@@ -9,7 +9,12 @@
 {{- $domain := printf ".%s.svc" $.Release.Namespace }}
 {{- range ternary (list "") (list "" "-detector") (not $.Values.server.extraReplicas) }}
 {{- $name := print $.Release.Name . $domain }}
-{{- if not (or (contains $name $certificate) (contains (print "*" $domain) $certificate)) }}
+{{- $found := false }}
+{{- range list $name (print "*" $domain) }}
+{{- /* Helm cannot parse a certificate. In DER, a DNS name follows the byte 0x82 and its length. */}}
+{{- $found = or $found (contains (printf "\x82%c%s" (len .) .) $certificate) }}
+{{- end }}
+{{- if not $found }}
 {{- fail (printf "the certificate in the Secret %s lacks the name %s; issue it again with that name" $.Values.tlsSecret $name) }}
 {{- end }}
 {{- end }}
