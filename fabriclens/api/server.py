@@ -124,7 +124,17 @@ def answer_on(listener: socket.socket, app: FastAPI, tls: ssl.SSLContext | None 
     # Uvicorn raises the signal again after its own shutdown; the database must still be closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(settings).run([listener])
+        _Server(settings).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Closing TLS waits 30 s for the client's answer, which an idle one never gives.
+        for connection in list(self.server_state.connections):
+            cycle, transport = getattr(connection, "cycle", None), connection.transport
+            if (not cycle or cycle.response_complete) and not transport.get_write_buffer_size():
+                transport.abort()
+        await super().shutdown(sockets)
 
 
 def url_of(listener: socket.socket, *, for_others: bool = False, tls: bool = False) -> str:

@@ -8,6 +8,11 @@ from collections.abc import Callable, Sequence
 from fabriclens.model.errors import UnavailableError
 
 SEE_ALL = ("OPERATOR", "ADMINISTRATOR")
+# systemd would otherwise hand that user the folder that the server and the agent use too.
+_OWN_STATE = (
+    ", `StateDirectory=`, `StateDirectory=fabriclens-collect` and "
+    "`BindPaths=/var/lib/fabriclens-collect:/var/lib/fabriclens`"
+)
 
 
 def operator_remedy(user: str, *, is_known: bool) -> str:
@@ -26,7 +31,8 @@ def hidden_from_commands(run: Callable[[Sequence[str]], str], uid: int) -> str |
         if owner and int(owner[2]) == uid:
             return None
         if not re.search(r"^AccountingStorageType\s+= \S*slurmdbd", settings, re.MULTILINE):
-            remedy = f"set `User={owner[1] if owner else 'slurm'}` with `systemctl edit fabriclens-collect`"
+            remedy = f"with `systemctl edit fabriclens-collect`, set `User={owner[1] if owner else 'slurm'}`"
+            remedy += _OWN_STATE
             return _limit(uid, remedy) if _hides_jobs(settings) else None
         # slurmdbd.conf has a PrivateData of its own, for sacct.
         if not _hides_jobs(settings) and not _hides_jobs(run(["sacctmgr", "show", "config"])):

@@ -15,7 +15,8 @@ from fabriclens.model.records import Record
 MAX_FAULTS_PER_POLL, MAX_READS_PER_POLL = 20, 10_000
 _NO_LOG = (
     "{} cannot be opened here, so Xids and other logged faults are not seen. "
-    "In a container, run it privileged with the host's /dev/kmsg mounted."
+    "In a container, run it privileged with the host's /dev/kmsg mounted; "
+    "with Helm, set agent.hostDevices: true."
 )
 
 
