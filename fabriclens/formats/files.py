@@ -7,10 +7,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TextIO, cast
 
+from fabriclens.formats import terminal
 from fabriclens.formats.counters import MAX_GAP_S, Meter
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.logs.job_logs import JobLogs
@@ -19,7 +21,7 @@ from fabriclens.formats.nccl import flight_recorder, inspector, ras
 from fabriclens.formats.opening import open_bytes, open_text
 from fabriclens.formats.packets.sflow import is_sflow
 from fabriclens.formats.packets.sflow_files import read_datagram
-from fabriclens.formats.parsed import Origin, Parsed, Part, plain_text
+from fabriclens.formats.parsed import Origin, Parsed, Part, plain_text, without_colour
 from fabriclens.formats.progress import tables, tensorboard, wandb
 from fabriclens.formats.rdma import sysfs
 from fabriclens.formats.recognition import JSON_FORMATS, NEVER_IN_LOGS, TEXT_FORMATS
@@ -30,6 +32,8 @@ from fabriclens.model.errors import BadInputError
 HEAD_LENGTH = 1 << 16  # in characters: a format is told by this much of its start
 # A larger file can only be a log.
 MAX_DOCUMENT_BYTES = 1 << 29
+# In characters. A longer file is not searched for a terminal's prompts, which most readers pass over anyway.
+MAX_CAPTURE_LENGTH = 1 << 26
 # pcap in both byte orders and both precisions, and pcapng.
 _CAPTURE_MAGIC = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
 _ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{301}")
@@ -43,6 +47,8 @@ WHAT_WAS_LOOKED_FOR = (
     r"--pattern 'lap (?P<iteration>\d+) in (?P<seconds>[\d.]+)'"
 )
 
+_Reader = Callable[[str, Origin], Parsed | ras.Report]
+
 
 class UnknownFormatError(BadInputError):
     """Nothing in the file is of a format that we read."""
@@ -55,7 +61,7 @@ class FileReader:
         self, origin: Origin, patterns: Sequence[str] = (), advance: Callable[[float], None] = lambda _: None
     ) -> None:
         """`advance` is told how many more bytes of a log have been read."""
-        self._origin, self._advance = origin, advance
+        self._origin, self._patterns, self._advance = origin, patterns, advance
         self._parts: list[Part] = []
         self._logs = JobLogs(patterns)
         self._ras: list[tuple[Path, ras.Report]] = []
@@ -67,7 +73,7 @@ class FileReader:
         try:
             if path.is_dir():
                 self._add_parsed(path, sysfs.describe(sysfs.read_tree(path), origin))
-            elif not self._add_whole(path, origin) and not self._add_lines(path, origin):
+            elif not self._add_binary(path, origin) and not self._add_text(path, origin):
                 raise UnknownFormatError(_why_unknown(path))
         except BadInputError as error:
             cause = str(error).removeprefix(f"{path}: ")
@@ -87,7 +93,7 @@ class FileReader:
                 row["ts"] = row["ts"] or latest
         return parts
 
-    def _add_whole(self, path: Path, origin: Origin) -> bool:
+    def _add_binary(self, path: Path, origin: Origin) -> bool:
         with open_bytes(path) as stream:
             if flight_recorder.is_pickle(stream.peek(3)):
                 document = flight_recorder.load_pickle(stream.read(MAX_DOCUMENT_BYTES))
@@ -97,34 +103,83 @@ class FileReader:
                     return self._add_entries(path, origin, format_, entries(cast("IO[bytes]", stream)))
             if parsed := _read_packets(stream, origin):
                 return self._add_parsed(path, parsed)
-        with open_text(path, "replace") as stream:
+        return False
+
+    def _add_text(self, path: Path, origin: Origin) -> bool:
+        with _opened(path) as stream:
             head = stream.read(HEAD_LENGTH)
             # A file system may leave a hole of NULs in a log. Other binary files have other control bytes.
             if "\0" in head[:1000] and re.search(r"[\x01-\x06\x0e-\x1a\ufffd]", head[:1000]):
                 raise UnknownFormatError(_why_unknown(path))
-            if captures.is_capture(head):
-                text = plain_text(head + stream.read(MAX_DOCUMENT_BYTES))
-                return self._add_parsed(path, captures.read_capture(text, origin))
-            if re.match(r'\s*(\{\s*"|\[\s*\{)', head) and not _goes_on_after_json(head):
-                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT_BYTES)), origin)
-            plain_head, head = plain_text(head), head.replace("\r\n", "\n")
-            read = next((read for recognises, read in TEXT_FORMATS if recognises(plain_head)), None)
-            if not read and tables.is_table(head):
-                lines = itertools.chain(io.StringIO(head + stream.readline(), newline=""), stream)
-                return self._add_entries(path, origin, "metrics-table", tables.table_entries(head, lines))
-            if not read and not ras.is_ras_text(plain_head):
-                return False
+            text = head + stream.read(MAX_CAPTURE_LENGTH)
+            text = "" if stream.read(1) else text
+        if terminal.is_capture(text[:HEAD_LENGTH] + text[HEAD_LENGTH:][-HEAD_LENGTH:]):
+            return self._add_capture(path, origin, terminal.outputs(text))
+        if self._add_data(path, origin):
+            return True
+        read = _report_reader(head)
         # A job may print its topology or `scontrol show job` at the top of its log.
         is_log = read not in NEVER_IN_LOGS and self._add_lines(path, origin)
-        if is_log and not self._logs.holds_only_messages(path):
+        if read and not (is_log and not self._logs.holds_only_messages(path)):
+            with _opened(path) as stream:
+                return self._add_report(path, origin, read, stream.read(MAX_DOCUMENT_BYTES))
+        return is_log or self._add_json_within(path, origin, text)
+
+    def _add_capture(self, path: Path, origin: Origin, outputs: Iterable[terminal.Output]) -> bool:
+        """Outputs of one format count as appended to one file. Those of none are together one log."""
+        reports: dict[_Reader, str] = defaultdict(str)
+        for_log, unread, is_read = [], [], False
+        for output in outputs:
+            read = _report_reader(output.text[:HEAD_LENGTH])
+            if self._add_data(path, origin, output.text) or (
+                not read and self._add_json_within(path, origin, output.text)
+            ):
+                is_read = True
+                continue
+            for_log += [output.text] * (read not in NEVER_IN_LOGS)
+            if read and (read in NEVER_IN_LOGS or not self._is_a_jobs_log(path, origin, output.text)):
+                reports[read] += output.text
+            elif output.program not in ("", "exit"):
+                unread.append(output.program)
+        for read, text in reports.items():
+            self._add_report(path, origin, read, text)
+        if self._add_lines(path, origin, "".join(for_log)):
             return True
-        with open_text(path, "replace") as stream:
-            text = plain_text(stream.read(MAX_DOCUMENT_BYTES))
-        if _ENDLESS_NUMBER.search(text):
+        if unread and self._parts and self._parts[-1].files == [path]:
+            programs = units.listing(list(dict.fromkeys(unread)))
+            self._parts[-1].parsed.notes.append(f"In {path.name}, the output of {programs} was passed over.")
+        return is_read or bool(reports)
+
+    def _is_a_jobs_log(self, path: Path, origin: Origin, text: str) -> bool:
+        trial = FileReader(origin, self._patterns)
+        return trial._add_lines(path, origin, text) and not trial._logs.holds_only_messages(path)
+
+    def _add_data(self, path: Path, origin: Origin, text: str | None = None) -> bool:
+        """JSON, or a table of metrics."""
+        with _opened(path, text) as stream:
+            head = stream.read(HEAD_LENGTH)
+            plain_head = without_colour(head)
+            if captures.is_capture(plain_head):
+                whole = plain_text(head + stream.read(MAX_DOCUMENT_BYTES))
+                return self._add_parsed(path, captures.read_capture(whole, origin))
+            if re.match(r'\s*(\{\s*"|\[\s*\{)', plain_head) and not _goes_on_after_json(plain_head):
+                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT_BYTES)), origin)
+            head = head.replace("\r\n", "\n")
+            if tables.is_table(head) and not _report_reader(head):
+                lines = itertools.chain(io.StringIO(head + stream.readline(), newline=""), stream)
+                return self._add_entries(path, origin, "metrics-table", tables.table_entries(head, lines))
+        return False
+
+    def _add_json_within(self, path: Path, origin: Origin, text: str) -> bool:
+        document = terminal.json_within(plain_text(text))
+        return document is not None and self._add_data(path, origin, document)
+
+    def _add_report(self, path: Path, origin: Origin, read: _Reader, text: str) -> bool:
+        if _ENDLESS_NUMBER.search(text := plain_text(text)):
             raise BadInputError("damaged: it holds a number of over 300 digits")
-        if read:
-            return self._add_parsed(path, read(text, origin))
-        self._ras.append((path, ras.parse_text(text, origin)))
+        if isinstance(report := read(text, origin), Parsed):
+            return self._add_parsed(path, report)
+        self._ras.append((path, report))
         return True
 
     def _add_parsed(self, path: Path, parsed: Parsed) -> bool:
@@ -153,16 +208,17 @@ class FileReader:
             return False
         return True
 
-    def _add_lines(self, path: Path, origin: Origin) -> bool:
+    def _add_lines(self, path: Path, origin: Origin, text: str | None = None) -> bool:
         log, size, read = self._logs.begin(origin), max(1, path.stat().st_size), 0
 
         def share_read() -> float:
             nonlocal read
-            before, read = read, os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+            before = read
+            read = size * stream.tell() // len(text) if text else os.lseek(stream.fileno(), 0, os.SEEK_CUR)
             self._advance(read - before)
             return read / size
 
-        with open_text(path, "replace") as stream:
+        with _opened(path, text) as stream:
             for line in (lines := SampledLines(stream, share_read)):
                 log.feed(line)
         if lines.left_out:
@@ -180,6 +236,17 @@ class FileReader:
         if not self._logs.keep(path, log):
             raise UnknownFormatError(f"this {format_} file holds no training steps and no error")
         return True
+
+
+def _opened(path: Path, text: str | None = None) -> AbstractContextManager[TextIO]:
+    """The file, or this part of it."""
+    return open_text(path, "replace") if text is None else io.StringIO(text, newline="")
+
+
+def _report_reader(head: str) -> _Reader | None:
+    head = plain_text(head)
+    formats = (*TEXT_FORMATS, (ras.is_ras_text, ras.parse_text))
+    return next((read for recognises, read in formats if recognises(head)), None)
 
 
 def _read_packets(stream: gzip.GzipFile | io.BufferedReader, origin: Origin) -> Parsed | None:
@@ -216,7 +283,12 @@ def _json(text: str) -> object:
     if len(text) > MAX_DOCUMENT_BYTES:
         limit = units.size(MAX_DOCUMENT_BYTES)
         raise BadInputError(f"JSON is read up to {limit}; of a trace, record fewer steps")
-    return load_json(text)
+    try:
+        return load_json(text := without_colour(text))
+    except BadInputError:
+        if document := terminal.json_within(text):
+            return load_json(document)
+        raise
 
 
 def _why_unknown(path: Path) -> str:
