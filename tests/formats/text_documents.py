@@ -10,6 +10,7 @@ from tests.support import FIXTURES, T0
 FILES = ("made-up/*", "slurm/*.txt", "ib/*.txt", "rdma/*.txt", "snmp/*", "hang/fr-rank0.json")
 TEXTS = {
     **{file.name: file.read_text() for pattern in FILES for file in sorted(FIXTURES.glob(pattern))},
+    "netbox export": (FIXTURES / "netbox/cables.csv").read_text(),
     **{trainer: log_of(trainer, 60) for trainer in ("Megatron", "tqdm", "MMEngine")},
     "nccl": job() + timeout(0),
     "inspector": "".join(inspector(rank, n, 500, T0 + n) for rank in (0, 1) for n in (1, 2)),

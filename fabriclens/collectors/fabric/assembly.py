@@ -8,6 +8,7 @@ from fabriclens.collectors.base import Collector, Reading
 from fabriclens.collectors.fabric.cable_plans import CablePlans
 from fabriclens.collectors.fabric.exporters import Exporters
 from fabriclens.collectors.fabric.infiniband import Infiniband
+from fabriclens.collectors.fabric.netbox import Netbox
 from fabriclens.collectors.fabric.prometheus import Prometheus
 from fabriclens.collectors.fabric.sflow import Sflow
 from fabriclens.collectors.runtime.loop import state_file
@@ -37,6 +38,10 @@ def fabric_collectors(config: Config) -> list[Collector]:
     # Also once after the last plan or label has left the config, to end it.
     if collect.cable_plans or config.topology.labels or state_file(config, "collect", "plans").exists():
         add("plans", PLANS_EVERY_S, CablePlans(collect.cable_plans, config.topology).read)
+    if collect.netbox:
+        add("netbox", collect.netbox.interval_s, Netbox(collect.netbox).read, backs_off=True)
+    elif state_file(config, "collect", "netbox").exists():
+        add("netbox", PLANS_EVERY_S, lambda _: Reading(complete=frozenset({"links"})))
     if collect.gnmi:
         from fabriclens.collectors.fabric.gnmi import Gnmi
 
@@ -48,7 +53,7 @@ def fabric_collectors(config: Config) -> list[Collector]:
     if collect.sflow:
         add("sflow", DRAIN_S, Sflow(collect.sflow, directory).read)
     for subnet in collect.infiniband:
-        add("infiniband", subnet.interval_s, Infiniband(subnet, config.topology).read, backs_off=True)
+        add("infiniband", subnet.interval_s, Infiniband(subnet, config.topology).read)
     for server in collect.prometheus:
         asked = hashlib.sha256(f"{server.url} {server.selector}".encode()).hexdigest()[:8]
         prometheus = Prometheus(server, state_file(config, "prometheus", asked))
