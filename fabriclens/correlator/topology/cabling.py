@@ -1,10 +1,12 @@
 """The cables through time: as they were discovered, and where nothing was, as they are planned."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.topology.port_names import PortNames
+from fabriclens.model.grouping import grouped
 from fabriclens.model.names import mac_name
 from fabriclens.store.queries.facts import Fact
 
@@ -49,6 +51,33 @@ def _without_vague_twins(links: list[Fact]) -> list[Fact]:
     return [link for link in links if not is_vague(link) or named.isdisjoint(ends_of(link))]
 
 
+def _naming(port: Port) -> tuple[str, str]:
+    """Equal for swp1 and swp2 of one device, but not for ib0 and mlx5_0."""
+    return port.device, re.sub(r"\d+", "0", port.name).casefold()
+
+
+def _respelled(planned: list[Fact], discovered: list[Fact]) -> list[Fact]:
+    """A plan may name ports in its own way. Such a port is any that fits the rest of its cable."""
+    wanted, found = ({ends_of(link) for link in links} for links in (planned, discovered))
+    if not found or wanted <= found:
+        return planned
+    namings = {_naming(end) for ends in found for end in ends}
+    spare = grouped(((a.device, b.device), (a, b)) for a, b in sorted(found - wanted))
+
+    def own_names(link: Fact) -> list[Port]:
+        return [end for end in ends_of(link) if _naming(end) not in namings]
+
+    respelled = []
+    for link in sorted(planned, key=lambda link: len(own_names(link))):
+        own, candidates = own_names(link), spare[link["device"], link["peer_device"]]
+        fitting = (it for it in candidates if all(end in own or end in it for end in ends_of(link)))
+        if ends := next(fitting, None):
+            candidates.remove(ends)
+            link = link | {"port": ends[0].name, "peer_port": ends[1].name, "own_names": own}
+        respelled.append(link)
+    return respelled
+
+
 class Cabling:
     def __init__(self, links: Iterable[Fact], names: PortNames) -> None:
         discovered, planned, sketched = [], [], []
@@ -63,12 +92,16 @@ class Cabling:
         self.discovered = _end_replaced(_without_vague_twins(discovered))
         self.planned, self.sketched = _end_replaced(planned), sketched
 
+    def plan(self, time: float) -> list[Fact]:
+        """In the discovered cables' names. Under `own_names` a link has the ports that it named otherwise."""
+        return _respelled(current(self.planned, time), current(self.discovered, time))
+
     def at(self, time: float) -> tuple[dict[Port, Port], dict[Port, float]]:
         """Each port's peer and nominal speed."""
         peers: dict[Port, Port] = {}
         nominal: dict[Port, float] = {}
-        for links, overrides in ((self.discovered, True), (self.planned, False)):
-            for link in current(links, time):
+        for links, overrides in ((current(self.discovered, time), True), (self.plan(time), False)):
+            for link in links:
                 one, other = ends_of(link)
                 if overrides or (peers.get(one, other), peers.get(other, one)) == (other, one):
                     peers[one], peers[other] = other, one

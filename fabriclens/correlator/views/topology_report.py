@@ -125,8 +125,8 @@ def _slow_links(
 
 def _unlike_plan(fabric: TopologyHistory, topology: Topology, time: float) -> Iterator[CablingProblem]:
     found, planned = (
-        {a: b for link in current(links, time) for a, b in (ends_of(link), ends_of(link)[::-1])}
-        for links in (fabric.cabling.discovered, fabric.cabling.planned)
+        {a: b for link in links for a, b in (ends_of(link), ends_of(link)[::-1])}
+        for links in (current(fabric.cabling.discovered, time), fabric.cabling.plan(time))
     )
     heard, covered, reported = {port.device for port in found}, {port.device for port in planned}, set()
     for port, peer in sorted(planned.items(), key=lambda item: (item[0] not in found, item)):
@@ -177,6 +177,8 @@ def _blind_spots(
         yield "There is no cable plan to compare with; import one, or list it in collect.cable_plans."
     elif not current(fabric.cabling.discovered, time):
         yield "Only the plan is known. LLDP or ibnetdiscover would show how the cables really run."
+    if own := sorted(str(end) for link in fabric.cabling.plan(time) for end in link.get("own_names", ())):
+        yield f"No discovered port is named like {units.listing(own)}, so only the device was compared."
     if unknown := sum(
         not any(e in speeds or e in topology.nominal_gbps for e in p) for p in topology.peers.items()
     ):
