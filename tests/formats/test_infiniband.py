@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from fabriclens.formats.infiniband.subnet import adapter_name, switch_name
+from fabriclens.model.errors import BadInputError
 from tests.formats.reading import Read, cable, sample, text, written
 from tests.support import FIXTURES, shared
 
@@ -47,6 +48,58 @@ def test_nodes_that_share_a_description_go_by_their_guids(tmp_path):
     read = text(tmp_path, twins)
     assert (len(read.cables()), len(read.records["devices"]), read.details["unnamed_adapters"]) == (24, 22, 2)
     assert not {"leaf03", "node0000"} & set(read.column("devices", "device"))
+
+
+def test_a_node_that_did_not_answer_is_named_and_counted(tmp_path):
+    listing = (LAB / "ibqueryerrors.txt").read_text() + "##          2 PMA query failures\n"
+    warnings = (
+        "./libibnetdisc/query_smp.c:186; umad (DR path slid 0; dlid 0; 0,1,9 Attr 0x11:0) bad status 110; x\n"
+        "ibwarn: [7] query_cap_mask: classportinfo query failed on n9 mlx5_0, Lid 44 port 1\n"
+        "ibwarn: [7] print_errors: IB_GSI_PORT_COUNTERS query failed on n9 mlx5_0, Lid 44 port 1\n"
+    )
+    read = text(tmp_path, warnings + listing)
+    assert (read.details["unanswered"], read.skipped) == (["n9 mlx5_0"], 2)
+    assert "n9 mlx5_0 did not answer, so the counters there are unknown." in read.notes
+    assert "route 0,1,9" in text(tmp_path, warnings + (LAB / "ibnetdiscover.txt").read_text()).notes[-1]
+    assert "2 of the queries failed" in text(tmp_path, listing).notes[-1]
+
+
+DATABASE = (FIXTURES / "made-up/ibdiagnet2.db_csv").read_text()
+
+
+def test_ibdiagnets_cables_and_counters(tmp_path):
+    read = text(tmp_path, DATABASE)
+    assert read.column("links", "port", "peer_device", "gbps", "medium")[:3] == [
+        ("1", "n1", 400, None),
+        ("2", "n2", 200, None),
+        ("3", 'spine, "old"', 40, None),
+    ]
+    assert len(read.column("links", "port", medium="internal")) == read.details["uncabled_ports"] == 1
+    assert read.one("devices", "load_balancing", "observed", device="leaf1") == ("adaptive", 1_779_999_600)
+    assert read.one("ports", "port", "guid", device="n1") == ("mlx5_0", "0x0000000000000011")
+    assert [port["totals"] for port in read.details["ports"][:2]] == [
+        {"tx_bytes": 4 * 2**33, "xmit_wait": 2**32 + 5, "rx_errors": 70_000, "link_downs": 2, "gbps": 400},
+        {"tx_bytes": 4 * 4096, "xmit_wait": 12, "rx_errors": 3, "gbps": 40},
+    ]
+    padded = "".join(
+        line + "," * (20 - line.count(",")) + "\n" for line in DATABASE.replace("spine,", "").split("\n")
+    )
+    assert text(tmp_path, padded).details["ports"][0] == read.details["ports"][0]
+
+
+def test_two_runs_of_ibdiagnet_give_samples_by_their_own_times(tmp_path):
+    later = DATABASE.replace("22:20:00", "22:21:00").replace("11170", "11180")
+    read = Read(written(tmp_path, later, "a"), written(tmp_path, DATABASE, "b"))
+    assert read.one("port_samples", "interval_s", "rx_errors", "tx_bytes", device="leaf1") == (60, 16, 0)
+    with pytest.raises(BadInputError, match="several runs"):
+        text(tmp_path, DATABASE + later)
+
+
+def test_ibdiagnets_tables_cut_short_torn_or_alone(tmp_path):
+    cut = text(tmp_path, DATABASE[: DATABASE.index("b0,7\n")].replace("0x0000000000000020,1\n", "0x\n"))
+    assert (len(cut.cables()), cut.skipped, cut.notes) == (1, 1, ["Its table LINKS is cut short."])
+    alone = text(tmp_path, DATABASE[DATABASE.index("START_PM_INFO") :]).details["ports"][0]
+    assert (alone["device"], alone["totals"]["link_downs"]) == ("0x00000000000000a0", 2)
 
 
 def test_descriptions():

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from fabriclens.formats.counters import Counter, PortReading, Totals
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet
+from fabriclens.formats.infiniband.unanswered import query_failures, unanswered_nodes, unanswered_notes
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.model import units
 from fabriclens.model.names import guid_name
@@ -55,17 +56,28 @@ def described(name: str, readings: list[PortReading], raw: list[dict[str, int]])
     return Parsed(name, details={"ports": ports, "saturated": stuck}, readings=readings, notes=notes)
 
 
-def read_perfquery(text: str, origin: Origin) -> Parsed:
-    ports: dict[tuple[str, str], dict[str, int]] = {}
+def parse_perfquery(text: str) -> dict[tuple[str | None, str], dict[str, int]]:
+    """By LID and port."""
+    ports: dict[tuple[str | None, str], dict[str, int]] = {}
     _, *blocks = PERFQUERY_HEAD.split(text)
     for lid, port, body in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
         if int(port) != _ALL_PORTS:
-            device = origin.device() if origin.host != UNKNOWN_HOST or not lid else f"lid{lid}"
             found = re.findall(r"^\s*(?!\w*Select)(\w+):\.*(\d{1,20})\s*$", body, re.MULTILINE)
-            known = ports.setdefault((device, port), {})
+            known = ports.setdefault((lid, port), {})
             # The extended counters may come before the basic ones.
             known |= {name: max(int(value), known.get(name, 0)) for name, value in found}
-    readings = [PortReading(origin.time, *place, totals_of(values)) for place, values in ports.items()]
+    return ports
+
+
+def read_perfquery(text: str, origin: Origin) -> Parsed:
+    ports = parse_perfquery(text)
+    is_named = origin.host != UNKNOWN_HOST
+    readings = [
+        PortReading(
+            origin.time, f"lid{lid}" if lid and not is_named else origin.device(), port, totals_of(it)
+        )
+        for (lid, port), it in ports.items()
+    ]
     return described("perfquery", readings, list(ports.values()))
 
 
@@ -95,4 +107,15 @@ def read_query_errors(text: str, origin: Origin) -> Parsed:
     parsed = described("ibqueryerrors", readings, list(ports.values()))
     for checked, what, bad in re.findall(r"(\d+) (nodes|ports) checked, (\d+) ", text):
         parsed.details |= {f"{what}_checked": int(checked), f"bad_{what}": int(bad)}
+    silent = unanswered_nodes(text)
+    # The count is on standard output, and the names on standard error.
+    failures = query_failures(text)
+    parsed.details["unanswered"] = silent
+    parsed.skipped += max(failures, len(silent))
+    parsed.notes += unanswered_notes(text)
+    if failures and not silent:
+        parsed.notes.append(
+            f"The counters of some ports are unknown, as {failures:,} of the queries failed. "
+            "To see which, save the output with 2>&1."
+        )
     return parsed

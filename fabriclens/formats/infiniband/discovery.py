@@ -3,6 +3,7 @@
 import re
 
 from fabriclens.formats.infiniband.subnet import End, Node, Subnet, link_gbps
+from fabriclens.formats.infiniband.unanswered import unanswered_notes
 from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.formats.timestamps import any_stamp
 from fabriclens.model import units
@@ -10,7 +11,7 @@ from fabriclens.model import units
 _NODE = re.compile(r'(Switch|Ca|Hca|Rt)\s+\d+\s+"[SHR]-([0-9a-f]{16})"\s*#\s*"(.*)"')
 _PORT = re.compile(
     r'\[(\d{1,3})\](?:\[ext \d+\])?\s*(?:\(([0-9a-f]{1,16})\))?\s*"[SHR]-([0-9a-f]{16})"\[(\d{1,3})\]'
-    r'[^#]*#[^"]*"(.*)" lid \d+ +(\S+?)x(\S+)'
+    r'[^#]*#[^"]*"(.*)" lid (\d{1,5}) +(\S+?)x(\S+)'
 )
 _LISTED_END = r"(CA|SW|RT) +\d+ +(\d{1,3}) 0x([0-9a-f]{16})"
 _LISTED = re.compile(rf"{_LISTED_END} +(\S+?)x +(\S+)(?:.*? - {_LISTED_END} +\( '(.*)' - '(.*)' \)| +'(.*)')")
@@ -49,7 +50,8 @@ def parse_discovery(text: str) -> Subnet:
                 subnet.skipped += 1
                 continue
             peer = _guid(port[3])
-            subnet.connect(End(node.guid, int(port[1])), End(peer, int(port[4])), link_gbps(port[6], port[7]))
+            subnet.connect(End(node.guid, int(port[1])), End(peer, int(port[4])), link_gbps(port[7], port[8]))
+            subnet.lids[End(peer, int(port[4]))] = int(port[6])
             peers.setdefault(peer, Node(peer, f'"S-{port[3]}"' in line, port[5]))
             if port[2]:
                 node.port_guids[int(port[1])] = _guid(port[2])
@@ -129,17 +131,22 @@ def parse_link_info(text: str) -> Subnet:
 
 
 def read_discovery(text: str, origin: Origin) -> Parsed:
-    return _described("ibnetdiscover", parse_discovery(text), text, origin)
+    return _dated("ibnetdiscover", parse_discovery(text), text, origin)
 
 
 def read_link_info(text: str, origin: Origin) -> Parsed:
-    return _described("iblinkinfo", parse_link_info(text), text, origin)
+    return _dated("iblinkinfo", parse_link_info(text), text, origin)
 
 
-def _described(name: str, subnet: Subnet, text: str, origin: Origin) -> Parsed:
+def _dated(name: str, subnet: Subnet, text: str, origin: Origin) -> Parsed:
     _join_ports_of_adapters(subnet)
     dated = re.search(r"generated on (.*)", text[:1000])
-    observed = (dated and any_stamp(dated[1], origin.zone, origin.time)) or origin.time
+    parsed = described(name, subnet, (dated and any_stamp(dated[1], origin.zone, origin.time)) or origin.time)
+    parsed.notes += unanswered_notes(text)
+    return parsed
+
+
+def described(name: str, subnet: Subnet, observed: float) -> Parsed:
     records = {kind: observed_at(observed, rows) for kind, rows in subnet.records().items()}
     parsed = Parsed(name, records, dict(subnet.census()), subnet.skipped)
     if unnamed := parsed.details["unnamed_adapters"]:

@@ -78,6 +78,7 @@ class Subnet:
     nodes: dict[str, Node] = field(default_factory=dict)
     cables: dict[tuple[End, End], float | None] = field(default_factory=dict)
     """With their speeds."""
+    lids: dict[End, int] = field(default_factory=dict)
     uncabled_ports: int = 0
     skipped: int = 0
 
