@@ -4,12 +4,14 @@ import itertools
 import os
 import re
 import subprocess
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from fabriclens.collectors.fabric import infiniband_sweep
 from fabriclens.collectors.fabric.infiniband import Infiniband
 from fabriclens.collectors.runtime.fact_tracker import FactTracker
 from fabriclens.config.fabric import InfinibandConfig, TopologyConfig
@@ -108,40 +110,107 @@ def test_paths_match_ibtracert_and_errors_and_a_pulled_cable_show_on_their_link(
     }
 
 
-def replaying(asked, change=str, summary="## Summary", **settings):
-    def saved(command):
-        asked.append(command)
-        return summary if command[0] == "ibqueryerrors" else change((LAB / f"{command[0]}.txt").read_text())
+@pytest.mark.slow
+def test_a_node_that_does_not_answer_is_named_and_gets_no_healthy_sample(console):
+    collector = Infiniband(InfinibandConfig(), TopologyConfig())
+    collector.read(time.time())
+    # The attributes are PortCounters, which holds the errors, and PortCountersExtended.
+    console('Error "leaf01" 100 18\nError "node0009 mlx5_0" 100 29')
+    console('PerformanceSet "node0002 mlx5_0"[1] PortCounters.SymbolErrorCounter=7')
+    eventually(lambda: "== 7" in run("ibqueryerrors"))
+    reading = collector.read(time.time())
+    errors = {(s["device"], s["port"]): s.get("rx_errors") for s in reading.records["port_samples"]}
+    assert {place for place, count in errors.items() if count is None} == {("leaf01", n) for n in "123456"}
+    assert (len(errors), errors["node0002", "mlx5_0"], errors["node0003", "mlx5_0"]) == (47, 7, 0)
+    assert reading.limits == ["leaf01, node0009 did not answer perfquery, so counters are missing."]
 
-    return Infiniband(
-        InfinibandConfig(most_routes=settings.pop("most_routes", 100)), TopologyConfig(**settings), saved
-    )
+
+class Subnet:
+    """The lab's subnet of modern devices, with a clock that only the queries move."""
+
+    def __init__(self, change=str, most_routes=100, **topology):
+        self.asked, self.time, self.change = [], 0.0, change
+        self.query_s, self.falls, self.discovery, self.may_discover = 0, 0, "ibnetdiscover", threading.Event()
+        self.may_discover.set()
+        config = InfinibandConfig(most_routes=most_routes)
+        self.collector = Infiniband(config, TopologyConfig(**topology), self._run, lambda: self.time)
+
+    def _run(self, command):
+        self.asked.append(command)
+        if command[0] == "ibqueryerrors":
+            raise UnavailableError("ibqueryerrors gave no answer in 12 s")
+        if command[0] == "perfquery":
+            self.time += self.query_s
+            return "".join(
+                f"# Port extended counters: Lid {command[2]} port {port} (CapMask: 0x5A00)\n"
+                f"PortXmitData:..{round(self.time)}\nSymbolErrorCounter:..0\nLinkDownedCounter:..{self.falls}\n"
+                for port in command[3].split(",")
+            )
+        self.may_discover.wait()
+        name = self.discovery if command[0] == "ibnetdiscover" else command[0]
+        return self.change((LAB / f"{name}.txt").read_text())
+
+    def times(self, program):
+        return sum(command[0] == program for command in self.asked)
 
 
 def test_tables_are_read_only_where_they_say_the_path():
     def quantum(text):
         return text.replace("devid=0x0", "devid=0xd2f2")
 
-    asked = []
-    readings = [
-        replaying(asked, *change, **settings).read(1000)
-        for change, settings in (
-            ((), {}),
-            ([quantum], {}),
-            ([quantum], {"load_balancing": "static"}),
-            ((), {"most_routes": 95}),
-        )
-    ]
+    subnets = [Subnet(), Subnet(quantum), Subnet(quantum, load_balancing="static"), Subnet(most_routes=95)]
+    readings = [subnet.collector.read(1000) for subnet in subnets]
     assert [len(reading.records["routes"]) for reading in readings] == [96, 0, 96, 0]
     assert "topology.load_balancing" in readings[1].limits[0]
     assert "most_routes = 96" in readings[3].limits[0]
-    assert {word for command in asked for word in command[1:]} == {
-        "--counters",
-        "--threshold-file",
-        os.devnull,
-    }
 
 
-def test_a_sweep_that_did_not_finish_is_no_healthy_subnet():
-    with pytest.raises(UnavailableError, match="did not finish"):
-        replaying([], summary="").read(1000)
+def test_no_query_resets_a_counter():
+    subnet = Subnet()
+    subnet.collector.read(1000)
+    options = {word for command in subnet.asked for word in command if word.startswith("-")}
+    assert options <= {"-x", "-t", "--ca", "--cache", "--counters", "--skip-sl", "--threshold-file"}
+    assert subnet.times("perfquery") == 22
+
+
+def test_nodes_take_turns_where_a_poll_has_no_time_for_all(monkeypatch):
+    monkeypatch.setattr(infiniband_sweep, "AT_ONCE", 1)
+    subnet = Subnet()
+    subnet.collector.read(1000)
+    subnet.query_s = 2
+    readings = [subnet.collector.read(now) for now in (1030, 1060, 1090)]
+    devices = [{sample["device"] for sample in it.records["port_samples"]} for it in readings]
+    assert ([len(polled) for polled in devices], len(set.union(*devices))) == ([12] * 3, 22)
+    assert len(set.intersection(*devices)) == 6
+    assert "all 22 nodes, so they take turns" in readings[0].limits[0]
+    assert "collect.infiniband.interval_s = 60." in readings[0].limits[0]
+    late = [s["interval_s"] for s in readings[2].records["port_samples"] if s["device"].startswith("node")]
+    assert max(late) > 90
+
+
+def test_a_link_that_fell_starts_a_discovery_which_holds_up_no_poll(monkeypatch):
+    monkeypatch.setattr(infiniband_sweep, "AT_ONCE", 1)
+    subnet = Subnet()
+    subnet.collector.read(1000)
+    assert (len(subnet.collector.read(1030).records["port_samples"]), subnet.times("ibnetdiscover")) == (
+        48,
+        1,
+    )
+    subnet.may_discover.clear()
+    subnet.falls, subnet.discovery, subnet.query_s = 1, "ibnetdiscover-link-down", 24 / 21.5
+    assert len(subnet.collector.read(1060).records["port_samples"]) == 48
+    subnet.may_discover.set()
+    subnet.query_s = 0
+    events = subnet.collector.read(1090).records["events"]
+    assert ({(e["device"], e["component"]) for e in events}, subnet.times("ibnetdiscover")) == (CABLE, 2)
+
+
+def test_a_discovery_that_fails_costs_no_counters_but_no_subnet_is_an_error():
+    subnet = Subnet()
+    subnet.collector.read(1000)
+    subnet.change = lambda _: ""
+    reading = subnet.collector.read(1200)
+    assert (len(reading.records["port_samples"]), reading.records["events"]) == (48, [])
+    assert "The cables may be out of date" in reading.limits[0]
+    with pytest.raises(UnavailableError, match="start a subnet manager"):
+        Subnet(lambda text: re.sub(r"lid \d+", "lid 0", text)).collector.read(1000)
