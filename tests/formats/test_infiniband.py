@@ -61,7 +61,7 @@ def test_a_node_that_did_not_answer_is_named_and_counted(tmp_path):
     assert (read.details["unanswered"], read.skipped) == (["n9 mlx5_0"], 2)
     assert "n9 mlx5_0 did not answer, so the counters there are unknown." in read.notes
     assert "route 0,1,9" in text(tmp_path, warnings + (LAB / "ibnetdiscover.txt").read_text()).notes[-1]
-    assert "2 of the queries failed" in text(tmp_path, listing).notes[-1]
+    assert "2 of the queries failed" in text(tmp_path, listing).notes[0]
 
 
 DATABASE = (FIXTURES / "made-up/ibdiagnet2.db_csv").read_text()
@@ -100,6 +100,13 @@ def test_ibdiagnets_tables_cut_short_torn_or_alone(tmp_path):
     assert (len(cut.cables()), cut.skipped, cut.notes) == (1, 1, ["Its table LINKS is cut short."])
     alone = text(tmp_path, DATABASE[DATABASE.index("START_PM_INFO") :]).details["ports"][0]
     assert (alone["device"], alone["totals"]["link_downs"]) == ("0x00000000000000a0", 2)
+
+
+def test_errors_that_a_device_does_not_extend_are_unknown_and_not_zero(tmp_path):
+    printed = (LAB / "perfquery-x.txt").read_text() + "SymbolErrorCounter:..0\nPortXmitWait:..0\n"
+    for mask, known in (("0x0000000", set()), ("0x0000002", {"rx_errors", "xmit_wait"})):
+        [port] = text(tmp_path, printed.replace("0x0000000", mask)).details["ports"]
+        assert port["totals"].keys() & {"rx_errors", "xmit_wait", "tx_bytes"} == known | {"tx_bytes"}
 
 
 def test_descriptions():

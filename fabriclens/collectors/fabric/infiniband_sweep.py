@@ -130,17 +130,17 @@ class Sweep:
 
     def _ask(self, target: Target) -> dict[int, dict[str, int]]:
         """Older devices keep their errors only among the basic counters, and the oldest their traffic too."""
-        extended, basic = self._query(target, "-x"), ""
-        if "SymbolErrorCounter" not in extended and (
-            "PortXmitData" in extended or "perfextquery" in extended
-        ):
-            basic = self._query(target)
-        ports = {int(port): values for (_, port), values in parse_perfquery(extended + basic).items()}
+        extended = self._query(target, "-x")
+        wide = parse_perfquery(extended)
+        is_silent = not wide and "perfextquery" not in extended
+        if is_silent or any("SymbolErrorCounter" in values for values in wide.values()):
+            return {int(port): values for (_, port), values in wide.items()}
+        basic = self._query(target)
         mask = re.search(r"CapMask: (0x[0-9A-Fa-f]+)", basic)
         # The narrow counters of traffic do not continue the wide ones.
         is_narrow = mask and not int(mask[1], 16) & _HAS_EXTENDED_COUNTERS
-        read = target.ports if is_narrow else target.ports[: extended.count("Port extended counters")]
-        return {port: ports[port] for port in read if port in ports}
+        both = parse_perfquery(extended + basic)
+        return {int(port): it for (lid, port), it in both.items() if is_narrow or (lid, port) in wide}
 
     def _query(self, target: Target, *options: str) -> str:
         """It stops at the first port that is silent."""

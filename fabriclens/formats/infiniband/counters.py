@@ -27,6 +27,7 @@ ERRORS = tuple(COUNTERS)[4:]
 _BITS = {"link_downs": 8, "rx_errors": 16, "tx_discards": 16}
 _ALL_PORTS = 255
 PERFQUERY_HEAD = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\d+)", re.MULTILINE)
+_SECOND_MASK, _HAS_EXTENDED_ERRORS = re.compile(r"CapMask2:\s*(0x[0-9A-Fa-f]+)"), 0x2
 _NODE = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]{1,16}) )?"(.*)"')
 _PORT = re.compile(r"GUID (0x[0-9a-f]{1,16}) port (\d{1,3}):")
 _ADAPTER = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
@@ -63,6 +64,9 @@ def parse_perfquery(text: str) -> dict[tuple[str | None, str], dict[str, int]]:
     for lid, port, body in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
         if int(port) != _ALL_PORTS:
             found = re.findall(r"^\s*(?!\w*Select)(\w+):\.*(\d{1,20})\s*$", body, re.MULTILINE)
+            # Before rdma-core 29, -x prints zeros for the errors that a device counts only without it.
+            if (mask := _SECOND_MASK.search(body)) and not int(mask[1], 16) & _HAS_EXTENDED_ERRORS:
+                found = [(name, value) for name, value in found if name.endswith(("Data", "Pkts"))]
             known = ports.setdefault((lid, port), {})
             # The extended counters may come before the basic ones.
             known |= {name: max(int(value), known.get(name, 0)) for name, value in found}

@@ -77,8 +77,8 @@ def _subnet(tables: _Tables) -> Subnet:
         subnet.nodes[guid] = Node(guid, is_switch, description, chip)
     for [end], row in tables.rows("PORTS", ("NodeGUID", "PortNum")):
         speeds[end] = _gbps(row)
-        if (node := subnet.nodes.get(end.guid)) and (guid := guid_name(row.get("PortGUID", ""))):
-            node.port_guids[end.port] = guid
+        if (node := subnet.nodes.get(end.guid)) and (own := guid_name(row.get("PortGUID", ""))):
+            node.port_guids[end.port] = own
     for (one, other), _ in tables.rows("LINKS", ("NodeGUID1", "PortNum1"), ("NodeGUID2", "PortNum2")):
         subnet.connect(one, other, min(filter(None, map(speeds.get, (one, other))), default=None))
     cabled = {end for cable in subnet.cables for end in cable}
