@@ -65,6 +65,8 @@ class FileReader:
         self._parts: list[Part] = []
         self._logs = JobLogs(patterns)
         self._ras: list[tuple[Path, ras.Report]] = []
+        self._notes: list[str] = []
+        self._tables: set[Path] = set()
         self.last_change = 0.0
 
     def add(self, path: Path) -> None:
@@ -86,6 +88,8 @@ class FileReader:
             parts.append(Part([path], history.add(report, self._origin)))
         parts += self._logs.parts(replace(self._origin, time=self.last_change), parts)
         _add_samples(parts)
+        for part in parts[:1]:
+            part.parsed.notes += self._notes
         rows = (row for part in parts for rows in part.parsed.records.values() for row in rows)
         latest = max((float(row.get("ts") or 0) for row in rows), default=0) or self.last_change
         for part in parts:
@@ -128,31 +132,43 @@ class FileReader:
     def _add_capture(self, path: Path, origin: Origin, outputs: Iterable[terminal.Output]) -> bool:
         """Outputs of one format count as appended to one file. Those of none are together one log."""
         reports: dict[_Reader, str] = defaultdict(str)
-        for_log, unread, is_read = [], [], False
-        for output in outputs:
-            read = _report_reader(output.text[:HEAD_LENGTH])
-            if self._add_data(path, origin, output.text) or (
-                not read and self._add_json_within(path, origin, output.text)
-            ):
-                is_read = True
-                continue
-            for_log += [output.text] * (read not in NEVER_IN_LOGS)
-            if read and (read in NEVER_IN_LOGS or not self._is_a_jobs_log(path, origin, output.text)):
-                reports[read] += output.text
-            elif output.program not in ("", "exit"):
-                unread.append(output.program)
+        for_log: list[str] = []
+        added, unread, errors = [], [], []
+        for program, text in outputs:
+            read = _report_reader(text[:HEAD_LENGTH])
+            try:
+                if self._add_data(path, origin, text) or (
+                    not read and self._add_json_within(path, origin, text)
+                ):
+                    added.append(True)
+                    continue
+            except BadInputError as error:
+                errors.append(error)
+            for_log += [text] * (read not in NEVER_IN_LOGS)
+            if read and (read in NEVER_IN_LOGS or not self._as_log(path, origin, text)[1]):
+                reports[read] += text
+            elif program not in ("", "exit"):
+                unread.append(program)
         for read, text in reports.items():
-            self._add_report(path, origin, read, text)
-        if self._add_lines(path, origin, "".join(for_log)):
-            return True
-        if unread and self._parts and self._parts[-1].files == [path]:
+            try:
+                added.append(self._add_report(path, origin, read, text))
+            except BadInputError as error:
+                errors.append(error)
+        # A file is at most one log, and a table of metrics is one.
+        is_log = path not in self._tables and self._add_lines(path, origin, "".join(for_log))
+        if errors and not (added or is_log):
+            raise errors[0]
+        self._notes += [f"In {path.name}, an output was passed over: {error}." for error in errors]
+        if added and unread and not is_log:
             programs = units.listing(list(dict.fromkeys(unread)))
-            self._parts[-1].parsed.notes.append(f"In {path.name}, the output of {programs} was passed over.")
-        return is_read or bool(reports)
+            self._notes.append(f"In {path.name}, the output of {programs} was passed over.")
+        return bool(added or is_log)
 
-    def _is_a_jobs_log(self, path: Path, origin: Origin, text: str) -> bool:
+    def _as_log(self, path: Path, origin: Origin, text: str) -> tuple[bool, bool]:
+        """Whether it would be a log, and one with more than messages."""
         trial = FileReader(origin, self._patterns)
-        return trial._add_lines(path, origin, text) and not trial._logs.holds_only_messages(path)
+        is_log = trial._add_lines(path, origin, text)
+        return is_log, is_log and not trial._logs.holds_only_messages(path)
 
     def _add_data(self, path: Path, origin: Origin, text: str | None = None) -> bool:
         """JSON, or a table of metrics."""
@@ -172,7 +188,9 @@ class FileReader:
 
     def _add_json_within(self, path: Path, origin: Origin, text: str) -> bool:
         document = terminal.json_within(plain_text(text))
-        return document is not None and self._add_data(path, origin, document)
+        if document is None or self._as_log(path, origin, text)[0]:
+            return False
+        return self._add_data(path, origin, document)
 
     def _add_report(self, path: Path, origin: Origin, read: _Reader, text: str) -> bool:
         if _ENDLESS_NUMBER.search(text := plain_text(text)):
@@ -230,11 +248,14 @@ class FileReader:
         return self._logs.keep(path, log)
 
     def _add_entries(self, path: Path, origin: Origin, format_: str, entries: Iterable[tables.Entry]) -> bool:
+        if path in self._tables:
+            raise BadInputError("only its first table of metrics is read")
         log = self._logs.begin(origin, format_)
         for entry in entries:
             log.feed(*entry)
         if not self._logs.keep(path, log):
             raise UnknownFormatError(f"this {format_} file holds no training steps and no error")
+        self._tables.add(path)
         return True
 
 
@@ -245,8 +266,9 @@ def _opened(path: Path, text: str | None = None) -> AbstractContextManager[TextI
 
 def _report_reader(head: str) -> _Reader | None:
     head = plain_text(head)
-    formats = (*TEXT_FORMATS, (ras.is_ras_text, ras.parse_text))
-    return next((read for recognises, read in formats if recognises(head)), None)
+    if read := next((read for recognises, read in TEXT_FORMATS if recognises(head)), None):
+        return read
+    return ras.parse_text if ras.is_ras_text(head) else None
 
 
 def _read_packets(stream: gzip.GzipFile | io.BufferedReader, origin: Origin) -> Parsed | None:

@@ -212,5 +212,7 @@ def test_a_discovery_that_fails_costs_no_counters_but_no_subnet_is_an_error():
     reading = subnet.collector.read(1200)
     assert (len(reading.records["port_samples"]), reading.records["events"]) == (48, [])
     assert "The cables may be out of date" in reading.limits[0]
+    waiting = Subnet(lambda text: re.sub(r'(node0003 mlx5_0" lid) \d+', r"\1 65535", text))
+    assert "given node0003 no LID" in waiting.collector.read(1000).limits[0]
     with pytest.raises(UnavailableError, match="start a subnet manager"):
         Subnet(lambda text: re.sub(r"lid \d+", "lid 0", text)).collector.read(1000)

@@ -77,6 +77,13 @@ def test_each_command_of_a_session_is_read_and_one_of_no_known_format_is_named(t
     }
 
 
+def test_a_damaged_output_or_a_document_costs_no_log(tmp_path):
+    log, document = TEXTS["Megatron"], json.dumps(DOCUMENTS["lldp json"])
+    read = text(tmp_path, f'$ cat config\n{{"lr": ...\n$ train\n{log}{document}\n')
+    assert read.records["iterations"] == text(tmp_path, log).records["iterations"]
+    assert "an output was passed over: not valid JSON" in " ".join(read.notes)
+
+
 @pytest.mark.parametrize("name", ["lldp json", "rdma-tool"])
 def test_json_between_a_warning_and_a_prompt_of_no_known_form(tmp_path, name):
     clean = json.dumps(DOCUMENTS[name], indent=1)

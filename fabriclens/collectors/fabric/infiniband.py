@@ -31,6 +31,7 @@ FORGET_AFTER_S = 86_400
 # A poll gets this share of its interval, so that the next is on time, and ends before it would count as hung.
 POLL_SHARE, MIN_POLL_S, MAX_POLL_S = 0.8, 5, 100
 NODE_TIMEOUT_S = 10  # perfquery gives up a silent node after three tries of a second
+FIRST_MULTICAST_LID = 0xC000  # a port that waits for its LID shows 0 or 65535
 MAX_INTERVAL_S = 300  # the most that the config takes
 _NO_ACCESS = (
     "this user needs access to /dev/infiniband/umad*, and collect.infiniband.adapter a port that is up"
@@ -161,6 +162,11 @@ class Infiniband:
             limits.append(
                 f"{units.listing(sorted(silent))} did not answer perfquery, so counters are missing."
             )
+        up = (end for end, gbps in self._speeds.items() if gbps != 0)
+        if waiting := sorted({self._subnet.device(end.guid) for end in up if end not in self._subnet.lids}):
+            limits.append(
+                f"The subnet manager has given {units.listing(waiting)} no LID, so counters are missing."
+            )
         if len(answers) < len(targets):
             needed_s = sweep_s * len(targets) / max(len(answers), 1) / POLL_SHARE
             interval_s = min(MAX_INTERVAL_S, 30 * math.ceil(needed_s / 30))
@@ -235,7 +241,7 @@ class Infiniband:
         # All of a switch's ports have its one LID, also those that are down.
         switches = {end.guid: lid for end, lid in found.lids.items() if nodes[end.guid].is_switch}
         lids = {end: switches.get(end.guid) or found.lids.get(end) for end in self._speeds}
-        self._subnet.lids = {end: lid for end, lid in lids.items() if lid}
+        self._subnet.lids = {end: lid for end, lid in lids.items() if lid and lid < FIRST_MULTICAST_LID}
 
     def _route_records(self, dumped: list[tables.Table] | None) -> list[Record]:
         if dumped is None:

@@ -34,7 +34,8 @@ class Netbox:
         }
         if not all(it.isascii() and it.isprintable() for it in headers.values()):
             raise BadInputError("collect.netbox.token holds more than a token")
-        self._config, self._http = config, httpx.Client(base_url=url, **options | {"headers": headers})
+        options["headers"] = headers
+        self._config, self._http = config, httpx.Client(base_url=url, **options)
 
     def read(self, now: float) -> Reading:
         """If one page cannot be read, nothing is reported: half a plan would end the other half."""
@@ -54,7 +55,13 @@ class Netbox:
     def _page(self, after: int) -> netbox.Page:
         # From 4.0, `fields` halves the server's work.
         fields = ",".join(netbox.Interface.model_fields)
-        own = {"cabled": "true", "ordering": "id", "id__gt": after, "limit": PAGE_SIZE, "fields": fields}
+        own = {
+            "cabled": "true",
+            "ordering": "id",
+            "id__gt": str(after),
+            "limit": str(PAGE_SIZE),
+            "fields": fields,
+        }
         try:
             response = self._http.get("api/dcim/interfaces/", params=self._config.filters | own)
         except httpx.TimeoutException:

@@ -40,7 +40,8 @@ def _legs(cable: Cable, cables_on: Counter[str]) -> Iterator[tuple[End, End]]:
 def planned(format_: str, cables: Sequence[Cable], origin: Origin, skipped: int = 0) -> Parsed:
     cables_on = Counter(end.device for cable in cables for end in (*cable.near, *cable.far))
     # A list may give each cable from both ends.
-    unique, unpaired = {}, []
+    unique: dict[tuple[End, End], float | None] = {}
+    unpaired: list[str] = []
     for cable in cables:
         legs = {(min(ends), max(ends)): cable.gbps for ends in _legs(cable, cables_on)}
         unique |= legs
