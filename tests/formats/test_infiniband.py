@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -107,6 +108,25 @@ def test_errors_that_a_device_does_not_extend_are_unknown_and_not_zero(tmp_path)
     for mask, known in (("0x0000000", set()), ("0x0000002", {"rx_errors", "xmit_wait"})):
         [port] = text(tmp_path, printed.replace("0x0000000", mask)).details["ports"]
         assert port["totals"].keys() & {"rx_errors", "xmit_wait", "tx_bytes"} == known | {"tx_bytes"}
+
+
+def test_a_ports_further_lids_are_no_torn_rows(tmp_path):
+    table = (LAB / "dump_fts.txt").read_text()
+    further = "0x0021 006 : (path #2 out of 2: portguid 0x0000000000100001)\n0x0002 "
+    read = text(tmp_path, table.replace("0x0002 ", further))
+    assert (read.records, read.skipped) == (text(tmp_path, table).records, 0)
+
+
+def test_one_switchs_links_and_older_names_of_counters(tmp_path):
+    listing = (LAB / "iblinkinfo.txt").read_text().replace("spine00", "MF0;spine00:MQM8700/U1")
+    [leaf] = [
+        block for block in re.split(r"(?m)^(?=\S)", listing) if block.partition("\n")[0].endswith("leaf00:")
+    ]
+    read = text(tmp_path, leaf)
+    assert read.cables() < Read(LAB / "iblinkinfo.txt").cables()
+    assert (len(read.cables()), read.skipped, read.one("devices", "guid", device="spine00")) == (5, 1, None)
+    [port] = text(tmp_path, "# Port counters: Lid 9 port 1\nSymbolErrors:..7\nXmtData:..5\n").details["ports"]
+    assert port["totals"] == {"tx_bytes": 20, "rx_errors": 7}
 
 
 def test_descriptions():

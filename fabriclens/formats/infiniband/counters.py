@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from fabriclens.formats.counters import Counter, PortReading, Totals
-from fabriclens.formats.infiniband.subnet import End, Node, Subnet
+from fabriclens.formats.infiniband.subnet import ADAPTER_ENDING, End, Node, Subnet
 from fabriclens.formats.infiniband.unanswered import query_failures, unanswered_nodes, unanswered_notes
 from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
 from fabriclens.model import units
@@ -24,13 +24,22 @@ COUNTERS = {
 }
 # `ibqueryerrors` lists these only where they are not zero.
 ERRORS = tuple(COUNTERS)[4:]
+# As older releases of infiniband-diags call them.
+_OLD_NAMES = {
+    **{
+        f"{old}{what}": f"Port{new}{what}"
+        for old, new in (("Xmt", "Xmit"), ("Rcv", "Rcv"))
+        for what in ("Data", "Pkts")
+    },
+    **{"XmtWait": "PortXmitWait", "XmtDiscards": "PortXmitDiscards", "RcvErrors": "PortRcvErrors"},
+    **{"SymbolErrors": "SymbolErrorCounter", "LinkDowned": "LinkDownedCounter"},
+}
 _BITS = {"link_downs": 8, "rx_errors": 16, "tx_discards": 16}
 _ALL_PORTS = 255
 PERFQUERY_HEAD = re.compile(r"^\s*# Port.*[Cc]ounters: (?:Lid (\d+)|.*?) port (\d+)", re.MULTILINE)
 _SECOND_MASK, _HAS_EXTENDED_ERRORS = re.compile(r"CapMask2:\s*(0x[0-9A-Fa-f]+)"), 0x2
 _NODE = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]{1,16}) )?"(.*)"')
 _PORT = re.compile(r"GUID (0x[0-9a-f]{1,16}) port (\d{1,3}):")
-_ADAPTER = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
 
 
 def unless_saturated(counter: Counter, total: int) -> int | None:
@@ -64,6 +73,7 @@ def parse_perfquery(text: str) -> dict[tuple[str | None, str], dict[str, int]]:
     for lid, port, body in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
         if int(port) != _ALL_PORTS:
             found = re.findall(r"^\s*(?!\w*Select)(\w+):\.*(\d{1,20})\s*$", body, re.MULTILINE)
+            found = [(_OLD_NAMES.get(name, name), value) for name, value in found]
             # Before rdma-core 29, -x prints zeros for the errors that a device counts only without it.
             if (mask := _SECOND_MASK.search(body)) and not int(mask[1], 16) & _HAS_EXTENDED_ERRORS:
                 found = [(name, value) for name, value in found if name.endswith(("Data", "Pkts"))]
@@ -98,7 +108,7 @@ def parse_query_errors(text: str) -> tuple[dict[End, dict[str, int]], Subnet]:
             head = _NODE.match(line)
         elif head and (port := _PORT.match(line)) and int(port[2]) not in (0, _ALL_PORTS):
             end = End(guid_name(port[1]) or "", int(port[2]))
-            is_switch = guid_name(head[1] or "") == end.guid and not _ADAPTER.search(head[2])
+            is_switch = guid_name(head[1] or "") == end.guid and not ADAPTER_ENDING.search(head[2])
             subnet.nodes[end.guid] = Node(end.guid, is_switch, head[2])
             values = re.findall(r"\[(\w+) == (\d{1,20})(?: \([^)]*\))?\]", line)
             ports[end] = {name: int(value) for name, value in values}

@@ -2,7 +2,7 @@
 
 import re
 
-from fabriclens.formats.infiniband.subnet import End, Node, Subnet, link_gbps
+from fabriclens.formats.infiniband.subnet import ADAPTER_ENDING, End, Node, Subnet, link_gbps
 from fabriclens.formats.infiniband.unanswered import unanswered_notes
 from fabriclens.formats.parsed import Origin, Parsed, observed_at
 from fabriclens.formats.timestamps import any_stamp
@@ -18,7 +18,7 @@ _LISTED = re.compile(rf"{_LISTED_END} +(\S+?)x +(\S+)(?:.*? - {_LISTED_END} +\( 
 _LINK_HEAD = re.compile(r"(?:Switch: 0x([0-9a-f]{16})|CA:) (.*):$")
 _LINK = re.compile(
     r'(?:0x([0-9a-f]{16}) +)?(?:"(.*?)" +)?(\d+) +(\d{1,3})\[[ \d]*\] ==\((.*?)\)==> *'
-    r"(?:(?:0x[0-9a-f]{16} +)?(\d+) +(\d{1,3})\[)?"
+    r"(?:(?:0x[0-9a-f]{16} +)?(\d+) +(\d{1,3})\[(?:[ \d]*\] \"(.*)\")?)?"
 )
 _SIGNALLING = {2: "SDR", 5: "DDR", 10: "QDR", 14: "FDR", 25: "EDR", 53: "HDR", 106: "NDR", 212: "XDR"}
 
@@ -88,7 +88,7 @@ def _join_ports_of_adapters(subnet: Subnet) -> None:
     """Two port GUIDs in a row, with one description and ports 1 and 2, are one adapter."""
     first_of = {}
     for guid, node in list(subnet.nodes.items()):
-        before = subnet.nodes.get(f"0x{int(guid, 16) - 1:016x}")
+        before = subnet.nodes.get(f"0x{int(guid, 16) - 1:016x}") if node.port_guids else None
         if (
             before
             and not node.is_switch
@@ -98,6 +98,13 @@ def _join_ports_of_adapters(subnet: Subnet) -> None:
             before.port_guids[2], first_of[End(guid, 2)] = guid, End(before.guid, 2)
             del subnet.nodes[guid]
     subnet.cables = {(first_of.get(a, a), first_of.get(b, b)): gbps for (a, b), gbps in subnet.cables.items()}
+
+
+def _unlisted_peer(lid: str, description: str) -> Node | None:
+    """With -S or --switches-only, a far end has only its LID, and a description that may tell what it is."""
+    is_switch = description.startswith("MF0;")
+    node = Node(f"lid{lid}", is_switch, description)
+    return node if is_switch or node.is_internal or ADAPTER_ENDING.search(description) else None
 
 
 def parse_link_info(text: str) -> Subnet:
@@ -122,6 +129,8 @@ def parse_link_info(text: str) -> Subnet:
     for end, row in rows:
         rate = re.search(r"(\d+)X +(\d+)", row[5])
         speed = "FDR10" if "FDR10" in row[5] else rate and _SIGNALLING.get(int(rate[2]))
+        if row[6] not in by_lid and (peer := _unlisted_peer(row[6], row[8] or "")):
+            subnet.nodes[peer.guid], by_lid[row[6]] = peer, peer.guid
         if row[6] in by_lid:
             gbps = link_gbps(rate[1], speed or "") if rate else None
             subnet.connect(end, End(by_lid[row[6]], int(row[7])), gbps)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fabriclens.formats.rdma.names import nic_name
-from fabriclens.model.names import short_name
+from fabriclens.model.names import guid_name, short_name
 from fabriclens.model.records import Record, Records
 
 # What a lane carries, in Gb/s; less than its signalling rate.
@@ -28,6 +28,7 @@ _FACTORY = re.compile(
     r"Mellanox Technologies|^(localhost\b|\(none\)|MT\d+ )|(QLogic|Intel) .*HCA|^$", re.IGNORECASE
 )
 _MANAGED = re.compile(r"MF0;(.+?):\w+((?:/\w+)*)/U(\d+)")
+ADAPTER_ENDING = re.compile(r" (?:\w+_|HCA-)\d+\s*$")
 _ADAPTER = re.compile(r"(\S+) +(\S+)")
 
 
@@ -114,7 +115,12 @@ class Subnet:
             name = self.device(guid)
             if node.is_switch:
                 balancing = "adaptive" if node.chip in _ADAPTIVE_CHIPS else None
-                devices[name] = {"device": name, "role": "switch", "guid": guid, "load_balancing": balancing}
+                devices[name] = {
+                    "device": name,
+                    "role": "switch",
+                    "guid": guid_name(guid),
+                    "load_balancing": balancing,
+                }
             elif not node.is_internal:
                 devices[name] = {"device": name, "role": "host"}
                 ports += [

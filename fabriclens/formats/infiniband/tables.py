@@ -36,6 +36,9 @@ def parse_tables(text: str) -> tuple[list[Table], int]:
         if tables and line.startswith("0x"):
             row = _ROW.match(line)
             tables[-1].entries += bool(row)
+            # With LMC, a port has further LIDs. NCCL addresses only its first.
+            if row and "(path #" in line:
+                continue
             if not row or (not row[3] and int(row[1]) != _NO_ROUTE):
                 skipped += 1
             elif row[2] != "Switch" and int(row[1]) not in (_ITSELF, _NO_ROUTE):
