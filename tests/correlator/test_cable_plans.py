@@ -1,5 +1,7 @@
 """A plan against the discovered cables."""
 
+import pytest
+
 from fabriclens.model.questions.queries import TopologyQuery
 from tests.support import store
 
@@ -22,6 +24,7 @@ def test_of_a_plan_with_one_swapped_pair_no_right_cable_is_missing(backend):
     assert problems == [("miscabled", "leaf1 swp3"), ("miscabled", "leaf1 swp4")]
 
 
+@pytest.mark.both_engines
 def test_a_cable_keeps_its_planned_and_its_discovered_speed(backend):
     survey, _ = surveyed(backend, ["n1 eth0 leaf1 swp1"], ["n1 eth0 leaf1 swp1"], gbps=200)
     assert [problem.text for problem in survey.problems] == ["it runs at 200 Gb/s of 400"]
