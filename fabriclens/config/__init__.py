@@ -17,6 +17,7 @@ from fabriclens.config.fabric import (
     ExporterConfig,
     GnmiConfig,
     InfinibandConfig,
+    NetboxConfig,
     PrometheusConfig,
     SflowConfig,
     SnmpConfig,
@@ -96,6 +97,7 @@ class CollectConfig(Section):
     rest_token_file: str = ""
     kubernetes: KubernetesConfig | None = None
     cable_plans: list[Path] = []
+    netbox: NetboxConfig | None = None
     gnmi: list[GnmiConfig] = []
     snmp: list[SnmpConfig] = []
     sflow: SflowConfig | None = None

@@ -13,6 +13,8 @@ def check_sources(config: Config) -> None:
     """Those that `collect` asks."""
     collect = config.collect
     _check(config, "collect.rest_url", collect.rest_url, has_token=True)
+    if collect.netbox:
+        _check(config, "collect.netbox", collect.netbox.url, has_token=bool(collect.netbox.token))
     for server in collect.prometheus:
         _check(config, "collect.prometheus", server.url, has_token=bool(server.token))
     for group in collect.exporters:

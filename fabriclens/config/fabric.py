@@ -15,6 +15,10 @@ PortNumber = Annotated[int, Field(ge=1, le=65535)]
 # A longer gap between two readings gives no sample.
 PollInterval = Annotated[float, Field(ge=0.1, le=300)]
 _NONE = SecretStr("")
+_NETBOX_FILTERS = (
+    *("region", "site_group", "site", "location", "rack", "tenant"),
+    *("device", "device_role", "device_type", "name", "type", "tag"),
+)
 
 
 def revealed(secret: SecretStr, key: str) -> str:
@@ -142,6 +146,22 @@ class PrometheusConfig(_Web):
 
 class ExporterConfig(_Web):
     urls: Annotated[list[Annotated[str, AfterValidator(_checked_url)]], Field(min_length=1)]
+
+
+def _known_filter(name: str) -> str:
+    """NetBox ignores a filter that it does not know, and would send every site's cables."""
+    if name.partition("__")[0].removesuffix("_id") not in _NETBOX_FILTERS and name[:3] != "cf_":
+        raise ValueError(f"is none of {', '.join(_NETBOX_FILTERS)}")
+    return name
+
+
+class NetboxConfig(Section):
+    url: Annotated[str, AfterValidator(_checked_url)]
+    token: SecretStr = _NONE
+    filters: dict[Annotated[str, AfterValidator(_known_filter)], str | int | list[str | int]] = {}
+    interval_s: Interval = 900
+    timeout_s: Interval = 60
+    ca_file: Path | None = None
 
 
 class PortLabel(Section):

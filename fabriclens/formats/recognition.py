@@ -5,10 +5,10 @@ from typing import Any
 
 from fabriclens.formats import profiler_trace
 from fabriclens.formats.amd import smi as amd_smi
-from fabriclens.formats.cabling import lldp, plans
+from fabriclens.formats.cabling import lldp, netbox, plans
 from fabriclens.formats.gnmi import captures
 from fabriclens.formats.gpu import affinity, exporters, smi, smi_csv
-from fabriclens.formats.infiniband import counters, discovery, tables, ufm
+from fabriclens.formats.infiniband import counters, discovery, ibdiagnet, tables, ufm
 from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.formats.prometheus import metrics, series
 from fabriclens.formats.rdma import ethtool, sysfs, tool
@@ -17,6 +17,7 @@ from fabriclens.formats.snmp import walks
 
 # Each test sees the start of the text, and the first that passes counts.
 TEXT_FORMATS: tuple[tuple[Callable[[str], object], Callable[[str, Origin], Parsed]], ...] = (
+    (ibdiagnet.TABLE_START.search, ibdiagnet.read_database),
     (smi.XML_ROOT.search, smi.read_xml),
     (smi.BANNER.search, smi.read_text),
     (smi_csv.is_csv, smi_csv.read_csv),
@@ -47,6 +48,7 @@ JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Pars
     (json_replies.is_reply, json_replies.read_reply),
     (amd_smi.is_json, amd_smi.read_json),
     (tool.is_json, tool.read_json),
+    (netbox.is_page, netbox.read_page),
     (lldp.is_json, lldp.read_json),
     (ufm.is_ufm_stream, ufm.read_ufm_stream),
     (series.is_reply, metrics.read_reply),
@@ -56,4 +58,5 @@ JSON_FORMATS: tuple[tuple[Callable[[object], bool], Callable[[Any, Origin], Pars
 # These run to megabytes, and are not searched for a job's lines too.
 NEVER_IN_LOGS = frozenset(
     {discovery.read_discovery, discovery.read_link_info, tables.read_tables, walks.read_walk}
+    | {ibdiagnet.read_database}
 )

@@ -90,6 +90,14 @@ DOCUMENTS = {
             }
         }
     },
+    "netbox": {
+        "next": None,
+        "results": [
+            {"id": 1, "device": {"name": "n1"}, "name": "eth0", "speed": 400_000_000, "enabled": True}
+            | {"connected_endpoints": [{"device": {"name": "leaf1"}, "name": "swp1"}]}
+            | {"connected_endpoints_type": "dcim.interface", "connected_endpoints_reachable": True}
+        ],
+    },
     "ufm-telemetry": {
         "values": [
             {

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from fabriclens.client import trusts_proxy
-from fabriclens.config.fabric import ExporterConfig, PrometheusConfig, revealed
+from fabriclens.config.fabric import ExporterConfig, NetboxConfig, PrometheusConfig, revealed
 from fabriclens.formats.prometheus.exporters import describe_unplaced
 from fabriclens.formats.prometheus.series import Series
 from fabriclens.model import units
@@ -48,7 +48,9 @@ def checked_url(text: str, key: str) -> httpx.URL:
         raise BadInputError(f"{key} is not an address: {error}") from None
 
 
-def client_options(config: PrometheusConfig | ExporterConfig, url: httpx.URL, section: str) -> dict[str, Any]:
+def client_options(
+    config: PrometheusConfig | ExporterConfig | NetboxConfig, url: httpx.URL, section: str
+) -> dict[str, Any]:
     token = revealed(config.token, f"{section}.token")
     try:
         verify = ssl.create_default_context(cafile=config.ca_file)

@@ -52,9 +52,11 @@ def read_facts(
     if kind.is_span and math.isfinite(start):
         having.append(f"(isNull(merged_end) OR merged_end >= {to_micros(start)})")
     keys = ", ".join(f"`{name}`" for name in identity)
+    # The plan of a cable and its discovery each have their own speed and end.
+    groups = f"{keys}, ifNull(planned, 0)" if kind.name == "links" else keys
     table = engine.query(
         f"SELECT {keys}, {', '.join(f'{sql} AS merged_{name}' for name, sql in merged.items())} "
-        f"FROM {kind.name} FINAL WHERE {' AND '.join(where)} GROUP BY {keys} "
+        f"FROM {kind.name} FINAL WHERE {' AND '.join(where)} GROUP BY {groups} "
         f"HAVING {' AND '.join(having)} ORDER BY {keys}",
         parameters,
     )
