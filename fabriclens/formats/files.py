@@ -179,7 +179,10 @@ class FileReader:
                 whole = plain_text(head + stream.read(MAX_DOCUMENT_BYTES))
                 return self._add_parsed(path, captures.read_capture(whole, origin))
             if re.match(r'\s*(\{\s*"|\[\s*\{)', plain_head) and not _goes_on_after_json(plain_head):
-                return self._add_document(path, _json(head + stream.read(MAX_DOCUMENT_BYTES)), origin)
+                whole = head + stream.read(MAX_DOCUMENT_BYTES)
+                # A tool in a loop appends one document to another, and each may be longer than the head.
+                is_loop = _report_reader(head) and re.search(r"\n[\]}]\r?\n\s*\S", whole)
+                return not is_loop and self._add_document(path, _json(whole), origin)
             head = head.replace("\r\n", "\n")
             if tables.is_table(head) and not _report_reader(head):
                 lines = itertools.chain(io.StringIO(head + stream.readline(), newline=""), stream)
