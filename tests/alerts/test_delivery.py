@@ -260,7 +260,7 @@ def test_slack_gets_names_as_text_and_one_message_a_second(post_to, receiver):
         opened[2]
         == "Victims: job 7 (&lt;!channel&gt; &amp; &lt;script&gt;\\x1b[2J\\nCritical: forged) lost 1 min 30 s"
     )
-    assert receiver.got[0].json["mrkdwn"] is False
+    assert [receiver.got[0].json[key] for key in ("mrkdwn", "unfurl_links", "unfurl_media")] == [False] * 3
 
 
 def test_pagerduty_resolves_what_it_triggered(post_to, receiver):
@@ -289,7 +289,10 @@ def test_a_webhook_about_thousands_of_jobs_stays_small(post_to, receiver):
     assert (receiver.got[0].json["data"]["victims_total"], len(receiver.got[0].body) < 20_000) == (3000, True)
 
 
-def test_a_real_alertmanager_holds_one_alert_through_an_update_and_its_own_restart(post_to, tmp_path):
+@pytest.mark.parametrize("behind_s", [0, 30], ids=["same clock", "its clock is behind"])
+def test_a_real_alertmanager_holds_one_alert_through_an_update_and_its_own_restart(
+    post_to, tmp_path, behind_s
+):
     need("prometheus-alertmanager")
     (tmp_path / "am.yml").write_text(
         json.dumps({"route": {"receiver": "none"}, "receivers": [{"name": "none"}]})
@@ -314,7 +317,7 @@ def test_a_real_alertmanager_holds_one_alert_through_an_update_and_its_own_resta
                 for change in changes:
                     if change is not None:
                         post.say(**change)
-                    post.now = time.time()
+                    post.now = time.time() + behind_s
                     if change is None:
                         post.now += 61
                     post.after(0)

@@ -29,7 +29,9 @@ class Alertmanager(Destination):
         incident = message.incident
         ended = moment(min(now, incident.resolved.timestamp() if incident.resolved else now) - BACKDATED_S)
         alerts = [_alert(incident, message.told, ended if incident.resolved else moment(now + VALID_S))]
-        old = _alert(incident, message.before, ended) if message.before else alerts[0]
+        # This end is sent only once. Alertmanager merges an alert that overlaps the one that it holds, and
+        # then keeps the later end unless its own clock is past ours. One that ends as it began replaces it.
+        old = _alert(incident, message.before, min(incident.start, ended)) if message.before else alerts[0]
         if old["labels"] != alerts[0]["labels"]:
             alerts.append(old)
         return Post(orjson.dumps(alerts))

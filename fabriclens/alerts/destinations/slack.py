@@ -27,4 +27,6 @@ class Slack(Destination):
         text = html.escape(
             "\n".join([*(units.shortened(line, MAX_LINE) for line in lines), incident.link]), quote=False
         )
-        return Post(orjson.dumps({"text": text, "mrkdwn": False, "unfurl_links": False}))
+        # Slack makes a link of any address, and would show the picture behind one in a job's name.
+        plain = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+        return Post(orjson.dumps({"text": text, **plain}))
