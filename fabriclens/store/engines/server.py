@@ -31,6 +31,8 @@ _CONNECTIONS = 16
 OLDEST_VERSION = 22
 # No setting in the URL or in a profile may turn these off.
 _FIXED_SETTINGS = {"insert_distributed_sync": 1, "skip_unavailable_shards": 0, "insert_deduplicate": 0}
+# Where a server has these, they overrule those above. An older one would log each as unknown.
+_NEWER_SETTINGS = {"deduplicate_insert": "disable"}
 # A shard that hangs, or is cut off, must count as down before agents give up.
 _TIMEOUTS = {"receive_timeout": 20, "send_timeout": 20}
 # A query that runs sends its progress; a longer silence is a server that hangs.
@@ -134,8 +136,10 @@ class Server:
                 )
             if (address.database,) not in databases:
                 first.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database}`")
+            names = ", ".join(f"'{name}'" for name in _NEWER_SETTINGS)
+            known = first.execute(f"SELECT name FROM system.settings WHERE name IN ({names})")
         settings = CURRENT_SETTINGS | _TIMEOUTS | self._settings
-        settings |= address.settings | _FIXED_SETTINGS
+        settings |= address.settings | _FIXED_SETTINGS | {name: _NEWER_SETTINGS[name] for (name,) in known}
         return Client(address.host, address.port, database=address.database, settings=settings, **options)
 
     def _explained(self, error: Exception) -> FabriclensError:
