@@ -1,3 +1,5 @@
+import os
+import shutil
 import struct
 
 import pytest
@@ -7,7 +9,9 @@ from fabriclens.collectors.deltas import Deltas
 from fabriclens.collectors.node.network.queue_pairs import QueuePairs
 from fabriclens.collectors.node.network.rdma_ports import EthtoolStatistics, RdmaPorts, carries_rdma
 from fabriclens.formats.rdma import nldev
+from tests.formats.reading import Read, written
 from tests.formats.test_rdma import replies
+from tests.support import T0
 
 
 def port(node, device, link_layer, **files):
@@ -70,13 +74,75 @@ def test_wrapped_saturated_and_unavailable_counters_are_no_spike_and_no_zero(nod
     assert "mlx5_0 link_downed" in reading.limits[0]
 
 
-def test_efa_counts_for_the_whole_device_and_a_port_that_is_down_has_no_speed(node):
+def test_efas_older_driver_counts_for_the_whole_device_and_a_port_that_is_down_has_no_speed(node):
     ports = RdmaPorts(node.config, deltas=ticking())
-    port(node, "efa_0", "Unspecified", state="1: DOWN")
+    port(node, "efa_0", "Unknown", state="1: DOWN")
     for total in (5, 12):
         node.write("sys/class/infiniband/efa_0/hw_counters/tx_bytes", total)
         rows = ports.read(0).records["port_samples"]
     assert [(row["port"], row["tx_bytes"], row["gbps"]) for row in rows] == [("efa_0", 7, 0)]
+
+
+def efa_counters(n):
+    """As the driver names them. A read counts as one in rx_pkts, and the totals hold all kinds of bytes."""
+    each = {"send_bytes": 8_000, "rdma_read_resp_bytes": 400_000, "rdma_write_bytes": 92_000, "tx_pkts": 70}
+    each |= {"recv_bytes": 1_000, "rdma_read_bytes": 600_000, "rdma_write_recv_bytes": 99_000}
+    each |= {"tx_bytes": 500_000, "rx_bytes": 700_000, "recv_wrs": 1, "rdma_read_wrs": 2, "rx_pkts": 3}
+    each |= {"rx_drops": 4, "retrans_bytes": 40_000, "retrans_pkts": 5, "retrans_timeout_events": 6}
+    each |= {"unresponsive_remote_events": 1, "impaired_remote_conn_events": 2}
+    return {name: n * amount for name, amount in each.items()}
+
+
+def efa(node, n, gid="fe80:0000:0000:0000:0450:56ff:fe00:0001"):
+    counters = {f"hw_counters__{name}": total for name, total in efa_counters(n).items()}
+    port(node, "rdmap79s0", "Unknown", rate="200 Gb/sec (4X HDR)", gids__0=gid, **counters)
+    node.write("sys/class/infiniband/rdmap79s0/node_guid", "0000:0000:0000:0000")
+    node.write("sys/class/infiniband/rdmap79s0/hw_counters/submitted_cmds", 90 * n)
+
+
+def copied(node, name, age_s):
+    copy = shutil.copytree(node.config.sys / "class/infiniband", node.root / name)
+    os.utime(copy, (T0, T0 - age_s))
+    return copy
+
+
+def test_efa_gives_the_same_sample_through_the_agent_a_copy_of_sysfs_and_rdma_statistic(node):
+    ports, copies, printed = RdmaPorts(node.config, deltas=ticking()), [], []
+    for n, age_s in ((1, 10), (2, 0)):
+        efa(node, n)
+        reading = ports.read(T0 - age_s)
+        copies.append(copied(node, f"copy{n}", age_s))
+        line = " ".join(f"{name} {total}" for name, total in efa_counters(n).items())
+        printed.append(written(node.root, f"link rdmap79s0/1 {line} \n", f"statistic{n}", age_s))
+    expected = {"ts": T0, "interval_s": 10, "device": "n1", "port": "rdmap79s0", "tx_packets": 70}
+    expected |= {"tx_bytes": 500_000, "rx_bytes": 700_000, "rx_discards": 4, "retransmits": 5}
+    expected |= {"ack_timeouts": 6, "unresponsive_peers": 3}
+    for [sample], gbps in (
+        (reading.records["port_samples"], 200),
+        (Read(*copies, host="n1").records["port_samples"], 200),
+        (Read(*printed, host="n1").records["port_samples"], None),
+    ):
+        assert ({name: sample[name] for name in expected}, sample.get("gbps")) == (expected, gbps)
+        assert "rx_packets" not in sample
+    assert (reading.records["addresses"], reading.records["ports"][0]["parent"]) == ([], None)
+    assert reading.limits == []
+
+
+def test_two_hosts_copies_of_sysfs_are_not_two_readings_of_one(node):
+    efa(node, 1)
+    first = copied(node, "one", 10)
+    efa(node, 2, gid="fe80:0000:0000:0000:0450:56ff:fe00:0002")
+    read = Read(first, copied(node, "other", 0))
+    assert not any(read.column("port_samples", "tx_bytes"))
+    assert not any("grew" in note for note in read.notes)
+
+
+def test_a_counter_that_ionic_cannot_decode_is_no_zero_and_no_matter_for_perfquery(node):
+    port(node, "ionic_0", "Ethernet", hw_counters__tx_rdma_retx_pkts=2**64 - 1)
+    ports = RdmaPorts(node.config, deltas=ticking())
+    _, reading = ports.read(0), ports.read(10)
+    assert "retransmits" not in reading.records["port_samples"][0]
+    assert reading.limits == ["These counters are saturated or unavailable: ionic_0 tx_rdma_retx_pkts."]
 
 
 def test_roce_goes_by_its_interface_and_a_bond_by_its_members(node):

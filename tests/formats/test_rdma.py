@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fabriclens.formats.rdma import nldev
+from fabriclens.formats.parsed import Origin
+from fabriclens.formats.rdma import ethtool, nldev
 from fabriclens.formats.rdma.counters import RDMA
+from fabriclens.formats.rdma.growth import growths
 from tests.formats.reading import Read, sample, text
 from tests.support import FIXTURES
 
@@ -55,7 +57,7 @@ def test_a_damaged_reply_gives_no_more_than_it_held(at, damage):
         ),
         (
             {"to_retransmits": 1, "seq_err_naks_rcvd": 2, "rx_cnp_pkts": 5},
-            {"retransmits": 3, "cnp_received": 5},
+            {"retransmits": 3, "ack_timeouts": 1, "cnp_received": 5},
         ),
         ({"ip4OutOctets": 7, "ip6OutOctets": 1, "cnpIgnored": 4}, {"tx_bytes": 8, "cnp_ignored": 4}),
         ({"port_xmit_data": 10, "tx_bytes": 1, "out_of_buffer": 5}, {"tx_bytes": 40}),
@@ -109,6 +111,7 @@ def test_sysfs_as_grep_prints_it():
         "tx_packets": 7784,
         "rx_packets": 30842,
         "retransmits": 0,
+        "unresponsive_peers": 0,
         "link_downs": 0,
     }
 
@@ -144,6 +147,69 @@ def test_ethtool_of_mlx5(tmp_path):
         "priority": 0,
         "unpaused_bytes": 70,
     }
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        (
+            "[0]: rx_discards: 9,rxq0: rx_bytes: 8,"
+            "rx_total_frames: 3,rx_bytes: 900,tx_bytes: 70,rx_pause_frames: 1,"
+            "rx_pfc_frames: 2,pfc_pri3_tx_duration_us: 500000,pfc_pri5_tx_duration_us: 250000,"
+            "pfc_pri3_tx_transitions: 8,link_down_events: 1,rx_stat_discard: 4",
+            {"rx_packets": 3, "rx_bytes": 900, "tx_bytes": 70, "pause_received_frames": 3}
+            | {"pause_sent_s": 0.75, "link_downs": 1, "rx_discards": 4},
+        ),
+        (
+            "rx_bytes: 5,rx_unicast: 1,rx_bytes.nic: 900,rx_unicast.nic: 6,rx_broadcast.nic: 1,"
+            "link_xoff_tx.nic: 2,tx_priority_3_xoff.nic: 3,tx_priority_3_xon.nic: 3,rx_dropped.nic: 4",
+            {"rx_bytes": 900, "rx_packets": 7, "pause_sent_frames": 5, "rx_discards": 4},
+        ),
+        (
+            "rx_pause_ctrl_phy: 4,rx_prio3_pause: 4,tx_pause_ctrl_phy: 2,rx_discards_phy: 7,"
+            "rx_prio3_discards: 7",
+            {"pause_received_frames": 4, "pause_sent_frames": 2, "rx_discards": 7},
+        ),
+        (
+            "rx_bytes: 5,veb.rx_bytes: 6,port.rx_bytes: 900,port.rx_crc_errors: 2,port.link_xoff_rx: 3",
+            {"rx_bytes": 900, "rx_errors": 2, "pause_received_frames": 3},
+        ),
+        ("rx_pci_signal_integrity: 1,tx_pci_signal_integrity: 9", {}),
+    ],
+    ids=["bnxt_en", "ice", "mlx5", "i40e", "none that we use"],
+)
+@pytest.mark.parametrize("title", ["NIC statistics:\n", ""], ids=["whole", "through grep"])
+def test_ethtool_of_each_driver(tmp_path, title, printed, expected):
+    read = text(tmp_path, title + "".join(f"     {line}\n" for line in printed.split(",")))
+    assert (read.details["totals"], read.skipped) == (expected, 0)
+
+
+def test_two_interfaces_in_one_capture_are_not_two_readings_of_one():
+    capture = "".join(
+        f"# ethtool -S {port} | grep crc\n     rx_crc_errors_phy: {errors}\n"
+        for port, errors in (("eth0", 0), ("eth1", 900), ("eth0", 2))
+    )
+    parsed = ethtool.read_ethtool(capture + "# ethtool -S eth1 | grep pause\n rx_prio3_pause: 4\n", Origin(0))
+    assert parsed.details["other_ports"][0]["totals"] == {"rx_errors": 900, "pause_received_frames": 4}
+    grown = growths([parsed])
+    assert {port.port: port.amounts for port in grown} == {"eth0": {"rx_errors": 2}, "eth1": {}}
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "link irdma0/1 ip4InOctets 7 RNR sent 9 Nak Sequence Error 8 RTO 2 CRC errors 3 \n",
+        "link irdma0/1 \n    ip4InOctets 7 \n    RNR sent 9 \n    RTO 2 \n    CRC errors 3 \n",
+        "".join(
+            f"irdma0/ports/1/hw_counters/{line}\n" for line in ("ip4InOctets:7", "RTO:2", "CRC errors:3")
+        ),
+    ],
+    ids=["rdma statistic", "rdma -p statistic", "sysfs"],
+)
+def test_irdmas_names_with_spaces(tmp_path, printed):
+    read = text(tmp_path, printed)
+    [port] = read.details.get("rows") or read.details["ports"]
+    assert (port["totals"], read.skipped) == ({"rx_bytes": 7, "ack_timeouts": 2, "rx_errors": 3}, 0)
 
 
 def ports(name):

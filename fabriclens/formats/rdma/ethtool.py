@@ -1,43 +1,32 @@
 """A NIC's ethtool statistics, and what they show of its priorities."""
 
-import itertools
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from fabriclens.formats.counters import MAX_GAP_S, PortReading, Totals, add_up
-from fabriclens.formats.parsed import UNKNOWN_HOST, Origin, Parsed
-from fabriclens.formats.rdma.counters import ETHTOOL
-from fabriclens.model import units
+from fabriclens.formats.counters import PortReading
+from fabriclens.formats.parsed import Origin, Parsed
+from fabriclens.formats.rdma.counters import ETHTOOL, FILE_TIME_S
 from fabriclens.model.records import Record
 
-HEADER = re.compile(r"^NIC statistics:\s*$", re.MULTILINE)
+_TITLE = "NIC statistics:"
+_OF_A_DIRECTION = r"(?:\[?\w+\]?: )?(?:[\w.-]+[_.])?[rt]x_[\w.]+: \d+[ \t]*"
+_OF_RDMA_NICS = r"(?:[rt]x_(?:\w+_phy|(?:prio\d|global)_\w+)|pfc_pri\d_\w+|\w+\.nic): \d+"
+# Through grep the title is lost. One line is enough where nothing else has its name.
+HEADER = re.compile(
+    rf"^[ \t]*(?:{_TITLE}|{_OF_RDMA_NICS}|{_OF_A_DIRECTION}\n[ \t]*{_OF_A_DIRECTION})[ \t]*$", re.MULTILINE
+)
+_COMMAND = re.compile(r"\bethtool +(?:-S|--statistics) +([\w.@-]+)")
 _PRIORITY_BYTES = re.compile(r"tx_prio(\d)_bytes")
 # mlx5 has these only for the priorities that have PFC on.
 _PRIORITY_PAUSE = re.compile(r"rx_prio(\d)_pause")
 _LINK_PAUSE = "rx_global_pause"
-_LINE = re.compile(r"\s*([^:]+): (\d{1,20})\s*")
-# Files whose times are nearer than this were copied together.
-FILE_TIME_S = 1
-_WORDS = {
-    "rx_packets": "packets received",
-    "tx_packets": "packets sent",
-    "rx_bytes": "bytes received",
-    "tx_bytes": "bytes sent",
-    "rx_errors": "damaged frames",
-    "rx_discards": "discards on receiving",
-    "tx_discards": "discards on sending",
-    "pause_sent_frames": "pause frames sent",
-    "pause_received_frames": "pause frames received",
-    "pause_sent_s": "s of pauses sent",
-    "pause_received_s": "s of pauses received",
-    "link_downs": "link outages",
-}
+# Some drivers put a queue in front, as in "[0]: rx_discards: 0" and "rxq0: rx_pkts: 0".
+_LINE = re.compile(r"\s*((?:\[?\w+\]?: )?[^:\d\s][^:]*):\s+(\d{1,20})\s*")
 
 
 def is_wanted(name: str) -> bool:
-    return bool(ETHTOOL.meaning(name) or _PRIORITY_BYTES.fullmatch(name))
+    return ETHTOOL.is_wanted(name) or bool(_PRIORITY_BYTES.fullmatch(name))
 
 
 def ethtool_columns(present: Collection[str], amounts: Mapping[str, int]) -> Record:
@@ -57,87 +46,55 @@ def ethtool_columns(present: Collection[str], amounts: Mapping[str, int]) -> Rec
     return columns
 
 
+def as_printed(counters: Mapping[str, int]) -> str:
+    return f"{_TITLE}\n" + "".join(f"     {name}: {total}\n" for name, total in counters.items())
+
+
 def read_ethtool(text: str, origin: Origin) -> Parsed:
-    """It tells neither its port nor its time. Readings appended to one file share the file's."""
-    parsed, blocks = Parsed("ethtool"), []
-    for block in text.split("NIC statistics:")[1:]:
-        lines = [line for line in block.splitlines() if line.strip()]
-        found = [match for line in lines if (match := _LINE.fullmatch(line))]
-        parsed.skipped += len(lines) - len(found)
-        blocks.append({match[1].strip(): int(match[2]) for match in found})
-    *earlier, counters = blocks
-    parsed.details = {
-        "device": origin.host,
-        "port": origin.port or origin.file,
-        "ts": origin.time,
-        "totals": ethtool_columns(counters, counters),
-        "counters": counters,
-    } | ({"earlier_counters": earlier} if earlier else {})
-    parsed.readings = _readings(parsed)[-1:]
+    """It tells neither its port nor its time, but a terminal's capture shows the command.
+
+    Readings appended to one file share the file's time.
+    """
+    parsed, port, titled = Parsed("ethtool"), origin.port or origin.file, _TITLE in text
+    blocks: list[tuple[str, dict[str, int]]] = [(port, {})]
+    for line in filter(str.strip, text.splitlines()):
+        if command := _COMMAND.search(line):
+            port = command[1]
+        if command or line.strip() == _TITLE:
+            blocks.append((port, {}))
+        elif found := _LINE.fullmatch(line):
+            name = found[1].strip()
+            # With no title, a name that comes again begins the next reading.
+            if not titled and name in blocks[-1][1] and is_wanted(name):
+                blocks.append((port, {}))
+            blocks[-1][1][name] = int(found[2])
+        else:
+            parsed.skipped += 1
+    by_port: dict[str, list[dict[str, int]]] = {}
+    for name, counters in [block for block in blocks if block[1]] or blocks[-1:]:
+        taken = by_port.setdefault(name, [])
+        # Two greps for different counters are one reading.
+        if taken and not any(map(is_wanted, taken[-1].keys() & counters.keys())):
+            taken[-1] |= counters
+        else:
+            taken.append(counters)
+    first, *others = (
+        {"port": name, "totals": ethtool_columns(counters, counters), "counters": counters}
+        | ({"earlier_counters": earlier} if earlier else {})
+        for name, (*earlier, counters) in by_port.items()
+    )
+    # --port names the only one.
+    first |= {"port": origin.port} if origin.port and not others else {}
+    parsed.details = {"device": origin.host, "ts": origin.time} | first
+    parsed.details |= {"other_ports": others} if others else {}
+    parsed.readings = list({reading.port: reading for reading in readings(parsed.details)}.values())
     return parsed
 
 
-def _readings(parsed: Parsed) -> list[PortReading]:
-    details, readings = parsed.details, []
-    for counters in (*details.get("earlier_counters", ()), details["counters"]):
-        totals: Totals = {it: total for name, total in counters.items() if (it := ETHTOOL.meaning(name))}
-        place = (details["device"], details["port"])
-        readings.append(PortReading(details["ts"], *place, totals, exact_to_s=FILE_TIME_S))
-    return readings
-
-
-@dataclass(frozen=True)
-class Growth:
-    """Of a port's totals, from its first reading to its last."""
-
-    device: str
-    port: str
-    times: list[float]
-    amounts: dict[str, float]
-    """By column. Empty with one reading, and where totals fell."""
-
-    @property
-    def name(self) -> str:
-        return self.port if self.device == UNKNOWN_HOST else f"{self.device} {self.port}"
-
-    @property
-    def seconds(self) -> float | None:
-        elapsed = self.times[-1] - self.times[0]
-        return elapsed if elapsed >= FILE_TIME_S else None
-
-    def in_words(self, columns: Iterable[str] = tuple(_WORDS)) -> str:
-        return ", ".join(
-            f"{units.number(self.amounts[column])} {_WORDS[column]}"
-            for column in columns
-            if column in self.amounts and column in _WORDS
-        )
-
-    def why_no_samples(self) -> str | None:
-        if len(self.times) == 1:
-            return (
-                f"There is one ethtool reading of {self.name}, whose totals run since boot. Save a second "
-                "under the same file name in another folder, to see what grows."
-            )
-        readings = f"The ethtool readings of {self.name}"
-        if not self.amounts:
-            return f"{readings} cannot be compared: their totals fell, or are of an unknown driver."
-        if any(FILE_TIME_S <= b - a < MAX_GAP_S for a, b in itertools.pairwise(self.times)):
-            return None
-        apart = f"are {units.duration(self.seconds)} apart" if self.seconds else "have the same file time"
-        grown = self.in_words(column for column in _WORDS if self.amounts.get(column)) or "nothing"
-        return f"{readings} {apart}, so they give no rates. Between them the totals grew by {grown}."
-
-
-def growths(files: Iterable[Parsed]) -> Iterator[Growth]:
-    by_port = defaultdict(list)
-    for reading in (r for parsed in files if parsed.format == "ethtool" for r in _readings(parsed)):
-        by_port[reading.device, reading.port].append(reading)
-    for (device, port), readings in by_port.items():
-        times = sorted(reading.ts for reading in readings)
-        # Copies have lost their times, but totals only rise.
-        timed = times[-1] - times[0] >= FILE_TIME_S
-        readings.sort(key=lambda r: (r.ts * timed, sum(filter(None, r.totals.values()))))
-        first, last = readings[0].totals, readings[-1].totals
-        grown = {it: (last[it] or 0) - (first[it] or 0) for it in last if it in first}
-        comparable = len(readings) > 1 and min(grown.values(), default=0) >= 0
-        yield Growth(device, port, times, add_up(grown) if comparable else {})
+def readings(details: Mapping[str, Any]) -> list[PortReading]:
+    ts, device = details["ts"], details["device"]
+    return [
+        PortReading(ts, device, port["port"], ETHTOOL.totals(counters, counters), exact_to_s=FILE_TIME_S)
+        for port in (details, *details.get("other_ports", ()))
+        for counters in (*port.get("earlier_counters", ()), port["counters"])
+    ]

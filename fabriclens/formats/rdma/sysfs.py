@@ -8,9 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from fabriclens.formats.parsed import Origin, Parsed
-from fabriclens.formats.rdma.counters import CEILINGS, RDMA
+from fabriclens.formats.counters import PortReading
+from fabriclens.formats.gpu.pci import pcie_gbps_of_rate
+from fabriclens.formats.parsed import Origin, Parsed, leading_number
+from fabriclens.formats.rdma.counters import CEILINGS, FILE_TIME_S, NO_VALUE, RDMA
 from fabriclens.formats.rdma.names import nic_name
 from fabriclens.formats.small_files import names_in, read_small
 from fabriclens.model.records import Records
@@ -19,7 +22,8 @@ from fabriclens.model.records import Records
 GIDS_READ = 16
 _DEVICE_FILES = ("node_guid", "parent", "device/current_link_speed", "device/current_link_width")
 _PORT_FILES = ("state", "phys_state", "rate", "link_layer", "gids/0", "gid_attrs/ndevs/0")
-_GREP_LINE = re.compile(r"^(?:\S*/infiniband/|\./)?([\w.-]+/[\w./-]+):(.*)$", re.MULTILINE)
+# Some of irdma's names have spaces.
+_GREP_LINE = re.compile(r"^(?:\S*/infiniband/|\./)?([\w.-]+/[\w./-]+(?: [A-Za-z]+)*):(.*)$", re.MULTILINE)
 _PORT_PATH = re.compile(r"([^/]+)/ports/(\d{1,3})/(.+)")
 
 
@@ -53,6 +57,16 @@ class RdmaPort:
     @property
     def totals(self) -> dict[str, int]:
         return {name: total for name, total in self.counters.items() if total is not None}
+
+    @property
+    def levels(self) -> dict[str, float | None]:
+        rate = leading_number(self.device_files.get("device/current_link_speed"))
+        lanes = leading_number(self.device_files.get("device/current_link_width"))
+        levels = {"pcie_gbps": pcie_gbps_of_rate(rate, lanes)}
+        # An Ethernet port's speed comes with its interface. EFA is always ACTIVE, at the most that it can do.
+        if not self.netdev and self.state:
+            levels["gbps"] = self.gbps if self.state == "ACTIVE" else 0
+        return levels
 
 
 def is_tree(folder: Path) -> bool:
@@ -100,18 +114,20 @@ def parse_tree(texts: Mapping[str, str]) -> list[RdmaPort]:
 
 def _port(device: str, number: int, files: dict[str, str], device_files: dict[str, str]) -> RdmaPort:
     counters: dict[str, int | None] = {}
-    # EFA counts for the whole device, which has one port.
+    # EFA's older drivers count for the whole device, which has one port.
     for path, text in ((device_files if number == 1 else {}) | files).items():
         folder, _, name = path.partition("/")
         if folder in ("counters", "hw_counters") and name != "lifespan":
             total = int(text) if re.fullmatch(r"[0-9]{1,20}", text) else None
-            counters[name] = None if folder == "counters" and total == CEILINGS.get(name) else total
+            ceiling = CEILINGS.get(name) if folder == "counters" else NO_VALUE
+            counters[name] = None if total == ceiling else total
     rate = re.match(r"(\d+(?:\.\d+)?) Gb", files.get("rate", ""))
     ethernet = files.get("link_layer") == "Ethernet"
     if ethernet:
         # It stays at zero there, which would read as "never held".
         counters.pop("port_xmit_wait", None)
-    # An InfiniBand port's GUID is the lower half of its first GID.
+    # An InfiniBand port's GUID is the lower half of its first GID. That tells EFA's devices apart too, whose
+    # node_guid may be zero.
     of_port = "" if ethernet else files.get("gids/0", "")[-19:]
     guid = (of_port or device_files.get("node_guid", "")).replace(":", "")
     gids = [text for path, text in files.items() if path.startswith("gids/")] if ethernet else []
@@ -151,12 +167,31 @@ def port_facts(ports: list[RdmaPort], host: str) -> Records:
 def describe(ports: list[RdmaPort], origin: Origin) -> Parsed:
     """One reading gives running totals, which are no samples."""
     described = [
-        {name: getattr(port, name) for name in ("nic", "state", "link_layer", "gbps", "guid")}
+        {name: getattr(port, name) for name in ("nic", "wire", "state", "link_layer", "gbps", "guid")}
+        | {"levels": {name: level for name, level in port.levels.items() if level is not None}}
         | {"totals": RDMA.columns(port.counters, port.totals), "counters": port.totals}
         | {"saturated_or_unavailable": sorted(port.counters.keys() - port.totals.keys())}
         for port in ports
     ]
-    return Parsed("rdma-sysfs", port_facts(ports, origin.host), {"ports": described})
+    details = {"device": origin.host, "ts": origin.time, "ports": described}
+    return Parsed("rdma-sysfs", port_facts(ports, origin.host), details, readings=readings(details))
+
+
+def readings(details: Mapping[str, Any]) -> list[PortReading]:
+    """The GUID keeps two hosts' copies from passing for two readings of one."""
+    return [
+        PortReading(
+            details["ts"],
+            details["device"],
+            port["wire"],
+            RDMA.totals([*port["counters"], *port["saturated_or_unavailable"]], port["counters"]),
+            port["levels"],
+            epoch=port["guid"],
+            exact_to_s=FILE_TIME_S,
+        )
+        for port in details["ports"]
+        if port["totals"]
+    ]
 
 
 def is_grep_output(head: str) -> bool:

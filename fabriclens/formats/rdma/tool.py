@@ -1,14 +1,21 @@
 """The output of iproute2's `rdma`: links, statistics, queue pairs and connection ids."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from fabriclens.formats.counters import PortReading
 from fabriclens.formats.parsed import Origin, Parsed, whole_number
-from fabriclens.formats.rdma.counters import RDMA
+from fabriclens.formats.rdma.counters import FILE_TIME_S, NO_VALUE, RDMA
 from fabriclens.formats.rdma.names import nic_name
 from fabriclens.model.records import Record
 
-_TEXT_LINE = re.compile(r"^\s*link ([\w.-]+)/(\d{1,3}|-) +(.*)$", re.MULTILINE)
+_TEXT_LINE = re.compile(r"^\s*link ([\w.-]+)/(\d{1,3}|-)(?: +|$)(.*)$", re.MULTILINE)
+# With -p, each counter has a line of its own.
+_CONTINUED = re.compile(r"[ \t]*\n[ \t]+(?=[A-Za-z][\w ]* \d+[ \t]*$)(?!link )", re.MULTILINE)
+# Some of irdma's counters have names of several words.
+_COUNTER = re.compile(r"\b([A-Za-z]\w*(?: [A-Za-z]\w*){0,5}) +(\d+)\b")
+_NOT_ONLY_COUNTERS = re.compile(r"\b(?:state|type|comm|mode|cntn|pdn) ")
 _NO_COUNTERS = ("ifindex", "ifname", "port", "cntn", "pid", "lqpn")
 
 
@@ -23,17 +30,20 @@ def is_text(head: str) -> bool:
 
 
 def read_text(text: str, origin: Origin) -> Parsed:
-    rows = []
+    rows, text = [], _CONTINUED.sub(" ", text)
     for device, port, rest in _TEXT_LINE.findall(text):
-        pairs = (("ifname", device), ("port", port), *re.findall(r"(\S+) +(\S+)", rest))
-        rows.append({key: value if whole_number(value) is None else int(value) for key, value in pairs})
+        named = re.findall(r"(\S+) +(\S+)" if _NOT_ONLY_COUNTERS.search(rest) else _COUNTER, rest)
+        pairs = (("ifname", device), ("port", port), *named)
+        rows.append(
+            {key: int(value) if re.fullmatch("[0-9]{1,20}", value) else value for key, value in pairs}
+        )
     parsed = read_json(rows, origin)
     parsed.skipped += sum(bool(line.strip()) for line in text.splitlines()) - len(rows)
     return parsed
 
 
 def read_json(rows: list[Any], origin: Origin) -> Parsed:
-    parsed = Parsed("rdma-tool", details={"rows": []})
+    parsed = Parsed("rdma-tool", details={"device": origin.host, "ts": origin.time, "rows": []})
     for row in rows:
         if not isinstance(row, dict) or not row.get("ifname"):
             parsed.skipped += 1
@@ -47,9 +57,22 @@ def read_json(rows: list[Any], origin: Origin) -> Parsed:
             parsed.records["ports"].append({"device": origin.host, "port": nic, "parent": row.get("netdev")})
         elif not {"mrn", "cm-idn", "pdn"} & row.keys():
             counters = {name: n for name, n in row.items() if name not in _NO_COUNTERS and isinstance(n, int)}
-            row = {"totals": RDMA.columns(counters, counters), "counters": counters}
+            counters = {name: total for name, total in counters.items() if total != NO_VALUE}
+            bound = {"cntn": row["cntn"]} if "cntn" in row else {}
+            row = bound | {"totals": RDMA.columns(counters, counters), "counters": counters}
         parsed.details["rows"].append({"nic": nic} | row)
+    parsed.readings = list({reading.port: reading for reading in readings(parsed.details)}.values())
     return parsed
+
+
+def readings(details: Mapping[str, Any]) -> list[PortReading]:
+    """Of whole ports, and not of the counters that are bound to some queue pairs."""
+    ts, device = details["ts"], details["device"]
+    return [
+        PortReading(ts, device, row["nic"], RDMA.totals(counters, counters), exact_to_s=FILE_TIME_S)
+        for row in details["rows"]
+        if row.get("totals") and "cntn" not in row and isinstance(counters := row.get("counters"), dict)
+    ]
 
 
 def _queue_pair(row: dict[str, Any]) -> Record:

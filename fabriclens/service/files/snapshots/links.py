@@ -1,12 +1,15 @@
 """Judge a NIC by what its totals grew by between two readings."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabriclens.correlator.causes.common.backpressure import STEADY_NIC_HOLD_SHARE
 from fabriclens.correlator.causes.link_errors import MIN_ERRORS, STEADY_ERROR_SHARE
+from fabriclens.correlator.causes.silent_loss import STEADY_MISSING_SHARE
+from fabriclens.correlator.telemetry.counters import USUAL_PACKET_BYTES
 from fabriclens.formats.parsed import UNKNOWN_HOST
-from fabriclens.formats.rdma.ethtool import Growth
+from fabriclens.formats.rdma.growth import Growth
 from fabriclens.model import units
 from fabriclens.model.answers.verdict import Finding, Location, Loss, Verdict
 from fabriclens.model.causes import Cause
@@ -29,11 +32,13 @@ class _Rule(NamedTuple):
 _CABLE = "Clean or replace the cable and optics of {}."
 _RECEIVER = "Check {}: its PCIe link, ring sizes, PFC settings, driver and firmware."
 _FABRIC = "Give the fabric's operator these counts for {}; its switch's counters show what is behind them."
+_PATHS = "Test {} against two other hosts, as the loss may be anywhere on its paths."
 _RULES = (
     _Rule(Cause.LINK_DOWN, "outages", "link_downs", "rx_packets", 0, _CABLE, min_count=1),
     _Rule(Cause.LINK_ERRORS, "errors", "rx_errors", "rx_packets", STEADY_ERROR_SHARE, _CABLE),
     _Rule(Cause.LINK_ERRORS, "discards", "rx_discards", "rx_packets", STEADY_ERROR_SHARE, _RECEIVER),
     _Rule(Cause.LINK_ERRORS, "discards", "tx_discards", "tx_packets", STEADY_ERROR_SHARE, _FABRIC),
+    _Rule(Cause.LINK_ERRORS, "retransmits", "retransmits", "tx_packets", STEADY_MISSING_SHARE, _PATHS),
     _Rule(Cause.PFC_STORM, "pauses", "pause_sent_frames", "rx_packets", PAUSES_PER_PACKET, _RECEIVER),
     _Rule(Cause.CONGESTION, "pauses", "pause_received_frames", "tx_packets", PAUSES_PER_PACKET, _FABRIC),
 )
@@ -44,9 +49,10 @@ def judge(port: Growth, job: Job, verdict: Verdict) -> Iterator[Finding]:
     rules = [rule for rule in _RULES if rule.column in port.amounts]
     if not port.amounts:
         return
-    grown = port.in_words(rule.column for rule in rules if port.amounts[rule.column])
+    shown = (*(rule.column for rule in rules), "ack_timeouts", "unresponsive_peers")
+    grown = port.in_words(column for column in shown if port.amounts.get(column))
     traffic = port.in_words(["rx_packets", "tx_packets"]) or port.in_words(["rx_bytes", "tx_bytes"])
-    between = "between its ethtool readings" + (
+    between = f"between its {port.source} readings" + (
         f", {units.duration(port.seconds)} apart" if port.seconds else ""
     )
     distance = abs(job.distance_s(port.times[0], port.times[-1])) if job.dated and port.seconds else None
@@ -56,6 +62,11 @@ def judge(port: Growth, job: Job, verdict: Verdict) -> Iterator[Finding]:
         )
         return
     severe = {rule.cause: rule for rule in reversed(rules) if _is_severe(rule, port)}
+    if not severe and not traffic:
+        verdict.blind_spots.append(
+            f"{port.name} counted {grown or 'nothing'} {between}, but they do not hold its traffic."
+        )
+        return
     if not severe:
         kinds = ", ".join(dict.fromkeys(rule.kind for rule in rules))
         state = f"counted only {grown}" if grown else f"is clean (no new {kinds})"
@@ -99,6 +110,6 @@ def _is_severe(rule: _Rule, port: Growth) -> bool:
     paused_s = port.amounts.get(rule.column.removesuffix("frames") + "s")
     if paused_s is not None and port.seconds:
         return paused_s >= STEADY_NIC_HOLD_SHARE * port.seconds
-    return port.amounts[rule.column] >= max(
-        rule.min_count, rule.min_share * port.amounts.get(rule.packets, 0)
-    )
+    carried = port.amounts.get(rule.packets.replace("packets", "bytes"), math.inf)
+    packets = port.amounts.get(rule.packets, carried / USUAL_PACKET_BYTES)
+    return port.amounts[rule.column] >= max(rule.min_count, rule.min_share and rule.min_share * packets)
