@@ -8,6 +8,7 @@ from fabriclens.health.links import check_links
 from fabriclens.health.loss import check_loss
 from fabriclens.health.nics import Nics, read_nics
 from fabriclens.health.node_report import NodeReport
+from fabriclens.health.optics import check_optics
 from fabriclens.model import units
 from fabriclens.model.answers.nodes import NodeHealth
 from fabriclens.store.queries.sources import read_source_states
@@ -25,6 +26,7 @@ def check_nodes(cluster: ClusterSnapshot, slurm_nodes: Mapping[str, list[str]]) 
     nics = read_nics(cluster, hosts)
     check_links(nics, reports)
     check_loss(nics, reports)
+    check_optics(nics, reports)
     _note_silence(nics, reports)
     gpus.check(reports)
     _note_collectors(cluster, reports)
