@@ -20,6 +20,8 @@ class Reading:
     """What it could not see, each with the setting that would close the gap."""
     all_along: bool = False
     """The facts of the very first reading held before it too."""
+    awaited: list[str] = field(default_factory=list)
+    """The devices that a collector which works in the background has not heard from yet."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Collector:
     """It asks a service that others depend on, so it asks less often while that is slow or failing."""
     source: str | None = None
     """Default: the process's, and this name."""
+    close: Callable[[], None] | None = None
+    """Ends what it does in the background."""
 
     def attempt(self, now: float) -> Outcome:
         try:

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from fabriclens import raw_output
+
 _PIECE_BYTES = 1 << 16
 
 
@@ -13,6 +15,7 @@ def read_small(file: Path | str) -> str:
             content += piece
     finally:
         os.close(descriptor)
+    raw_output.keep(raw_output.FILES, str(file), content)
     return content.decode(errors="replace")
 
 

@@ -8,7 +8,9 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
+from fabriclens import raw_output
 from fabriclens.formats.rdma.names import nic_name
 
 GET_DEVICES, GET_QUEUE_PAIRS, GET_CONNECTION_IDS, GET_STATISTICS = 1, 10, 11, 17
@@ -61,6 +63,7 @@ def request(command: int, attributes: dict[int, int], sequence: int = 1) -> byte
 def replies(datagrams: Iterable[bytes]) -> Iterator[Attributes]:
     """Up to the end of one dump. Raises OSError with the kernel's refusal."""
     for data in datagrams:
+        raw_output.keep("netlink", "rdma", partial(_as_hex, data), "RDMA netlink, in hex", is_piece=True)
         offset = 0
         while offset + _HEADER.size <= len(data):
             length, kind, *_ = _HEADER.unpack_from(data, offset)
@@ -73,6 +76,10 @@ def replies(datagrams: Iterable[bytes]) -> Iterator[Attributes]:
             offset += max(_HEADER.size, (length + 3) & ~3)
     # Half a listing would end every queue pair that it lacks.
     raise OSError("RDMA netlink's answer was cut short")
+
+
+def _as_hex(datagram: bytes) -> str:
+    return f"{datagram.hex()}\n"
 
 
 def _attributes(data: bytes) -> Iterator[tuple[int, bytes]]:

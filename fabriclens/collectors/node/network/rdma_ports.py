@@ -6,13 +6,13 @@ from typing import Any
 
 from pyroute2.ethtool.ioctl import IoctlEthtool
 
+from fabriclens import raw_output
 from fabriclens.collectors.base import AbsentError, Reading
 from fabriclens.collectors.deltas import Deltas
 from fabriclens.config import AgentConfig
-from fabriclens.formats.gpu.pci import pcie_gbps_of_rate
 from fabriclens.formats.parsed import leading_number
 from fabriclens.formats.rdma import ethtool, sysfs
-from fabriclens.formats.rdma.counters import RDMA, RESET_REMEDY
+from fabriclens.formats.rdma.counters import CEILINGS, RDMA, RESET_REMEDY
 from fabriclens.formats.small_files import text_of
 from fabriclens.model import units
 from fabriclens.model.records import Record
@@ -67,20 +67,22 @@ class RdmaPorts:
         self._config = config
         self._statistics, self._deltas = statistics or EthtoolStatistics(), deltas or Deltas()
 
+    def _wire_totals(self, netdev: str) -> dict[str, int]:
+        if totals := self._statistics(netdev):
+            raw_output.keep("ethtool", netdev, lambda: ethtool.as_printed(totals), f"ethtool -S {netdev}")
+        return {name: total for name, total in totals.items() if ethtool.is_wanted(name)}
+
     def read(self, now: float) -> Reading:
         sys, host = self._config.sys, self._config.name
-        ports = sysfs.read_tree(rdma_root(sys), RDMA.meaning)
+        ports = sysfs.read_tree(rdma_root(sys), RDMA.is_wanted)
         own = [port.netdev for port in ports if port.netdev]
         netdevs = [member for netdev in own for member in bond_members(sys, netdev) or [netdev]]
-        wire = {
-            netdev: {n: v for n, v in self._statistics(netdev).items() if ethtool.is_wanted(n)}
-            for netdev in netdevs
-        }
+        wire = {netdev: self._wire_totals(netdev) for netdev in netdevs}
         totals = {("rdma", port.nic): port.totals for port in ports} | {("wire", n): wire[n] for n in wire}
         elapsed, amounts = self._deltas.update(totals)
         rows: dict[str, Record] = {}
         for port in (port for port in ports if ("rdma", port.nic) in amounts):
-            rows[port.wire] = {**RDMA.columns(port.counters, amounts["rdma", port.nic]), **_levels(port)}
+            rows[port.wire] = {**RDMA.columns(port.counters, amounts["rdma", port.nic]), **port.levels}
         for netdev in (netdev for netdev in netdevs if ("wire", netdev) in amounts):
             columns = ethtool.ethtool_columns(wire[netdev], amounts["wire", netdev])
             # Several priorities may be paused at once.
@@ -92,21 +94,12 @@ class RdmaPorts:
         stamp: Record = {"ts": now, "interval_s": round(elapsed, 4), "device": host}
         samples = [stamp | {"port": name} | row for name, row in rows.items()]
         stuck = [
-            f"{port.nic} {name}"
+            (port.nic, name)
             for port in ports
             for name, total in port.counters.items()
             if total is None and port.state == "ACTIVE"
         ]
-        limit = f"These counters are saturated or unavailable: {units.listing(stuck)}. {RESET_REMEDY}"
+        limit = f"These counters are saturated or unavailable: {units.listing(list(map(' '.join, stuck)))}."
+        limit += f" {RESET_REMEDY}" * any(name in CEILINGS for _, name in stuck)
         facts = sysfs.port_facts(ports, host)
         return Reading({"port_samples": samples, **facts}, frozenset(facts), [limit] * bool(stuck))
-
-
-def _levels(port: sysfs.RdmaPort) -> Record:
-    rate = leading_number(port.device_files.get("device/current_link_speed"))
-    lanes = leading_number(port.device_files.get("device/current_link_width"))
-    levels: Record = {"pcie_gbps": pcie_gbps_of_rate(rate, lanes)}
-    # An Ethernet port's speed comes with its interface.
-    if not port.netdev and port.state:
-        levels["gbps"] = port.gbps if port.state == "ACTIVE" else 0
-    return levels

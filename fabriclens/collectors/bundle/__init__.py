@@ -1,0 +1,1 @@
+"""The archive of `doctor --bundle`."""

@@ -1,0 +1,1 @@
+"""What `collect` runs, once for the whole cluster."""
