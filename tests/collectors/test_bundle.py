@@ -81,7 +81,10 @@ def in_background(server):
 class Web(BaseHTTPRequestHandler):
     def do_GET(self):
         # A careless server repeats the credentials that it was sent.
-        echo, path = f"# {self.headers['Authorization']}\n".replace("Bearer", ""), self.path.partition("?")[0]
+        echo, path = (
+            f"\n# {self.headers['Authorization']}\n".replace("Bearer", ""),
+            self.path.partition("?")[0],
+        )
         if "watch=" in self.path:
             time.sleep(0.2)
         status, body = {
