@@ -50,6 +50,7 @@ _PAGER = re.compile(
 _CONTROL = re.compile(r"\x1b(?:[\]k][^\a\x1b\n]*(?:\a|\x1b\\)|[=>78]|[()][0AB])|[\a\x0f]")
 _CURSOR_LEFT = re.compile(r"\x1b\[\d*D")
 _JSON_AT_MARGIN = re.compile(r'^(?:\{\s*"|\[\s*\{)', re.MULTILINE)
+_NAMES_THE_SUBJECT = re.compile(r"\bethtool +(?:-S|--statistics) +[\w.@-]+")
 _BEFORE_PROGRAM = re.compile(r"(?:sudo|time|\w+=\S*|-\S*)$")
 
 
@@ -81,10 +82,16 @@ def outputs(capture: str) -> list[Output]:
         text = re.sub(rf"(?<=[^\s])(?={re.escape(prompt)})", "\n", text)
     before, *rest = _COMMAND.split(text)
     printed = (
-        Output(_program(command), _LOGIN_BANNER.sub("", output).lstrip("\r"))
+        Output(_program(command), _with_subject(command, _LOGIN_BANNER.sub("", output).lstrip("\r")))
         for command, output in zip(["", *rest[1::3]], [before, *rest[2::3]], strict=True)
     )
     return [output for output in printed if output.text.strip()]
+
+
+def _with_subject(command: str, output: str) -> str:
+    """Without it, two interfaces' counters would pass for two readings of one."""
+    found = _NAMES_THE_SUBJECT.search(command)
+    return f"{found[0]}\n{output}" if found and output.strip() else output
 
 
 def _program(command: str) -> str:

@@ -193,6 +193,10 @@ PORT_SAMPLES = _kind(
     _counter("cnp_sent", "Congestion notifications (CNPs) that a NIC sent.", "packets", digest="none"),
     _counter("cnp_received", "CNPs that a NIC received and acted on.", "packets", "CNPs received"),
     _counter("retransmits", "Packets that a host resent, or else its retries.", "packets", "Retransmits"),
+    _counter("ack_timeouts", "Times that a NIC got no acknowledgement in time.", "times", "Time-outs"),
+    _counter(
+        "unresponsive_peers", "Times that a NIC's peer was silent or impaired.", "times", "Silent peers"
+    ),
     _gauge("gbps", "The negotiated speed at `ts`; 0 when down.", "Gb/s", "Link speed", digest="min"),
     _gauge("pcie_gbps", "What a NIC's PCIe link can carry.", "Gb/s", "PCIe bandwidth", digest="min"),
     _counter("cnp_ignored", "CNPs that a NIC received and ignored.", "packets", chart=None, digest="mean"),

@@ -184,13 +184,14 @@ def test_ethtool_of_each_driver(tmp_path, title, printed, expected):
     assert (read.details["totals"], read.skipped) == (expected, 0)
 
 
-def test_two_interfaces_in_one_capture_are_not_two_readings_of_one():
+def test_two_interfaces_in_one_capture_are_not_two_readings_of_one(tmp_path):
     capture = "".join(
         f"# ethtool -S {port} | grep crc\n     rx_crc_errors_phy: {errors}\n"
         for port, errors in (("eth0", 0), ("eth1", 900), ("eth0", 2))
     )
     parsed = ethtool.read_ethtool(capture + "# ethtool -S eth1 | grep pause\n rx_prio3_pause: 4\n", Origin(0))
     assert parsed.details["other_ports"][0]["totals"] == {"rx_errors": 900, "pause_received_frames": 4}
+    assert text(tmp_path, capture).details["other_ports"][0]["port"] == "eth1"
     grown = growths([parsed])
     assert {port.port: port.amounts for port in grown} == {"eth0": {"rx_errors": 2}, "eth1": {}}
 

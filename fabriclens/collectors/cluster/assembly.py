@@ -1,19 +1,12 @@
 """The collectors that make up `collect`."""
 
-import shutil
-
 from fabriclens.collectors.base import Collector
 from fabriclens.collectors.runtime.loop import state_file
-from fabriclens.config import CollectConfig, Config
+from fabriclens.collectors.scheduler.choice import expects_slurm
+from fabriclens.config import Config
 from fabriclens.config.clear_text import check_sources
 from fabriclens.model.errors import BadInputError
 from fabriclens.model.sender_tokens import node_named_in
-
-
-def expects_slurm(config: CollectConfig) -> bool:
-    """Beside Kubernetes, only if something points to it."""
-    named = "slurm" in config.model_fields_set or config.rest_url or shutil.which("squeue")
-    return config.slurm and bool(named or not config.kubernetes)
 
 
 def with_collects_token(config: Config) -> Config:

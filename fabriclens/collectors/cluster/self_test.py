@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import cast
 
 from fabriclens.collectors.base import Collector, Outcome, Reading
-from fabriclens.collectors.cluster.assembly import cluster_collectors, expects_slurm
+from fabriclens.collectors.cluster.assembly import cluster_collectors
 from fabriclens.collectors.node.self_test import try_all
+from fabriclens.collectors.scheduler.choice import expects_slurm
 from fabriclens.config import CollectConfig, Config
 from fabriclens.config.base import Section
 from fabriclens.model import units

@@ -33,7 +33,8 @@ def fabric_collectors(config: Config) -> list[Collector]:
 
         earlier = sum(collector.source == source for collector in collectors)
         name = f"{source}-{earlier + 1}" if earlier else source
-        collectors.append(Collector(name, interval_s, overridden, backs_off, source))
+        close = getattr(getattr(read, "__self__", None), "close", None)
+        collectors.append(Collector(name, interval_s, overridden, backs_off, source, close))
 
     # Also once after the last plan or label has left the config, to end it.
     if collect.cable_plans or config.topology.labels or state_file(config, "collect", "plans").exists():

@@ -72,8 +72,9 @@ class DeviceTasks:
                 records["source_states"].append(health_record(device, self._name, outcome))
             by_text[outcome.text].append(device)
         limits = [f"{units.listing(sorted(by_text[text]))}: {text}" for text in sorted(by_text) if text]
+        awaited = [device for device in self._watches if device not in outcomes]
         # No kind is complete: a switch that is silent has not lost its cables.
-        return Reading(dict(records), limits=limits[:MAX_LIMITS], all_along=True)
+        return Reading(dict(records), limits=limits[:MAX_LIMITS], all_along=True, awaited=awaited)
 
     def close(self) -> None:
         self._stop.set()

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fabriclens import raw_output
 from fabriclens.collectors.fabric.device_tasks import DeviceTasks
 from fabriclens.collectors.fabric.unverified_tls import relayed, unverified_context
 from fabriclens.config.fabric import GnmiConfig, revealed, split_address
@@ -28,6 +29,7 @@ from fabriclens.model.records import Record, Records
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import grpc
+from google.protobuf.json_format import MessageToJson
 from pygnmi.spec.v080 import gnmi_pb2, gnmi_pb2_grpc
 
 SILENT_INTERVALS = 4  # a busy switch may skip a sample or two
@@ -180,6 +182,9 @@ class _Session:
             await call.write(request)
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("update"):
+                    raw_output.keep(
+                        "gnmi", self._switch.device, partial(MessageToJson, response), is_piece=True
+                    )
                     notification, self.updated = from_message(response.update), time.time()
                     self._answered.add(wanted[0])
                     for path in notification.deletes:

@@ -70,7 +70,7 @@ class Sflow:
         if now - self._last_datagram > SILENT_S:
             host, port = self.address
             limits.append(f"Nothing arrives on {host} port {port}; point the switches there.")
-        return Reading(records, limits=limits)
+        return Reading(records, limits=limits, awaited=[] if agents else [f"port {self.address[1]}"])
 
     def close(self) -> None:
         self._stop.set()

@@ -13,10 +13,11 @@ from pyasn1.type import univ
 from pysnmp.hlapi.v3arch import asyncio as snmp
 from pysnmp.proto import errind
 
+from fabriclens import raw_output
 from fabriclens.collectors.fabric.device_tasks import DeviceTasks, until_next_interval
 from fabriclens.config.fabric import SnmpConfig, revealed, split_address
 from fabriclens.formats.packets.sflow_records import Directory
-from fabriclens.formats.snmp import mibs
+from fabriclens.formats.snmp import mibs, walks
 from fabriclens.model.errors import BadInputError, UnavailableError
 from fabriclens.model.names import is_address, short_name
 from fabriclens.model.records import Records
@@ -154,6 +155,7 @@ class Snmp(DeviceTasks):
             if relist or uptime < before:
                 known, listed_at = await group.walk(target, mibs.FACTS), time.monotonic()
                 served = walk.keys() - mibs.OCTETS.keys()
+            raw_output.keep("snmp", name, partial(walks.as_snmprec, known | walk))
             tables = mibs.Tables(known | walk)
             device = short_name(tables.system_name or name) if is_address(name) else name
             facts: Records = tables.facts(device)

@@ -13,6 +13,7 @@ from kubernetes import client
 from kubernetes.watch.watch import iter_resp_lines
 from tenacity import Retrying, TryAgain, wait_random_exponential
 
+from fabriclens import raw_output
 from fabriclens.collectors.kubernetes.api import PAGE_SIZE, describe_failure
 from fabriclens.config.kubernetes import KubernetesConfig
 from fabriclens.formats.kubernetes.pods import Pod, read_pod
@@ -104,6 +105,7 @@ class PodWatch:
         pods, token = dict[str, Pod](), None
         while True:
             with self._response(self._timeout_s, limit=PAGE_SIZE, _continue=token) as response:
+                raw_output.keep("kubernetes", "pods", response.data, is_piece=True)
                 page = orjson.loads(response.data)
             pods |= {pod.uid: pod for item in page["items"] or () if (pod := self._read(item))}
             if not (token := page["metadata"].get("continue")):

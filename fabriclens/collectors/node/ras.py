@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from fabriclens import raw_output
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.node.processes import JobProcess, JobProcesses
 from fabriclens.config import AgentConfig
@@ -35,6 +36,7 @@ def ask_ras(address: tuple[str, int], origin: Origin) -> ras.Report:
             answer += piece
             if time.monotonic() > deadline or len(answer) > MAX_REPLY_BYTES:
                 raise TimeoutError("its answer does not end")
+    raw_output.keep("ras", f"job-{origin.job}-{origin.step}", bytes(answer))
     if as_json:
         return ras.parse_json(orjson.loads(answer), origin)
     return ras.parse_text(answer.decode(errors="replace"), origin)

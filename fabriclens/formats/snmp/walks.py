@@ -39,6 +39,15 @@ def _recorded_value(kind: str, text: str) -> int | bytes | None:
         return None
 
 
+def as_snmprec(walk: dict[str, dict[str, int | bytes]]) -> str:
+    def typed(value: int | bytes) -> str:
+        if isinstance(value, int):
+            return f"{70 if value >= 0 else 2}|{value}"
+        return f"4|{value.decode()}" if re.fullmatch(rb"[!-~]([ -~]*[!-~])?", value) else f"4x|{value.hex()}"
+
+    return "".join(f"{oid}.{index}|{typed(it)}\n" for oid, rows in walk.items() for index, it in rows.items())
+
+
 def _values(text: str) -> Iterator[tuple[re.Match[str], int | bytes | None]]:
     for oid, kind, value in _RECORDED.findall(text):
         if column := _COLUMN.fullmatch(oid):

@@ -20,6 +20,7 @@ NodeProblemKind = Literal[
     "link_errors",
     "link_loss",
     "link_slow",
+    "link_fading",
     "nic_missing",
     "nic_pcie",
     "gpu_missing",

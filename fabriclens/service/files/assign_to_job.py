@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from fabriclens.formats.parsed import UNKNOWN_HOST
-from fabriclens.formats.rdma.ethtool import growths
+from fabriclens.formats.rdma.growth import growths
 from fabriclens.formats.signatures import signatures
 from fabriclens.model import units
 from fabriclens.model.answers.reports import JobRun

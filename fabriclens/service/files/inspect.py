@@ -7,13 +7,14 @@ from typing import Any
 
 from fabriclens.model.records import Records
 from fabriclens.recordings.reading import checked_recording
+from fabriclens.service.files.archives import gather_unpacked
 from fabriclens.service.files.assign_to_job import file_records
-from fabriclens.service.files.read import FileHints, gather
+from fabriclens.service.files.read import FileHints
 
 
 def inspect_files(paths: Sequence[Path], hints: FileHints) -> dict[str, Any]:
     """`records` holds just what an import into an empty store would write."""
-    gathered = gather(paths, hints)
+    gathered = gather_unpacked(paths, hints)
     parts: list[dict[str, Any]] = [
         {"files": list(map(str, part.files)), "format": part.parsed.format}
         | {"skipped": part.parsed.skipped, "details": part.parsed.details}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fabriclens.correlator.diagnosis.summary import summarise
-from fabriclens.formats.rdma.ethtool import Growth, growths
+from fabriclens.formats.rdma.growth import NIC_READINGS, Growth, growths
 from fabriclens.model.answers.verdict import Verdict
 from fabriclens.model.causes import Cause
 from fabriclens.service.files.read import JobFiles
@@ -39,12 +39,13 @@ def tie_snapshots(gathered: JobFiles) -> Snapshots:
     """Changes the snapshots' records to be of the job's hosts, GPUs and time, as far as they can be."""
     job = Job.of(gathered)
     reports = gpus.tie(gathered, job)
-    readings = [part for part in gathered.parts if part.parsed.format == "ethtool"]
+    readings = [part for part in gathered.parts if part.parsed.format in NIC_READINGS]
     for part in readings:
         details = part.parsed.details
         details["device"] = job.host_of(part, details["device"]) or details["device"]
         if not gathered.recordings:
             # With no cables or RDMA names to tie them to, they are judged by their totals.
-            part.parsed.records.clear()
+            for kind in ("port_samples", "events"):
+                part.parsed.records.pop(kind, None)
             gathered.notes = [note for note in gathered.notes if note not in part.parsed.notes]
     return Snapshots(job, reports, list(growths(part.parsed for part in readings)))
