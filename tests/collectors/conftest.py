@@ -36,6 +36,7 @@ class Node:
         step=0,
         job=7,
         name="python",
+        command="python train.py",
         output=None,
         parent=1,
         uid=None,
@@ -49,6 +50,7 @@ class Node:
             f"Uid:\t{uid or os.getuid()}\t0\t0\t0\nGid:\t{uid or os.getgid()}\t0\t0\t0\nGroups:\t\n",
         )
         self.write(f"proc/{pid}/environ", "".join(f"{key}={value}\0" for key, value in environment.items()))
+        self.write(f"proc/{pid}/cmdline", command.replace(" ", "\0") + "\0")
         if output:
             self.link(f"proc/{pid}/fd/1", output)
 

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fabriclens.collectors.node.cgroups import SLURM_CGROUP, InPod, by_controller, in_pod
+from fabriclens.collectors.node.ranks import Numbered, Started, is_launcher, number_processes
 from fabriclens.formats.small_files import text_of
 from fabriclens.model.answers.containers import Container
+from fabriclens.model.grouping import grouped
 from fabriclens.model.records import HELPER_STEPS, Record
 
 # Set for the samplers of `fabriclens record`, which are no part of the job's work.
@@ -46,6 +48,8 @@ class JobProcess:
     cpu_cgroup: str | None
     """The process's folder in the cgroup v1 cpu tree."""
     rank: int | None = None
+    world_size: int | None = None
+    is_named_launcher: bool = False
     pod: InPod | None = None
     """Also where the job is Slurm's."""
     container: Container | None = None
@@ -94,6 +98,11 @@ class JobProcesses:
     def by_pid(self) -> dict[int, JobProcess]:
         return {process.pid: process for process in self.scan()}
 
+    def pid_of_thread(self, thread: int) -> int:
+        """/proc lists only processes, but has a folder for every thread. One that has gone keeps its id."""
+        found = re.search(r"^Tgid:\s*(\d+)", text_of(f"{self._proc}/{thread}/status"), re.MULTILINE)
+        return int(found[1]) if found else thread
+
     def _scan(self) -> list[JobProcess]:
         found = [p for pid, cgroups in self._in_steps() if (p := self._read(self._proc / pid, cgroups))]
         # A SLUID does not hold the job's id; a process under it, or its daemon's title, does.
@@ -106,7 +115,8 @@ class JobProcesses:
             ranked
             for processes in steps.values()
             if not any(process.variable(SAMPLER_MARK) for process in processes)
-            for ranked in _with_ranks(processes)
+            for together in grouped((p.container and p.pod, p) for p in processes).values()
+            for ranked in _with_ranks(together)
         ]
 
     def _job_id(self, process: JobProcess) -> str:
@@ -158,6 +168,7 @@ class JobProcesses:
             environment=_environment(folder),
             job_cgroup=_job_cgroup(paths.get("", ""), pod),
             cpu_cgroup=paths.get("cpu"),
+            is_named_launcher=is_launcher(text_of(folder / "cmdline")),
             pod=pod,
             container=container,
             inner_pid=int(inner_pid[1]) if inner_pid else None,
@@ -189,32 +200,26 @@ def _environment(folder: Path) -> dict[str, str] | None:
     return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
 
 
-def _rank(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"[0-9]{1,7}", text) else None
-
-
 def _with_ranks(processes: list[JobProcess]) -> list[JobProcess]:
-    """Under torchrun or mpirun, Slurm numbers only the launchers."""
-    if processes[0].container:
-        return _with_pod_ranks(processes)
-    by_slurm = () if processes[0].step in HELPER_STEPS else ("SLURM_PROCID",)
-    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", *by_slurm):
-        ranked = [replace(process, rank=_rank(process.variable(variable))) for process in processes]
-        if any(process.rank is not None for process in ranked):
-            return ranked
-    return processes
+    """`processes` are those of one step, or of one of its containers."""
+    started = {p.pid: Started(p.parent, p.environment or {}, p.is_named_launcher) for p in processes}
+    container = processes[0].container
+    numbers = number_processes(started, are_tasks=not container and processes[0].step not in HELPER_STEPS)
+    if container:
+        numbers = _in_pod(numbers, processes)
+    return [replace(p, rank=numbers[p.pid].rank, world_size=numbers[p.pid].world_size) for p in processes]
 
 
-def _with_pod_ranks(processes: list[JobProcess]) -> list[JobProcess]:
+def _in_pod(numbers: dict[int, Numbered], processes: list[JobProcess]) -> dict[int, Numbered]:
     """PyTorchJob gives a pod's number as RANK. Only a process with a local rank has its own."""
-    with_workers = {p.pod for p in processes if p.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK")}
+    workers = {p.pid for p in processes if p.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")}
 
-    def rank(process: JobProcess) -> int | None:
-        alone = process.container and process.container.ranks == 1 and process.pod not in with_workers
-        if not alone and not process.variable("LOCAL_RANK", "OMPI_COMM_WORLD_RANK"):
-            return None
-        if (own := _rank(process.variable("OMPI_COMM_WORLD_RANK", "RANK"))) is not None:
+    def number(process: JobProcess) -> Numbered:
+        own = numbers[process.pid]
+        if own.is_launcher or process.pid in workers:
             return own
-        return process.container.rank if alone and process.container else None
+        if workers or not process.container or process.container.ranks != 1:
+            return Numbered()
+        return own if own.rank is not None else Numbered(process.container.rank)
 
-    return [replace(process, rank=rank(process)) for process in processes]
+    return {process.pid: number(process) for process in processes}

@@ -138,6 +138,7 @@ def lay_out(
         end = (min if step in listed else max)(fact["end"] for fact in facts)
         pairs = sorted({(_carrier(fact), fact["dst_rank"]) for fact in connected.get(step, ())})
         own = everywhere if step in HELPER_STEPS else located.get(step, everywhere)
+        own = [*own, *_beside_mpirun(own, located.get("batch", ()))]
         ranks = _placed_ranks([*own, *_allocated_gpus(own, located.get("extern", ()))])
         start = max(run.start, min(fact["start"] for fact in facts))
         laid_out.append(StepPlacement(run.job, step, start, min(end, run.end), ranks, tuple(pairs)))
@@ -147,6 +148,16 @@ def lay_out(
 def _carrier(connection: Fact) -> int:
     """The rank whose NIC the traffic leaves through."""
     return int(connection["src_rank"] if connection["via_rank"] is None else connection["via_rank"])
+
+
+def _beside_mpirun(own: Sequence[Fact], batch: Sequence[Fact]) -> list[Fact]:
+    """Open MPI starts a step only for the other hosts. The first ranks are children of the batch script."""
+    ranked = [fact for fact in own if fact["rank"] is not None]
+    if not ranked:
+        return []
+    start, end = min(fact["start"] for fact in ranked), max(fact["end"] for fact in ranked)
+    beside = [it for it in batch if it["rank"] is not None and it["start"] < end and it["end"] > start]
+    return beside if {it["rank"] for it in beside}.isdisjoint(it["rank"] for it in ranked) else []
 
 
 def _allocated_gpus(own: Sequence[Fact], allocation: Sequence[Fact]) -> list[Fact]:
@@ -165,12 +176,10 @@ def _belongs_to(fact: Fact, run: Run) -> bool:
 
 def _placed_ranks(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
     """Join the scheduler's coarse rows and the agents' finer ones."""
-    # A launcher holds a rank's number for a moment before its workers do.
-    longest_last = sorted(placements, key=lambda fact: fact["end"] - fact["start"])
-    rank_hosts = {fact["rank"]: fact["host"] for fact in longest_last}
+    rank_hosts = _rank_hosts(placements)
     by_host = defaultdict(set)
     for fact in placements:
-        rank = fact["rank"] if rank_hosts[fact["rank"]] == fact["host"] else None
+        rank = fact["rank"] if rank_hosts.get(fact["rank"]) == fact["host"] else None
         by_host[fact["host"]].add(PlacedRank(fact["host"], rank, fact["gpu"], fact["nic"]))
     ranks = [
         placed
@@ -181,6 +190,25 @@ def _placed_ranks(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
     return tuple(
         sorted(ranks, key=lambda s: (s.host, -1 if s.rank is None else s.rank, s.gpu or "", s.nic or ""))
     )
+
+
+def _rank_hosts(placements: Sequence[Fact]) -> dict[int, str]:
+    """The launcher on the Nth host may also be called rank N, and for longer than the real one is."""
+    ranked = [fact for fact in placements if fact["rank"] is not None]
+    working = {(fact["host"], fact["rank"]) for fact in ranked if fact["gpu"] or fact["nic"]}
+    launchers = set()
+    for host, facts in grouped((fact["host"], fact) for fact in ranked).items():
+        # A launcher comes before its workers. Seen in the same poll, it has the lowest number and no device.
+        start, first = min((fact["start"], fact["rank"]) for fact in facts)
+        next_start = min((fact["start"] for fact in facts if fact["rank"] != first), default=None)
+        if next_start is not None and (start < next_start or (host, first) not in working):
+            launchers.add((host, first))
+
+    def likelihood(fact: Fact) -> tuple[bool, bool, float]:
+        claim = (fact["host"], fact["rank"])
+        return claim in working, claim not in launchers, fact["end"] - fact["start"]
+
+    return {fact["rank"]: fact["host"] for fact in sorted(ranked, key=likelihood)}
 
 
 def _completed(ranks: set[PlacedRank]) -> set[PlacedRank]:

@@ -9,7 +9,7 @@ from fabriclens.collectors.node.processes import JobProcess
 from fabriclens.formats.logs.job_output import JobOutput
 from fabriclens.formats.logs.lines import MAX_LINE, LineReader, plain_line
 from fabriclens.formats.nccl import debug_log
-from fabriclens.formats.parsed import Origin, whole_number
+from fabriclens.formats.parsed import Origin
 from fabriclens.formats.progress.timeline import Timeline
 from fabriclens.model.records import Records
 
@@ -73,9 +73,7 @@ class StepOutput:
     def take(self, origin: Origin, processes: list[JobProcess]) -> Records:
         """All its facts, and the samples since the last call."""
         output, (take_new_steps, self._news) = self._output, (self._news, defaultdict(list))
-        ranked = [process for process in processes if process.rank is not None]
-        sizes = (process.variable("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS") for process in ranked)
-        world_size = next(filter(None, map(whole_number, sizes)), None)
+        world_size = max((process.world_size or 0 for process in processes), default=0) or None
         if output.nccl.lines != self._lines_in_facts:
             self._lines_in_facts = output.nccl.lines
             self._facts = debug_log.facts(output.nccl, debug_log.Ranks(output.nccl, world_size), origin)

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.deltas import Deltas
@@ -19,7 +20,16 @@ TIMEOUT_S = 10
 _NO_COUNTERS = (
     "Flows have no counters of their own; run `rdma statistic qp set link DEVICE/1 auto pid on` (mlx5)."
 )
-_NO_PIDS = "Some queue pairs' processes are not visible; run the agent in the host's PID namespace."
+_NO_PIDS = (
+    "Some queue pairs' processes are not visible; run the agent in the host's PID namespace "
+    "(`hostPID: true`, or `--pid=host`)."
+)
+_THREADS_ENDED = (
+    "Some queue pairs are matched to no job, as the threads that made them have ended. "
+    "To get their ranks' NICs, run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET."
+)
+# The kernel gives its first PID namespace this number.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def dump_from_kernel(command: int, attributes: dict[int, int]) -> list[nldev.Attributes]:
@@ -38,6 +48,7 @@ class QueuePairs:
         deltas: Deltas[tuple[object, ...]] | None = None,
     ) -> None:
         self._config, self._processes, self._dump, self._deltas = config, processes, dump, deltas or Deltas()
+        self._pids: dict[tuple[str, int], int] = {}
 
     def read(self, now: float) -> Reading:
         host = self._config.name
@@ -57,6 +68,7 @@ class QueuePairs:
             with suppress(OSError):
                 for reply in self._dump(nldev.GET_STATISTICS, own | nldev.OF_QUEUE_PAIRS):
                     counter_sets += nldev.counter_sets(reply)
+        pairs, counter_sets = self._of_processes(pairs, counter_sets)
         processes = self._processes.by_pid()
         records: Records = {"queue_pairs": [], "placements": []}
         for pair in pairs:
@@ -79,9 +91,28 @@ class QueuePairs:
             if process:
                 records["placements"].append(process.place | {"host": host, "nic": pair.nic})
         limits = [_NO_COUNTERS] * bool(pairs and not counter_sets)
-        limits += [_NO_PIDS] * any(not pair.pid for pair in pairs)
+        if not all(pair.pid for pair in pairs):
+            on_host = (self._config.proc / "self/ns/pid").resolve().name == _HOST_PID_NAMESPACE
+            limits.append(_THREADS_ENDED if on_host else _NO_PIDS)
         samples = list(self._samples(counter_sets, now))
         return Reading(records | {"qp_samples": samples}, frozenset(records), limits)
+
+    def _of_processes(
+        self, pairs: list[nldev.QueuePair], counter_sets: list[nldev.CounterSet]
+    ) -> tuple[list[nldev.QueuePair], list[nldev.CounterSet]]:
+        """The kernel's "pid" is the thread that made it, such as NCCL's proxy, and goes when that ends."""
+        threads = {it.pid for it in pairs} | {it.pid for it in counter_sets}
+        pids = {thread: self._processes.pid_of_thread(thread) for thread in threads if thread}
+        running = self._processes.by_pid()
+        earlier = {pair: pid for pair, pid in self._pids.items() if pid in running}
+        pairs = [replace(it, pid=pids.get(it.pid or 0) or earlier.get((it.nic, it.number))) for it in pairs]
+        self._pids = {(pair.nic, pair.number): pair.pid for pair in pairs if pair.pid}
+
+        def owner(counted: nldev.CounterSet) -> int | None:
+            owners = {self._pids.get((counted.nic, number)) for number in counted.queue_pairs}
+            return pids.get(counted.pid or 0) or (owners.pop() if len(owners) == 1 else None)
+
+        return pairs, [replace(it, pid=owner(it)) for it in counter_sets]
 
     def _samples(self, counter_sets: list[nldev.CounterSet], now: float) -> Iterator[Record]:
         # A number is used again once its queue pairs are gone.
