@@ -50,6 +50,25 @@ def ras_json(counts, time="2026-01-01 00:00:00", missing=()):
     return {"nccl_version": "2.29.1", "timestamp": time, "communicators": [world]}
 
 
+def ras_text(problem, *lines, size=8):
+    """Of a job with eight GPUs."""
+    return f"""NCCL version 2.27.7 compiled with CUDA 12.9
+
+Job summary
+===========
+
+  Nodes  Processes         GPUs  Processes     GPUs
+(total)   per node  per process    (total)  (total)
+      2          4            1          8        8
+
+Group     Comms     Nodes     Ranks     Ranks     Ranks    Status  Errors
+    #  in group  per comm  per node  per comm  in group
+    0         1         2         4         {size}         8   RUNNING  {problem}
+
+#0-0 (00000000000000ab) {problem}
+""" + "".join(f"  {line}\n" if line else "\n" for line in lines)
+
+
 def inspector(rank, sequence, microseconds, end, communicator="0xaa", size=4, own=None):
     header = {"id": communicator, "rank": rank if own is None else own, "n_ranks": size, "nnodes": size}
     about = {

@@ -157,7 +157,7 @@ class JobProcesses:
         fields, owner = rest.split(), _owner(status := text_of(folder / "status"))
         if name == _DAEMON or not owner or len(fields) < 20 or fields[0] == "Z":
             return None
-        inner_pid = re.search(r"^NSpid:.*\s(\d+)$", status, re.MULTILINE) if pod else None
+        inner_pid = re.search(r"^NSpid:.*\s(\d+)$", status, re.MULTILINE)
         return JobProcess(
             pid=int(folder.name),
             parent=int(fields[1]),

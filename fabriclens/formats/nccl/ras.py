@@ -22,10 +22,21 @@ _GROUP = re.compile(
     re.MULTILINE,
 )
 _TOTALS = re.compile(
-    r"\(total\) *\n *(?P<nodes>\d{1,7}) +\S+ +\S+ +(?P<processes>\d{1,7}) +(?P<gpus>\d{1,7})"
+    r"\(total\) *\n *(?P<nodes>\d{1,7}) +(?:\S+ +\S+ +)?(?P<processes>\d{1,7}) +(?P<gpus>\d{1,7})"
 )
-_PROBLEM = re.compile(r"^#(\d+)-\d+ \((\w+)\) ([A-Z]+) *\n((?: .*\n?)*)", re.MULTILINE)
-_RANK = re.compile(r"Rank (\d{1,7})\b.* -- GPU (\d{1,4}) managed by process (\d{1,9}) on node (\S+)")
+# Its counts of each kind of operation are a paragraph of their own.
+_PROBLEM = re.compile(r"^#(\d+)-\d+ \((\w+)\) ([A-Z]+) *\n((?: .*\n?|\n)*)", re.MULTILINE)
+_RANK = re.compile(
+    r"Rank (?P<rank>\d{1,7})\b.*? -- "
+    r"(?:GPU (?P<gpu>\d{1,4})(?: \(NVML (?P<nvml>\d{1,4})\))? managed by process (?P<pid>\d{1,9}) "
+    r"on node (?P<host>\S+))?"
+)
+# NCCL 2.24 counts all kinds together, and calls them "collective".
+_COUNTS_OF = re.compile(r"have different (\w+) operation counts")
+_LAUNCHED = re.compile(
+    r"(?:(?P<ranks>\d{1,7}) ranks have|Rank \d+ has) (?:launched up to operation (?P<count>\d{1,18})|not launched)"
+)
+_NO_WORLD = "No communicator in RAS's report holds all the processes, so their ranks in the job are unknown."
 
 
 @dataclass
@@ -37,6 +48,9 @@ class Report:
     launched: dict[tuple[str, str], dict[int, int]] = field(default_factory=dict)
     """By communicator and operation, then by rank in the job."""
     pids: set[int] = field(default_factory=set)
+    unranked_counts: list[int] = field(default_factory=list)
+    """Those that cannot be given to ranks of the job. They still show that it moves."""
+    notes: list[str] = field(default_factory=list)
 
 
 class _Rank(JsonObject):
@@ -90,15 +104,47 @@ def parse_text(text: str, origin: Origin) -> Report:
     report.details |= {name: int(count) for name, count in totals.groupdict().items()} if totals else {}
     report.details |= {"groups": list(groups.values()), "problems": []}
     largest = max((group["size"] for group in groups.values()), default=0)
+    has_world = largest >= report.details.get("gpus", 0)
+    report.notes += [_NO_WORLD] * bool(groups and not has_world)
     for group, communicator, label, lines in _PROBLEM.findall(text):
-        ranks = {int(rank): _where(host, pid, gpu) for rank, gpu, pid, host in _RANK.findall(lines)}
+        ranks = {int(found["rank"]): _where_in_text(found) for found in _RANK.finditer(lines)}
         report.details["problems"].append(
             {"communicator": communicator, "problem": label, "ranks": {str(r): at for r, at in ranks.items()}}
         )
+        report.unranked_counts += [int(found["count"] or 0) for found in _LAUNCHED.finditer(lines)]
         # A smaller communicator numbers its ranks anew.
-        if label in ("INCOMPLETE", "DEAD") and group in groups and groups[group]["size"] == largest:
+        if not has_world or group not in groups or groups[group]["size"] != largest:
+            continue
+        if label in ("INCOMPLETE", "DEAD"):
             report.unresponsive |= ranks
+        _, *paragraphs = _COUNTS_OF.split(lines)
+        for op, paragraph in zip(paragraphs[::2], paragraphs[1::2], strict=True):
+            if counts := _counts_in_text(paragraph, largest):
+                report.launched[communicator, op] = counts
     return report
+
+
+def _where_in_text(rank: re.Match[str]) -> str:
+    return (
+        _where(rank["host"], rank["pid"], rank["nvml"] or rank["gpu"]) if rank["pid"] else "process unknown"
+    )
+
+
+def _counts_in_text(paragraph: str, size: int) -> dict[int, int] | None:
+    """By rank. Only the odd ones out are listed, so the rest is known only where it is one group."""
+    counts: dict[int, int] = {}
+    unlisted: dict[int, int] = {}
+    count = None
+    for line in paragraph.splitlines():
+        if launched := _LAUNCHED.search(line):
+            count = int(launched["count"] or 0)
+            unlisted[count] = int(launched["ranks"] or 1)
+        if count is not None and (rank := _RANK.search(line)):
+            counts[int(rank["rank"])] = count
+            unlisted.pop(count, None)
+    if len(unlisted) > 1 or len(counts) + sum(unlisted.values()) != size:
+        return None
+    return {rank: count for count in unlisted for rank in range(size)} | counts
 
 
 def parse_json(document: object, origin: Origin) -> Report:
@@ -116,13 +162,16 @@ def parse_json(document: object, origin: Origin) -> Report:
     world = max(status.communicators, key=lambda c: c.size)
     numbers = {rank.place: rank.rank for rank in (*world.ranks, *world.missing_ranks)}
     report.pids = {rank.pid for c in status.communicators for rank in c.ranks}
+    if any(rank.place not in numbers for c in status.communicators for rank in c.ranks):
+        report.notes.append(_NO_WORLD)
+        return report
     for rank in world.missing_ranks:
         if rank.unresponsive or rank.considered_dead:
             dead = "; it is considered dead" if rank.considered_dead else ""
             report.unresponsive[rank.rank] = _where(*rank.place) + dead
     for communicator in status.communicators:
         counts: dict[str, dict[int, int]] = defaultdict(dict)
-        for rank in (rank for rank in communicator.ranks if rank.place in numbers):
+        for rank in communicator.ranks:
             for op, count in rank.collective_counts.items():
                 counts[op][numbers[rank.place]] = count
         report.launched |= {(communicator.hash, op): by_rank for op, by_rank in counts.items()}
@@ -136,16 +185,18 @@ class History:
         self._unchanged: Report | None = None
 
     def add(self, report: Report, origin: Origin) -> Parsed:
-        if not self._unchanged or self._unchanged.launched != report.launched:
-            self._unchanged = report
+        last = self._unchanged
+        if not last or (last.launched, last.unranked_counts) != (report.launched, report.unranked_counts):
+            self._unchanged = last = report
         states: list[Record] = [
             {"rank": rank, "state": "unresponsive", "text": where}
             for rank, where in report.unresponsive.items()
         ]
-        if (frozen_s := report.time - self._unchanged.time) >= FROZEN_S:
+        if (frozen_s := report.time - last.time) >= FROZEN_S:
             states += _waits(report, frozen_s)
         label: Record = {"ts": report.time, **origin.in_step, "source": "ras"}
-        return Parsed("nccl-ras", {"rank_states": [label | state for state in states]}, report.details)
+        records = {"rank_states": [label | state for state in states]}
+        return Parsed("nccl-ras", records, report.details, notes=report.notes)
 
 
 def _waits(report: Report, frozen_s: float) -> Iterator[Record]:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from fabriclens.collectors.base import Reading
 from fabriclens.collectors.node.logs.discovery import Discovery, JobFile
 from fabriclens.collectors.node.logs.follower_process import FollowerProcess
+from fabriclens.collectors.node.logs.job_settings import JobSettings
 from fabriclens.collectors.node.logs.pods import as_on_node, consoles
 from fabriclens.collectors.node.logs.step_output import StepOutput
 from fabriclens.collectors.node.privileges import LOGS, PROCESSES
@@ -33,6 +35,8 @@ class _JobLogs:
         self.follower, self._discovery = FollowerProcess(owner), Discovery(config.proc)
         self._asked_logs: list[JobFile] = []
         self._asked_dumps: list[JobFile] = []
+        self._settings = JobSettings(config.proc)
+        self._asked_looks: list[tuple[JobProcess, dict[str, str]]] = []
         self._dumps: dict[str, JobFile] = {}
         self._files: dict[str, JobFile] = {}
         self._steps: dict[str, StepOutput] = {}
@@ -46,11 +50,21 @@ class _JobLogs:
             # A dump is written as its process dies, so its name is kept.
             self._dumps |= {dump.paths[-1]: dump for dump in self._discovery.dumps(processes)}
         dumps = list(self._dumps.values())
-        if self.follower.ask([log.paths for log in logs], [dump.paths for dump in dumps]):
-            self._asked_logs, self._asked_dumps = logs, dumps
+        # A rank's oldest process has the settings that the job was started with.
+        ranked = sorted((p for p in processes if p.rank is not None), key=lambda p: -p.started)
+        one_of_each = {} if self._console else {process.step: process for process in ranked}
+        looks = [(process, self._settings.paths(process)) for process in one_of_each.values()]
+        paths = [path for _, wanted in looks for path in wanted.values()]
+        if self.follower.ask([log.paths for log in logs], [dump.paths for dump in dumps], paths):
+            self._asked_logs, self._asked_dumps, self._asked_looks = logs, dumps, looks
+
+    def wrong_settings(self, pieces: list[dict[str, Any]]) -> Iterator[str]:
+        seen = {piece["look"]: piece for piece in pieces if "look" in piece}
+        for process, wanted in self._asked_looks:
+            yield from self._settings.mistakes(process, {r: seen.get(path) for r, path in wanted.items()})
 
     def add_pieces(self, pieces: list[dict[str, Any]], now: float, records: Records) -> None:
-        for piece in pieces:
+        for piece in (piece for piece in pieces if "look" not in piece):
             if "dump" in piece:
                 dump = self._asked_dumps[piece["position"]]
                 _add_dump(piece["dump"].encode("latin-1"), dump, Origin(now, self._job, dump.step), records)
@@ -143,6 +157,7 @@ class Logs:
             try:
                 pieces = job.follower.answer(began + self._config.log_timeout_s)
                 job.add_pieces(pieces, now + time.monotonic() - began, records)
+                limits += [f"Job {key[0]}: {mistake}." for mistake in job.wrong_settings(pieces)]
             except UnavailableError as error:
                 limits.append(f"Job {key[0]}: {error}.")
             job.take(running.get(key, []), now, records)

@@ -21,7 +21,7 @@ MAX_FILES = 64  # of one job, since each is read in every poll
 _LOG_NAME = re.compile(
     r"\.(log|out|err|txt|stdout|stderr)(\.\d+)?$|/(slurm-|nccl|std(out|err))[^/]*$", re.IGNORECASE
 )
-_DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 
 
 @dataclass(frozen=True)
@@ -56,22 +56,16 @@ class Discovery:
                     link = self._proc / str(holder) / "fd" / descriptor
                     if (name := _target(link)) and (process.pod, name) not in found:
                         # A pod's root is not trusted, so nothing is opened by a name that it chose.
-                        ways = [] if process.pod else self._ways(process, name)
+                        ways = [] if process.pod else ways_to(self._proc, process, name)
                         found[process.pod, name] = JobFile([str(link), *ways], step, process.rank)
         return list(found.values())[:MAX_FILES]
 
     def dumps(self, processes: list[JobProcess]) -> list[JobFile]:
         found = {}
         for process in processes:
-            if process.rank is not None and (prefix := process.variable(*_DUMP_PREFIXES)):
-                folder = _target(self._proc / str(process.pid) / "cwd") or "/"
-                name = str(Path(folder, f"{prefix}{process.rank}"))
-                found[name] = JobFile(self._ways(process, name), process.step, process.rank)
+            if name := dump_name(self._proc, process):
+                found[name] = JobFile(ways_to(self._proc, process, name), process.step, process.rank)
         return list(found.values())
-
-    def _ways(self, process: JobProcess, name: str) -> list[str]:
-        """As the job sees it, perhaps in a container, and as we do."""
-        return [f"{self._proc / str(process.pid)}/root{name}", *([] if process.pod else [name])]
 
     def _descriptors(self, pid: int) -> list[str]:
         if pid not in self._listed:
@@ -82,6 +76,18 @@ class Discovery:
                         others.append(link.name)
             self._listed[pid] = (time.monotonic(), others)
         return ["1", "2", *self._listed[pid][1]]
+
+
+def dump_name(proc: Path, process: JobProcess) -> str | None:
+    """Where this rank's flight recorder dumps, if the job says."""
+    if process.rank is None or not (prefix := process.variable(*DUMP_PREFIXES)):
+        return None
+    return str(Path(_target(proc / str(process.pid) / "cwd") or "/", f"{prefix}{process.rank}"))
+
+
+def ways_to(proc: Path, process: JobProcess, name: str) -> list[str]:
+    """As the job sees it, perhaps in a container, and as we do."""
+    return [f"{proc / str(process.pid)}/root{name}", *([] if process.pod else [name])]
 
 
 def _target(link: Path) -> str | None:

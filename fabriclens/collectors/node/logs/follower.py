@@ -3,8 +3,8 @@
 It runs apart from the agent, so that root-squashed NFS lets it in, a job's paths lead nowhere that the
 job could not go, and a dead mount hangs only it. It needs nothing but the standard library.
 
-Each line in is {"logs": [[PATH...]...], "dumps": [[PATH...]...]}; of each list, the first path that
-opens is used. Each line out is a list of pieces, with text decoded as Latin-1.
+Each line in is {"logs": [[PATH...]...], "dumps": [[PATH...]...], "looks": [PATH...]}; of each inner list, the
+first path that opens is used. Each line out is a list of pieces, with text decoded as Latin-1.
 """
 
 import ctypes
@@ -21,6 +21,7 @@ from typing import Any
 MAX_PIECE_BYTES = 4 << 20  # of one file in one poll; of more, only the end is read
 MAX_BACKLOG_BYTES = 64 << 20  # NCCL describes itself at the start of a log
 MAX_DUMP_BYTES = 64 << 20  # it passes through the agent's memory whole
+MAX_LOOK_BYTES = 1024
 _CAPABILITY_VERSION = 0x20080522
 
 Piece = dict[str, Any]
@@ -101,6 +102,20 @@ class Follower:
                         yield {"dump": file.read(MAX_DUMP_BYTES).decode("latin-1"), "position": position}
 
 
+def looks(paths: list[str]) -> Iterator[Piece]:
+    """Of each that is there: which file or folder it is, and how a regular file begins."""
+    for path in paths:
+        with suppress(OSError, ValueError):
+            status = os.stat(path)  # noqa: PTH116
+            # A job's root may have capabilities that ours lacks.
+            writable = not os.getuid() or os.access(path, os.W_OK)
+            look = {"look": path, "id": [status.st_dev, status.st_ino], "writable": writable}
+            if stat.S_ISREG(status.st_mode):
+                with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+                    look["text"] = (file.read(MAX_LOOK_BYTES) or b"").decode("latin-1")
+            yield look
+
+
 def become(uid: int, gid: int, groups: list[int]) -> None:
     if uid != os.getuid():
         os.setgroups(groups)
@@ -118,7 +133,12 @@ def main() -> None:
     follower = Follower()
     for line in sys.stdin:
         request = json.loads(line)
-        print(json.dumps([*follower.logs(request["logs"]), *follower.dumps(request["dumps"])]), flush=True)
+        pieces = [
+            *follower.logs(request["logs"]),
+            *follower.dumps(request["dumps"]),
+            *looks(request["looks"]),
+        ]
+        print(json.dumps(pieces), flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ class FollowerProcess:
         self._unsent, self._answer = b"", bytearray()
         self._asked = False
 
-    def ask(self, logs: list[list[str]], dumps: list[list[str]]) -> bool:
+    def ask(self, logs: list[list[str]], dumps: list[list[str]], looks: list[str]) -> bool:
         """False while an earlier question is open: a follower on a dead mount cannot be ended."""
         if self._asked:
             return False
@@ -32,7 +32,8 @@ class FollowerProcess:
             self._process = Popen(
                 command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env={}, cwd="/", bufsize=0
             )
-        self._unsent, self._asked = json.dumps({"logs": logs, "dumps": dumps}).encode() + b"\n", True
+        request = {"logs": logs, "dumps": dumps, "looks": looks}
+        self._unsent, self._asked = json.dumps(request).encode() + b"\n", True
         return True
 
     def answer(self, deadline: float) -> list[dict[str, Any]]:
