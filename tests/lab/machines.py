@@ -121,7 +121,7 @@ def wait_for(condition, what, timeout_s=90):
     )
 
 
-def _opening_python():
+def opening_python():
     """Mounts that let every user in the lab reach this Python and checkout, even below root's home."""
     wanted = sorted(
         {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])}
@@ -164,7 +164,7 @@ def create():
             mount -t tmpfs none /run; mkdir /run/cg; mount --rbind /sys/fs/cgroup /run/cg
             mount -t sysfs none /sys; mount --rbind /run/cg /sys/fs/cgroup
             for file in hosts nsswitch.conf passwd group; do mount --bind "$0/$file" /etc/$file; done
-            {_opening_python()}
+            {opening_python()}
             printf %s $$ > "$0/{machine}.new"; mv "$0/{machine}.new" "$0/{machine}.pid"
             exec sleep infinity"""
         unshare = ["unshare", "-u", "-m", "--propagation", "private", "sh", "-ec", script, FOLDER]

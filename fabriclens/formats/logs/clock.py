@@ -42,6 +42,8 @@ class LogClock:
         self._last_text: dict[str, tuple[str, date]] = {}
         self._latest = 0.0
         self.has_dates = self.has_years = False
+        self.behind_s = 0.0
+        """To be added to all the times that it gives. Those before the first date only guessed their day."""
 
     def read(self, line: str) -> tuple[float | None, str]:
         """The line's time, and the line without it."""
@@ -58,10 +60,13 @@ class LogClock:
             return None, line
         if found.re is _TIME_ALONE and stamp < self._latest - DAY_S / 2:
             day, stamp = day + timedelta(days=1), stamp + DAY_S
+        if found.re is _DATED and self._day and not self.has_dates:
+            guessed = self._at(day - timedelta(days=round((stamp - self._latest) / DAY_S)), found)
+            self.behind_s = stamp - (guessed or stamp)
         self.has_dates |= found.re is _DATED
         self.has_years |= found.re is _DATED and (len(found["date"]) > 7 or bool(found["year"]))
         self._day, self._latest = day, stamp
-        return stamp, f"{line[: found.start()]} | {line[found.end() :]}"
+        return stamp - self.behind_s, f"{line[: found.start()]} | {line[found.end() :]}"
 
     def _at(self, day: date, found: re.Match[str]) -> float | None:
         hour = int(found["hour"])

@@ -57,7 +57,10 @@ class JobLog:
 
     def feed(self, raw: str, received: float | None = None) -> None:
         line = self._reader.read(raw, received)
-        taken_by = self._output.feed(line)
+        is_behind = self.behind_s and line.stamp
+        taken_by = self._output.feed(
+            replace(line, stamp=(line.stamp or 0) + self.behind_s) if is_behind else line
+        )
         if taken_by != "nccl-inspector":
             signature = self.messages.feed(line)
             self._has_signature |= bool(signature)
@@ -98,7 +101,15 @@ class JobLog:
 
     @property
     def last_stamp(self) -> float | None:
-        return self._dated[-1].stamp if self._dated else None
+        return self._dated[-1].stamp + self.behind_s if self._dated else None
+
+    @property
+    def behind_s(self) -> float:
+        return self._reader.clock.behind_s
+
+    @property
+    def has_dates(self) -> bool:
+        return self._reader.clock.has_dates
 
     @property
     def finished(self) -> bool:
@@ -110,7 +121,7 @@ class JobLog:
 
     def read(self, latest: float, near: float | None) -> Parsed:
         """What has no time ends at `latest`. A date without its year is put `near` the job's other files."""
-        shift = self._shift(near)
+        shift = self.behind_s + self._shift(near)
         lines = self._dated_lines(shift)
         for step in self.steps:
             step.stamp = step.stamp and step.stamp + shift
@@ -155,7 +166,7 @@ class JobLog:
         """The whole days or years by which stamps that lack them must move."""
         if not (last := self.last_stamp):
             return 0
-        if not self._reader.clock.has_dates:
+        if not self.has_dates:
             # To the nearest day, or else the last before the file was written.
             return -DAY_S * round((last - (near or self.origin.time)) / DAY_S + (0 if near else 0.49))
         if not near or not (years := round((near - last) / YEAR_S)):

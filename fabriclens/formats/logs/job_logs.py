@@ -71,6 +71,13 @@ class JobLogs:
         for (host, pid, _), rank in ranks.by_device.items():
             by_pid[host, pid].append(rank)
         messages = [message for log in self._logs.values() for message in log.messages.all()]
+        for message in messages:
+            if (
+                message.host
+                and message.pid
+                and (it := self.output.nccl.process_of(message.host, message.pid))
+            ):
+                message.host = it.host
         known = {host for host, _ in self.output.nccl.processes} | {m.host for m in messages if m.host}
         known.update(hosts.values(), *(log.nccl_tests.hosts for log in self._logs.values()))
         for path, log in self._logs.items():
@@ -87,6 +94,7 @@ class JobLogs:
         logs = self._logs
         years = [log.last_stamp for log in logs.values() if log.last_stamp and log.has_years]
         stamps = [log.last_stamp for log in logs.values() if log.last_stamp]
+        dates = [log.last_stamp for log in logs.values() if log.last_stamp and log.has_dates]
         stepless = {path: log for path, log in logs.items() if not log.steps}
         if any(log.finished for log in logs.values()):
             for log in stepless.values():
@@ -94,7 +102,7 @@ class JobLogs:
         ends: dict[str, float] = {}
         timed: list[Part] = []
         for path, log in sorted(logs.items(), key=lambda item: (not item[1].steps, not item[1].last_stamp)):
-            near = None if log.has_years else max(years, default=None)
+            near = None if log.has_years else max(years or ([] if log.has_dates else dates), default=None)
             steps_ended = ends.get(path.stem) or max(ends.values(), default=0)
             latest = steps_ended or max(years or stamps, default=log.origin.time)
             if log.steps and not any(part.parsed.is_dated for part in timed):
@@ -139,7 +147,7 @@ class JobLogs:
 def _when_steps_stopped(logs: Sequence[JobLog]) -> float | None:
     """By the first dated error of a job's other files."""
     times = [
-        message.stamp - (message.waited_s or 0)
+        message.stamp + log.behind_s - (message.waited_s or 0)
         for log in logs
         for message in log.messages.all()
         if message.stamp and message.signature and message.signature.ends_a_job

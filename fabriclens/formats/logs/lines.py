@@ -16,7 +16,7 @@ _LAUNCHER_PREFIX = re.compile(
     r" *(?:(?P<task>\d{1,6}): "  # srun --label
     r"|\[rank(?P<rank>\d{1,7})\]: ?"  # PyTorch
     r"|\[default(?P<local>\d{1,3})\]:"  # torchrun --tee
-    r"|\[\d+,(?P<mpi>\d{1,7})\](?:<std(?:out|err)>:)? ?"  # mpirun --tag-output
+    r"|\[(?:[\w.-]{1,80}@)?\d+,(?P<mpi>\d{1,7})\](?:<std(?:out|err)>:)? ?"  # mpirun --tag-output
     r"|\((?P<actor>[^()]{1,80} pid=\d+)[^()]{0,40}\) "  # Ray
     # pdsh, as under DeepSpeed. A host's name has a digit, which tells it from a program's.
     r"|(?!(?:step|iter|epoch|batch|rank|cuda|python|pmix|mlx|fold|top|loss|acc|stage|layer)\w*\d:)"

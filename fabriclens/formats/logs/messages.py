@@ -103,7 +103,7 @@ class Messages:
             self._surviving[line.writer] += 1
         if self._in_root_cause:
             text, line = text.removeprefix("  "), replace(line, rank=self._reported_rank)
-        found = match(text)
+        found = match(_in_nccls_words(text))
         if not found and line.position - self._last_frame <= SOURCE_LINES and _RAISED.match(text):
             found = Match(signatures()["python_exception"], {"subject": text})
         if not found or (found.signature.role != "hint" and _SOURCE_CODE.match(text)):
@@ -121,6 +121,14 @@ class Messages:
             self._reported_host = value
         elif self._reported_host and (rank := _rank(value)) is not None:
             self._reported_rank, self.hosts_of_ranks[rank] = rank, self._reported_host
+
+
+def _in_nccls_words(text: str) -> str:
+    """Later versions of RCCL and its tests reword NCCL's "Cuda failure", with the same errors."""
+    if "HIP failure" not in text:
+        return text
+    reworded = re.sub(r"(?:WARN|\[FATAL ERROR\]:) HIP failure:?", "WARN Cuda failure", text)
+    return reworded.replace("Test HIP failure", "Test CUDA failure")
 
 
 def _rank(text: str) -> int | None:

@@ -3,19 +3,23 @@
 import ipaddress
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from fabriclens.formats.gpu.pci import pci_name_of_bus_id
 from fabriclens.formats.job_environment import is_setting
+from fabriclens.formats.nccl.efa import EfaDevices, is_libfabric
 from fabriclens.formats.rdma.names import nic_name
 from fabriclens.model.records import Record
 
 MAX_TEXT_LENGTH, MAX_WARNINGS = 400, 20  # bound what is stored of a log's lines
 MAX_HOSTS_OF_A_PID = 64  # in containers, the processes of many hosts have one pid
+MAX_SPELLINGS = 100  # of one process's host, since each torn line may have its own
 
 NCCL_PREFIX = re.compile(
-    r"(?<![\w.-])(?P<host>[\w.-]{1,128}):(?P<pid>\d{1,9}):\d+ \[(?P<device>-?\d{1,4})\] "
-    r"(?:\S+:\d+ (?:\(\S+\) )?)?NCCL (?P<level>INFO|WARN) "
+    # A colour code may have lost its escape character, in a paste or a log shipper.
+    r"(?:\[[0-9;]{1,12}m|(?<![\w.-]))(?P<host>[\w.-]{1,128}):(?P<pid>\d{1,9}):\d+ \[(?P<device>-?\d{1,4})\] "
+    # The last is RCCL's.
+    r"(?:(?:\S+:\d+ (?:\(\S+\) )?)?NCCL (?P<level>INFO|WARN) |\[FATAL ERROR\]: )"
 )
 _VERSION = re.compile(r"([NR]CCL) version:? ?:? ?(\d+\.\d+\.\d+)")
 _INIT = re.compile(
@@ -29,6 +33,7 @@ _CHANNEL = re.compile(
 _LOCAL_CHANNEL = re.compile(r"(?:Channel|Ring) [^:]+: \S+ -> \S+ via (P2P|SHM|direct shared memory)")
 _AFFINITY = re.compile(
     r"Setting affinity for GPU \d+ to (?:((?:[0-9a-f]{2}){1,4}(?:,[0-9a-f]{8})*)|([\d,-]{1,200}))$"
+    r"|Affinity for GPU \d+ is ([\d,-]{1,200})\."
 )
 _RDMA_DEVICE = re.compile(r"\[(\d{1,4})\] ?([\w.-]+):(\d{1,3})/(IB|RoCE)")
 _FUSED = re.compile(r"\[(\d{1,4})\]=\{([^}]*)\}")
@@ -82,6 +87,9 @@ class Process:
     adapters: dict[int, tuple[str, str]] = field(default_factory=dict)
     """By NCCL's number, which is not the N in mlx5_N: the name and the transport."""
     fused: dict[int, list[str]] = field(default_factory=dict)
+    efa: EfaDevices = field(default_factory=EfaDevices)
+    spellings: Counter[str] = field(default_factory=Counter)
+    """Of its host's name, with how many lines have each."""
     sockets: dict[int, str] = field(default_factory=dict)
     communicators: list[Communicator] = field(default_factory=list)
     announces_start: bool = False
@@ -96,6 +104,8 @@ class Process:
     def nics(self, channel: Channel) -> list[str]:
         if channel.network == "Socket":
             return [self.sockets[channel.device]] if channel.device in self.sockets else []
+        if is_libfabric(channel.network):
+            return self.efa.nics(channel.device)
         single = [self.adapters[channel.device][0]] if channel.device in self.adapters else []
         return self.fused.get(channel.device, single)
 
@@ -106,33 +116,32 @@ class DebugLines:
         self.library: str | None = None
         self.settings: dict[str, str] = {}
         self.warnings: Counter[str] = Counter()
-        self.events: list[Record] = []
+        self.events: list[tuple[Process, Record]] = []
         """With a time only where the line has one."""
         self.lines = self.skipped = 0
-        self._lines_of: Counter[tuple[str, int]] = Counter()
-        self._hosts_by_pid: dict[int, list[str]] = {}
+        self._by_pid: dict[int, list[Process]] = {}
 
     def feed(self, line: str, stamp: float | None) -> bool:
-        if "CCL " not in line:
+        if "CCL " not in line and "[FATAL ERROR]: " not in line:
             return False
         if self.library is None and (version := _VERSION.search(line)):
             self.library = f"{version[1]} {version[2]}"
         prefixes = list(NCCL_PREFIX.finditer(line))
-        self.skipped += line.count("NCCL INFO") + line.count("NCCL WARN") - len(prefixes)
+        self.skipped += (
+            line.count("NCCL INFO") + line.count("NCCL WARN") - sum(bool(p["level"]) for p in prefixes)
+        )
         for position, prefix in enumerate(prefixes):
             pid = int(prefix["pid"])
             if position and (prefix["host"], pid) not in self.processes:
                 # The host's name may be glued to the torn end of the line before.
                 self.skipped += 1
                 continue
-            host = self._host(prefix["host"], pid)
             self.lines += 1
-            self._lines_of[host, pid] += 1
-            process = self.processes.setdefault((host, pid), Process(host, pid, self.lines))
+            process = self._process(prefix["host"], pid)
             process.last_line = self.lines
             end = prefixes[position + 1].start() if position + 1 < len(prefixes) else None
             text = line[prefix.end() : end].strip()
-            if prefix["level"] == "WARN":
+            if prefix["level"] != "INFO":
                 self._warning(process, text, stamp)
             elif not self._information(process, text, int(prefix["device"])):
                 self.skipped += bool(_TORN.search(text))
@@ -144,21 +153,28 @@ class DebugLines:
             hosts[process.host].append(process)
         return hosts
 
-    def _host(self, name: str, pid: int) -> str:
+    def process_of(self, name: str, pid: int) -> Process | None:
         """The torn end of other output may be glued to a host's name, or its own start be torn off."""
-        if (name, pid) in self.processes:
-            return name
-        known = self._hosts_by_pid.setdefault(pid, [])
-        other = next((host for host in known if name.endswith(host) or host.endswith(name)), None)
-        if not other:
-            known += [name][: MAX_HOSTS_OF_A_PID - len(known)]
-        elif len(name) < len(other) and self._lines_of[other, pid] == 1:
-            # That one was seen once, and was the torn one.
-            known[known.index(other)] = name
-            self.processes[name, pid] = replace(self.processes.pop((other, pid)), host=name)
-        else:
-            return other
-        return name
+        alike = (
+            process
+            for process in self._by_pid.get(pid, ())
+            if name in process.spellings or name.endswith(process.host) or process.host.endswith(name)
+        )
+        return self.processes.get((name, pid)) or next(alike, None)
+
+    def _process(self, name: str, pid: int) -> Process:
+        """Its host is called what most of its lines say."""
+        if not (process := self.process_of(name, pid)):
+            process = self.processes[name, pid] = Process(name, pid, self.lines)
+            known = self._by_pid.setdefault(pid, [])
+            known += [process][: MAX_HOSTS_OF_A_PID - len(known)]
+        seen = process.spellings
+        if name in seen or len(seen) < MAX_SPELLINGS:
+            seen[name] += 1
+        if name != process.host and (seen[name], -len(name)) > (seen[process.host], -len(process.host)):
+            self.processes[name, pid] = self.processes.pop((process.host, pid))
+            process.host = name
+        return process
 
     def _information(self, process: Process, text: str, device: int) -> bool:
         if found := _CHANNEL.match(text):
@@ -186,13 +202,15 @@ class DebugLines:
         elif found := _LOCAL_CHANNEL.match(text):
             process.local_paths.add("P2P" if found[1] == "P2P" else "SHM")
         elif found := _AFFINITY.search(text):
-            process.cpus = max(process.cpus, _cpu_count(found[1], found[2]))
+            process.cpus = max(process.cpus, _cpu_count(found[1], found[2] or found[3]))
         elif text.startswith("Using network "):
             process.network = text.removeprefix("Using network ")
         elif text.startswith("NET/Socket : Using"):
             process.sockets = {int(n): name for n, name in re.findall(r"\[(\d{1,4})\]([\w.-]+):", text)}
         elif text.startswith("NET/IB"):
             _read_rdma(process, text, device)
+        elif text.startswith("NET/"):
+            process.efa.feed(text)
         elif (found := _SETTING.match(text)) and is_setting(found[1]):
             self.settings[found[1]] = found[2]
         else:
@@ -201,14 +219,20 @@ class DebugLines:
 
     def _warning(self, process: Process, text: str, stamp: float | None) -> None:
         text = text[:MAX_TEXT_LENGTH]
-        event: Record = {"ts": stamp, "device": process.host, "text": text}
+        event: Record = {"ts": stamp, "text": text}
         if "Got completion" in text and (status := _STATUS.search(text)):
             nic = re.search(r" hca (\S+)", text)
-            self.events.append(event | {"kind": "rdma_error", "component": nic and nic[1], "code": status[1]})
+            event |= {"kind": "rdma_error", "component": nic and _nic(nic[1]), "code": status[1]}
+            self.events.append((process, event))
         elif found := _ASYNC.search(text):
-            self.events.append(event | {"kind": "rdma_event", "component": nic_name(found[1], int(found[2]))})
+            self.events.append((process, event | {"kind": "rdma_event", "component": _nic(*found.groups())}))
         elif text in self.warnings or len(self.warnings) < MAX_WARNINGS:
             self.warnings[text] += 1
+
+
+def _nic(device: str, port: str = "1") -> str:
+    """NCCL calls an adapter's Data Direct path mlx5_0_dma. Its port on the fabric is that of mlx5_0."""
+    return nic_name(device.removesuffix("_dma"), int(port))
 
 
 def _cpu_count(mask: str | None, ranges: str | None) -> int:
@@ -224,16 +248,16 @@ def _read_rdma(process: Process, text: str, device: int) -> None:
     if " Using " in text:
         for number, name, port, link in _RDMA_DEVICE.findall(text):
             transport = "roce" if link == "RoCE" else "infiniband"
-            process.adapters[int(number)] = (nic_name(name, int(port)), transport)
+            process.adapters[int(number)] = (_nic(name, port), transport)
         for number, inside in _FUSED.findall(text):
             members = _RDMA_DEVICE.findall(inside)
-            process.fused[int(number)] = [nic_name(name, int(port)) for _, name, port, _ in members]
+            process.fused[int(number)] = [_nic(name, port) for _, name, port, _ in members]
     elif "No device found" in text:
         process.no_rdma_device = True
     elif (found := _VIRTUAL.search(text)) and "+" in found[2]:
-        process.fused[int(found[1])] = found[2].split("+")
+        process.fused[int(found[1])] = [_nic(name) for name in found[2].split("+")]
     elif found := _CREATED_QP.search(text):
-        process.queue_pairs.setdefault((nic_name(found[2], int(found[1])), int(found[3])), (device, {}))
+        process.queue_pairs.setdefault((_nic(found[2], found[1]), int(found[3])), (device, {}))
     elif (found := _QP.search(text)) and int(found[1]) in process.adapters:
         name, transport = process.adapters[int(found[1])]
         known = process.queue_pairs.setdefault((name, int(found[3])), (device, {}))[1]

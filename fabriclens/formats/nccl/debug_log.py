@@ -124,7 +124,7 @@ def fallbacks(lines: DebugLines, origin: Origin) -> Iterator[Record]:
 
 def take_events(lines: DebugLines, origin: Origin) -> list[Record]:
     events, lines.events = lines.events, []
-    return [event | {"ts": event["ts"] or origin.time} for event in events]
+    return [event | {"ts": event["ts"] or origin.time, "device": process.host} for process, event in events]
 
 
 def whole_log(lines: DebugLines, ranks: Ranks, origin: Origin) -> Parsed:
@@ -137,7 +137,8 @@ def whole_log(lines: DebugLines, ranks: Ranks, origin: Origin) -> Parsed:
     for process in processes:
         single = {} if 0 in process.fused else {n: [name] for n, (name, _) in process.adapters.items()}
         sockets = {n: [name] for n, name in process.sockets.items()} if process.network == "Socket" else {}
-        listed = sockets or single | process.fused
+        efa = {n: nics for n in process.efa.names if (nics := process.efa.nics(n))}
+        listed = sockets or efa or single | process.fused
         devices.setdefault(process.host, {}).update({str(number): nics for number, nics in listed.items()})
     used = {c.network + (" with GPUDirect" if c.direct else "") for c, _ in channels}
     summary = {"NCCL": lines.library, "transport": ", ".join(sorted(used))}

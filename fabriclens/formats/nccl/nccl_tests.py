@@ -1,22 +1,29 @@
-"""The tables of nccl-tests."""
+"""The tables of nccl-tests and rccl-tests."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 from fabriclens.formats.nccl.debug_lines import NCCL_PREFIX
-from fabriclens.formats.parsed import Origin, Parsed, whole_number
+from fabriclens.formats.parsed import Origin, Parsed
 from fabriclens.model.messages import Milestone
 
+MAX_WRONG = 1e12  # keeps a garbled count within its column
+# mpirun tags each piece of a row that is flushed, so these stand in mid-line too.
+_TAG = re.compile(r"\[[^\s\[\]]{1,80},\d{1,7}\]<std(?:out|err)>:|^\[\d{1,7}\] ")
+_STAMP = re.compile(r"\[\d{4}-\d\d-\d\d [\d:.]+\] ")
+_START = re.compile(r"# nThreads?:? +\d")
+_HEADING = re.compile(r"# +(?:size|bytes) +count +type\b.*?\b((?:cpu)?time +algbw .*)")
 _RANK = re.compile(r"# +Rank +(\d{1,7}) .*Pid +(\d{1,9}) on +(\S+) device +(\d{1,4})")
-_NUMBER = r"(\d+(?:\.\d+)?(?:e[-+]\d{1,2})?)"
-# Older versions have no root column, and some tests no reduction.
-_ROW = re.compile(
-    rf" *(\d{{1,18}}) +\d+ +([a-z]\w*) +(?:[a-z]+ +)?(?:-?\d+ +)?"
-    rf"{_NUMBER} +{_NUMBER} +{_NUMBER} +(\S+) +{_NUMBER} +{_NUMBER} +{_NUMBER} +(\S+)(?: +\d{{4}}-.*)?\s*$"
-)
-_ROW_START = re.compile(r" *\d+ +\d+ +[a-z]")
-_AVERAGE = re.compile(rf"# Avg bus bandwidth *: *{_NUMBER}")
+_NUMBER = r"\d{1,18}(?:\.\d+)?(?:e[-+]\d{1,2})?"
+_MEASURE = re.compile(rf"(?:-?{_NUMBER}|N/A|-?nan|inf)\*?")
+_NEXT_PIECE = re.compile(rf"(?: *{_MEASURE.pattern}(?!\S)){{4}}")
+# Older versions have no root, and some tests no reduction.
+_ROW_START = re.compile(r" *(\d{1,18}) +\d+ +([a-z]\w*)(?: +[a-z]+\b)?")
+_AVERAGE = re.compile(rf"# Avg bus bandwidth *: *({_NUMBER})")
 _WRONG = re.compile(r"# Out of bounds values *: *(\d{1,18})")
+_USUAL_COLUMNS = ("time", "algbw", "busbw", "#wrong") * 2
+_AFTER_THE_MEASURES = ("timestamp", "algo")
 
 
 class NcclTests:
@@ -25,17 +32,23 @@ class NcclTests:
         self._name: str | None = None
         self.hosts: set[str] = set()
         self._inside = False
-        self._unfinished = ""
+        self._columns: tuple[str, ...] = _USUAL_COLUMNS
+        self._unfinished: tuple[dict[str, Any], list[str]] | None = None
         self._skipped = 0
 
     def feed(self, line: str) -> bool:
+        if not self._inside and "# " not in line:
+            return False
+        line = _TAG.sub(" ", line)
         if "# Collective test starting:" in line:
             self._name = line.split()[-1]
-        elif "# nThread " in line:
-            self._runs.append(
-                {"test": self._name, "ranks": {}, "rows": [], "average_busbw_gbs": None, "wrong": 0}
-            )
-            self._name, self._inside = None, True
+        elif _START.search(line):
+            self._begin_run()
+        elif found := _HEADING.search(line):
+            # People often keep only the table.
+            if not self._inside:
+                self._begin_run()
+            self._columns = tuple(takewhile(lambda name: name not in _AFTER_THE_MEASURES, found[1].split()))
         elif not self._inside or not (line := self._before_nccls_line(line)).strip():
             return False
         elif found := _RANK.search(line):
@@ -46,37 +59,58 @@ class NcclTests:
             self._runs[-1]["wrong"] = int(found[1])
         elif found := _AVERAGE.search(line):
             self._runs[-1]["average_busbw_gbs"], self._inside = float(found[1]), False
-            self._begin_row("")
-        elif _ROW_START.match(line):
-            self._begin_row(line)
-        elif self._unfinished and re.fullmatch(r"(?:[\d .e+-]|N/A)+", line):
-            self._add_row(f"{self._unfinished} {line}")
+            self._give_up_row()
+        elif found := _ROW_START.match(line):
+            self._give_up_row()
+            self._unfinished = {"bytes": int(found[1]), "type": found[2]}, []
+            self._go_on(line[found.end() :])
+        elif _NEXT_PIECE.match(line):
+            self._go_on(line)
         return True
+
+    def _begin_run(self) -> None:
+        self._give_up_row()
+        self._runs.append(
+            {"test": self._name, "ranks": {}, "rows": [], "average_busbw_gbs": None, "wrong": 0}
+        )
+        self._name, self._inside, self._columns = None, True, _USUAL_COLUMNS
 
     def _before_nccls_line(self, line: str) -> str:
         """A row is printed in three pieces, and NCCL's own lines land between them."""
         if "CCL " not in line:
             return line
-        if not (prefix := NCCL_PREFIX.search(line)):
-            return line.partition("NCCL version")[0] if "NCCL version" in line else ""
+        if not (prefix := NCCL_PREFIX.search(line := _STAMP.sub(" ", line))):
+            version = re.search(r"[NR]CCL version", line)
+            return line[: version.start()] if version else ""
         # The end of the row may be glued to the host's name.
         name = prefix["host"]
         endings = (name[at:].partition(".")[0] for at in range(len(name)))
-        host = next((ending for ending in endings if ending in self.hosts), name)
-        return line[: prefix.start() + name.index(host)]
+        host = next((ending for ending in endings if ending in self.hosts), name.lstrip("0123456789.-"))
+        return line[: prefix.start("host") + name.index(host)]
 
-    def _begin_row(self, text: str) -> None:
+    def _give_up_row(self) -> None:
         self._skipped += bool(self._unfinished)
-        self._add_row(text)
+        self._unfinished = None
 
-    def _add_row(self, text: str) -> None:
-        found = _ROW.match(text)
-        self._unfinished = "" if found else text
-        if found:
-            size, data_type, time_us, algbw, busbw, wrong, *_, wrong_in_place = found.groups()
-            measures = {"time_us": float(time_us), "algbw_gbs": float(algbw), "busbw_gbs": float(busbw)}
-            self._runs[-1]["rows"].append({"bytes": int(size), "type": data_type, **measures})
-            self._runs[-1]["wrong"] += (whole_number(wrong) or 0) + (whole_number(wrong_in_place) or 0)
+    def _go_on(self, text: str) -> None:
+        if not self._unfinished:
+            return
+        row, cells = self._unfinished
+        cells += takewhile(_MEASURE.fullmatch, text.split())
+        if len(cells) < len(self._columns):
+            return
+        # One more is the root.
+        named = list(zip(self._columns, cells[-len(self._columns) :], strict=True))
+        speeds = [cell for _, cell in named[:3]]
+        is_in_line = re.fullmatch(r"(?:-?\d+)?", " ".join(cells[: -len(self._columns)]))
+        if not is_in_line or not all(re.fullmatch(_NUMBER, cell) for cell in speeds):
+            self._give_up_row()
+            return
+        measures = dict(zip(("time_us", "algbw_gbs", "busbw_gbs"), map(float, speeds), strict=True))
+        self._runs[-1]["rows"].append(row | measures)
+        wrong = (cell for name, cell in named if name == "#wrong" and re.fullmatch(_NUMBER, cell))
+        self._runs[-1]["wrong"] += sum(int(min(float(cell), MAX_WRONG)) for cell in wrong)
+        self._unfinished = None
 
     def whole(self, origin: Origin, file: str) -> Parsed:
         """The rows are the out-of-place results."""

@@ -1,0 +1,31 @@
+"""A log says when things happened. Its file says only when it was copied."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.correlator.training.runs import START, Run, about, why_of
+from tests.correlator.training.test_failures import out_of_time, timeout
+from tests.formats.reading import written
+from tests.support import T0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "files"), [("time limit", 1), ("watchdog", 1), ("watchdog", 2)])
+def test_a_hang_after_steps_with_only_a_time_of_day_is_seen_in_a_late_copy(tmp_path, ending, files):
+    steps = [f"[{START + timedelta(seconds=2 * n):%H:%M:%S}] step {n}/9000 loss 2.1\n" for n in range(1, 100)]
+    waited_s = 600 if ending == "watchdog" else 7200
+    end = Run().wait(198 + waited_s)
+    end = end.print(*(timeout(end, rank) for rank in (0, 2, 3))) if ending == "watchdog" else out_of_time(end)
+    # A dated line in mid-run does not part the steps around it.
+    steps.insert(50, f"{START + timedelta(seconds=101):%Y-%m-%d %H:%M:%S} INFO note\n" * (files == 1))
+    contents = ["".join(steps) + str(end)] if files == 1 else ["".join(steps), str(end)]
+    age_s = T0 - (START + timedelta(weeks=3, hours=7)).timestamp()
+
+    verdict = why_of(
+        *(written(tmp_path, *it, age_s) for it in zip(contents, ("7.out", "7.err"), strict=False))
+    )
+
+    [finding] = verdict.findings
+    assert (verdict.status, finding.ranks) == ("hung", [1] if ending == "watchdog" else [])
+    assert (verdict.lost_s, (verdict.window.start - START).total_seconds()) == (about(waited_s), about(0))
