@@ -118,7 +118,8 @@ LOGGED = line(1, "Connected all rings")
 
 def table(columns=FOUR * 2, pieces=(OUT, IN), between="", start="     float     sum      -1", head=HEAD):
     rows = "".join(between.join((f"{size:12}{size // 4:14}{start}", *pieces)) + "\n" for size in (1024, 2048))
-    return f"{head}#       size         count      type   redop    root{columns}\n{rows}# Avg bus bandwidth    : 5 \n"
+    heading = f"#       size         count      type   redop    root{columns}"
+    return f"{head}{heading}\n{rows}# Avg bus bandwidth    : 5 \n"
 
 
 def tagged(tag, content):
@@ -140,6 +141,7 @@ TABLES = {
     ),
     "no reduction and no root": table(start="     float                "),
     "rccl-tests with its choices": table(FOUR * 2 + "  algo  proto  nchannels", (OUT, IN, "  RING  LL  16")),
+    "without its first line": table(head=HEAD.partition("\n#")[2]),
     "older rccl-tests": table(head=HEAD.replace("nThread 1 nGpus 1", "nThreads: 1 nGpus: 1 nRanks: 1")),
 }
 

@@ -50,8 +50,9 @@ def test_a_job_under_torchrun_gets_its_workers_ranks_hosts_and_nics():
     hook = "RANK=$SLURM_PROCID LOCAL_RANK=0 WORLD_SIZE=$SLURM_NTASKS"
     mistakes = f"NCCL_INSPECTOR_ENABLE=1 TORCH_FR_DUMP_TEMP_FILE={FOLDER}/absent/trace_"
     torchrun = (
-        f"{Path(sys.executable).with_name('torchrun')} --nnodes=2 --nproc-per-node=2 --node-rank=$SLURM_PROCID "
-        f"--master-addr=n1 --master-port=$((20000 + SLURM_JOB_ID)) {Path(__file__).with_name('ranks.py')} {said}"
+        f"{Path(sys.executable).with_name('torchrun')} --nnodes=2 --nproc-per-node=2 "
+        "--node-rank=$SLURM_PROCID --master-addr=n1 --master-port=$((20000 + SLURM_JOB_ID)) "
+        f"{Path(__file__).with_name('ranks.py')} {said}"
     )
     job = slurm.submit(
         "--nodelist=n1,n3",

@@ -1,8 +1,9 @@
-"""Inside the guest: run three RDMA jobs in Slurm's cgroups, and read them as an ordinary user."""
+"""Inside the guest: run four RDMA jobs in Slurm's cgroups, and read them as an ordinary user."""
 
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from fabriclens.collectors.node.network.queue_pairs import QueuePairs
 from fabriclens.collectors.node.network.rdma_ports import RdmaPorts
 from fabriclens.collectors.node.processes import JobProcesses
 from fabriclens.config import AgentConfig
+from tests.lab.machines import opening_python
 
 NOBODY = 65534
 # The rules put packets between two local addresses on the wire.
@@ -20,15 +22,17 @@ sysctl -q net.ipv4.conf.all.accept_local=1; ip rule add pref 100 lookup local; i
 ip rule add pref 10 iif lo from 10.80.0.1 to 10.80.0.2 lookup 11; ip route add 10.80.0.2 dev va table 11
 ip rule add pref 11 iif lo from 10.80.0.2 to 10.80.0.1 lookup 12; ip route add 10.80.0.1 dev vb table 12
 rdma link add rxe0 type rxe netdev va; rdma link add rxe1 type rxe netdev vb
-chmod 666 /dev/infiniband/*
+chmod 666 /dev/infiniband/*; mkdir -m 1777 /run/tmp
 """
 
 
-def start(job, rank, command):
+def start(job, rank, command, **more):
     cgroup = Path(f"/sys/fs/cgroup/system.slice/slurmstepd.scope/job_{job}/step_0/user/task_{rank}")
     cgroup.mkdir(parents=True)
-    environment = os.environ | {"SLURM_PROCID": str(rank)}
-    process = subprocess.Popen(command.split(), env=environment, user=NOBODY, stdout=subprocess.DEVNULL)
+    environment = os.environ | {"SLURM_PROCID": str(rank)} | more
+    process = subprocess.Popen(
+        command.split(), env=environment, user=NOBODY, group=NOBODY, stdout=subprocess.DEVNULL
+    )
     (cgroup / "cgroup.procs").write_text(str(process.pid))
     return process.pid
 
@@ -37,8 +41,8 @@ def listed(resource):
     return json.loads(subprocess.check_output(["rdma", "res", "show", resource, "-j"]))
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline, listed("qp")
         time.sleep(0.5)
@@ -48,12 +52,21 @@ def connected():
     return [qp for qp in listed("qp") if qp.get("rqpn")]
 
 
+def under_torchrun():
+    """Job 9. Its launcher has a RANK of its own, as under enroot's hook. Returns the workers' pids."""
+    torchrun = f"{sys.executable} -m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1"
+    start(9, 5, f"{torchrun} {Path(__file__).with_name('rank.py')}", RANK="5", TMPDIR="/run/tmp")
+    wait_for(lambda: len(connected()) == 2, timeout_s=900)
+    return [int(Path(f"/run/tmp/rank{rank}").read_text()) for rank in (0, 1)]
+
+
 def main():
-    subprocess.run(["sh", "-ec", NETWORK], check=True)
+    subprocess.run(["sh", "-ec", NETWORK + opening_python()], check=True)
+    workers = under_torchrun()
     pids = [start(8, 0, "rping -s -a 10.80.0.1")]
-    wait_for(lambda: listed("cm_id"))
+    wait_for(lambda: any(it.get("pid") == pids[0] for it in listed("cm_id")))
     pids.append(start(8, 1, "rping -c -I 10.80.0.2 -a 10.80.0.1"))
-    wait_for(lambda: len(connected()) == 2)
+    wait_for(lambda: len(connected()) == 4)
     # Job 6 talks within rxe0, which puts its numbers ahead of rxe1's, as on NICs that have been in use.
     bandwidth = "ib_write_bw -x 1 -s 4096 -t 4 -D 300 -F"
     for job, port, devices in ((6, 18600, "00"), (7, 18601, "01")):
@@ -70,11 +83,17 @@ def main():
     with Path("/run/out/read.json").open("w") as out:
         config, expected = AgentConfig(name="guest"), connected()
         ports, pairs = RdmaPorts(config), QueuePairs(config, JobProcesses(config.proc, "guest", 0))
+        os.setgid(NOBODY)
         os.setuid(NOBODY)
         ports.read(time.time())
         time.sleep(3)
         records = ports.read(time.time()).records | pairs.read(time.time()).records
-        json.dump({"records": records, "by_rdma_tool": expected, "pids": pids}, out)
+        Path("/run/tmp/threads-end").touch()
+        wait_for(lambda: not all(qp.get("pid") for qp in connected()))
+        newcomer = QueuePairs(config, JobProcesses(config.proc, "guest", 0))
+        later = {"placements": pairs.read(0).records["placements"], "limits": newcomer.read(0).limits}
+        found = {"records": records, "by_rdma_tool": expected, "pids": pids, "workers": workers}
+        json.dump(found | {"after_threads": later}, out)
 
 
 main()

@@ -20,13 +20,19 @@ def test_live_queue_pairs_become_flows(tmp_path, backend):
     read = json.loads(result.read_text())
     records = read["records"]
 
-    ours = {
-        (p["nic"], p["qp"], p["peer_qp"], p["pid"], p["state"])
-        for p in records["queue_pairs"]
-        if p["peer_qp"]
-    }
-    assert ours == {(q["ifname"], q["lqpn"], q["rqpn"], q["pid"], q["state"]) for q in read["by_rdma_tool"]}
-    assert {pid for _, _, _, pid, _ in ours} == set(read["pids"])
+    connected = [pair for pair in records["queue_pairs"] if pair["peer_qp"]]
+    ours = {(p["nic"], p["qp"], p["peer_qp"], p["state"]): p["pid"] for p in connected}
+    tools = {(q["ifname"], q["lqpn"], q["rqpn"], q["state"]): q["pid"] for q in read["by_rdma_tool"]}
+    assert ours.keys() == tools.keys()
+    assert set(ours.values()) == {*read["pids"], *read["workers"]}
+    # For torchrun's workers the kernel names a thread, and for the others their process.
+    assert {pid for pair, pid in ours.items() if pid != tools[pair]} == set(read["workers"])
+    for placements in (records["placements"], read["after_threads"]["placements"]):
+        assert sorted((p["rank"], p["host"], p["nic"]) for p in placements if p["job"] == "9") == [
+            (0, "guest", "rxe0"),
+            (1, "guest", "rxe1"),
+        ]
+    assert "the threads that made them have ended" in read["after_threads"]["limits"][-1]
     assert {(row["port"], row["ip"]) for row in records["addresses"]} == {
         ("va", "10.80.0.1"),
         ("vb", "10.80.0.2"),
@@ -35,9 +41,9 @@ def test_live_queue_pairs_become_flows(tmp_path, backend):
 
     start = {"start": records["port_samples"][0]["ts"] - 60}
     records["placements"] = [row | start for row in records["placements"]]
-    store(backend, jobs=[{"job": job} | start for job in "78"], **records)
-    # rping's queue pairs have equal numbers, and are told apart by their addresses.
-    for job in "78":
+    store(backend, jobs=[{"job": job} | start for job in "789"], **records)
+    # Those of rping and of torchrun's ranks have equal numbers, and are told apart by their addresses.
+    for job in "789":
         flows = backend.flows(job, RunQuery()).flows
         assert [(f.source.rank, f.source.nic, f.match, f.peer.rank, f.peer.nic) for f in flows] == [
             (0, "rxe0", "certain", 1, "rxe1"),

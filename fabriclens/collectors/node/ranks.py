@@ -88,12 +88,11 @@ def _lineage(ancestry: Sequence[_Values]) -> list[tuple[_Values, Numbered]]:
     """Each numbering on the way to a process, from Slurm's task inwards."""
     task = frozenset(item for item in ancestry[0] if item[0] in (_SLURM, _NUMBERINGS[_SLURM]))
     lineage = [(task, _numbered(task, frozenset()))]
-    for outer, inner in pairwise((task, *ancestry)):
+    for outer, inner in (pair for pair in pairwise((task, *ancestry)) if pair[0] != pair[1]):
         numbered = _numbered(inner, outer)
         # A rank's helper may have an empty environment, or be a world of its own.
         is_apart = numbered.world_size == 1 and lineage[-1][1].rank not in (None, numbered.rank)
-        is_helper = numbered.rank is None or is_apart
-        if inner != outer and not is_helper:
+        if numbered.rank is not None and not is_apart:
             lineage.append((inner, numbered))
     return lineage
 

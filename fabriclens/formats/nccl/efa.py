@@ -1,6 +1,7 @@
 """The EFA devices behind each of NCCL's numbers, from the lines of aws-ofi-nccl.
 
-The plugin joins up to four NICs into one of NCCL's devices. It names only the first, and gives the others' PCI addresses.
+The plugin joins up to four NICs into one of NCCL's devices. It names only the first, and gives the
+PCI addresses of all.
 """
 
 import re

@@ -14,7 +14,7 @@ _TAG = re.compile(r"\[[^\s\[\]]{1,80},\d{1,7}\]<std(?:out|err)>:|^\[\d{1,7}\] ")
 _STAMP = re.compile(r"\[\d{4}-\d\d-\d\d [\d:.]+\] ")
 _START = re.compile(r"# nThreads?:? +\d")
 _HEADING = re.compile(r"# +(?:size|bytes) +count +type\b.*?\b((?:cpu)?time +algbw .*)")
-_RANK = re.compile(r"# +Rank +(\d{1,7}) .*Pid +(\d{1,9}) on +(\S+) device +(\d{1,4})")
+_RANK = re.compile(r"\bRank +(\d{1,7}) +(?:Group +\d+ +)?Pid +(\d{1,9}) on +(\S+) device +(\d{1,4})")
 _NUMBER = r"\d{1,18}(?:\.\d+)?(?:e[-+]\d{1,2})?"
 _MEASURE = re.compile(rf"(?:-?{_NUMBER}|N/A|-?nan|inf)\*?")
 _NEXT_PIECE = re.compile(rf"(?: *{_MEASURE.pattern}(?!\S)){{4}}")
@@ -37,24 +37,26 @@ class NcclTests:
         self._skipped = 0
 
     def feed(self, line: str) -> bool:
-        if not self._inside and "# " not in line:
+        if not self._inside and "# " not in line and " Pid " not in line:
             return False
         line = _TAG.sub(" ", line)
         if "# Collective test starting:" in line:
             self._name = line.split()[-1]
         elif _START.search(line):
             self._begin_run()
+        # People often keep only the end of the output, so a run may begin with its ranks or its table.
+        elif found := _RANK.search(line):
+            if not self._inside or self._runs[-1]["rows"]:
+                self._begin_run()
+            rank, pid, host, device = found.groups()
+            self.hosts.add(host)
+            self._runs[-1]["ranks"][rank] = {"host": host, "pid": int(pid), "device": int(device)}
         elif found := _HEADING.search(line):
-            # People often keep only the table.
             if not self._inside:
                 self._begin_run()
             self._columns = tuple(takewhile(lambda name: name not in _AFTER_THE_MEASURES, found[1].split()))
         elif not self._inside or not (line := self._before_nccls_line(line)).strip():
             return False
-        elif found := _RANK.search(line):
-            rank, pid, host, device = found.groups()
-            self.hosts.add(host)
-            self._runs[-1]["ranks"][rank] = {"host": host, "pid": int(pid), "device": int(device)}
         elif found := _WRONG.search(line):
             self._runs[-1]["wrong"] = int(found[1])
         elif found := _AVERAGE.search(line):

@@ -34,7 +34,8 @@ _RANK = re.compile(
 # NCCL 2.24 counts all kinds together, and calls them "collective".
 _COUNTS_OF = re.compile(r"have different (\w+) operation counts")
 _LAUNCHED = re.compile(
-    r"(?:(?P<ranks>\d{1,7}) ranks have|Rank \d+ has) (?:launched up to operation (?P<count>\d{1,18})|not launched)"
+    r"(?:(?P<ranks>\d{1,7}) ranks have|Rank \d+ has) "
+    r"(?:launched up to operation (?P<count>\d{1,18})|not launched)"
 )
 _NO_WORLD = "No communicator in RAS's report holds all the processes, so their ranks in the job are unknown."
 

@@ -1,4 +1,4 @@
-"""Settings with which a running job writes nothing that the agent can read, each with the line that mends it."""
+"""Settings with which a job writes nothing that the agent can read, each with the line that mends it."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ class JobSettings:
 
     def paths(self, process: JobProcess) -> dict[str, str]:
         """What the follower is to look at, by its role."""
-        wanted = {}
+        wanted: dict[str, str] = {}
         if name := dump_name(self._proc, process):
             ways = ways_to(self._proc, process, name.rpartition("/")[0] + "/")
             wanted |= dict(zip(("job's folder", "our folder"), ways, strict=False))
@@ -100,4 +100,5 @@ def _of_names(process: JobProcess, version_file: str) -> Iterator[str]:
     version = re.search(r"^__version__ = ['\"](\d{1,3})\.(\d{1,3})", version_file, re.MULTILINE)
     if version and (int(version[1]), int(version[2])) < _NEW_NAMES_FROM:
         for name in _new_names(process):
-            yield f"its PyTorch {version[1]}.{version[2]} does not know {name}; set {_OLDER_NAMES[name]}=${name}"
+            remedy = f"set {_OLDER_NAMES[name]}=${name}"
+            yield f"its PyTorch {version[1]}.{version[2]} does not know {name}; {remedy}"
