@@ -24,6 +24,12 @@ ip rule add pref 11 iif lo from 10.80.0.2 to 10.80.0.1 lookup 12; ip route add 1
 rdma link add rxe0 type rxe netdev va; rdma link add rxe1 type rxe netdev vb
 chmod 666 /dev/infiniband/*; mkdir -m 1777 /run/tmp
 """
+# With torchrun's variables. The lab has the real one, which an emulated CPU takes too long to load.
+LAUNCHER = """
+until grep -q step_ /proc/self/cgroup; do sleep 0.1; done
+for rank in 0 1; do RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none "$@" & done
+wait
+"""
 
 
 def start(job, rank, command, **more):
@@ -41,8 +47,8 @@ def listed(resource):
     return json.loads(subprocess.check_output(["rdma", "res", "show", resource, "-j"]))
 
 
-def wait_for(condition, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
+def wait_for(condition):
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline, listed("qp")
         time.sleep(0.5)
@@ -52,17 +58,18 @@ def connected():
     return [qp for qp in listed("qp") if qp.get("rqpn")]
 
 
-def under_torchrun():
+def under_a_launcher():
     """Job 9. Its launcher has a RANK of its own, as under enroot's hook. Returns the workers' pids."""
-    torchrun = f"{sys.executable} -m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1"
-    start(9, 5, f"{torchrun} {Path(__file__).with_name('rank.py')}", RANK="5", TMPDIR="/run/tmp")
-    wait_for(lambda: len(connected()) == 2, timeout_s=900)
+    launcher = Path("/run/tmp/launcher")
+    launcher.write_text(LAUNCHER)
+    start(9, 5, f"sh {launcher} {sys.executable} -S {Path(__file__).with_name('rank.py')}", RANK="5")
+    wait_for(lambda: len(connected()) == 2)
     return [int(Path(f"/run/tmp/rank{rank}").read_text()) for rank in (0, 1)]
 
 
 def main():
     subprocess.run(["sh", "-ec", NETWORK + opening_python()], check=True)
-    workers = under_torchrun()
+    workers = under_a_launcher()
     pids = [start(8, 0, "rping -s -a 10.80.0.1")]
     wait_for(lambda: any(it.get("pid") == pids[0] for it in listed("cm_id")))
     pids.append(start(8, 1, "rping -c -I 10.80.0.2 -a 10.80.0.1"))

@@ -3,7 +3,6 @@
 The guest sees this machine's files read-only, and has no network but its own veth pair.
 """
 
-import importlib.util
 import platform
 import re
 import shlex
@@ -35,7 +34,7 @@ def missing():
     absent = [name for name in PROGRAMS.split() if not shutil.which(name, path=PATH)]
     if absent or platform.machine() != "x86_64":
         return f"needs Debian on x86-64 with {', '.join(absent)}; see docs/development/lab.md"
-    return None if importlib.util.find_spec("torch") else "needs PyTorch: pip install '.[lab]'"
+    return None
 
 
 def _run(*command, **options):
@@ -93,7 +92,7 @@ def run_guest(folder):
         "-cpu",
         "max",
         "-m",
-        "1536",
+        "1024",
         "-nographic",
         "-nic",
         "none",
@@ -109,6 +108,6 @@ def run_guest(folder):
     ]
     command += ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
     command += ["-virtfs", f"local,path={folder / 'out'},mount_tag=out,security_model=none"]
-    console = _run(*command, stdin=subprocess.DEVNULL, timeout=1500, text=True, errors="replace")
+    console = _run(*command, stdin=subprocess.DEVNULL, timeout=600, text=True, errors="replace")
     shutil.rmtree(folder / "kernel")
     return console

@@ -25,7 +25,7 @@ def test_live_queue_pairs_become_flows(tmp_path, backend):
     tools = {(q["ifname"], q["lqpn"], q["rqpn"], q["state"]): q["pid"] for q in read["by_rdma_tool"]}
     assert ours.keys() == tools.keys()
     assert set(ours.values()) == {*read["pids"], *read["workers"]}
-    # For torchrun's workers the kernel names a thread, and for the others their process.
+    # For job 9's workers the kernel names a thread, and for the others their process.
     assert {pid for pair, pid in ours.items() if pid != tools[pair]} == set(read["workers"])
     for placements in (records["placements"], read["after_threads"]["placements"]):
         assert sorted((p["rank"], p["host"], p["nic"]) for p in placements if p["job"] == "9") == [
@@ -42,7 +42,7 @@ def test_live_queue_pairs_become_flows(tmp_path, backend):
     start = {"start": records["port_samples"][0]["ts"] - 60}
     records["placements"] = [row | start for row in records["placements"]]
     store(backend, jobs=[{"job": job} | start for job in "789"], **records)
-    # Those of rping and of torchrun's ranks have equal numbers, and are told apart by their addresses.
+    # Those of rping and of job 9 have equal numbers, and are told apart by their addresses.
     for job in "789":
         flows = backend.flows(job, RunQuery()).flows
         assert [(f.source.rank, f.source.nic, f.match, f.peer.rank, f.peer.nic) for f in flows] == [
