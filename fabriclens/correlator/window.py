@@ -13,6 +13,7 @@ from fabriclens.correlator.pace.signals import MAX_SLOTS, Polling, read_progress
 from fabriclens.correlator.pace.slowdowns import find_pace
 from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
+from fabriclens.correlator.telemetry.nvlink_domains import stays_on_nvlink
 from fabriclens.correlator.telemetry.screening import Screen, Screened
 from fabriclens.correlator.telemetry.snapshot import ClusterSnapshot
 from fabriclens.correlator.telemetry.summaries import buckets_of
@@ -70,7 +71,9 @@ class StepWindow:
         self.asked: Span = (max(self.start, focus[0]), min(self.end, focus[1]))
         _, router = max(self._epochs, key=lambda e: (len(e[1].topology.peers), e[0][1] - e[0][0]))
         self.topology = router.topology
-        self.nics = placement.nics(self.topology)
+        if stays_on_nvlink(snapshot, placement, self.topology, (self.start, self.end)):
+            self.placement = placement = replace(placement, over_nvlink=True)
+        self.nics = [] if placement.over_nvlink else placement.nics(self.topology)
         spellings = snapshot.fabric.names.device_spellings
         at_hosts, at_leaves = (
             read_interval(snapshot.engine, snapshot.name, spellings(devices), self.start, self.end)
@@ -104,7 +107,7 @@ class StepWindow:
         """Every directed link that the step may have used."""
         # In a dict they stay nearly sorted.
         crossed = dict.fromkeys(port for _, exposure in self.exposures for port in exposure.shares)
-        return sorted(crossed | dict.fromkeys(self.nics)) if len(self.placement.hosts) > 1 else []
+        return sorted(crossed | dict.fromkeys(self.nics)) if self.placement.uses_network else []
 
     @property
     def screens_links(self) -> bool:

@@ -53,4 +53,4 @@ def _note_collectors(cluster: ClusterSnapshot, reports: Mapping[str, NodeReport]
         if report and what and row["last_state"] == "failed":
             report.missing.append(f"its agent cannot read its {what} (see `fabriclens doctor`)")
         elif report and what and row["last_state"] == "limited":
-            report.unseen.append(what if what == "Xids" else f"some of its {what}")
+            report.unseen.append(what if what == "Xids" else f"all that its {what} could tell")

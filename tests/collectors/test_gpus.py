@@ -10,6 +10,7 @@ import pynvml
 import pytest
 
 from fabriclens.collectors.base import AbsentError
+from fabriclens.collectors.node.gpu import kernel_messages
 from fabriclens.collectors.node.gpu.collector import Gpus
 from fabriclens.collectors.node.gpu.exporter import ExportedGpus
 from fabriclens.collectors.node.gpu.kernel_log import KernelFaults
@@ -247,9 +248,20 @@ def test_other_logged_faults(node):
     ]
 
 
-def test_a_container_without_the_kernel_log_is_told_what_to_mount(node):
+def test_a_container_without_the_device_asks_the_kernel(node, monkeypatch):
     node.write("proc/driver/nvidia/version", "")
-    assert ["/dev/kmsg mounted" in limit for limit in KernelFaults(node.config).read(0).limits] == [True]
+    ring = ["<4>[ 5.000001] NVRM: Xid (PCI:0000:9b:00): 48, old"]
+    monkeypatch.setattr(kernel_messages, "DEVICE", node.config.kernel_log)
+    monkeypatch.setattr(kernel_messages, "read_tail", lambda: list(ring))
+    kernel = KernelFaults(node.config)
+    assert faults(kernel, 0) == []
+    ring.append("<4>[ 9.000001] NVRM: Xid (PCI:0000:9b:00): 79, new")
+    assert (faults(kernel, 5), faults(kernel, 10)) == ([(SECOND, "79")], [])
+
+
+def test_a_kernel_log_that_cannot_be_read_is_a_limit(node):
+    node.write("proc/driver/nvidia/version", "")
+    assert ["Xids" in limit for limit in KernelFaults(node.config).read(0).limits] == [True]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from fabriclens.formats.signatures import signatures
 from fabriclens.model.questions.queries import WhyQuery
-from tests.correlator.scenes import roots
+from tests.correlator.scenes import VICTIM, crossing, hurt, roots, scene, why
 from tests.support import T0, store
 
 REBOOT = "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"
@@ -56,3 +56,24 @@ def test_the_manual_has_each_row_of_xids():
         row.id: ", ".join(dict.fromkeys(it.split()[0] for it in row.xids)) for row in signatures().values()
     }
     assert [name for name, codes in rows.items() if codes and f"| {codes}" not in page] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("racks", "nics_are_idle", "cause"),
+    [("aaaa", True, "unexplained"), ("aaaa", False, "link_errors"), ("aabb", True, "link_errors")],
+)
+def test_the_network_is_not_blamed_for_a_step_within_one_nvlink_domain(backend, racks, nics_are_idle, cause):
+    base = scene()
+    domains = {base.fabric.hosts[host]: rack for host, rack in zip(VICTIM.hosts, racks, strict=True)}
+    store(backend, gpus=[{"host": host, "gpu": "0", "nvlink_domain": rack} for host, rack in domains.items()])
+
+    def edit(kind, row):
+        is_own = kind == "port_samples" and row["device"] in domains
+        return row | {"tx_bytes": 1000} if is_own and nics_are_idle else row
+
+    lossy = hurt(base, damage={crossing(base)[1]: 0.02})
+    verdict = why(backend, lossy, without=("connections", "flow_samples"), edit=edit)
+    assert [finding.cause for finding in verdict.findings] == [cause]
+    assert any("NVLink domain" in spot for spot in verdict.blind_spots) == (cause == "unexplained")
+    assert backend.why("1", WhyQuery(end=T0 + 280)).status == "healthy"

@@ -140,3 +140,13 @@ def test_sample_of_xids():
     assert read.column("events", "code", "component") == [("119", "0000:9b:00")] * 5
     assert read.column("events", "ts")[0] == 1740327858
     assert read.one("gpus", "pci", "uuid") == ("0000:9b:00", "GPU-509665ad-b600-ac93-3616-d754b23d636d")
+
+
+def test_an_old_switch_error_in_an_undated_log_is_as_old_as_the_uptime_says(tmp_path):
+    read = text(
+        tmp_path,
+        "[  100.5] nvidia-nvswitch2: SXid (PCI:0000:07:00.0): 20034, Fatal, Link 30 LTSSM Fault Up\n"
+        "[ 7300.5] NVRM: Xid (PCI:0000:9b:00): 13, pid=1, Graphics Exception\n",
+    )
+    times = dict(read.column("events", "code", "ts"))
+    assert times["13"] - times["nvswitch_fatal"] == pytest.approx(7200)

@@ -262,3 +262,28 @@ def test_samples_of_counters():
         4,
         288 * 14190,
     )
+
+
+UP = "==( 4X      25.78125 Gbps Active/  LinkUp)==>"
+
+
+@pytest.mark.parametrize(
+    ("lines", "switch"),
+    [
+        (
+            f'0x00000000000000a1 4 1[  ] {UP} 2 17[  ] "MF0;leaf1:MSB7700/U1" ( )\n'
+            f'2 17[  ] {UP} 4 1[  ] "n2 mlx5_0" ( )\n',
+            "leaf1",
+        ),
+        (
+            f'0x00000000000000a1 "  n2 mlx5_0" 4 1[  ] {UP} 0x00000000000000b0 2 17[  ] '
+            '"SwitchIB Mellanox Technologies" ( )\n',
+            "0x00000000000000b0",
+        ),
+    ],
+    ids=["without its headings", "one line of -l"],
+)
+def test_iblinkinfo_through_grep(tmp_path, lines, switch):
+    read = text(tmp_path, lines)
+    ends = read.one("links", "device", "port", "peer_device", "peer_port")
+    assert ({ends[:2], ends[2:]}, read.skipped) == ({("n2", "mlx5_0"), (switch, "17")}, 0)

@@ -30,8 +30,8 @@ _LISTENER = re.compile(r"^ *\d+: (\w+):(\w{4}) \S+ 0A(?: +\S+){3} +(\d+) ", re.M
 _LIBRARY = re.compile(r"/lib(?:[nr]ccl|torch_cuda)\.so")
 _OWN_PORT = "set NCCL_RAS_ADDR=localhost:PORT in the job, with a port that no other job on the node uses"
 _OTHER_NETWORK = (
-    "it listens in a network namespace that the agent may not enter. Add SYS_ADMIN to the capabilities of "
-    "the agent's pod; under systemd, add AmbientCapabilities=CAP_SYS_ADMIN, "
+    "it listens in a network namespace that the agent may not enter. With Helm, set "
+    "agent.podRas: true; under systemd, add AmbientCapabilities=CAP_SYS_ADMIN, "
     "CapabilityBoundingSet=CAP_SYS_ADMIN and RestrictNamespaces=net. Or run the job with `hostNetwork: true`"
 )
 

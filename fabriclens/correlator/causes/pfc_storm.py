@@ -68,7 +68,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
 def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspect]:
     """With no cable to follow, a NIC's own count still shows a root: a host passes on nobody's pauses."""
     nics = [nic for nic in window.examined_nics if nic not in window.topology.peers]
-    if not nics or len(window.placement.hosts) < 2:
+    if not nics or not window.placement.uses_network:
         return
     pausing, seconds = window.counters.pausing(nics), window.counters.own("pause_sent_s", nics)
     timed = np.isfinite(seconds).sum(axis=1) > 0

@@ -25,7 +25,7 @@ Mismatch = tuple[Port, Mask, str]
 
 @finds(Cause.QOS_MISMATCH, order=140)
 def find(window: StepWindow) -> Iterator[Suspect]:
-    if len(window.placement.hosts) < 2:
+    if not window.placement.uses_network:
         return
     for port, active, text in (*_reported(window), *_measured(window), *_unlike_peers(window)):
         cable = window.topology.cable(port)

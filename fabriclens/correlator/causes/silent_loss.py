@@ -140,7 +140,7 @@ def _explain_missing(window: StepWindow, port: Port, share: float, during: Mask)
 
 def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     counters, grid, nics = window.counters, window.grid, window.examined_nics
-    if len(window.placement.hosts) < 2:
+    if not window.placement.uses_network:
         return
     resent, packets = counters.own("retransmits", nics), counters.packets(nics)
     share = ratio(resent, np.fmax(packets, MIN_PACKETS_SHARE * grid.mean(packets, window.judged)[:, None]))

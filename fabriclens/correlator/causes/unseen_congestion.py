@@ -29,7 +29,7 @@ AFFECTED_SHARE = 0.3  # Of the worst NIC's rise.
 @finds(Cause.CONGESTION, order=65)
 def find(window: StepWindow) -> Iterator[Suspect]:
     nics, counters = window.examined_nics, window.counters
-    if len(window.placement.hosts) < 2 or not nics:
+    if not window.placement.uses_network or not nics:
         return
     held, notices = counters.held(nics), counters.per_packet("cnp_received", nics)
     for during in window.stretches:

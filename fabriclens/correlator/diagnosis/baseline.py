@@ -67,7 +67,7 @@ def _main_window(window: StepWindow, run: Run, *, same_size: bool = False) -> St
 def _bytes_per_s(window: StepWindow) -> float:
     nics = evenly(window.nics, MAX_NICS) if window.screens_links else window.nics
     sent = window.grid.mean(window.counters.sent(nics), window.quiet)
-    known = len(window.placement.hosts) > 1 and len(sent) and window.pace
+    known = window.placement.uses_network and len(sent) and window.pace
     return float(sent.mean()) * len(window.nics) if known else np.nan
 
 

@@ -82,7 +82,12 @@ def blind_spots(window: StepWindow, holes: list[Span]) -> list[str]:
     hosts, remedy = Screened([(host, "") for host in placement.hosts]), "Run `fabriclens agent` there."
     spots += _silent(window, "GPU samples", window.screened_gpus, clocks, remedy)
     spots += _silent(window, "CPU and I/O pressure", hosts, pressure, remedy)
-    return spots + (_network_spots(window) if len(placement.hosts) > 1 else [])
+    if placement.over_nvlink:
+        spots.append(
+            "Its hosts share an NVLink domain and show no traffic on the network, so that was not checked. "
+            "The domain's NVLink switches are not read."
+        )
+    return spots + (_network_spots(window) if placement.uses_network else [])
 
 
 def _network_spots(window: StepWindow) -> list[str]:

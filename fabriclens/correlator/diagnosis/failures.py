@@ -91,7 +91,7 @@ def _silence(window: StepWindow) -> Span | None:
     grid = window.grid
     after = grid.mask([(since + window.interval_s, window.end)])
     sent, usually = window.contrast(window.counters.sent(window.examined_nics), after)
-    if len(window.placement.hosts) > 1 and np.isfinite(sent).any():
+    if window.placement.uses_network and np.isfinite(sent).any():
         # Most, not all: another job may be using some of the NICs.
         measured = np.isfinite(window.counters.sent(window.examined_nics)).any(axis=0)
         used = np.isfinite(sent) & (usually > IDLE_BYTES_PER_S)

@@ -80,7 +80,8 @@ class StepJudgement:
         if pace.noise.of_mean(STEADY_OVER_READINGS * pace.resolution_s) > MAX_NOISE_SHARE:
             return "its pace is too irregular to show a slowdown"
         seen = blind_spots.measured_share(window, window.counters.sent(window.examined_nics))
-        if len(window.placement.hosts) != 1 and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
+        is_local = len(window.placement.hosts) == 1 or window.placement.over_nvlink
+        if not is_local and seen < MIN_NETWORK_SEEN_SHARE and window.lateness is None:
             return "its pace is steady, but nothing shows whether the network held it back all along"
         return None
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from fabriclens.model.grouping import grouped
 from fabriclens.store.queries.facts import Fact
 
 
@@ -15,6 +16,7 @@ class GpuNames:
         known = sorted(gpus, key=lambda gpu: (bool(gpu["pci"]), bool(gpu["uuid"]), gpu["start"]))
         for gpu in known:
             self._names |= {(gpu["host"], alias): gpu["gpu"] for alias in (gpu["uuid"], gpu["pci"]) if alias}
+        self._domains = grouped((gpu["host"], gpu.get("nvlink_domain")) for gpu in known)
         for gpu in (gpu for gpu in known if gpu["pci"] or gpu["uuid"]):
             if gpu["index"] is not None:
                 self._indexes[gpu["host"], gpu["gpu"]] = gpu["index"]
@@ -25,6 +27,11 @@ class GpuNames:
 
     def of(self, host: str, name: str) -> str:
         return self._names.get((host, name), name)
+
+    def share_nvlink_domain(self, hosts: Iterable[str]) -> bool:
+        """Not every source of a GPU tells its domain."""
+        domains = {frozenset(filter(None, self._domains.get(host, ()))) for host in hosts}
+        return [len(own) for own in domains] == [1]
 
     def as_listed(self, host: str, name: str) -> list[str]:
         """A line of evidence, as people know a GPU by its index."""

@@ -40,6 +40,12 @@ class StepPlacement:
     end: float
     placed_ranks: tuple[PlacedRank, ...]
     connections: tuple[tuple[int, int], ...] = ()
+    over_nvlink: bool = False
+    """Its hosts reach each other within their NVLink domain."""
+
+    @property
+    def uses_network(self) -> bool:
+        return len(self.hosts) > 1 and not self.over_nvlink
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -73,7 +79,7 @@ class StepPlacement:
         )
 
     def demands(self, topology: Topology) -> list[Demand]:
-        if len(self.hosts) < 2:
+        if not self.uses_network:
             return []
         return self._connected_demands(topology) or self._assumed_demands(topology)
 

@@ -133,7 +133,7 @@ def _from_collectives(step_times: StepTimes, grid: TimeGrid, interval_s: float) 
 def _from_throughput(
     snapshot: ClusterSnapshot, placement: StepPlacement, grid: TimeGrid, polling: Polling
 ) -> Progress | None:
-    if len(placement.hosts) < 2:
+    if not placement.uses_network:
         return None
     interval_s = min(polling)
     topology = snapshot.fabric.epochs(grid.origin, grid.end)[-1][1].topology

@@ -42,8 +42,8 @@ def _exposure(step: StepPlacement, router: Router) -> Exposure:
     return router.expose(step.demands(router.topology))
 
 
-def _exposure_key(step: StepPlacement, router: Router) -> tuple[str, str, float, Router]:
-    return step.job, step.step, step.start, router
+def _exposure_key(step: StepPlacement, router: Router) -> tuple[str, str, float, bool, Router]:
+    return step.job, step.step, step.start, step.over_nvlink, router
 
 
 class ClusterSnapshot:

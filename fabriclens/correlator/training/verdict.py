@@ -244,7 +244,9 @@ class LogJudgement:
         if not self.log.accounting:
             self.status = "healthy" if compared else "unknown"
             self.remark = measured + ", and there is no run on other hosts to compare with" * (not compared)
-        self.ruled_out += [f"{units.sentence(measured)}."] * bool(self.findings or self.log.accounting)
+        self.ruled_out += [f"{units.sentence(measured)}."] * bool(
+            not found and (self.findings or self.log.accounting)
+        )
 
     def _add_ending(self) -> None:
         failure, log = self.failure, self.log

@@ -27,6 +27,8 @@ def job_path(engine: Engine, reference: str, query: RunQuery) -> JobPath:
         if len(placement.hosts) < 2:
             hosts = units.count(len(placement.hosts), "known host")
             path.blind_spots.append(f"Step {placement.step} ran on {hosts}.")
+        elif window.placement.over_nvlink:
+            path.blind_spots.append(f"Step {placement.step} stayed within one NVLink domain.")
         elif uncabled := sorted(set(placement.hosts) - cabled):
             path.blind_spots.append(f"The cabling of {units.listing(uncabled)} is not known.")
     if any(link.basis == "possible" for link in path.links):

@@ -25,7 +25,7 @@ def parse_xid(line: str) -> Record | None:
 class KernelLog:
     def __init__(self, origin: Origin) -> None:
         self._origin, self._parsed = origin, Parsed("kernel-log")
-        self._undated: list[tuple[float | None, Record]] = []
+        self._undated: list[tuple[str, Record]] = []
         self._last_uptime = self._latest = 0.0
 
     def feed(self, line: str) -> bool:
@@ -40,7 +40,7 @@ class KernelLog:
             event, self._latest = {"ts": ts, "device": host, **xid}, ts or self._latest
             self._parsed.records["events"].append(event)
             if event["ts"] is None:
-                self._undated.append((float(uptime[1]) if uptime else None, event))
+                self._undated.append((line, event))
         elif found := _IDENTITY.search(line):
             pci = pci_name(found[1])
             self._parsed.records["gpus"].append({"host": host, "gpu": pci, "pci": pci, "uuid": found[2]})
@@ -48,10 +48,15 @@ class KernelLog:
             self._parsed.skipped += "Xid" in line
         return True
 
+    def time_by_uptime(self, line: str) -> float | None:
+        """Of a line that begins with the seconds since the boot, once the whole log has been fed."""
+        if not (uptime := _UPTIME.match(line)):
+            return None
+        return max(0, self._origin.time - max(0, self._last_uptime - float(uptime[1])))
+
     def whole(self) -> Parsed:
-        for uptime, event in self._undated:
-            age_s = max(0, self._last_uptime - uptime) if uptime else 0
-            event["ts"] = max(0, self._origin.time - age_s)
+        for line, event in self._undated:
+            event["ts"] = self.time_by_uptime(line) or self._origin.time
         if self._undated:
             self._parsed.notes.append(
                 "The kernel log has no dates, so its last line is put at the file's last change. "

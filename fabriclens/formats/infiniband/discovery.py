@@ -20,6 +20,8 @@ _LINK = re.compile(
     r'(?:0x([0-9a-f]{16}) +)?(?:"(.*?)" +)?(\d+) +(\d{1,3})\[[ \d]*\] ==\((.*?)\)==> *'
     r"(?:(?:0x[0-9a-f]{16} +)?(\d+) +(\d{1,3})\[(?:[ \d]*\] \"(.*)\")?)?"
 )
+# What a switch with no management calls itself.
+_SWITCH_CHIP = re.compile(r"(?:Infiniscale|SwitchX|SwitchIB|Quantum)\S* .*Mellanox")
 _SIGNALLING = {2: "SDR", 5: "DDR", 10: "QDR", 14: "FDR", 25: "EDR", 53: "HDR", 106: "NDR", 212: "XDR"}
 
 
@@ -88,10 +90,10 @@ def _join_ports_of_adapters(subnet: Subnet) -> None:
     """Two port GUIDs in a row, with one description and ports 1 and 2, are one adapter."""
     first_of = {}
     for guid, node in list(subnet.nodes.items()):
-        before = subnet.nodes.get(f"0x{int(guid, 16) - 1:016x}") if node.port_guids else None
+        is_adapter = node.port_guids and not node.is_switch and guid.startswith("0x")
+        before = subnet.nodes.get(f"0x{int(guid, 16) - 1:016x}") if is_adapter else None
         if (
             before
-            and not node.is_switch
             and before.description == node.description
             and (before.port_guids.get(1), node.port_guids) == (before.guid, {2: guid})
         ):
@@ -100,23 +102,30 @@ def _join_ports_of_adapters(subnet: Subnet) -> None:
     subnet.cables = {(first_of.get(a, a), first_of.get(b, b)): gbps for (a, b), gbps in subnet.cables.items()}
 
 
-def _unlisted_peer(lid: str, description: str) -> Node | None:
-    """With -S or --switches-only, a far end has only its LID, and a description that may tell what it is."""
-    is_switch = description.startswith("MF0;")
-    node = Node(f"lid{lid}", is_switch, description)
+def _unlisted(lid: str, description: str, guid: str | None = None) -> Node | None:
+    """In filtered output, an end may be known only by what the other end's line says of it."""
+    is_switch = description.startswith("MF0;") or bool(guid and _SWITCH_CHIP.match(description))
+    node = Node(guid or f"lid{lid}", is_switch, description)
     return node if is_switch or node.is_internal or ADAPTER_ENDING.search(description) else None
+
+
+def _far_guid(line: str) -> str | None:
+    """Only -l prints it."""
+    return found[1] if (found := re.search(r"==> *(0x[0-9a-f]{16})", line)) else None
 
 
 def parse_link_info(text: str) -> Subnet:
     subnet, switch, description = Subnet(), None, ""
     by_lid: dict[str, str] = {}
-    rows = []
-    for line in map(str.strip, text.splitlines()):
+    rows, lines = [], list(map(str.strip, text.splitlines()))
+    called = {row[6]: row[8] or "" for line in lines if (row := _LINK.match(line)) and row[6]}
+    for line in lines:
         if head := _LINK_HEAD.match(line):
             switch, description = head[1], head[2]
-        elif (row := _LINK.match(line)) and (digits := row[1] or switch):
-            guid, port = _guid(digits), int(row[4])
-            node = subnet.nodes.setdefault(guid, Node(guid, not row[1], row[2] or description))
+        elif (row := _LINK.match(line)) and (row[1] or switch or _unlisted(row[3], called.get(row[3], ""))):
+            guid, port = _guid(digits) if (digits := row[1] or switch) else f"lid{row[3]}", int(row[4])
+            named = row[2] or description or called.get(row[3], "")
+            node = subnet.nodes.setdefault(guid, Node(guid, not row[1], named))
             node.port_guids[port], by_lid[row[3]] = guid, guid
             # With -l, only its many ports under one GUID tell a switch.
             node.is_switch |= len(node.port_guids) > 1
@@ -129,7 +138,7 @@ def parse_link_info(text: str) -> Subnet:
     for end, row in rows:
         rate = re.search(r"(\d+)X +(\d+)", row[5])
         speed = "FDR10" if "FDR10" in row[5] else rate and _SIGNALLING.get(int(rate[2]))
-        if row[6] not in by_lid and (peer := _unlisted_peer(row[6], row[8] or "")):
+        if row[6] not in by_lid and (peer := _unlisted(row[6], row[8] or "", _far_guid(row[0]))):
             subnet.nodes[peer.guid], by_lid[row[6]] = peer, peer.guid
         if row[6] in by_lid:
             gbps = link_gbps(rate[1], speed or "") if rate else None

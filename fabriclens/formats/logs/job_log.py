@@ -150,7 +150,7 @@ class JobLog:
             {**self.origin.in_step, "name": n, "value": v} for n, v in settings.items()
         ]
         parsed.records["job_messages"] = rows = self._rows(messages, clock, lines)
-        parsed.records["events"] = list(_hardware_events(rows))
+        parsed.records["events"] = list(_hardware_events(rows, self.kernel))
         return parsed
 
     def _dated_lines(self, shift: float) -> list[DatedLine]:
@@ -229,7 +229,7 @@ class JobLog:
         ]
 
 
-def _hardware_events(messages: list[Record]) -> Iterator[Record]:
+def _hardware_events(messages: list[Record], kernel: KernelLog) -> Iterator[Record]:
     """Xids have a reader of their own."""
     for message in messages:
         signature = signatures().get(str(message["kind"]))
@@ -237,7 +237,7 @@ def _hardware_events(messages: list[Record]) -> Iterator[Record]:
         if signature and is_hardware and "NVRM: Xid" not in str(message["text"]):
             place = {"device": message["host"] or UNKNOWN_HOST, "component": message["subject"]}
             error = {"kind": "host_error", "code": signature.id, "text": message["text"]}
-            yield {"ts": message["ts"], **place, **error}
+            yield {"ts": kernel.time_by_uptime(str(message["text"])) or message["ts"], **place, **error}
 
 
 def _throughput(series: StepSeries) -> str | None:
