@@ -10,7 +10,7 @@ import numpy as np
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.jobs.placement import CLOCK_SKEW_S, StepPlacement
 from fabriclens.correlator.pace.signals import MAX_SLOTS, Polling, read_progress
-from fabriclens.correlator.pace.slowdowns import find_pace
+from fabriclens.correlator.pace.slowdowns import Pace, find_pace
 from fabriclens.correlator.telemetry.counters import Gauges, PortCounters
 from fabriclens.correlator.telemetry.link_traffic import LinkTraffic
 from fabriclens.correlator.telemetry.nvlink_domains import stays_on_nvlink
@@ -87,12 +87,21 @@ class StepWindow:
 
     def closer(self, *, links: bool) -> "StepWindow":
         """The same, with every GPU read in full. If `links` is set, so is every link, or many times more."""
-        fuller = copy.copy(self)
-        for name, member in vars(StepWindow).items():
-            if isinstance(member, cached_property):
-                vars(fuller).pop(name, None)
+        fuller = self._afresh()
         fuller._is_widened, fuller._screens_gpus = links, False
         return fuller
+
+    def at_pace(self, pace: Pace) -> "StepWindow":
+        other = self._afresh()
+        other.pace = pace
+        return other
+
+    def _afresh(self) -> "StepWindow":
+        other = copy.copy(self)
+        for name, member in vars(StepWindow).items():
+            if isinstance(member, cached_property):
+                vars(other).pop(name, None)
+        return other
 
     @property
     def can_look_closer(self) -> bool:

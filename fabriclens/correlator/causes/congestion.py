@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fabriclens.correlator.causes.common.backpressure import (
 )
 from fabriclens.correlator.causes.common.bottlenecks import (
     FULL_LOAD,
+    LEAST_SIGNS,
     MIN_FOREIGN_SHARE,
     foreign_share,
     head_start,
@@ -54,9 +56,12 @@ MIN_SPEED_SHARE = 0.05  # Keeps the iteration time of a job that stands still fi
 def find(window: StepWindow) -> Iterator[Suspect]:
     for during in stretches_to_trace(window):
         tree = trace(window, during)
-        if not _may_have_slowed_senders(window, tree, during) or _only_waited_for_ranks(window, during):
+        sign = _sign_at_senders(window, tree, during)
+        if sign == "none" or _only_waited_for_ranks(window, during):
             continue
         candidates = overfed_ports(window, _within_reach(window, tree, during), tree, during)
+        if sign == "notices are not counted":
+            candidates = [root for root in candidates if _marks_packets(window, root.port, during)]
         exposed = (root for root in candidates if _reaches_job(window, root.port, tree, during))
         roots = list(itertools.islice(exposed, MAX_ROOTS))
         for root in (root for root in roots if root.strength >= MIN_RIVAL_SHARE * roots[0].strength):
@@ -73,17 +78,19 @@ def find(window: StepWindow) -> Iterator[Suspect]:
     yield from _steadily_shared(window)
 
 
-def _may_have_slowed_senders(window: StepWindow, tree: PauseTree, during: Mask) -> bool:
+def _sign_at_senders(
+    window: StepWindow, tree: PauseTree, during: Mask
+) -> Literal["possible", "notices are not counted", "none"]:
     """Congestion slows a sender by notices, pauses or loss. Where NICs count those, one must have risen."""
     counters, nics = window.counters, window.examined_nics
     counted = False
     for measure in ("cnp_received", "retransmits", "xmit_wait"):
         now, usual = window.contrast(counters.per_packet(measure, nics), during)
         if ((now > NIC_RISE_FACTOR * usual) & (now > MIN_PER_PACKET)).any():
-            return True
+            return "possible"
         counted |= measure != "retransmits" and bool(np.isfinite(now).all())
-    if tree.held or not counted:
-        return True
+    if tree.held or not (counted or np.isfinite(window.grid.mean(counters.paused(nics), during)).all()):
+        return "possible"
     # A job that shares a NIC is slowed inside the host, where nothing is counted.
     hosts = set(window.placement.hosts)
     shares = any(
@@ -91,7 +98,13 @@ def _may_have_slowed_senders(window: StepWindow, tree: PauseTree, during: Mask) 
         for other in window.snapshot.placements_on(hosts)
         if not hosts.isdisjoint(other.hosts) and window.grid.mask([(other.start, other.end)])[during].any()
     )
-    return shares or any(window.topology.bond_mates(nic) for nic in nics)
+    if shares or any(window.topology.bond_mates(nic) for nic in nics):
+        return "possible"
+    return "none" if counted else "notices are not counted"
+
+
+def _marks_packets(window: StepWindow, port: Port, during: Mask) -> bool:
+    return window.mean(queue_counters(window, [port])["marks"][0], during) >= LEAST_SIGNS["marks"]
 
 
 def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:

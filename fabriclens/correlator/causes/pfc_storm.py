@@ -30,7 +30,7 @@ ONSET_SHARE = 0.3  # Of its rise. A sample with this much holds a part of the st
 # A port that is full and queues has this strength, and explains a storm if it was so for most of it.
 OVERFED_STRENGTH, OVERFED_TIME_SHARE = 1.0, 0.8
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
-MAX_COST_FACTOR, UNTIMED_COST_FACTOR = 4, 100
+MAX_COST_FACTOR, FRAMES_COST_FACTOR, TICKS_COST_FACTOR = 4, 20, 100
 
 
 @finds(Cause.PFC_STORM, order=50)
@@ -51,6 +51,7 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
         at_host = window.topology.faces_host(port)
         if at_host or (not steady and _starts_at_switch(window, port, tree, during)):
             held = window.counters.held([port])[0]
+            in_ticks = np.isfinite(window.counters.own("xmit_wait", [port])).any()
             usual = 0 if steady else float(np.nan_to_num(window.contrast(held, during)[1]))
             yield Suspect(
                 Cause.PFC_STORM,
@@ -58,7 +59,8 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 when_high(held, usual + ONSET_SHARE * rise, window.grid, window.judged | during),
                 partial(_explain, window, port, tree),
                 strength=rise,
-                most_deficit=rise * (MAX_COST_FACTOR if timed else UNTIMED_COST_FACTOR),
+                most_deficit=rise
+                * (MAX_COST_FACTOR if timed else TICKS_COST_FACTOR if in_ticks else FRAMES_COST_FACTOR),
                 severe=steady
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,
@@ -85,19 +87,19 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
             when_high(pausing[row], usual + ONSET_SHARE * rise, window.grid, window.judged | during),
             partial(_explain_uncabled, window, nics[row]),
             strength=rise,
-            most_deficit=rise * (MAX_COST_FACTOR if timed[row] else UNTIMED_COST_FACTOR),
+            most_deficit=rise * (MAX_COST_FACTOR if timed[row] else FRAMES_COST_FACTOR),
             severe=steady,
         )
 
 
 def has_a_queue_behind_it(storm: Suspect, others: Sequence[Suspect]) -> bool:
-    """A switch that seems to pause for no reason in one stretch, and is overfed in that time by another."""
+    """A switch that seems to pause for no reason in one stretch, while it or any plainly full port is overfed."""
     if storm.cause is not Cause.PFC_STORM or not storm.indirect or not storm.location:
         return False
     return any(
         other.cause is Cause.CONGESTION
         and other.location
-        and other.location.device == storm.location.device
+        and (other.location.device == storm.location.device or other.plain)
         and (other.active & storm.active).sum() >= OVERFED_TIME_SHARE * storm.active.sum()
         and other.strength >= OVERFED_STRENGTH
         for other in others

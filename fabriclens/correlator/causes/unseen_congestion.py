@@ -6,7 +6,13 @@ from functools import partial
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
-from fabriclens.correlator.causes.common.backpressure import describe_hold, hold_rise
+from fabriclens.correlator.causes.common.backpressure import (
+    describe_hold,
+    hold_rise,
+    ports_beyond,
+    steadily_paused,
+)
+from fabriclens.correlator.causes.common.bottlenecks import FULL_LOAD
 from fabriclens.correlator.causes.common.evidence import VALUE, against_usual
 from fabriclens.correlator.causes.common.suspects import (
     RAISED_SHARE,
@@ -16,6 +22,8 @@ from fabriclens.correlator.causes.common.suspects import (
     finds,
     when_high,
 )
+from fabriclens.correlator.thresholds import STEADY_QUANTILE
+from fabriclens.correlator.timegrid import quantile
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -43,7 +51,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         floor = float(window.mean(signal, during) - (1 - RAISED_SHARE) * rise)
         affected = np.flatnonzero(rises[0][1] >= AFFECTED_SHARE * rise)
         worst_first = [nics[row] for row in sorted(affected, key=lambda row: -rises[0][1][row])]
-        active = when_high(signal, floor, window.grid, window.judged)
+        active = when_high(signal, floor, window.grid, during | window.quiet)
         yield Suspect(
             Cause.CONGESTION,
             None,
@@ -51,6 +59,31 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             partial(_explain, window, worst_first, bool(paused.any()), notices[notified.argmax()]),
             indirect=True,
             notable=False,
+        )
+    yield from _steadily_behind_a_full_port(window)
+
+
+def _steadily_behind_a_full_port(window: StepWindow) -> Iterator[Suspect]:
+    """Pauses cannot be followed through such switches, so the full port is only the likely source."""
+    if not (paused := steadily_paused(window)):
+        return
+    topology, own = window.topology, set(window.placement.hosts)
+    switches = {port.device for port in window.examined} - topology.hosts
+    ports = [
+        port
+        for port in ports_beyond(window, switches)
+        if topology.faces_host(port) and topology.peers[port].device not in own
+    ]
+    load = quantile(window.counters.load(ports)[:, window.judged].T, STEADY_QUANTILE)
+    if full := [str(port) for port, share in zip(ports, load, strict=True) if share >= FULL_LOAD]:
+
+        def explain(during: Mask) -> Explanation:
+            found = _explain(window, paused, True, np.full(window.grid.size, np.nan), during)
+            found.evidence[-1] = f"others' traffic fills {units.listing(full)}, on switches that it crosses"
+            return found
+
+        yield Suspect(
+            Cause.CONGESTION, None, window.grid.always, explain, severe=True, indirect=True, subject="steady"
         )
 
 

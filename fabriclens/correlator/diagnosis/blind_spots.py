@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from fabriclens.arrays import Floats, Mask
+from fabriclens.correlator.causes.common.backpressure import steadily_paused
 from fabriclens.correlator.causes.common.suspects import Suspect, is_glimpse
 from fabriclens.correlator.diagnosis.attribution.choice import Attribution
 from fabriclens.correlator.diagnosis.attribution.confidence import tied_rivals
@@ -106,6 +107,11 @@ def _network_spots(window: StepWindow) -> list[str]:
         spots.append(
             "The switches report no marks, queues or pauses, "
             "so congestion on a link that is not full is hard to see."
+        )
+    if paused := steadily_paused(window):
+        spots.append(
+            f"The network pauses {units.listing(list(map(str, paused)), 3)} all along. Without the switches' "
+            "pause counters, the job's own traffic cannot be told from another's; --baseline JOB compares runs."
         )
     return spots + window.snapshot.corrections(window.ports)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fabriclens.correlator.causes import find_suspects
+from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.diagnosis import blind_spots
 from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect, Attribution, attribute
 from fabriclens.correlator.diagnosis.attribution.confidence import (
@@ -14,19 +15,23 @@ from fabriclens.correlator.diagnosis.attribution.confidence import (
     significance,
     statistical_doubts,
 )
+from fabriclens.correlator.diagnosis.attribution.fit import is_circumstantial
 from fabriclens.correlator.diagnosis.failures import Ending, find_ending
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained
 from fabriclens.correlator.jobs.runs import Run
+from fabriclens.correlator.pace.slowdowns import with_speed_up
 from fabriclens.correlator.thresholds import STANDSTILL_SPEED_SHARE
 from fabriclens.correlator.timegrid import TimeGrid, ratio
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model.answers.verdict import Finding, Interval, StepPace
+from fabriclens.model.causes import Cause
 from fabriclens.model.times import clock
 
 MAX_UNSEEN_SHARE = 0.1  # Of the time asked about, this much may be unseen in a step that is called healthy.
 MAX_NOISE_SHARE, STEADY_OVER_READINGS = 0.09, 8  # A pace that wavers more could hide a slowdown.
 MIN_NETWORK_SEEN_SHARE = 0.5  # Of its NICs' samples. With fewer, the network may have held it back all along.
+OPENING_SHARE = 0.85  # Of a slow opening. A cause that was there for less of it does not explain it.
 SPARK_POINTS = 48
 
 
@@ -91,7 +96,7 @@ class StepJudgement:
             return None
         start, end = window.asked
         points, fine = TimeGrid.even(start, end, pace.resolution_s, SPARK_POINTS), pace.grid
-        speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed)
+        speed = np.where(fine.mask(window.checkpoints), np.nan, pace.speed * pace.era)
         means = points.spread(np.zeros(fine.size, np.int64), fine.edges[:-1], fine.edges[1:], speed, 1)[0]
         return StepPace(
             step=window.placement.step,
@@ -110,7 +115,7 @@ def judge_step(window: StepWindow, run: Run) -> StepJudgement:
     ending = find_ending(window, run)
     if ending != Ending() and window.screens_gpus:
         return judge_step(window.closer(links=False), run)
-    attribution = attribute(window, find_suspects(window))
+    window, attribution = _attribute_by_era(window)
     step_findings = [_finding_of(window, culprit) for culprit in attribution.confirmed]
     unexplained = find_unexplained(window, attribution.confirmed)
     unsure = unexplained or any(culprit.suspect.indirect for culprit in attribution.confirmed)
@@ -118,6 +123,40 @@ def judge_step(window: StepWindow, run: Run) -> StepJudgement:
         return judge_step(window.closer(links=True), run)
     step_findings += [unexplained, ending.found]
     return StepJudgement(window, attribution, [found for found in step_findings if found], ending)
+
+
+def _attribute_by_era(window: StepWindow) -> tuple[StepWindow, Attribution]:
+    """A slow opening that nothing explains came before a speed-up. It is no time to look for causes in."""
+    first = attribute(window, find_suspects(window))
+    if not window.pace or _explains_opening(window, first) or not (pace := with_speed_up(window.pace)):
+        return window, first
+    rebased = window.at_pace(pace)
+    second = attribute(rebased, find_suspects(rebased))
+    if second.confirmed:
+        return rebased, second
+    # Declines allow for a speed-up by themselves, with no need to know just when it came.
+    return window, replace(
+        first, confirmed=[], harmless=[*first.harmless, *(c.suspect for c in first.confirmed)]
+    )
+
+
+def _explains_opening(window: StepWindow, attribution: Attribution) -> bool:
+    """A cause was there from the start, and the job got faster when it went."""
+    if not window.pace or not window.pace.opening:
+        return False
+    opening = window.grid.mask([window.pace.opening]) & window.judged
+    least_s = OPENING_SHARE * window.grid.seconds(opening)
+    return any(
+        window.grid.seconds(fit.during & opening) >= least_s and not _follows_the_pace(fit.suspect)
+        for culprit in attribution.confirmed
+        if culprit.fit
+        for fit in (culprit.fit, *culprit.rivals)
+    )
+
+
+def _follows_the_pace(suspect: Suspect) -> bool:
+    """A link's load changes with any speed-up. Pauses at the job's own NICs have no place, and do not."""
+    return suspect.cause is Cause.CONGESTION and suspect.location is not None and is_circumstantial(suspect)
 
 
 def _finding_of(window: StepWindow, culprit: AttributedSuspect) -> StepFinding | None:

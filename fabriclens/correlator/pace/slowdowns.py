@@ -24,6 +24,8 @@ MAX_DRIFT_SHARE = 0.025  # Mild drift stays out of the baseline, but ordinary sc
 MIN_QUIET_READINGS = 3
 SHALLOW_QUANTILE = 0.3  # A slowdown ends halfway between its shallow parts and the usual speed.
 MIN_LEVEL_SHARE, MIN_LEVEL_READINGS, MAX_LEVELS = 0.075, 4, 4  # What a second fault adds to a first.
+MAX_BEFORE_OPENING_SHARE = 0.04  # Of a slowdown's length. Less quiet time before it may be noise.
+MIN_ERA_READINGS = 10  # A shorter opening is the end of the warm-up, and has no usual speed of its own.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Pace:
     slowdowns: list[Span]
     """Stretches of slower work. Some are the job's own wander, or lie before a speed-up."""
     quiet: Mask
+    era: Floats | float = 1.0
+    """Where `speed` is against a slower time before a speed-up: what was usual then, as a share of now."""
 
     @property
     def grid(self) -> TimeGrid:
@@ -60,6 +64,15 @@ class Pace:
     @property
     def noise(self) -> Noise:
         return self.series.levels.noise
+
+    @cached_property
+    def opening(self) -> Span | None:
+        """A slowdown with no faster time before it. It is a fault that ended, or else the job got faster."""
+        if not self.slowdowns:
+            return None
+        start, end = self.slowdowns[0]
+        before_s = self.grid.seconds(self.quiet & self.grid.mask([(self.grid.origin, start)]))
+        return (start, end) if before_s <= MAX_BEFORE_OPENING_SHARE * (end - start) else None
 
     def lost_in(self, span: Span) -> float:
         return float(np.nansum((1 - self.speed) * self.grid.cover([span]) * self.grid.widths))
@@ -95,6 +108,18 @@ def find_pace(progress: Progress) -> Pace:
         quiet = plateau
     usual = max(float(grid.mean(working, quiet)), (1 - MAX_DRIFT_SHARE) * usual)
     return Pace(progress, usual * progress.working_rate, rate / usual, series, stops, slowdowns, quiet)
+
+
+def with_speed_up(pace: Pace) -> Pace | None:
+    """With its opening judged against the speed that was usual then."""
+    if not pace.opening or pace.opening[1] - pace.opening[0] < MIN_ERA_READINGS * pace.resolution_s:
+        return None
+    progress, early = pace.progress, pace.grid.mask([(pace.grid.origin, pace.opening[1])])
+    usual_then = find_pace(replace(progress, rate=np.where(early, progress.rate, np.nan))).usual_rate
+    if usual_then > (1 - MIN_SLOWDOWN) * pace.usual_rate:
+        return None
+    era = np.where(early, usual_then / pace.usual_rate, 1)
+    return replace(find_pace(replace(progress, rate=progress.rate / era)), era=era)
 
 
 def _plateau(grid: TimeGrid, stepped: Floats, series: SpeedSeries) -> Mask:

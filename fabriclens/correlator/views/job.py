@@ -79,7 +79,7 @@ def _peaks(grid: TimeGrid, values: Floats, focus: tuple[float, float], most: int
 def _pace(window: StepWindow) -> Panel | None:
     if not (pace := window.pace):
         return None
-    speed = np.where(pace.grid.mask(window.checkpoints), np.nan, pace.speed)
+    speed = np.where(pace.grid.mask(window.checkpoints), np.nan, pace.speed * pace.era)
     slowness = ratio(1, np.maximum(pace.grid.smooth(speed, pace.resolution_s), STANDSTILL_SPEED_SHARE))
     edges, values = _peaks(pace.grid, slowness, window.focus, MAX_POINTS)
     if usual := window.iteration_s:

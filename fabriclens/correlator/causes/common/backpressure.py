@@ -18,6 +18,7 @@ from fabriclens.model import units
 MIN_PAUSE_SHARE = 0.01  # Of time. Healthy RoCE links are paused for a few thousandths.
 # Ticks and frames have no known length, so their rise over the usual level has to decide.
 MIN_UNTIMED_SHARE, MIN_RISE_FACTOR = 1e-4, 2.0
+PLAIN_RISE_SHARE = 0.2  # Of time. A link that is paused a lot already cannot be paused twice as much.
 STEADY_HOLD_SHARE, STEADY_NIC_HOLD_SHARE = (
     0.12,
     0.025,
@@ -51,8 +52,9 @@ def notable_rise(window: StepWindow, held: Floats, paused: Floats, during: Mask,
     now, usual = window.contrast(held, during)
     usual = np.nan_to_num(usual)
     timed = np.isfinite(paused).any(axis=1)
-    slight = (now - usual < np.where(timed, MIN_PAUSE_SHARE, MIN_UNTIMED_SHARE)) | (
-        now < MIN_RISE_FACTOR * usual
+    is_multiple = (now >= MIN_RISE_FACTOR * usual) | (timed & (now - usual >= PLAIN_RISE_SHARE))
+    slight = np.isfinite(now) & (
+        (now - usual < np.where(timed, MIN_PAUSE_SHARE, MIN_UNTIMED_SHARE)) | ~is_multiple
     )
     return np.where(slight, 0, now - usual)
 
@@ -105,6 +107,17 @@ def holds_own_nics(window: StepWindow, during: Mask, nics: Sequence[Port] | None
         window.counters.held(window.examined_nics if nics is None else nics)[:, during].T, STEADY_QUANTILE
     )
     return bool((held >= STEADY_NIC_HOLD_SHARE).any())
+
+
+def steadily_paused(window: StepWindow) -> list[Port]:
+    """The step's NICs that are paused all along, by switches that show no pauses of their own."""
+    nics, counters, topology = window.examined_nics, window.counters, window.topology
+    level = quantile(counters.own("pause_received_s", nics)[:, window.judged].T, STEADY_QUANTILE)
+    paused = [nic for nic, share in zip(nics, level, strict=True) if share >= STEADY_HOLD_SHARE]
+    switch_ports = [port for port in window.examined if port.device not in topology.hosts]
+    names = ("pause_received_s", "pause_received_frames")
+    is_blind = paused and not any(np.isfinite(counters.own(name, switch_ports)).any() for name in names)
+    return paused if is_blind and len(window.placement.hosts) > 1 else []
 
 
 def ports_reached(window: StepWindow) -> set[Port]:

@@ -24,6 +24,7 @@ SMOOTHING_READINGS, MIN_CLEARER_SHARE = (1, 2, 4, 8), 0.03  # Smoothing blurs ed
 # Bursts this long, that fill this much of the stretch and this little of other time, are not noise.
 BURST_READINGS, MIN_HIT_SHARE, MAX_FALSE_SHARE = 3, 0.55, 0.05
 MAX_LULL_S, MAX_LULL_SHARE = 30, 0.3  # A lull that is brief beside the bursts around it ends no episode.
+FILLED_SHARE = 0.75  # Nor does one inside a slowdown, if the signal is there for this much of that.
 
 
 @dataclass(frozen=True)
@@ -149,15 +150,20 @@ def when_raised(
 
 
 def bridged(window: StepWindow, active: Mask, signal: Floats) -> Mask:
-    """Congestion lets up while either job writes a checkpoint; that does not end the episode."""
+    """Congestion lets up while either job writes a checkpoint or evaluates; that does not end the episode."""
     grid = window.grid
-    pauses = grid.widen(~window.judged, window.interval_s) | np.isnan(signal)
+    stopped = ~window.judged | grid.mask(window.pace.stops if window.pace else ())
+    pauses = grid.widen(stopped, window.interval_s) | np.isnan(signal)
     gaps = [(a, b) for a, b in grid.spans(~active) if a > window.start and b < window.end]
     brief = [
         (end, start)
         for (first, end), (start, last) in itertools.pairwise(grid.spans(active))
         if start - end <= min(MAX_LULL_S, MAX_LULL_SHARE * min(end - first, last - start))
     ]
+    for first, last in window.pace.slowdowns if window.pace else ():
+        whole = grid.mask([(first, last)]) & ~pauses
+        if (active & whole).sum() >= FILLED_SHARE * whole.sum():
+            brief += [(start, end) for start, end in gaps if first < start and end < last]
     return active | grid.mask([*brief, *(gap for gap in gaps if pauses[grid.mask([gap])].all())])
 
 
