@@ -93,7 +93,7 @@ def _uncabled_storms(window: StepWindow, during: Mask, *, steady: bool) -> Itera
 
 
 def has_a_queue_behind_it(storm: Suspect, others: Sequence[Suspect]) -> bool:
-    """A switch that seems to pause for no reason in one stretch, while it or any plainly full port is overfed."""
+    """A switch seems to pause for no reason, while it is overfed or a port further on is plainly full."""
     if storm.cause is not Cause.PFC_STORM or not storm.indirect or not storm.location:
         return False
     return any(

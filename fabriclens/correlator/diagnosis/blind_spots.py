@@ -111,7 +111,7 @@ def _network_spots(window: StepWindow) -> list[str]:
     if paused := steadily_paused(window):
         spots.append(
             f"The network pauses {units.listing(list(map(str, paused)), 3)} all along. Without the switches' "
-            "pause counters, the job's own traffic cannot be told from another's; --baseline JOB compares runs."
+            "pause counters, the job's own traffic cannot be told from another's; try --baseline JOB."
         )
     return spots + window.snapshot.corrections(window.ports)
 
