@@ -169,9 +169,7 @@ def describe_slowdown(window: StepWindow, during: Mask, usual: float) -> str:
     if speed < STANDSTILL_SPEED_SHARE:
         return "the job all but stood still"
     if pace and (usual_s := (window.iteration_s or 0) / usual):
-        usual_s /= float(
-            pace.grid.mean(pace.era * np.ones(pace.grid.size), pace.grid.cover(window.grid.spans(during)) > 0)
-        )
+        usual_s /= pace.era_in(window.grid.spans(during))
         return f"iterations took {units.step_time(usual_s / speed)} (usually {units.step_time(usual_s)})"
     what = "its NICs' traffic" if pace and pace.progress.signal == "throughput" else "its rate of collectives"
     return f"{what} fell to {units.percent(speed)} of the usual"

@@ -74,6 +74,9 @@ class Pace:
         before_s = self.grid.seconds(self.quiet & self.grid.mask([(self.grid.origin, start)]))
         return (start, end) if before_s <= MAX_BEFORE_OPENING_SHARE * (end - start) else None
 
+    def era_in(self, spans: list[Span]) -> float:
+        return float(self.grid.mean(self.era * np.ones(self.grid.size), self.grid.cover(spans) > 0))
+
     def lost_in(self, span: Span) -> float:
         return float(np.nansum((1 - self.speed) * self.grid.cover([span]) * self.grid.widths))
 
