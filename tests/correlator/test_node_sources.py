@@ -146,3 +146,15 @@ def test_neither_the_samplers_step_nor_a_programs_start_is_judged(backend):
     )
     verdict = backend.why("1", WhyQuery())
     assert (verdict.steps, verdict.findings) == (["0"], [])
+
+
+@pytest.mark.slow
+def test_a_nic_that_is_stored_under_its_data_direct_name(backend):
+    def edit(kind, row):
+        return row | {"nic": f"{row['nic']}_dma"} if kind == "placements" and row["nic"] else row
+
+    base = scene()
+    verdict = why(backend, hurt(base, speed={base.fabric.members[0, 0][0]: 0.25}), edit=edit)
+    assert [(finding.cause, finding.confidence) for finding in verdict.findings] == [
+        ("link_degraded", "high")
+    ]

@@ -1,6 +1,5 @@
 """A job that gets faster, a cause that lets up for a moment, and pauses that were high already."""
 
-
 import pytest
 
 from fabriclens.model.questions.queries import WhyQuery

@@ -8,6 +8,7 @@ from functools import cached_property
 from fabriclens.correlator.jobs.runs import Run
 from fabriclens.correlator.topology.graph import Port, Topology
 from fabriclens.correlator.topology.routing import Demand
+from fabriclens.formats.rdma.names import DATA_DIRECT_SUFFIX
 from fabriclens.model.grouping import grouped
 from fabriclens.model.records import HELPER_STEPS, SAMPLER_STEP
 from fabriclens.store.queries.facts import Fact
@@ -186,7 +187,8 @@ def _placed_ranks(placements: Sequence[Fact]) -> tuple[PlacedRank, ...]:
     by_host = defaultdict(set)
     for fact in placements:
         rank = fact["rank"] if rank_hosts.get(fact["rank"]) == fact["host"] else None
-        by_host[fact["host"]].add(PlacedRank(fact["host"], rank, fact["gpu"], fact["nic"]))
+        nic = fact["nic"] and fact["nic"].removesuffix(DATA_DIRECT_SUFFIX)
+        by_host[fact["host"]].add(PlacedRank(fact["host"], rank, fact["gpu"], nic))
     ranks = [
         placed
         for group in map(_completed, by_host.values())

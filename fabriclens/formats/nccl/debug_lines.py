@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fabriclens.formats.gpu.pci import pci_name_of_bus_id
 from fabriclens.formats.job_environment import is_setting
 from fabriclens.formats.nccl.efa import EfaDevices, is_libfabric
-from fabriclens.formats.rdma.names import nic_name
+from fabriclens.formats.rdma.names import DATA_DIRECT_SUFFIX, nic_name
 from fabriclens.model.records import Record
 
 MAX_TEXT_LENGTH, MAX_WARNINGS = 400, 20  # bound what is stored of a log's lines
@@ -231,8 +231,7 @@ class DebugLines:
 
 
 def _nic(device: str, port: str = "1") -> str:
-    """NCCL calls an adapter's Data Direct path mlx5_0_dma. Its port on the fabric is that of mlx5_0."""
-    return nic_name(device.removesuffix("_dma"), int(port))
+    return nic_name(device.removesuffix(DATA_DIRECT_SUFFIX), int(port))
 
 
 def _cpu_count(mask: str | None, ranges: str | None) -> int:
