@@ -41,8 +41,10 @@ class Poller:
     @property
     def outcome(self) -> Outcome | None:
         since = self._busy_since
-        if since is not None and time.monotonic() - since > HUNG_AFTER_S:
-            return Outcome("failed", f"It has not returned for over {HUNG_AFTER_S} s.")
+        # One that is seldom asked may page through a whole inventory.
+        limit_s = max(HUNG_AFTER_S, self.collector.interval_s)
+        if since is not None and time.monotonic() - since > limit_s:
+            return Outcome("failed", f"It has not returned for over {limit_s:.0f} s.")
         return self._outcome
 
     def start(self, stop: threading.Event) -> None:

@@ -233,8 +233,8 @@ def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], d
             f"the senders were {units.listing([str(sender) for sender in senders])}",
             f"every flow that lost packets {'begins' if nic in senders else 'ends'} at {nic}",
         ],
-        f"Test {nic} against two other hosts (ib_write_bw). If both paths lose packets, it is this cable; "
-        "if not, give the network's operator the pair that does.",
+        f"Test {nic} against two other hosts (ib_write_bw). If both paths lose packets, it is this NIC or "
+        "its cable; if not, give the network's operator the pair that does.",
         window.placement.ranks_near(nic, window.topology),
         doubts=doubts,
     )
