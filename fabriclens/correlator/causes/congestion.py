@@ -66,22 +66,14 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         roots = list(itertools.islice(exposed, MAX_ROOTS))
         for root in (root for root in roots if root.strength >= MIN_RIVAL_SHARE * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
-            plain = root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD
-            # Among many equal-cost links, one that merely got busier then is too easily found.
-            is_named = (
-                plain or is_pausing(tree, root.port) or window.traffic.basis(root.port, during) != "possible"
-            )
             yield Suspect(
                 Cause.CONGESTION,
-                root.port.location if is_named else None,
+                root.port.location,
                 bridged(window, active, root.signals[0]),
-                partial(_explain, window, root.port, tree, root.direct)
-                if is_named
-                else partial(_explain_unnamed, window, root.port),
+                partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
-                plain=plain,
-                indirect=not is_named,
+                plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD,
             )
     yield from _steadily_shared(window)
 
@@ -178,15 +170,6 @@ def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:
 def _holds_nics_on(window: StepWindow, switch: str, during: Mask) -> bool:
     nics = [nic for nic in window.nics if switch in window.leaves_of([nic])]
     return holds_own_nics(window, during, nics)
-
-
-def _explain_unnamed(window: StepWindow, port: Port, during: Mask) -> Explanation:
-    wording = f"{window.topology.describe(port)}, one of its equal-cost paths, was {VALUE} full"
-    return Explanation(
-        against_usual(window, during, wording, window.counters.load([port])[0], units.percent),
-        "Collect sFlow or the switches' routes, and their queue counters, to find the link.",
-        doubts=exposure_doubts("possible"),
-    )
 
 
 def _explain(window: StepWindow, port: Port, tree: PauseTree, direct: bool, during: Mask) -> Explanation:
