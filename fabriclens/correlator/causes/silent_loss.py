@@ -58,15 +58,17 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else MIN_MISSING_SHARE)):
+        # What is lost is sent again, unless the NICs do not say.
+        confirmed = unaccounted >= MATCHING_SHARE * excess[row] or (np.isnan(resent).all() and not steady)
+        if not confirmed or lost_bytes[row] <= 0:
+            continue
         evident = _outgrows_wobble(window, missing[row], excess[row], during)
         # Reading one end late adds to one direction what it takes from the other, so their sum is steadier.
         back = rows.get(window.topology.peers[ports[row]])
         if not evident and back is not None and excess[row] >= excess[back] / 2:
             both = excess[row] + excess[back]
             evident = _outgrows_wobble(window, missing[row] + missing[back], both, during)
-        # What is lost is sent again, unless the NICs do not say.
-        confirmed = unaccounted >= MATCHING_SHARE * excess[row] or (np.isnan(resent).all() and not steady)
-        if evident and confirmed and not lost_bytes[row] <= 0:
+        if evident:
             active = _when_lossy(window, missing[row], sent[row]) if steady else _whole(window, during)
             confined = steady and not active.all()
             share = _share(window, missing[row], sent[row], active) if confined else shares[row]
