@@ -18,6 +18,7 @@ from fabriclens.correlator.causes.common.backpressure import (
     trace,
 )
 from fabriclens.correlator.causes.common.bottlenecks import (
+    FULL_GROWTH_LOAD,
     FULL_LOAD,
     LEAST_SIGNS,
     MIN_FOREIGN_SHARE,
@@ -46,6 +47,7 @@ COLLISION_SHARE = 0.7  # With less than this of the root's load on the other pat
 # In one stretch. A port with less than this share of the best one's strength merely got busier then too.
 MAX_ROOTS, MIN_RIVAL_SHARE = 5, 0.5
 MAX_COST_FACTOR = 5  # A job that only gets a port's pauses cannot lose far more time than those last.
+VOUCHED_COST_FACTOR = 2.5  # Times the share of time in pauses, or of packets marked.
 NIC_RISE_FACTOR, MIN_PER_PACKET = 1.5, 1e-5  # Healthy NICs count some notices, waits and retransmits too.
 # Of the time added to an iteration. If lateness explains this much and transfers this little, ranks did it.
 LATE_SHARE, TRANSFER_SHARE = 0.7, 0.2
@@ -66,13 +68,17 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         roots = list(itertools.islice(exposed, MAX_ROOTS))
         for root in (root for root in roots if root.strength >= MIN_RIVAL_SHARE * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
+            active = bridged(window, active, root.signals[0])
+            if not _was_fuller(window, root.port, active & window.judged):
+                continue
             yield Suspect(
                 Cause.CONGESTION,
                 root.port.location,
-                bridged(window, active, root.signals[0]),
+                active,
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
+                vouched_deficit=_vouched_deficit(window, root.port, tree, during),
                 plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD,
             )
     yield from _steadily_shared(window)
@@ -137,6 +143,21 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     if not (timed or counted) or window.traffic.basis(port, during):
         return 1
     return MAX_COST_FACTOR * (1 if timed else 2) * tree.pressure.get(port.device, 0)
+
+
+def _was_fuller(window: StepWindow, port: Port, active: Mask) -> bool:
+    """It was found in one stretch, and must show the same in all the time that it would be blamed for."""
+    load, usual = window.contrast(window.counters.load([port])[0], active)
+    return bool(load >= FULL_LOAD or not load - usual < FULL_GROWTH_LOAD)
+
+
+def _vouched_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
+    """A link that merely got busier holds few senders back, and marks few packets."""
+    is_full = window.mean(window.counters.load([port])[0], during) >= FULL_LOAD
+    if port in window.nics or (is_full and window.traffic.basis(port, during)):
+        return 1
+    marks = np.subtract(*window.contrast(queue_counters(window, [port])["marks"][0], during))
+    return VOUCHED_COST_FACTOR * float(np.fmax(tree.pressure.get(port.device, 0), marks))
 
 
 def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:

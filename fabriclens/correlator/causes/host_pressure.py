@@ -1,6 +1,7 @@
 """A host is short of CPU, or waits on storage; or all of the step's hosts do."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,9 @@ COMMON_QUANTILE, FEW_HOSTS = 0.3, 3  # Pressure is common if most hosts have it;
 MAX_PEERS_SHARE = 0.5  # Of its pressure. With more on the other hosts, it is not this host's own.
 # A host that is mildly busy at other times too may hurt only at its peaks, if they are a part of its time.
 PEAK_QUANTILE, NEAR_PEAK_SHARE, MAX_PEAKS_SHARE = 0.85, 0.65, 0.7
+# A burst with this much of its time at the usual pace was harmless. One this much longer is of another kind.
+HARMLESS_QUIET_SHARE, OUTLASTING_FACTOR = 0.5, 1.5
+STEADY_QUANTILE = 0.1  # Bursts in a row may fill most of a step, but leave gaps.
 
 _WORDS = {
     Cause.CPU_CONTENTION: (
@@ -46,7 +50,8 @@ _WORDS = {
 
 
 @finds(Cause.CPU_CONTENTION, Cause.IO_STALL, order=100)
-def find(window: StepWindow) -> Iterator[Suspect]:
+def find(window: StepWindow) -> list[Suspect]:
+    suspects: list[Suspect] = []
     for cause, (measure, _, _) in _WORDS.items():
         pressure = window.hosts[measure]
         if cause is Cause.IO_STALL:
@@ -54,9 +59,22 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             reach_s = window.hosts.spacing_s + CLOCK_SKEW_S / 2
             writing = window.grid.widen(window.grid.mask(window.checkpoints), reach_s)
             pressure = np.where(writing, np.nan, pressure)
-        yield from _single_hosts(window, cause, pressure)
+        suspects += _single_hosts(window, cause, pressure)
         if len(pressure) > 1:
-            yield from _all_hosts(window, cause, pressure)
+            suspects += _all_hosts(window, cause, pressure)
+    return _among_like_bursts(window, suspects)
+
+
+def _among_like_bursts(window: StepWindow, suspects: list[Suspect]) -> list[Suspect]:
+    """Bursts that the job ran through at its usual pace are the control. A like one has only its timing."""
+    grid = window.grid
+    bursts = {span for it in suspects if it.notable and it.location for span in grid.spans(it.active)}
+    harmless = [span for span in bursts if window.quiet[grid.mask([span])].mean() >= HARMLESS_QUIET_SHARE]
+    usual_s = OUTLASTING_FACTOR * longest_s(harmless)
+    return [
+        replace(it, vouched_deficit=0) if it.location and longest_s(grid.spans(it.active)) < usual_s else it
+        for it in suspects
+    ]
 
 
 def _common(pressure: Floats) -> Floats:
@@ -134,7 +152,7 @@ def _active(window: StepWindow, pressure: Floats, *, lasting: bool) -> Iterator[
     grid, judged = window.grid, window.judged
     medians = (quantile(pressure[mask], 0.5) for mask in (window.quiet, judged))
     calm = float(np.nan_to_num(np.fmin(*medians)))
-    if calm >= STEADY_SHARE:
+    if calm >= STEADY_SHARE and quantile(pressure[judged], STEADY_QUANTILE) >= NOTABLE_SHARE:
         yield grid.always, calm, "steady"
     rise = pressure - calm
     active = when_high(rise, MIN_RISE_SHARE, grid, judged)

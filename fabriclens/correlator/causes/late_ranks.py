@@ -20,6 +20,8 @@ SAME_RANK_SHARE = 0.6  # Of the worst lateness. If no one rank has this much, th
 GROUP_SHARE = 0.5  # Of the latest rank's lateness. Ranks with this much are late with it.
 SMOOTHING_SAMPLES = 4  # The lateness of a changing rank scatters more than that of one.
 ONSET_SHARE = 0.4  # Of the way up from the usual lateness: about halfway.
+MAX_COST_FACTOR = 2  # An iteration cannot grow by far more than its ranks came late.
+MIN_STEADY_WAITS = 8  # With no iteration time to go by. In fewer, some ranks are always late by chance.
 FEW_RANKS = 8  # Among so few, any two late ranks may be a stage.
 
 
@@ -30,7 +32,15 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         return
     late, worst = lateness.seconds["late"], average(lateness.seconds["worst"])
     cycle_s = window.iteration_s or float(quantile(average(lateness.seconds["seconds"]), 0.5))
-    for during, steady in [*((stretch, False) for stretch in window.stretches), (window.judged, True)]:
+    times = [(stretch, False) for stretch in window.stretches]
+    timed_s = window.grid.seconds(np.isfinite(worst))
+    if (
+        window.iteration_s
+        or lateness.from_compute
+        or timed_s >= MIN_STEADY_WAITS * lateness.seconds.spacing_s
+    ):
+        times.append((window.judged, True))
+    for during, steady in times:
         if steady:
             own, anyone = (
                 quantile(late[:, during].T, STEADY_LATE_QUANTILE),
@@ -59,6 +69,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
             placed = window.placement.by_rank.get(lateness.ranks[group[0]]) if one else None
             # Spreading a heavy stage's work would make the other ranks a little slower.
             saved = float(now if one else now - window.grid.mean(average(late), during))
+            most = MAX_COST_FACTOR * float(now)
             yield Suspect(
                 Cause.SLOW_RANK if one else Cause.WORKLOAD_IMBALANCE,
                 Location(device=placed.host) if placed else None,
@@ -66,6 +77,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, lateness, group, signal),
                 strength=float(now),
                 severe=steady and bool(group or anyone >= STEADY_ROVING_SHARE * cycle_s),
+                most_deficit=most / (most + cycle_s) if window.iteration_s else 1,
                 steady_share=saved / cycle_s if window.iteration_s else None,
                 indirect=not lateness.from_compute,
                 blur_s=lateness.seconds.spacing_s,

@@ -30,7 +30,7 @@ ONSET_SHARE = 0.3  # Of its rise. A sample with this much holds a part of the st
 # A port that is full and queues has this strength, and explains a storm if it was so for most of it.
 OVERFED_STRENGTH, OVERFED_TIME_SHARE = 1.0, 0.8
 # A job cannot lose far more time than the root is paused; for ticks and frames the scale is a guess.
-MAX_COST_FACTOR, FRAMES_COST_FACTOR, TICKS_COST_FACTOR = 4, 20, 100
+MAX_COST_FACTOR, FRAMES_COST_FACTOR, TICKS_COST_FACTOR = 4, 20, 25
 
 
 @finds(Cause.PFC_STORM, order=50)

@@ -55,11 +55,12 @@ def _missing_packets(window: StepWindow, during: Mask, *, steady: bool) -> Itera
     shares = ratio(excess, packets)
     lost_bytes = grid.mean(counters.own("tx_bytes", ports) - counters.far_end("rx_bytes", ports), during)
     resent = grid.mean(counters.own("retransmits", window.examined_nics), during)
+    counts_resent = np.isfinite(counters.own("retransmits", window.examined_nics)).any()
     unaccounted = np.nansum(resent) - _counted_losses(window, during)
     rows = {port: row for row, port in enumerate(ports)}
     for row in np.flatnonzero(shares >= (STEADY_MISSING_SHARE if steady else MIN_MISSING_SHARE)):
         # What is lost is sent again, unless the NICs do not say.
-        confirmed = unaccounted >= MATCHING_SHARE * excess[row] or (np.isnan(resent).all() and not steady)
+        confirmed = unaccounted >= MATCHING_SHARE * excess[row] or not (counts_resent or steady)
         if not confirmed or lost_bytes[row] <= 0:
             continue
         evident = _outgrows_wobble(window, missing[row], excess[row], during)

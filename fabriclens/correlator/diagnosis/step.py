@@ -8,6 +8,7 @@ import numpy as np
 from fabriclens.correlator.causes import find_suspects
 from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.diagnosis import blind_spots
+from fabriclens.correlator.diagnosis.attribution.bursts import is_circumstantial
 from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect, Attribution, attribute
 from fabriclens.correlator.diagnosis.attribution.confidence import (
     alternatives_to,
@@ -15,7 +16,6 @@ from fabriclens.correlator.diagnosis.attribution.confidence import (
     significance,
     statistical_doubts,
 )
-from fabriclens.correlator.diagnosis.attribution.fit import is_circumstantial
 from fabriclens.correlator.diagnosis.failures import Ending, find_ending
 from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.diagnosis.unexplained import describe_slowdown, find_unexplained

@@ -55,6 +55,8 @@ class Suspect:
     """When it is not known whether it was active."""
     most_deficit: float = 1
     """The largest share of time that it could cost."""
+    vouched_deficit: float = 1
+    """Up to this share its signs speak for it. Beyond that, the pace must change at its very edges."""
     exact: tuple[Span, ...] = ()
     """When it was active, where events give that more finely than samples."""
     indirect: bool = False

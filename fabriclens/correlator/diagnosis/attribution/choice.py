@@ -9,12 +9,11 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect
+from fabriclens.correlator.diagnosis.attribution.bursts import blur_of, is_circumstantial
 from fabriclens.correlator.diagnosis.attribution.fit import (
     Fit,
     Round,
-    blur_of,
     fit_suspect,
-    is_circumstantial,
     may_be_symptom,
     routine,
 )
@@ -25,6 +24,9 @@ from fabriclens.model.causes import Cause
 
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
 CLOSE_FIT, CIRCUMSTANTIAL_CLOSE_FIT = 0.55, 0.9
+LOCATED_CLOSE_FIT = (
+    0.25  # For a port, against the same trouble as the NICs show it, with their finer samples.
+)
 MAX_FINDINGS = 8
 HIDDEN_SHARE = 0.7  # Of its time. A suspect that lies so far within a confirmed one cannot be cleared.
 # The step must have been seen without a suspect for this share of its time, or this long, to compare.
@@ -84,7 +86,7 @@ def attribute(window: StepWindow, suspects: list[Suspect]) -> Attribution:
         elif any(_is_symptom(suspect, root.suspect) for root in earlier) or len(earlier) >= MAX_FINDINGS:
             result.coinciding.append(suspect)
         else:
-            result.confirmed = [c for c in result.confirmed if not _is_late_for(c.suspect, suspect)]
+            result.confirmed = [c for c in result.confirmed if not _is_late_for(window, c, suspect)]
             result.confirmed.append(_steady_culprit(window, suspect, result.confirmed))
     return result
 
@@ -149,6 +151,8 @@ def _covers(fit: Fit, other: Fit) -> bool:
 
 
 def _close_fit(rival: Suspect, best: Suspect) -> float:
+    if best.indirect and not best.location and best.cause.traits.of_network and not rival.indirect:
+        return LOCATED_CLOSE_FIT if rival.cause.traits.of_network else CLOSE_FIT
     lenient = not is_circumstantial(rival) or best.cause is rival.cause or may_be_symptom(best)
     return CLOSE_FIT if lenient else CIRCUMSTANTIAL_CLOSE_FIT
 
@@ -160,10 +164,13 @@ def _is_symptom(suspect: Suspect, root: Suspect) -> bool:
     return suspect.cause.traits.symptom and not elsewhere and root.cause is not suspect.cause
 
 
-def _is_late_for(suspect: Suspect, root: Suspect) -> bool:
-    """The rank of a GPU that is slow all along is later at some times than at others."""
-    places = {place and place.device for place in (suspect.location, root.location)}
-    return suspect.cause is Cause.SLOW_RANK and root.cause is Cause.GPU_THROTTLE and len(places) == 1
+def _is_late_for(window: StepWindow, culprit: AttributedSuspect, root: Suspect) -> bool:
+    """The ranks of a host that is slow all along are later at some times than at others."""
+    host = root.location and not root.location.port and root.location.device
+    if not host or not culprit.suspect.cause.traits.symptom or root.cause.traits.symptom:
+        return False
+    ranks = set(culprit.suspect.explain(culprit.during).ranks)
+    return bool(ranks) and ranks <= set(window.placement.ranks_on(host))
 
 
 def _share_out(

@@ -4,8 +4,9 @@ import math
 from typing import get_args
 
 from fabriclens.correlator.causes.common.suspects import Suspect
+from fabriclens.correlator.diagnosis.attribution.bursts import blur_of
 from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect
-from fabriclens.correlator.diagnosis.attribution.fit import RARE_COINCIDENCE, Fit, blur_of, may_be_symptom
+from fabriclens.correlator.diagnosis.attribution.fit import RARE_COINCIDENCE, Fit, may_be_symptom
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units

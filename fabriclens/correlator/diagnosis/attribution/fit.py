@@ -7,27 +7,35 @@ import numpy as np
 
 from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.causes.common.suspects import Suspect
+from fabriclens.correlator.diagnosis.attribution.bursts import (
+    FLANK_READINGS,
+    MIN_STEP,
+    Burst,
+    blur_of,
+    edge_chance,
+    edges_match,
+    find_bursts,
+    is_circumstantial,
+)
 from fabriclens.correlator.diagnosis.attribution.coincidence import shift_test
 from fabriclens.correlator.pace.declines import is_worth_telling
 from fabriclens.correlator.pace.slowdowns import Pace
-from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile, ratio
+from fabriclens.correlator.timegrid import overlap, quantile
 from fabriclens.correlator.window import StepWindow
 
 # The levels of the two tests, each for all of a step's suspects together.
 MAX_NOISE_CHANCE, MAX_COINCIDENCE = 0.005, 0.05
 RARE_COINCIDENCE = 0.01
+UNVOUCHED_COINCIDENCE = 0.002  # Where timing is all that speaks for a suspect.
 MAX_RARE_NOISE_CHANCE = 0.02  # For the suspects that few healthy jobs have.
 MAX_OTHER_FAULTS = 8
-# Policy: less than this share of the speed is not worth a finding, nor is one late iteration.
-MIN_STEP, MIN_LOST_S = 0.045, 3.0
+# Policy: one late iteration is not worth a finding.
+MIN_LOST_S = 3.0
 MIN_ITERATIONS, MIN_SAMPLES, MIN_EVERYDAY_SAMPLES = 2.5, 1.0, 1.5
 # Of a suspect's time, this much must be slow: more of an everyday one's, unless chance is ruled out well.
 MIN_PRECISION, CIRCUMSTANTIAL_PRECISION = 0.55, 0.8
-# Of the slowdown in an everyday suspect's time, this much must come and go with it; or else this much of its
-# time must be in bursts whose ends lie this near a change of pace.
-CIRCUMSTANTIAL_STEP, MIN_MATCHED_SHARE, EDGE_BLURS = 0.65, 0.85, 1.5
-JOINED_BLURS = 1.1  # A gap of one sample does not make two bursts.
-FLANK_READINGS, MAX_FLANK_S = 3, 90  # The time beside a burst that it is compared with.
+# Of the slowdown in an everyday suspect's time, this much must come and go with it, unless its edges match.
+CIRCUMSTANTIAL_STEP = 0.65
 # Of the mean step. A burst with less cost nothing, and so did a bin that has less of its burst's.
 HARMLESS_SHARE, SLOW_SHARE = 0.25, 0.3
 MEDIAN_READINGS = 6
@@ -35,20 +43,6 @@ STOP_DEFICIT = 0.5  # What cannot cost this much makes no stop, regular or not.
 MIN_NEW_SHARE = 0.4  # Of its time. With less that is not yet explained, it must be plain in itself.
 # A suspect makes the regular stops if it is there for this share of them and for little else.
 MET_STOPS_SHARE, BRIEF_FACTOR, MAX_STOPS, MIN_BIN_SHARE = 0.6, 3, 200, 0.3
-
-
-@dataclass(frozen=True)
-class _Burst:
-    span: Span
-    inside: Mask
-    seconds: float
-    beside_s: float
-    depth: float
-    """The mean deficit in it."""
-    step: float
-    """How much deeper that is than the time around it."""
-    around: float
-    """The deficit that both sides have."""
 
 
 @dataclass(frozen=True)
@@ -82,17 +76,6 @@ class Round:
     """The time of the suspects already confirmed."""
 
 
-def blur_of(window: StepWindow, suspect: Suspect) -> float:
-    """How far the two sets of samples may disagree about an edge."""
-    own = 0 if suspect.exact else suspect.blur_s or window.interval_s
-    return max(own, window.pace.resolution_s if window.pace else 0, window.grid.slot_s)
-
-
-def is_circumstantial(suspect: Suspect) -> bool:
-    """Busy links and busy hosts come and go all day; only their timing speaks against them."""
-    return suspect.indirect or (suspect.cause.traits.everyday and not suspect.plain)
-
-
 def is_everyday(suspect: Suspect) -> bool:
     """Healthy jobs have such suspects too. A flagged GPU or a damaged frame is news in itself."""
     return is_circumstantial(suspect) or suspect.cause.traits.symptom
@@ -110,19 +93,24 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
         return None
     weight = np.where(np.isnan(left.residual) | routine(window, suspect), 0, window.judged_s)
     residual = np.where(weight > 0, left.residual, np.nan)
-    if not (bursts := _bursts(window, pace, suspect, np.nan_to_num(residual), weight, others)):
+    if not (bursts := find_bursts(window, pace, suspect, np.nan_to_num(residual), weight, others)):
         return None
     seconds = sum(burst.seconds for burst in bursts)
     step = sum(burst.step * burst.seconds for burst in bursts) / seconds
     if not (MIN_STEP <= step <= suspect.most_deficit and step * seconds >= MIN_LOST_S):
         return None
-    depth, sharp = sum(b.depth * b.seconds for b in bursts) / seconds, _edges_match(pace, bursts, blur)
+    depth, sharp = sum(b.depth * b.seconds for b in bursts) / seconds, edges_match(pace, bursts, blur)
     around_all = sum(max(0, burst.around) * burst.seconds for burst in bursts) / seconds
     if circumstantial and step < CIRCUMSTANTIAL_STEP * (depth - around_all * (len(bursts) > 1)) and not sharp:
+        return None
+    vouched = step <= suspect.vouched_deficit
+    if not vouched and not sharp:
         return None
     harmful = [burst for burst in bursts if burst.step >= HARMLESS_SHARE * step]
     during = grid.mask(burst.span for burst in harmful)
     level, around, slow_s = _levels(window, pace, harmful, residual, weight, blur)
+    if window.mean(level, during) < MIN_STEP:
+        return None
     if slow_s < MIN_PRECISION * seconds or not _is_material(left, suspect, during, weight, step):
         return None
     error, noise_chance = _against_noise(left, suspect, bursts, step)
@@ -132,14 +120,20 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
     if circumstantial:
         # Clipped, so that a stop or a deeper fault elsewhere does not outweigh the timing.
         coincidence = _coincidence(left, suspect, residual.clip(-depth, depth), blur)
+        if sharp and suspect.of_hosts:
+            # A second slowdown gives the shifts a second fit. Twice, as there are two tests.
+            tries = sum(len(grid.spans(it.active)) * it.among for it in left.suspects if it.of_hosts)
+            coincidence = min(coincidence, 2 * tries * edge_chance(pace, blur))
         telling = coincidence <= RARE_COINCIDENCE and len(harmful) > 1
-        if coincidence > MAX_COINCIDENCE or (slow_s < CIRCUMSTANTIAL_PRECISION * seconds and not telling):
+        if coincidence > (MAX_COINCIDENCE if vouched else UNVOUCHED_COINCIDENCE):
+            return None
+        if slow_s < CIRCUMSTANTIAL_PRECISION * seconds and not telling:
             return None
     gain = seconds * step**2
     return Fit(suspect, during, level, around, gain, error, len(harmful), noise_chance, coincidence, sharp)
 
 
-def _against_noise(left: Round, suspect: Suspect, bursts: list[_Burst], step: float) -> tuple[float, float]:
+def _against_noise(left: Round, suspect: Suspect, bursts: list[Burst], step: float) -> tuple[float, float]:
     """The step's standard error, and the chance that noise gives one of the suspects so large a step."""
     window, series = left.window, left.pace.series
     seconds = sum(burst.seconds for burst in bursts)
@@ -154,7 +148,8 @@ def _against_noise(left: Round, suspect: Suspect, bursts: list[_Burst], step: fl
     if not is_everyday(suspect):
         return error, chance * len({(other.cause, other.location) for other in rare})
     # Some were sought in the slow stretches, so each stretch of their length counts as a try too.
-    chance *= sum(other.among for other in left.suspects) + window.judged_s.sum() / seconds
+    family = sum(other.among for other in left.suspects if suspect.of_hosts or not other.of_hosts)
+    chance *= family + window.judged_s.sum() / seconds
     if suspect.cause.traits.symptom and len(bursts) == 1:
         # Whatever makes a spike makes some rank late.
         chance += series.chance_of_spikes(step * seconds / series.reading_s)
@@ -168,7 +163,7 @@ def _coincidence(left: Round, suspect: Suspect, deficit: Floats, blur: float) ->
 
 
 def _levels(
-    window: StepWindow, pace: Pace, bursts: list[_Burst], residual: Floats, weight: Floats, blur: float
+    window: StepWindow, pace: Pace, bursts: list[Burst], residual: Floats, weight: Floats, blur: float
 ) -> tuple[Floats, Floats, float]:
     """Per bin, the deficit that the bursts account for and that around them; and their slow seconds."""
     smooth = window.grid.smooth(residual, FLANK_READINGS * pace.resolution_s)
@@ -204,61 +199,6 @@ def _is_material(left: Round, suspect: Suspect, during: Mask, weight: Floats, st
         and slowed >= MIN_STEP
         and bool(is_new or (step >= 2 * MIN_STEP and not may_be_symptom(suspect)))
     )
-
-
-def _edges_match(pace: Pace, bursts: list[_Burst], blur: float) -> bool:
-    """Whether the pace changed at both ends of all bursts but blips, be it only between slow levels."""
-    changes = np.array([time for span in pace.slowdowns for level in pace.levels(span) for time in level])
-    if not len(changes):
-        return False
-    matched = [b for b in bursts if all(np.abs(changes - time).min() <= EDGE_BLURS * blur for time in b.span)]
-    return sum(b.seconds for b in matched) >= MIN_MATCHED_SHARE * sum(b.seconds for b in bursts)
-
-
-def _bursts(
-    window: StepWindow, pace: Pace, suspect: Suspect, deficit: Floats, weight: Floats, others: Mask
-) -> list[_Burst]:
-    grid, blur = window.grid, blur_of(window, suspect)
-    apart = ~grid.widen(suspect.active, blur / 2)
-    if suspect.unseen is not None:
-        apart &= ~suspect.unseen
-
-    def mean(mask: Mask) -> float:
-        return float(ratio(deficit[mask] @ weight[mask], weight[mask].sum()))
-
-    def typical(mask: Mask) -> float:
-        """A checkpoint or an outage in part of a side is not that side's level."""
-        level = mean(mask)
-        return min(level, max(0, float(quantile(deficit[mask], 0.5)))) if level > MIN_STEP else level
-
-    bursts = []
-    for start, end in merge_spans(grid.spans(suspect.active), gap=JOINED_BLURS * blur):
-        inside = grid.mask([(start, end)]) & (weight > 0)
-        if not inside.any():
-            continue
-        reach = blur + max(FLANK_READINGS * pace.resolution_s, min(end - start, MAX_FLANK_S))
-        sides = [
-            grid.mask([span]) & apart & (weight > 0) for span in ((start - reach, start), (end, end + reach))
-        ]
-        # A brief gap before the next burst is too smeared to show a recovery.
-        enough_s = min(FLANK_READINGS * pace.resolution_s, max(map(grid.seconds, sides)))
-        sides = [side for side in sides if side.any() and grid.seconds(side) >= enough_s] or [apart]
-        # It must stand out on both sides, except where another suspect may be what goes on there.
-        taken = [(side & others).sum() > 0.5 * side.sum() for side in sides]
-        flanks = [
-            min(mean(side), 0) if is_taken else typical(side & ~others)
-            for side, is_taken in zip(sides, taken, strict=True)
-        ]
-        # A side that is slower still has a fault of its own, which says nothing against a plain one.
-        second_fault = not is_circumstantial(suspect) and max(flanks) > mean(inside) + MIN_STEP
-        if len(sides) == 2 and (all(taken) or second_fault):
-            flanks = [min(map(mean, sides))]
-        level = max(flanks) if max(flanks) > MIN_STEP else sum(flanks) / len(flanks)
-        if not math.isnan(level):
-            seconds, beside_s = float(weight[inside].sum()), float(sum(weight[side].sum() for side in sides))
-            depth = mean(inside)
-            bursts.append(_Burst((start, end), inside, seconds, beside_s, depth, depth - level, min(flanks)))
-    return bursts
 
 
 def routine(window: StepWindow, suspect: Suspect) -> Mask:
