@@ -47,7 +47,11 @@ COLLISION_SHARE = 0.7  # With less than this of the root's load on the other pat
 # In one stretch. A port with less than this share of the best one's strength merely got busier then too.
 MAX_ROOTS, MIN_RIVAL_SHARE = 5, 0.5
 MAX_COST_FACTOR = 5  # A job that only gets a port's pauses cannot lose far more time than those last.
-VOUCHED_COST_FACTOR = 2.5  # Times the share of time in pauses, or of packets marked.
+VOUCHED_COST_FACTOR = 2.5  # Times the share of time in pauses, or of packets marked: what those speak for.
+# On a link with room to spare that the job only may have used, the pauses or marks bound the cost.
+NEARLY_FULL_LOAD, UNSURE_COST_FACTOR = 0.8, 12
+MAX_CONGESTED_DEFICIT = 0.95  # A shared link still carries the job. One that stops leaves it to the others.
+SIGN_RISE_FACTOR = 1.4
 NIC_RISE_FACTOR, MIN_PER_PACKET = 1.5, 1e-5  # Healthy NICs count some notices, waits and retransmits too.
 # Of the time added to an iteration. If lateness explains this much and transfers this little, ranks did it.
 LATE_SHARE, TRANSFER_SHARE = 0.7, 0.2
@@ -78,7 +82,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
-                vouched_deficit=_vouched_deficit(window, root.port, tree, during),
+                vouched_deficit=VOUCHED_COST_FACTOR * _felt_share(window, root.port, tree, during),
                 plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD,
             )
     yield from _steadily_shared(window)
@@ -128,11 +132,12 @@ def _only_waited_for_ranks(window: StepWindow, during: Mask) -> bool:
 def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Port]:
     topology = window.topology
     beyond = ports_beyond(window, set(tree.pressure) - topology.hosts)
-    return sorted({*window.examined_in(window.traffic.exposure(during)), *beyond} & topology.peers.keys())
+    cabled = {*window.examined_in(window.traffic.exposure(during)), *beyond} & topology.peers.keys()
+    return sorted(cabled.union(filter(topology.bond_mates, window.examined_nics)))
 
 
 def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
-    return is_pausing(tree, port) or window.traffic.basis(port, during) is not None
+    return port in window.nics or is_pausing(tree, port) or window.traffic.basis(port, during) is not None
 
 
 def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
@@ -140,24 +145,28 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     timed = np.isfinite(window.counters.paused(held)).any()
     counted = np.isfinite(window.counters.pause_frames(held)).any()
     # A tick's length is unknown; a pause frame's is at least bounded.
-    if not (timed or counted) or window.traffic.basis(port, during):
-        return 1
+    if (basis := window.traffic.basis(port, during)) == "possible":
+        return min(MAX_CONGESTED_DEFICIT, UNSURE_COST_FACTOR * _felt_share(window, port, tree, during))
+    if not (timed or counted) or basis:
+        return MAX_CONGESTED_DEFICIT
     return MAX_COST_FACTOR * (1 if timed else 2) * tree.pressure.get(port.device, 0)
 
 
 def _was_fuller(window: StepWindow, port: Port, active: Mask) -> bool:
     """It was found in one stretch, and must show the same in all the time that it would be blamed for."""
     load, usual = window.contrast(window.counters.load([port])[0], active)
-    return bool(load >= FULL_LOAD or not load - usual < FULL_GROWTH_LOAD)
+    signs = [window.contrast(rows[0], active) for rows in queue_counters(window, [port]).values()]
+    rises = [now > SIGN_RISE_FACTOR * before for now, before in signs if before > 0]
+    return bool(load >= FULL_LOAD or (not load - usual < FULL_GROWTH_LOAD and (any(rises) or not rises)))
 
 
-def _vouched_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
+def _felt_share(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:
     """A link that merely got busier holds few senders back, and marks few packets."""
-    is_full = window.mean(window.counters.load([port])[0], during) >= FULL_LOAD
+    is_full = window.mean(window.counters.load([port])[0], during) >= NEARLY_FULL_LOAD
     if port in window.nics or (is_full and window.traffic.basis(port, during)):
         return 1
     marks = np.subtract(*window.contrast(queue_counters(window, [port])["marks"][0], during))
-    return VOUCHED_COST_FACTOR * float(np.fmax(tree.pressure.get(port.device, 0), marks))
+    return float(np.fmax(tree.pressure.get(port.device, 0), marks))
 
 
 def _steadily_shared(window: StepWindow) -> Iterator[Suspect]:

@@ -32,6 +32,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         return
     late, worst = lateness.seconds["late"], average(lateness.seconds["worst"])
     cycle_s = window.iteration_s or float(quantile(average(lateness.seconds["seconds"]), 0.5))
+    shortest = quantile(lateness.seconds["seconds"], 0)
     times = [(stretch, False) for stretch in window.stretches]
     timed_s = window.grid.seconds(np.isfinite(worst))
     if (
@@ -77,7 +78,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, lateness, group, signal),
                 strength=float(now),
                 severe=steady and bool(group or anyone >= STEADY_ROVING_SHARE * cycle_s),
-                most_deficit=most / (most + cycle_s) if window.iteration_s else 1,
+                most_deficit=most / (most + np.fmax(cycle_s, window.mean(shortest, during))),
                 steady_share=saved / cycle_s if window.iteration_s else None,
                 indirect=not lateness.from_compute,
                 blur_s=lateness.seconds.spacing_s,

@@ -26,6 +26,7 @@ from fabriclens.model.causes import Cause
 ROOT_SHARE = 0.3  # The root holds its link at least this much, against the worst link that it reaches.
 PASSED_ON_SHARE = 0.3  # A switch whose ports are held this much, against the pauses it sends, passes them on.
 MIN_PAUSE_SHARE = 0.03  # Of time. A storm is far above the few thousandths of a healthy link.
+PLAIN_STORM_SHARE = 0.3  # Of time. An overfed port that is not seen pauses less.
 ONSET_SHARE = 0.3  # Of its rise. A sample with this much holds a part of the storm.
 # A port that is full and queues has this strength, and explains a storm if it was so for most of it.
 OVERFED_STRENGTH, OVERFED_TIME_SHARE = 1.0, 0.8
@@ -61,6 +62,8 @@ def storms(window: StepWindow, during: Mask, *, steady: bool) -> Iterator[Suspec
                 strength=rise,
                 most_deficit=rise
                 * (MAX_COST_FACTOR if timed else TICKS_COST_FACTOR if in_ticks else FRAMES_COST_FACTOR),
+                # A switch is named only for want of another source.
+                vouched_deficit=1 if at_host or rise >= PLAIN_STORM_SHARE else 0,
                 severe=steady
                 and (window.topology.peers[port] in window.nics or holds_own_nics(window, during)),
                 indirect=not at_host,

@@ -30,7 +30,7 @@ LULL_GAPS = 7  # Of their mean gap. Random arrivals leave a longer one once in a
 # This many dips this long, this deep and this far out of the quiet time's scatter. A deeper one is a stop.
 MIN_DIPS, MIN_DIP_S, DIP_SHARE, DIP_SIGMAS, MAX_DIP_SHARE = 3, 45, 0.14, 8, 0.5
 SLOW_ITERATION_SHARE = 0.03
-MIN_LOST_SHARE = 0.015  # Of a short job's time. With no cause to name, a smaller loss in all is not told.
+MIN_LOST_SHARE = 0.03  # Of a short job's time. With no cause to name, a smaller loss in all is not told.
 
 
 def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:

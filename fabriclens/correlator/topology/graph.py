@@ -172,9 +172,9 @@ class Topology:
 
     def alternatives(self, port: Port) -> list[Port]:
         """The other links that could have carried this link's traffic."""
-        peer = self.peers[port]
-        if port.device in self.hosts:
+        if port.device in self.hosts or port not in self.peers:
             return self.bond_mates(port)
+        peer = self.peers[port]
         if peer.device in self.hosts:
             return [self.peers[mate] for mate in self.bond_mates(peer)]
         here, there = self.tiers.get(port.device), self.tiers.get(peer.device)

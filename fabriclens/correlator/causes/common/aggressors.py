@@ -48,6 +48,8 @@ class _Sender:
 
 
 def find_aggressors(window: StepWindow, port: Port, during: Mask) -> Aggressors:
+    if port not in window.topology.peers:
+        return Aggressors([], False, [], [])
     seen = window.traffic.seen_shares(port, during)
     if seen is not None:
         others = {job: share for job, share in sorted(seen.items()) if job != window.placement.job}

@@ -84,7 +84,7 @@ def overfed_ports(
     held = np.nan_to_num(hold_rise(window, ports, during, steady=False))
     added = load - usual_load * (1 - deficit)
     fuller = (load >= MIN_KEPT_SHARE * usual_load) & (added >= MIN_ADDED_SHARE * deficit) & (load > MIN_LOAD)
-    on_host = np.array([port.device in window.topology.hosts for port in ports], bool)
+    on_host = np.array([_is_of_host(window, port) for port in ports], bool)
     free = on_host | (held <= np.maximum(PASSED_ON_SHARE * pressure, FREE_SHARE * tree.strongest))
     free |= (held <= 2 * pressure) & (load - usual_load >= np.maximum(FAR_FULLER_FACTOR * held, deficit))
     free |= (load + held >= FULL_LOAD) & (load - usual_load >= 2 * held) & (added >= deficit)
@@ -120,7 +120,7 @@ def overfed_ports(
             if not queue_measured:
                 timing.insert(0, foreign_share(window, port))
             found.append(Bottleneck(port, timing, strength, direct=True))
-        elif port.device in window.topology.hosts:
+        elif on_host[row]:
             if (skew := _bond_skew(window, port, during)) is not None:
                 found.append(Bottleneck(port, [skew], strength + BOND_LEAD, direct=True))
             elif load[row] >= FULL_LOAD and grew >= HOST_GROWTH_LOAD and not held[row]:
@@ -138,6 +138,11 @@ def overfed_ports(
         elif load[row] + min(held[row], MAX_HELD_SHARE) >= FULL_LOAD and grew >= FULL_GROWTH_LOAD:
             found.append(Bottleneck(port, [loads[row]], strength, direct=False))
     return sorted(found, key=lambda root: -root.strength)
+
+
+def _is_of_host(window: StepWindow, port: Port) -> bool:
+    """A tenant's hosts are in no cabling."""
+    return port.device in window.topology.hosts or port.device in window.placement.hosts
 
 
 def shows_its_holds(window: StepWindow, switch: str, during: Mask) -> bool:

@@ -84,6 +84,8 @@ def find_bursts(
     if suspect.unseen is not None:
         apart &= ~suspect.unseen
 
+    working = (weight > 0) & ~grid.mask(pace.regular_stops)
+
     def mean(mask: Mask) -> float:
         return float(ratio(deficit[mask] @ weight[mask], weight[mask].sum()))
 
@@ -98,7 +100,7 @@ def find_bursts(
         if not inside.any():
             continue
         reach = blur + max(FLANK_READINGS * pace.resolution_s, min(end - start, MAX_FLANK_S))
-        first, last, beside = start, end, apart & (weight > 0)
+        first, last, beside = start, end, apart & working
         if stretch := _its_stretch(pace, suspect, (start, end), blur):
             # Neither the rest of that stretch nor a slowdown after a recovery is the pace without it.
             first, last = min(start, stretch[0]), max(end, stretch[1])

@@ -35,7 +35,8 @@ def confidence_of(doubts: list[str]) -> Confidence:
 def statistical_doubts(fit: Fit, alternatives: list[Alternative]) -> list[str]:
     doubts = []
     rare = fit.coincidence is None or fit.coincidence <= RARE_COINCIDENCE
-    timed = fit.sharp or fit.repeats >= SURE_REPEATS or not fit.suspect.of_hosts
+    common = fit.suspect.cause.traits.everyday or may_be_symptom(fit.suspect)
+    timed = fit.sharp or not common or fit.repeats >= SURE_REPEATS
     if fit.noise_chance > SURE_NOISE_CHANCE and fit.repeats < SURE_REPEATS:
         doubts.append("The slowdown is not far beyond the job's own noise; another like it would settle it.")
     elif not (rare and timed):

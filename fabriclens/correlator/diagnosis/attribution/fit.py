@@ -117,12 +117,13 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
     if noise_chance > (MAX_NOISE_CHANCE if is_everyday(suspect) else MAX_RARE_NOISE_CHANCE):
         return None
     coincidence = None
-    if circumstantial:
+    # A busy fabric always has a full port somewhere, so even that needs the test, unless its edges match.
+    if circumstantial or (suspect.cause.traits.everyday and not sharp):
         # Clipped, so that a stop or a deeper fault elsewhere does not outweigh the timing.
         coincidence = _coincidence(left, suspect, residual.clip(-depth, depth), blur)
-        if sharp and suspect.of_hosts:
+        if sharp:
             # A second slowdown gives the shifts a second fit. Twice, as there are two tests.
-            tries = sum(len(grid.spans(it.active)) * it.among for it in left.suspects if it.of_hosts)
+            tries = sum(len(grid.spans(it.active)) * it.among for it in _family(left, suspect))
             coincidence = min(coincidence, 2 * tries * edge_chance(pace, blur))
         telling = coincidence <= RARE_COINCIDENCE and len(harmful) > 1
         if coincidence > (MAX_COINCIDENCE if vouched else UNVOUCHED_COINCIDENCE):
@@ -156,8 +157,15 @@ def _against_noise(left: Round, suspect: Suspect, bursts: list[Burst], step: flo
     return error, chance
 
 
+def _family(left: Round, suspect: Suspect) -> list[Suspect]:
+    """The busy hosts, or the busy links."""
+    return [
+        it for it in left.suspects if (is_circumstantial(it) or it.plain) and it.of_hosts == suspect.of_hosts
+    ]
+
+
 def _coincidence(left: Round, suspect: Suspect, deficit: Floats, blur: float) -> float:
-    family = [s.active for s in left.suspects if is_circumstantial(s) and s.of_hosts == suspect.of_hosts]
+    family = [other.active for other in _family(left, suspect)]
     share = shift_test(left.window.grid, deficit, suspect.active, family, blur)
     return 1 - math.pow(1 - share, suspect.among)
 
