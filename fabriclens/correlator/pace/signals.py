@@ -261,7 +261,7 @@ def _joined(inside: Progress, outside: Progress, *, refine: bool) -> Progress:
     both = np.isfinite(inside.rate) & np.isfinite(outside.rate)
     scale = ratio(grid.mean(inside.rate, both), grid.mean(outside.rate, both))
     if refine and inside.step_times:
-        rate = _refined(inside, inside.step_times.end, outside.rate, float(scale))
+        rate = _refined(inside, inside.step_times, outside.rate, float(scale))
         last_seen = max(inside.last_seen, outside.last_seen)
         return replace(
             inside, rate=rate, resolution_s=outside.resolution_s, last_seen=last_seen, refined=True
@@ -281,11 +281,17 @@ def _joined(inside: Progress, outside: Progress, *, refine: bool) -> Progress:
     )
 
 
-def _refined(inside: Progress, ends: Floats, traffic: Floats, scale: float) -> Floats:
+def _refined(inside: Progress, lines: StepTimes, traffic: Floats, scale: float) -> Floats:
     """Each line's work, spread over its time as the traffic was."""
     grid, known = inside.grid, np.isfinite(traffic)
-    line = np.searchsorted(ends, grid.edges[:-1] + grid.slot_s / 2)
+    line = np.searchsorted(lines.end, grid.edges[:-1] + grid.slot_s / 2)
     sums, counts = np.array([np.bincount(line, it) for it in (np.nan_to_num(traffic), known)], np.float64)
     means = ratio(sums, counts)
-    rate = first_known(inside.rate * ratio(traffic, means[line]), inside.rate, traffic * scale)
+    # A line's mean may leave a checkpoint out, so its count of iterations is the most that was done.
+    advanced = np.diff(np.where(lines.number < 0, np.nan, lines.number))
+    most = np.pad(
+        np.where(advanced > 0, ratio(advanced, np.diff(lines.end)), np.inf), 1, constant_values=np.inf
+    )
+    logged = np.where(inside.rate > most[line], most[line], inside.rate)
+    rate = first_known(logged * ratio(traffic, means[line]), inside.rate, traffic * scale)
     return np.where(grid.edges[1:] > inside.began, rate, np.nan)

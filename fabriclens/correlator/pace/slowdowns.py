@@ -102,8 +102,9 @@ def find_pace(progress: Progress) -> Pace:
         stops, working = [], rate
     series = SpeedSeries.of(grid, working, resolution_s)
     rows = (np.searchsorted(series.start, grid.edges[:-1] + grid.slot_s / 2) - 1).clip(0)
-    stepped = np.where(np.isnan(working), np.nan, series.stepped(series.speed, series.possible_cuts)[rows])
-    plateau = _plateau(grid, stepped, series)
+    levels = series.stepped(series.speed, series.possible_cuts)
+    stepped, held = (np.where(np.isnan(working), np.nan, it[rows]) for it in (levels, _held(levels)))
+    plateau = _plateau(grid, held, series)
     usual = max(float(grid.mean(working, plateau)), 1e-12)
     slowdowns = _slowdowns(grid, 1 - working / usual, 1 - stepped / usual, resolution_s)
     quiet = np.isfinite(working) & ~grid.widen(grid.mask(slowdowns), resolution_s)
@@ -123,6 +124,14 @@ def with_speed_up(pace: Pace) -> Pace | None:
         return None
     era = np.where(early, usual_then / pace.usual_rate, 1)
     return replace(find_pace(replace(progress, rate=progress.rate / era)), era=era)
+
+
+def _held(levels: Floats) -> Floats:
+    """Without brief peaks, as when a checkpoint goes out through the NICs."""
+    from scipy.ndimage import median_filter
+
+    held: Floats = np.minimum(levels, median_filter(levels, 2 * USUAL_READINGS - 1, mode="mirror"))
+    return held
 
 
 def _plateau(grid: TimeGrid, stepped: Floats, series: SpeedSeries) -> Mask:
