@@ -1,5 +1,7 @@
 import threading
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -148,3 +150,20 @@ def test_the_real_agent_reports_this_machines_loopback(tmp_path):
     assert [(check.state, check.devices) for check in clocks] == [("works", ["n9"])]
     assert stored["devices"].splitlines()[1].startswith("n9,host,")
     assert ",n9,lo," in stored["port_samples"]
+
+
+@pytest.mark.parametrize(
+    ("interval_s", "busy_s", "hung"), [(5, 100, False), (5, 130, True), (600, 500, False), (600, 700, True)]
+)
+def test_a_source_has_its_interval_before_it_is_called_hung(monkeypatch, interval_s, busy_s, hung):
+    clock, seen = SimpleNamespace(time=time.time, monotonic=lambda: 0), []
+    monkeypatch.setattr("fabriclens.collectors.runtime.polling.time", clock)
+
+    def read(_):
+        clock.monotonic = lambda: busy_s
+        seen.append(poller.outcome)
+        return {}
+
+    poller = Poller(Collector("netbox", interval_s, read), FactTracker(None), lambda _: None, "netbox")
+    poller.poll()
+    assert [outcome and outcome.state for outcome in seen] == ["failed" if hung else None]
