@@ -1,5 +1,6 @@
 """What a suspect is compared with: harmless bursts like it, its own signs, and the pace around it."""
 
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from fabriclens.model.questions.queries import WhyQuery
 from fabriclens.simulator.conditions import Conditions
 from fabriclens.simulator.faults import ALWAYS
-from tests.correlator.scenes import NEIGHBOUR, VICTIM, hurt, named, roots, scene, why
+from tests.correlator.scenes import NEIGHBOUR, VICTIM, crossing, hurt, named, roots, scene, why
 from tests.correlator.test_noise import STEADY, between, run
 from tests.support import T0, store
 
@@ -109,3 +110,27 @@ def test_a_tenant_sees_its_overloaded_bond(backend):
     flow = next(flow for flow in base.flows if flow.job == 0)
     steer = {number: flow.path[0] for number, other in enumerate(base.flows) if other.source == flow.source}
     assert roots(why(backend, hurt(base, steer=steer))) == [("congestion", named(base, flow.path[0]))]
+
+
+def test_a_tenant_sees_its_own_link_slow_down(backend):
+    base = replace(scene(), conditions=Conditions(tenant=True))
+    nic = crossing(base)[0]
+    assert roots(why(backend, hurt(base, speed={nic: 0.25}))) == [("link_degraded", named(base, nic))]
+
+
+def test_three_chores_with_their_own_rhythms_are_no_stalls(backend):
+    def chore_s(number):
+        return sum(seconds * (number % every == 50) for every, seconds in ((97, 14), (113, 44), (247, 25)))
+
+    steps = itertools.count()
+    verdict = run(backend, 0, lambda *_: 1 + chore_s(next(steps)) / 2, length_s=3000)
+    assert (verdict.status, verdict.findings) == ("healthy", [])
+
+
+def test_brief_slowdowns_at_a_rough_rhythm_are_told(backend):
+    def slowness(time, _):
+        return 1.4 if any(start <= time < start + 70 for start in (600, 1050, 1540, 2000)) else 1
+
+    verdict = run(backend, 0, slowness, length_s=2600)
+    assert roots(verdict) == UNEXPLAINED
+    assert verdict.lost_s == pytest.approx(80, rel=0.1)

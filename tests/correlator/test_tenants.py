@@ -21,10 +21,21 @@ STORM, HELD_BACK, UNEXPLAINED = [("pfc_storm", "n2 eth0")], [("congestion", "")]
         ({"pause_received_s": 6}, range(450, 550), UNEXPLAINED),
         ({"cnp_received": 50_000}, SLOW, HELD_BACK),
         ({"rx_errors": 5000, "rx_packets": 2 * 10**6}, SLOW, [("link_errors", "n2 eth0")]),
-        ({"retransmits": 5000}, SLOW, [("link_errors", "n2 eth0")]),
     ],
 )
 def test_what_one_nic_counts_while_the_job_is_slow(backend, pauses, when, found):
+    assert roots(counted_by_one_nic(backend, pauses, when)) == found
+
+
+def test_one_senders_retransmits_accuse_neither_end_of_its_path(backend):
+    verdict = counted_by_one_nic(backend, {"retransmits": 5000}, SLOW)
+    assert roots(verdict) == [("link_errors", "")]
+    [finding] = verdict.findings
+    assert [str(other.location) for other in finding.alternatives] == ["n2 eth0", "n1 eth0", "n3 eth0"]
+    assert finding.action.startswith("Test n2 eth0 against two other hosts")
+
+
+def counted_by_one_nic(backend, pauses, when):
     own, span, hosts = {"job": "1", "step": "0"}, {"start": T0, "end": T0 + 600}, ("n1", "n2", "n3")
     ends = [*range(2, 201, 2), *range(204, 401, 4), *range(402, 601, 2)]
     store(
@@ -39,4 +50,4 @@ def test_what_one_nic_counts_while_the_job_is_slow(backend, pauses, when, found)
             for host in hosts
         ],
     )
-    assert roots(backend.why("1", WhyQuery())) == found
+    return backend.why("1", WhyQuery())

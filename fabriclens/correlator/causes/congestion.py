@@ -137,7 +137,7 @@ def _within_reach(window: StepWindow, tree: PauseTree, during: Mask) -> list[Por
 
 
 def _reaches_job(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> bool:
-    return port in window.nics or is_pausing(tree, port) or window.traffic.basis(port, during) is not None
+    return is_pausing(tree, port) or window.traffic.basis(port, during) is not None
 
 
 def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask) -> float:

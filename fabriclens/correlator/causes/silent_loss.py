@@ -17,7 +17,7 @@ from fabriclens.correlator.timegrid import ratio
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
-from fabriclens.model.answers.verdict import Location
+from fabriclens.model.answers.verdict import Alternative, Location
 from fabriclens.model.causes import Cause
 
 MIN_MISSING_SHARE, STEADY_MISSING_SHARE = 0.001, 0.005  # Of packets. With no healthy time it takes more.
@@ -32,6 +32,7 @@ MATCHING_SHARE = 0.2  # Losses and retransmits never agree exactly; this much of
 MIN_RESENT_SHARE, STEADY_RESENT_SHARE = 1e-5, 1e-4  # Of packets, as for damaged frames.
 RESENT_RISE_FACTOR = 5  # TCP always resends a little.
 AFFECTED_SHARE, SPARED_SHARE = 0.1, 0.02  # Of the worst sender's loss. One in between is no witness.
+MAX_ENDS = 3  # That are listed as alternatives.
 MAX_SENDERS = 16  # Each costs a search of its paths.
 WELL_SAMPLED = 60  # Flow samples of a sender. With fewer, a link that none shows may still be crossed.
 
@@ -168,7 +169,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     ends = [] if links else _common_nics(window, senders, spared)
     yield Suspect(
         Cause.LINK_ERRORS,
-        ends[0].location if ends else _place(window, links),
+        ends[0].location if len(ends) == 1 else _place(window, links),
         active,
         partial(_explain_at_nic, window, senders, ends)
         if ends
@@ -226,6 +227,7 @@ def _common_nics(window: StepWindow, senders: list[Port], spared: list[Port]) ->
 
 
 def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], during: Mask) -> Explanation:
+    """With several ends, one path lost packets, and any link of it is as likely as the sender's."""
     nic, others = ends[0], units.listing([str(end) for end in ends[1:]])
     doubts = [f"The loss shows only in retransmits; it may lie on a link further from {nic}."]
     if others:
@@ -240,6 +242,15 @@ def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], d
         "its cable; if not, give the network's operator the pair that does.",
         window.placement.ranks_near(nic, window.topology),
         doubts=doubts,
+        alternatives=[
+            Alternative(
+                cause=Cause.LINK_ERRORS,
+                location=end.location,
+                test=f"Test {end} against two other hosts (ib_write_bw).",
+            )
+            for end in ends[:MAX_ENDS]
+            if others
+        ],
     )
 
 

@@ -179,5 +179,5 @@ def _finding_of(window: StepWindow, culprit: AttributedSuspect) -> StepFinding |
         window, suspect.cause, suspect.location, explanation, culprit.spans, culprit.lost, margin_s
     )
     if found:
-        found.finding.alternatives = alternatives
+        found.finding.alternatives = [*explanation.alternatives, *alternatives]
     return found

@@ -12,9 +12,9 @@ from fabriclens.correlator.diagnosis.findings import StepFinding, step_finding
 from fabriclens.correlator.pace.change_points import SpeedSeries
 from fabriclens.correlator.pace.declines import ENOUGH_LOST_S, Decline, find_declines, is_worth_telling
 from fabriclens.correlator.pace.slowdowns import Pace
-from fabriclens.correlator.pace.stops import regular
+from fabriclens.correlator.pace.stops import like_clockwork
 from fabriclens.correlator.thresholds import MOST_OF_BIN_SHARE, OVER_TWO_SAMPLES, STANDSTILL_SPEED_SHARE
-from fabriclens.correlator.timegrid import Span, merge_spans, overlap
+from fabriclens.correlator.timegrid import Span, merge_spans, overlap, quantile
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
 from fabriclens.model.causes import NETWORK_CAUSES, Cause
@@ -29,8 +29,11 @@ MIN_STALLS, MIN_STALLED_SHARE = 12, 0.1
 LULL_GAPS = 7  # Of their mean gap. Random arrivals leave a longer one once in a thousand.
 # This many dips this long, this deep and this far out of the quiet time's scatter. A deeper one is a stop.
 MIN_DIPS, MIN_DIP_S, DIP_SHARE, DIP_SIGMAS, MAX_DIP_SHARE = 3, 45, 0.14, 8, 0.5
+ONE_SIGMA_QUANTILE = 0.68  # Unlike a variance, it does not grow with the dips' own edges.
 SLOW_ITERATION_SHARE = 0.03
-MIN_LOST_SHARE = 0.03  # Of a short job's time. With no cause to name, a smaller loss in all is not told.
+# Of a short job's time. With no cause to name, a smaller loss in all is not told. It takes more if the slow
+# time is no longer than a checkpoint or an evaluation.
+MIN_LOST_SHARE, BRIEF_LOST_SHARE = 0.015, 0.03
 
 
 def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> StepFinding | None:
@@ -70,7 +73,8 @@ def find_unexplained(window: StepWindow, confirmed: list[AttributedSuspect]) -> 
     if not (left & window.judged).any():
         return None
     lost, usual = np.nan_to_num(1 - (1 - deficit) / before) * judged_s, window.mean(before, left)
-    if lost.sum() < min(ENOUGH_LOST_S, MIN_LOST_SHARE * (window.snapshot.end - window.snapshot.start)):
+    least = MIN_LOST_SHARE if grid.seconds(left & window.judged) > MIN_STOP_S else BRIEF_LOST_SHARE
+    if lost.sum() < min(ENOUGH_LOST_S, least * (window.snapshot.end - window.snapshot.start)):
         return None
     stalls = [stop for stop in stops if any(overlap(stop, decline.span) for decline in stalling)]
     explanation = Explanation(
@@ -117,7 +121,7 @@ def _numbers(pace: Pace, usual_s: float, spans: list[Span]) -> list[str]:
 def _routine(window: StepWindow, pace: Pace) -> set[Span]:
     routine = {*window.checkpoints, *pace.regular_stops}
     # A brief slowdown that recurs like clockwork is an evaluation or an asynchronous checkpoint.
-    recurring = regular([decline.span for decline in pace.declines], pace.progress)
+    recurring = like_clockwork([decline.span for decline in pace.declines], pace.progress)
     if sum(end - start for start, end in recurring) < MAX_ROUTINE_SHARE * (window.end - window.start):
         routine.update(recurring)
     return routine
@@ -150,7 +154,8 @@ def _dips(pace: Pace, told: list[Span]) -> list[Decline]:
     """Slow bursts of a few readings each would pass for wander, but for how even the pace is between them."""
     spans = merge_spans([*pace.slowdowns, *pace.stops], gap=pace.resolution_s / 2)
     untold = [span for span in spans if not any(overlap(span, other) for other in told)]
-    least = max(DIP_SHARE, DIP_SIGMAS * float(np.std(pace.speed[pace.quiet])))
+    scatter = float(quantile(np.abs(pace.speed[pace.quiet] - 1), ONE_SIGMA_QUANTILE))
+    least = max(DIP_SHARE, DIP_SIGMAS * scatter)
     dips = [
         (start, end)
         for start, end in untold
@@ -158,7 +163,7 @@ def _dips(pace: Pace, told: list[Span]) -> list[Decline]:
         and is_worth_telling(pace.lost_in((start, end)) / (end - start), end - start, 0, pace.series.seconds)
         and least <= pace.lost_in((start, end)) / (end - start) < MAX_DIP_SHARE
     ]
-    is_routine = set(dips) <= {*regular(dips, pace.progress), *regular(spans, pace.progress)}
+    is_routine = set(dips) <= {*like_clockwork(dips, pace.progress), *like_clockwork(spans, pace.progress)}
     return [Decline(dip, 1) for dip in dips] if len(dips) >= MIN_DIPS and not is_routine else []
 
 

@@ -19,11 +19,13 @@ NO_WORK_SHARE, PARTLY_STOPPED_SHARE = 0.05, 0.9
 MAX_READINGS, MAX_SAMPLED_READINGS = 2.2, 2.4  # With more work in it, it is a slow stretch.
 JUMP_QUANTILE, JUMP_SIGMAS = 0.8, 1.81  # That quantile of the distance between two normal values.
 REGULAR_TOLERANCE = 0.12  # A checkpoint's spacing wanders with the pace between checkpoints.
+EXACT_TOLERANCE = 0.02
 # Of a rhythm's turns, some are lost or hidden by a slowdown. With more stops than turns, it is a crowd.
 MIN_TURNS_SHARE, MAX_TURNS_SHARE, TRIED_PERIODS = 0.6, 1.25, 7
 # Among few stops no rhythm is significant, and the innocent reading holds.
 MAX_CHANCE, FEW_STOPS = 1e-3, 8
 SIZE_CLASSES = (3, 10)  # The long stops are also tried alone: checkpoints among many short stalls.
+ALIKE_SHARE = 0.25  # So are those of about one length, as each of a job's chores takes its own time.
 
 
 def find_stops(progress: Progress) -> list[Span]:
@@ -70,8 +72,16 @@ def _stops_within(progress: Progress, reach_s: float) -> list[Span]:
     return stops
 
 
-def regular(stops: list[Span], progress: Progress) -> list[Span]:
-    """Stops that recur every so many iterations, or every so many seconds. There may be two rhythms."""
+def like_clockwork(slowdowns: list[Span], progress: Progress) -> list[Span]:
+    """A few faults often keep a rough rhythm by chance. A job's own chores keep it to the iteration."""
+    starts = [start for start, _ in slowdowns]
+    period_s = float(np.median(np.diff(starts))) if len(starts) > 1 else math.inf
+    slack = min(REGULAR_TOLERANCE, EXACT_TOLERANCE + progress.resolution_s / max(period_s, 1))
+    return regular(slowdowns, progress, slack)
+
+
+def regular(stops: list[Span], progress: Progress, tolerance: float = REGULAR_TOLERANCE) -> list[Span]:
+    """Stops that recur every so many iterations, or every so many seconds. There may be several rhythms."""
     if len(stops) < 3:
         return []
     grid, bounds = progress.grid, np.array(stops)
@@ -80,13 +90,17 @@ def regular(stops: list[Span], progress: Progress) -> list[Span]:
     work = np.concatenate([[0], np.cumsum(rate * grid.widths)])
     clocks = ((middles, grid.end - progress.began), (np.interp(middles, grid.edges, work), work[-1]))
     found = np.zeros(len(stops), bool)
-    for least_s in (0, *(sizes.max() / part for part in SIZE_CLASSES), 0):
-        rows = np.flatnonzero(~found & (sizes >= least_s))
-        found[rows] = max((_rhythm(at[rows], length) for at, length in clocks), key=np.sum)
+    long = [(sizes >= sizes.max() / part, tolerance) for part in (math.inf, *SIZE_CLASSES)]
+    typical = np.unique(np.quantile(sizes, np.linspace(0, 1, TRIED_PERIODS), method="nearest"))
+    # Few stops are left in each class, so their rhythm must be closer.
+    alike = [(np.abs(sizes - size) <= ALIKE_SHARE * size, tolerance / 2) for size in typical]
+    for among, slack in (*long, *alike, long[0]):
+        rows = np.flatnonzero(~found & among)
+        found[rows] = max((_rhythm(at[rows], length, slack) for at, length in clocks), key=np.sum)
     return [stop for stop, is_regular in zip(stops, found, strict=True) if is_regular]
 
 
-def _rhythm(at: Floats, length: float) -> Mask:
+def _rhythm(at: Floats, length: float, tolerance: float) -> Mask:
     """The most that keep to one period, if random arrivals would not."""
     from scipy.special import bdtrc
 
@@ -96,13 +110,13 @@ def _rhythm(at: Floats, length: float) -> Mask:
     gaps = np.diff(at)
     periods = np.unique(np.quantile(gaps, np.linspace(0.1, 1, TRIED_PERIODS), method="nearest"))
     for period in periods[periods > 0]:
-        following = np.searchsorted(at, at + period * (1 - REGULAR_TOLERANCE)).clip(max=len(at) - 1)
-        linked = np.abs(at[following] - at - period) <= REGULAR_TOLERANCE * period
+        following = np.searchsorted(at, at + period * (1 - tolerance)).clip(max=len(at) - 1)
+        linked = np.abs(at[following] - at - period) <= tolerance * period
         chain = linked.copy()
         chain[following[linked]] = True
         # Stalls may crowd into a part of the time, so their density comes from their usual gap.
         density = max(len(at) / length, math.log(2) / max(float(np.median(gaps)), 1e-9))
-        by_chance = -math.expm1(-2 * REGULAR_TOLERANCE * period * density)
+        by_chance = -math.expm1(-2 * tolerance * period * density)
         unlikely = len(at) <= FEW_STOPS or bdtrc(linked.sum() - 1, len(at), by_chance) <= MAX_CHANCE
         turns = length / period
         if unlikely and max(2, MIN_TURNS_SHARE * (turns - 2)) <= linked.sum() <= MAX_TURNS_SHARE * turns:

@@ -95,7 +95,7 @@ class LinkTraffic:
         samples = self.samples_by_link(step, self.samplers(port), during)
         if samples[port] >= SAMPLES_TO_CONFIRM:
             return "seen"
-        if port in exposure.certain:
+        if port in exposure.certain or (port not in self._topology.peers and port in self.nics_of(step)):
             return "routed"
         possible = port in exposure.shares and not unseen_rules_out(port, samples, exposure, self._topology)
         return "possible" if possible else None

@@ -12,7 +12,7 @@ from fabriclens.arrays import Floats, Mask
 from fabriclens.correlator.thresholds import OVER_ONE_SAMPLE
 from fabriclens.correlator.timegrid import Span, TimeGrid, quantile, runs
 from fabriclens.correlator.window import StepWindow
-from fabriclens.model.answers.verdict import Location
+from fabriclens.model.answers.verdict import Alternative, Location
 from fabriclens.model.causes import Cause
 
 AGREEMENT_SHARE = 0.85  # Of their time. Two sightings that share less tell different stories.
@@ -36,6 +36,8 @@ class Explanation:
     mechanism: str | None = None
     doubts: list[str] = field(default_factory=list)
     """Each lowers the confidence by one level, and is shown as a blind spot."""
+    alternatives: list[Alternative] = field(default_factory=list)
+    """The places that its signs cannot tell apart."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Suspect:
     most_deficit: float = 1
     """The largest share of time that it could cost."""
     vouched_deficit: float = 1
-    """Up to this share its signs speak for it. Beyond that, the pace must change at its very edges."""
+    """Up to this share its signs speak for it. Beyond that, it must match the pace's edges or recur."""
     exact: tuple[Span, ...] = ()
     """When it was active, where events give that more finely than samples."""
     indirect: bool = False

@@ -66,7 +66,7 @@ def edge_chance(pace: Pace, blur: float) -> float:
 
 def _its_stretch(pace: Pace, suspect: Suspect, burst: Span, blur: float) -> Span | None:
     """The slow stretch that is this burst's, although its signal came late, ended early or lost samples."""
-    if suspect.of_hosts and not _is_sharp(burst, _changes(pace), blur):
+    if suspect.of_hosts and not suspect.vouched_deficit and not _is_sharp(burst, _changes(pace), blur):
         return None
     near = (span for span in pace.slowdowns if overlap(span, burst))
     for span in (part for whole in near for part in (whole, *pace.levels(whole))):

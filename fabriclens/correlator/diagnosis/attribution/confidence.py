@@ -6,7 +6,12 @@ from typing import get_args
 from fabriclens.correlator.causes.common.suspects import Suspect
 from fabriclens.correlator.diagnosis.attribution.bursts import blur_of
 from fabriclens.correlator.diagnosis.attribution.choice import AttributedSuspect
-from fabriclens.correlator.diagnosis.attribution.fit import RARE_COINCIDENCE, Fit, may_be_symptom
+from fabriclens.correlator.diagnosis.attribution.fit import (
+    RARE_COINCIDENCE,
+    SURE_REPEATS,
+    Fit,
+    may_be_symptom,
+)
 from fabriclens.correlator.topology.graph import Port
 from fabriclens.correlator.window import StepWindow
 from fabriclens.model import units
@@ -14,7 +19,6 @@ from fabriclens.model.answers.verdict import Alternative, Confidence
 from fabriclens.model.causes import Cause
 
 SURE_NOISE_CHANCE = 1e-4  # Far below the test's own level, as real noise has longer tails than its model.
-SURE_REPEATS = 3
 # A runner-up with this share of the fit and of the strength leaves no margin.
 TIED_GAIN_SHARE, TIED_STRENGTH_SHARE = 0.9, 0.97
 MAX_ALTERNATIVES = 3
@@ -36,7 +40,7 @@ def statistical_doubts(fit: Fit, alternatives: list[Alternative]) -> list[str]:
     doubts = []
     rare = fit.coincidence is None or fit.coincidence <= RARE_COINCIDENCE
     common = fit.suspect.cause.traits.everyday or may_be_symptom(fit.suspect)
-    timed = fit.sharp or not common or fit.repeats >= SURE_REPEATS
+    timed = fit.sharp or not common or (fit.repeats >= SURE_REPEATS and fit.vouched)
     if fit.noise_chance > SURE_NOISE_CHANCE and fit.repeats < SURE_REPEATS:
         doubts.append("The slowdown is not far beyond the job's own noise; another like it would settle it.")
     elif not (rare and timed):

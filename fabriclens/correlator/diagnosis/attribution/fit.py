@@ -28,6 +28,7 @@ MAX_NOISE_CHANCE, MAX_COINCIDENCE = 0.005, 0.05
 RARE_COINCIDENCE = 0.01
 UNVOUCHED_COINCIDENCE = 0.002  # Where timing is all that speaks for a suspect.
 MAX_RARE_NOISE_CHANCE = 0.02  # For the suspects that few healthy jobs have.
+SURE_REPEATS = 3
 MAX_OTHER_FAULTS = 8
 # Policy: one late iteration is not worth a finding.
 MIN_LOST_S = 3.0
@@ -62,6 +63,8 @@ class Fit:
     """The shift test's result, for an everyday suspect."""
     sharp: bool
     """The pace changed at its very edges."""
+    vouched: bool
+    """Its signs are strong enough for the loss."""
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,13 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
     around_all = sum(max(0, burst.around) * burst.seconds for burst in bursts) / seconds
     if circumstantial and step < CIRCUMSTANTIAL_STEP * (depth - around_all * (len(bursts) > 1)) and not sharp:
         return None
-    vouched = step <= suspect.vouched_deficit
-    if not vouched and not sharp:
-        return None
     harmful = [burst for burst in bursts if burst.step >= HARMLESS_SHARE * step]
+    vouched = step <= suspect.vouched_deficit
+    if not (vouched or sharp or len(harmful) >= SURE_REPEATS):
+        return None
     during = grid.mask(burst.span for burst in harmful)
     level, around, slow_s = _levels(window, pace, harmful, residual, weight, blur)
-    if window.mean(level, during) < MIN_STEP:
+    if window.mean(level, during & (weight > 0)) < MIN_STEP:
         return None
     if slow_s < MIN_PRECISION * seconds or not _is_material(left, suspect, during, weight, step):
         return None
@@ -125,13 +128,15 @@ def fit_suspect(left: Round, suspect: Suspect, others: Mask) -> Fit | None:
             # A second slowdown gives the shifts a second fit. Twice, as there are two tests.
             tries = sum(len(grid.spans(it.active)) * it.among for it in _family(left, suspect))
             coincidence = min(coincidence, 2 * tries * edge_chance(pace, blur))
-        telling = coincidence <= RARE_COINCIDENCE and len(harmful) > 1
+        telling = coincidence <= RARE_COINCIDENCE and (len(harmful) > 1 or suspect.plain)
         if coincidence > (MAX_COINCIDENCE if vouched else UNVOUCHED_COINCIDENCE):
             return None
         if slow_s < CIRCUMSTANTIAL_PRECISION * seconds and not telling:
             return None
     gain = seconds * step**2
-    return Fit(suspect, during, level, around, gain, error, len(harmful), noise_chance, coincidence, sharp)
+    return Fit(
+        suspect, during, level, around, gain, error, len(harmful), noise_chance, coincidence, sharp, vouched
+    )
 
 
 def _against_noise(left: Round, suspect: Suspect, bursts: list[Burst], step: float) -> tuple[float, float]:
