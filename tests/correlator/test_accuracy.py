@@ -37,6 +37,17 @@ def test_a_practice_recording_on_both_engines(backend, sharded, case):
 
 
 @pytest.mark.slow
+def test_a_collision_with_few_marks_is_placed_without_sampled_flows(backend):
+    case = shared("practice/packet/hash-collision")
+    with checked_recording([case]) as recording:
+        backend.store_all(batch for batch in recording.batches() if batch.kind.name != "flow_samples")
+    for job, truth in json.loads((case / "truth.json").read_text())["jobs"].items():
+        verdict = backend.why(job, WhyQuery())
+        marks = mark(verdict, truth)
+        assert marks["first finding right"] if truth["faults"] else not marks["false alarm"], verdict.summary
+
+
+@pytest.mark.slow
 def test_random_simulated_cases():
     """A guard against regressions; `python -m benchmarks.accuracy` measures on more."""
     found = {name: value for name, (value, _) in totals(score(range(0, 39, 3))).items()}

@@ -48,10 +48,9 @@ COLLISION_SHARE = 0.7  # With less than this of the root's load on the other pat
 MAX_ROOTS, MIN_RIVAL_SHARE = 5, 0.5
 MAX_COST_FACTOR = 5  # A job that only gets a port's pauses cannot lose far more time than those last.
 VOUCHED_COST_FACTOR = 2.5  # Times the share of time in pauses, or of packets marked: what those speak for.
-# On a link with room to spare that the job only may have used, the pauses or marks bound the cost.
-NEARLY_FULL_LOAD, UNSURE_COST_FACTOR = 0.8, 12
+NEARLY_FULL_LOAD = 0.8  # With less, a link that the job only may have used must show a queue or pauses.
 MAX_CONGESTED_DEFICIT = 0.95  # A shared link still carries the job. One that stops leaves it to the others.
-SIGN_RISE_FACTOR = 1.4
+SIGN_RISE_FACTOR = 1.4  # Over all of its bursts, whose smeared edges thin the rise out.
 NIC_RISE_FACTOR, MIN_PER_PACKET = 1.5, 1e-5  # Healthy NICs count some notices, waits and retransmits too.
 # Of the time added to an iteration. If lateness explains this much and transfers this little, ranks did it.
 LATE_SHARE, TRANSFER_SHARE = 0.7, 0.2
@@ -73,7 +72,9 @@ def find(window: StepWindow) -> Iterator[Suspect]:
         for root in (root for root in roots if root.strength >= MIN_RIVAL_SHARE * roots[0].strength):
             active = when_raised(root.signals, during, window.quiet & ~during, window.grid, window.interval_s)
             active = bridged(window, active, root.signals[0])
-            if not _was_fuller(window, root.port, active & window.judged):
+            felt = _felt_share(window, root.port, tree, during)
+            is_guess = not (root.direct or felt) and window.traffic.basis(root.port, during) == "possible"
+            if is_guess or not _was_fuller(window, root.port, active & window.judged):
                 continue
             yield Suspect(
                 Cause.CONGESTION,
@@ -82,7 +83,7 @@ def find(window: StepWindow) -> Iterator[Suspect]:
                 partial(_explain, window, root.port, tree, root.direct),
                 strength=root.strength,
                 most_deficit=_most_deficit(window, root.port, tree, during),
-                vouched_deficit=VOUCHED_COST_FACTOR * _felt_share(window, root.port, tree, during),
+                vouched_deficit=VOUCHED_COST_FACTOR * felt,
                 plain=root.direct and window.mean(window.counters.load([root.port])[0], during) >= FULL_LOAD,
             )
     yield from _steadily_shared(window)
@@ -145,9 +146,7 @@ def _most_deficit(window: StepWindow, port: Port, tree: PauseTree, during: Mask)
     timed = np.isfinite(window.counters.paused(held)).any()
     counted = np.isfinite(window.counters.pause_frames(held)).any()
     # A tick's length is unknown; a pause frame's is at least bounded.
-    if (basis := window.traffic.basis(port, during)) == "possible":
-        return min(MAX_CONGESTED_DEFICIT, UNSURE_COST_FACTOR * _felt_share(window, port, tree, during))
-    if not (timed or counted) or basis:
+    if not (timed or counted) or window.traffic.basis(port, during):
         return MAX_CONGESTED_DEFICIT
     return MAX_COST_FACTOR * (1 if timed else 2) * tree.pressure.get(port.device, 0)
 
@@ -156,7 +155,7 @@ def _was_fuller(window: StepWindow, port: Port, active: Mask) -> bool:
     """It was found in one stretch, and must show the same in all the time that it would be blamed for."""
     load, usual = window.contrast(window.counters.load([port])[0], active)
     signs = [window.contrast(rows[0], active) for rows in queue_counters(window, [port]).values()]
-    rises = [now > SIGN_RISE_FACTOR * before for now, before in signs if before > 0]
+    rises = [now > SIGN_RISE_FACTOR * before for now, before in signs if now > 0 or before > 0]
     return bool(load >= FULL_LOAD or (not load - usual < FULL_GROWTH_LOAD and (any(rises) or not rises)))
 
 

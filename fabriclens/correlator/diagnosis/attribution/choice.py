@@ -24,9 +24,7 @@ from fabriclens.model.causes import Cause
 
 # A suspect that fits at least this well, against the best, is preferred if it lies nearer the root.
 CLOSE_FIT, CIRCUMSTANTIAL_CLOSE_FIT = 0.55, 0.9
-LOCATED_CLOSE_FIT = (
-    0.25  # For a port, against the same trouble as the NICs show it, with their finer samples.
-)
+LOCATED_CLOSE_FIT = 0.25  # For a port, against the same trouble in the NICs' finer samples.
 MAX_FINDINGS = 8
 HIDDEN_SHARE = 0.7  # Of its time. A suspect that lies so far within a confirmed one cannot be cleared.
 # The step must have been seen without a suspect for this share of its time, or this long, to compare.
