@@ -169,7 +169,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     ends = [] if links else _common_nics(window, senders, spared)
     yield Suspect(
         Cause.LINK_ERRORS,
-        ends[0].location if len(ends) == 1 else _place(window, links),
+        ends[0].location if _singles_out(window, ends) else _place(window, links),
         active,
         partial(_explain_at_nic, window, senders, ends)
         if ends
@@ -226,8 +226,14 @@ def _common_nics(window: StepWindow, senders: list[Port], spared: list[Port]) ->
     return ends if any(nic not in peers for nic in (*ends, *senders)) else []
 
 
+def _singles_out(window: StepWindow, ends: list[Port]) -> bool:
+    """On one lossy path, any link is as likely as the sender's. EFA alone counts silent peers, and it sprays
+    its packets over all paths, so a link further on would hit its other senders too."""
+    sprays = np.isfinite(window.counters.own("unresponsive_peers", ends[:1])).any()
+    return len(ends) == 1 or bool(sprays)
+
+
 def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], during: Mask) -> Explanation:
-    """With several ends, one path lost packets, and any link of it is as likely as the sender's."""
     nic, others = ends[0], units.listing([str(end) for end in ends[1:]])
     doubts = [f"The loss shows only in retransmits; it may lie on a link further from {nic}."]
     if others:
@@ -248,8 +254,7 @@ def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], d
                 location=end.location,
                 test=f"Test {end} against two other hosts (ib_write_bw).",
             )
-            for end in ends[:MAX_ENDS]
-            if others
+            for end in ends[_singles_out(window, ends) : MAX_ENDS]
         ],
     )
 
