@@ -28,7 +28,7 @@ def test_what_one_nic_counts_while_the_job_is_slow(backend, pauses, when, found)
 
 
 def test_one_senders_retransmits_accuse_neither_end_of_its_path(backend):
-    verdict = counted_by_one_nic(backend, {"retransmits": 5000}, SLOW)
+    verdict = counted_by_one_nic(backend, {"retransmits": 5000, "unresponsive_peers": 0}, SLOW)
     assert roots(verdict) == [("link_errors", "")]
     [finding] = verdict.findings
     assert [str(other.location) for other in finding.alternatives] == ["n2 eth0", "n1 eth0", "n3 eth0"]

@@ -32,6 +32,7 @@ MATCHING_SHARE = 0.2  # Losses and retransmits never agree exactly; this much of
 MIN_RESENT_SHARE, STEADY_RESENT_SHARE = 1e-5, 1e-4  # Of packets, as for damaged frames.
 RESENT_RISE_FACTOR = 5  # TCP always resends a little.
 AFFECTED_SHARE, SPARED_SHARE = 0.1, 0.02  # Of the worst sender's loss. One in between is no witness.
+SPRAYING_NICS = ("rdmap", "efa_")  # EFA devices, as udev and the kernel name them.
 MAX_ENDS = 3  # That are listed as alternatives.
 MAX_SENDERS = 16  # Each costs a search of its paths.
 WELL_SAMPLED = 60  # Flow samples of a sender. With fewer, a link that none shows may still be crossed.
@@ -169,7 +170,7 @@ def _resent_packets(window: StepWindow) -> Iterator[Suspect]:
     ends = [] if links else _common_nics(window, senders, spared)
     yield Suspect(
         Cause.LINK_ERRORS,
-        ends[0].location if _singles_out(window, ends) else _place(window, links),
+        ends[0].location if _singles_out(ends) else _place(window, links),
         active,
         partial(_explain_at_nic, window, senders, ends)
         if ends
@@ -226,11 +227,9 @@ def _common_nics(window: StepWindow, senders: list[Port], spared: list[Port]) ->
     return ends if any(nic not in peers for nic in (*ends, *senders)) else []
 
 
-def _singles_out(window: StepWindow, ends: list[Port]) -> bool:
-    """On one lossy path, any link is as likely as the sender's. EFA alone counts silent peers, and it sprays
-    its packets over all paths, so a link further on would hit its other senders too."""
-    sprays = np.isfinite(window.counters.own("unresponsive_peers", ends[:1])).any()
-    return len(ends) == 1 or bool(sprays)
+def _singles_out(ends: list[Port]) -> bool:
+    """On one lossy path, any link is as likely as the sender's. Sprayed packets take every path."""
+    return len(ends) == 1 or any(sender.name.startswith(SPRAYING_NICS) for sender in ends[:1])
 
 
 def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], during: Mask) -> Explanation:
@@ -254,7 +253,7 @@ def _explain_at_nic(window: StepWindow, senders: list[Port], ends: list[Port], d
                 location=end.location,
                 test=f"Test {end} against two other hosts (ib_write_bw).",
             )
-            for end in ends[_singles_out(window, ends) : MAX_ENDS]
+            for end in ends[_singles_out(ends) : MAX_ENDS]
         ],
     )
 
