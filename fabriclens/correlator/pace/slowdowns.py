@@ -74,6 +74,11 @@ class Pace:
         before_s = self.grid.seconds(self.quiet & self.grid.mask([(self.grid.origin, start)]))
         return (start, end) if before_s <= MAX_BEFORE_OPENING_SHARE * (end - start) else None
 
+    @cached_property
+    def changes(self) -> Floats:
+        """The times at which a slowdown, or a level within one, began or ended."""
+        return np.unique([time for span in self.slowdowns for level in self.levels(span) for time in level])
+
     def era_in(self, spans: list[Span]) -> float:
         return float(self.grid.mean(self.era * np.ones(self.grid.size), self.grid.cover(spans) > 0))
 

@@ -44,29 +44,24 @@ def is_circumstantial(suspect: Suspect) -> bool:
     return suspect.indirect or (suspect.cause.traits.everyday and not suspect.plain)
 
 
-def _changes(pace: Pace) -> Floats:
-    return np.unique([time for span in pace.slowdowns for level in pace.levels(span) for time in level])
-
-
 def _is_sharp(span: Span, changes: Floats, blur: float) -> bool:
     return all(np.abs(changes - time).min(initial=math.inf) <= EDGE_BLURS * blur for time in span)
 
 
 def edges_match(pace: Pace, bursts: list[Burst], blur: float) -> bool:
     """Whether the pace changed at both ends of all bursts but blips, be it only between slow levels."""
-    changes = _changes(pace)
-    matched_s = sum(burst.seconds for burst in bursts if _is_sharp(burst.span, changes, blur))
+    matched_s = sum(burst.seconds for burst in bursts if _is_sharp(burst.span, pace.changes, blur))
     return matched_s >= MIN_MATCHED_SHARE * sum(burst.seconds for burst in bursts)
 
 
 def edge_chance(pace: Pace, blur: float) -> float:
     """That both ends of a burst at a random time lie at changes of pace."""
-    return float(len(_changes(pace)) * 2 * EDGE_BLURS * blur / pace.series.seconds) ** 2
+    return float(len(pace.changes) * 2 * EDGE_BLURS * blur / pace.series.seconds) ** 2
 
 
 def _its_stretch(pace: Pace, suspect: Suspect, burst: Span, blur: float) -> Span | None:
     """The slow stretch that is this burst's, although its signal came late, ended early or lost samples."""
-    if suspect.of_hosts and not suspect.vouched_deficit and not _is_sharp(burst, _changes(pace), blur):
+    if suspect.of_hosts and not suspect.vouched_deficit and not _is_sharp(burst, pace.changes, blur):
         return None
     near = (span for span in pace.slowdowns if overlap(span, burst))
     for span in (part for whole in near for part in (whole, *pace.levels(whole))):
